@@ -1,0 +1,85 @@
+"""How many threads to use, keeping BLAS to one, and reproducible parallel passes over rows."""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from fastmc._common.checks import check_count
+from fastmc._core import platform
+
+T = TypeVar("T")
+
+_is_forked_child = False
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []  # every limit set since the first of the current users came in
+_blas_users = 0
+
+
+def _after_fork() -> None:
+    global _is_forked_child, _blas_lock
+    _is_forked_child, _blas_lock = True, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def resolve_threads(threads: int | None, *, calls_python: bool = False) -> int:
+    """The number of threads for a `threads=` argument."""
+    if threads is not None:
+        threads = check_count("threads", threads, maximum=4096)
+    # libgomp hangs in a child whose parent ran threads.
+    if _is_forked_child or not platform.OPENMP:
+        return 1
+    # Users' Python functions often reuse buffers, and would hold the GIL anyway.
+    return threads or (1 if calls_python else platform.available_threads())
+
+
+@functools.lru_cache(maxsize=1)
+def _blas_libraries(n_imported_modules: int) -> Any:
+    # Finding them takes milliseconds, and only an import can bring in a new one.
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Threaded BLAS would fight the chains for cores, and make results depend on the thread count.
+
+    The limit is process-wide, so it is lifted only when the last Python thread leaves.
+    """
+    global _blas_users
+    with _blas_lock:
+        libraries = _blas_libraries(len(sys.modules))
+        if any(library.num_threads != 1 for library in libraries.lib_controllers):
+            _blas_limits.append(libraries.limit(limits=1))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            while _blas_users == 0 and _blas_limits:
+                _blas_limits.pop().restore_original_limits()
+
+
+def map_blocks(function: Callable[[int, int], T], n_rows: int, block_rows: int, threads: int) -> Iterator[T]:
+    """Yield function(start, stop) for each block, in order, so that sums do not depend on `threads`.
+
+    Ctrl-C takes effect between blocks. The function must release the GIL for threads to help.
+    """
+    starts = range(0, n_rows, block_rows)
+    stops = [min(start + block_rows, n_rows) for start in starts]
+    if threads == 1 or len(starts) <= 1:
+        yield from map(function, starts, stops)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from pool.map(function, starts, stops)
+    finally:
+        pool.shutdown(cancel_futures=True)

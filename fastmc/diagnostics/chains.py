@@ -1,0 +1,144 @@
+"""R-hat, effective sample size and Monte Carlo error of Markov chains.
+
+The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), "Rank-normalization,
+folding, and localization: an improved R-hat for assessing convergence of MCMC".
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from fastmc._common.arrays import as_floats
+from fastmc._common.types import FloatArray
+from fastmc._core.diagnostics.series import effective_sizes, normal_scores
+
+MIN_DRAWS = 4
+QUANTILES = {"q2.5": 0.025, "q50": 0.5, "q97.5": 0.975}
+COLUMNS = ["mean", "sd", *QUANTILES, "mcse", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"]
+_VALUES_PER_BATCH = 1 << 15  # keeps a batch's temporaries in cache
+
+
+def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
+    """Estimates and diagnostics for every parameter.
+
+    Parameters
+    ----------
+    draws : array of shape (chain, draw, ...)
+        A 1-D array is one chain.
+
+    Returns
+    -------
+    dict
+        "mean", "sd", "q2.5", "q50", "q97.5", "mcse" (of the mean), "mcse_sd", "ess_bulk", "ess_tail"
+        and "r_hat", each of shape (...). The diagnostics are NaN with fewer than four draws, for a
+        constant or non-finite parameter, and for a floating-point one on which any chain is stuck.
+    """
+    array = draws if isinstance(draws, np.ndarray) and draws.dtype == bool else as_floats("draws", draws)
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"draws must have shape (chain, draw, ...), not {array.shape}.")
+    continuous = np.asarray(draws).dtype.kind == "f"
+    array = np.atleast_2d(array)
+    n_chains, n_draws, *shape = array.shape
+    flat = array.reshape(n_chains, n_draws, -1)
+    n_ranked = n_chains * (n_draws - n_draws % 2)
+    scores = ndtri((np.arange(2 * n_ranked) / 2 + 5 / 8) / (n_ranked + 1 / 4))
+
+    table = {name: np.full(flat.shape[2], np.nan) for name in COLUMNS}
+    batch = max(1, _VALUES_PER_BATCH // (n_chains * n_draws))
+    with np.errstate(all="ignore"):
+        for start in range(0, flat.shape[2], batch):
+            series = np.array(np.moveaxis(flat[:, :, start : start + batch], 2, 0), np.float64, order="C")
+            for name, values in _describe_batch(series, scores, continuous).items():
+                table[name][start : start + batch] = values
+    return {name: values.reshape(shape)[()] for name, values in table.items()}
+
+
+def _describe_batch(series: FloatArray, scores: FloatArray, continuous: bool) -> dict[str, FloatArray]:
+    """series has shape (parameter, chain, draw), and is overwritten."""
+    n_series, _, n_draws = series.shape
+    lowest, highest = series.min(axis=2), series.max(axis=2)
+    # Dividing by a power of two is exact, and keeps fourth powers in range at any scale.
+    unit = np.ldexp(1.0, np.frexp(np.maximum(-lowest, highest).max(axis=1))[1] - 1)
+    series /= unit[:, None, None]
+
+    halves = _split(series)
+    pooled, ranked = series.reshape(n_series, -1), halves.reshape(n_series, -1)
+    order = np.argsort(ranked, axis=1)
+    ascending = np.sort(pooled, axis=1) if n_draws % 2 else np.take_along_axis(ranked, order, axis=1)
+    mean = pooled.mean(axis=1)
+    squares = (series - mean[:, None, None]) ** 2
+    variance = squares.mean(axis=(1, 2))
+    sd = np.sqrt(variance * pooled.shape[1] / (pooled.shape[1] - 1))
+    table = {name: unit * _quantile(ascending, share) for name, share in QUANTILES.items()}
+    table |= {"mean": unit * mean, "sd": unit * sd}
+    if n_draws < MIN_DRAWS:
+        return table
+
+    plain, folded = (z.reshape(halves.shape) for z in normal_scores(ranked, order, scores))
+    tails = [_ess(halves <= _quantile(ascending, share)[:, None, None]) for share in (0.05, 0.95)]
+    variance_of_squares = squares.var(axis=(1, 2))
+    checks = {
+        "mcse": unit * sd / np.sqrt(_ess(halves)),
+        "mcse_sd": unit * np.sqrt(variance_of_squares / _ess(_split(squares)) / (4 * variance)),
+        "ess_bulk": _ess(plain),
+        "ess_tail": np.fmin(*tails),
+        "r_hat": np.fmax(_r_hat(plain), _r_hat(folded)),
+    }
+    usable = np.isfinite(mean) & (highest.max(axis=1) > lowest.min(axis=1))
+    if continuous:
+        usable &= (highest > lowest).all(axis=1)
+    return table | {name: np.where(usable, values, np.nan) for name, values in checks.items()}
+
+
+def _split(series: FloatArray) -> FloatArray:
+    """Each chain as two, which exposes drift. An odd chain loses its middle draw."""
+    n_series, n_chains, n_draws = series.shape
+    even = np.delete(series, n_draws // 2, axis=2) if n_draws % 2 else series
+    return even.reshape(n_series, 2 * n_chains, n_draws // 2)
+
+
+def _quantile(ascending: FloatArray, share: float) -> FloatArray:
+    last = ascending.shape[1] - 1
+    below = int(share * last)
+    low, high = ascending[:, below], ascending[:, min(below + 1, last)]
+    return low + (high - low) * (share * last - below)
+
+
+def _r_hat(halves: FloatArray) -> FloatArray:
+    n_draws = halves.shape[2]
+    means = halves.mean(axis=2)
+    centred = halves - means[:, :, None]
+    within = np.einsum("ijk,ijk->i", centred, centred) / (halves.shape[1] * (n_draws - 1))
+    return np.sqrt(means.var(axis=1, ddof=1) / within + (n_draws - 1) / n_draws)
+
+
+def _ess(halves: np.ndarray) -> FloatArray:
+    n_draws = halves.shape[2]
+    means = halves.mean(axis=2)
+    centred, between = halves - means[:, :, None], means.var(axis=1, ddof=1)
+    sizes = effective_sizes(centred, between)
+    if (slow := sizes < 0).any():
+        padded = 1 << (2 * n_draws - 1).bit_length()
+        power = (np.abs(np.fft.rfft(centred[slow], padded)) ** 2).mean(axis=1)
+        sizes[slow] = effective_sizes(centred[slow], between[slow], np.fft.irfft(power) / n_draws)
+    return sizes
+
+
+def r_hat(draws: ArrayLike) -> FloatArray:
+    """Rank-normalised split R-hat of draws shaped (chain, draw, ...). Above 1.01, chains disagree."""
+    return describe_chains(draws)["r_hat"]
+
+
+def ess_bulk(draws: ArrayLike) -> FloatArray:
+    """Effective sample size of the normal scores of draws shaped (chain, draw, ...)."""
+    return describe_chains(draws)["ess_bulk"]
+
+
+def ess_tail(draws: ArrayLike) -> FloatArray:
+    """The lesser effective sample size of the 5% and 95% quantiles of draws shaped (chain, draw, ...)."""
+    return describe_chains(draws)["ess_tail"]
+
+
+def mcse(draws: ArrayLike) -> FloatArray:
+    """Monte Carlo standard error of the mean of draws shaped (chain, draw, ...)."""
+    return describe_chains(draws)["mcse"]

@@ -1,0 +1,8 @@
+"""What comes back from a run, with its summary, file format, plots and export."""
+
+from fastmc.results.loading import load
+from fastmc.results.posterior import Posterior
+from fastmc.results.problems import ConvergenceWarning
+from fastmc.results.summary import Summary
+
+__all__ = ["ConvergenceWarning", "Posterior", "Summary", "load"]

@@ -1,0 +1,22 @@
+"""Opening any saved result."""
+
+import os
+from typing import Any
+
+from fastmc.results.archive import read_archive
+from fastmc.results.posterior import Posterior
+
+_KINDS: dict[str, Any] = {
+    Posterior.kind: Posterior,
+}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a result written by its ``save`` method. Nothing in the file is unpickled or run."""
+    header, arrays = read_archive(path)
+    if header.get("kind") not in _KINDS:
+        raise ValueError(f"{path} holds a {header.get('kind')!r}, which fastmc.load does not read.")
+    try:
+        return _KINDS[header["kind"]].from_archive(header, arrays)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r} while reading it.") from error

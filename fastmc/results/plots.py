@@ -1,0 +1,104 @@
+"""Trace and forest plots. Users' names are drawn as plain text, never as TeX."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.checks import check_choice
+from fastmc._common.extras import import_extra
+from fastmc._common.types import FloatArray
+from fastmc._common.variables import Variable, select
+from fastmc.results.summary import Summary
+
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+DEFAULT_TRACES, MAX_TRACES = 8, 40
+MAX_LABELLED = 120
+_MAX_TRACE_POINTS = 4000
+_MAX_LABEL_LENGTH = 40
+
+
+def pyplot() -> Any:
+    return import_extra("matplotlib.pyplot", "plot")
+
+
+def choose(variables: Sequence[Variable], names: str | Sequence[str] | None) -> np.ndarray:
+    """The flat indices of the named variables or elements; all of them for None."""
+    indices = np.arange(sum(variable.size for variable in variables))
+    if names is None:
+        return indices
+    if len(names) == 0:
+        raise ValueError("names is empty: give at least one variable to plot, or None for all.")
+    names = [names] if isinstance(names, str) else names
+    return np.concatenate([select(variables, indices, name).ravel() for name in names])
+
+
+def plot_chains(draws: np.ndarray, summary: Summary, chosen: np.ndarray, kind: str | None) -> Any:
+    """draws holds the chosen parameters alone, and summary all of them."""
+    if kind is None:
+        kind = "trace" if len(chosen) <= DEFAULT_TRACES else "forest"
+    if check_choice("kind", kind, ["trace", "forest"]) == "forest":
+        return forest_plot(summary, chosen)
+    if len(chosen) > MAX_TRACES:
+        raise ValueError(f"A trace plot shows at most {MAX_TRACES} parameters. Choose some with names=.")
+    return trace_plot(draws.astype(float), [summary.names[index] for index in chosen], summary.title)
+
+
+def density_curve(values: FloatArray, weights: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
+    """A smoothed histogram, reflected at its ends so that a bound does not pull it down."""
+    from scipy.ndimage import gaussian_filter1d
+
+    low, lower, upper, high = np.quantile(values, [0.002, 0.25, 0.75, 0.998], weights=weights, method="inverted_cdf")
+    if high == low:
+        return np.array([low, low]), np.array([0.0, 1.0])
+    size = len(values) if weights is None else weights.sum() ** 2 / (weights**2).sum()
+    counts, edges = np.histogram((values - low) / (high - low), 256, (0, 1), weights=weights, density=True)
+    bandwidth = 0.9 * (upper - lower) / 1.34 * size**-0.2 / (high - low)
+    smooth = gaussian_filter1d(counts, max(256 * bandwidth, 1.0), mode="reflect")
+    return low + (high - low) * (edges[1:] + edges[:-1]) / 2, smooth / (high - low)
+
+
+def shorten(name: str) -> str:
+    half = _MAX_LABEL_LENGTH // 2
+    return name if len(name) <= _MAX_LABEL_LENGTH else f"{name[: half - 2]}...{name[-half:]}"
+
+
+def trace_plot(draws: FloatArray, names: Sequence[str], title: str) -> Any:
+    figure, axes = pyplot().subplots(
+        len(names),
+        2,
+        figsize=(10, 0.7 + 1.5 * len(names)),
+        squeeze=False,
+        layout="constrained",
+        width_ratios=[1, 2],
+    )
+    shown = np.arange(0, draws.shape[1], -(-draws.shape[1] // _MAX_TRACE_POINTS))
+    for (density, trace), name, chains in zip(axes, names, np.moveaxis(draws, 2, 0), strict=True):
+        for chain in chains:
+            density.plot(*density_curve(chain), linewidth=1)
+            trace.plot(shown, chain[shown], linewidth=0.4, alpha=0.7)
+        density.set_title(shorten(name), loc="left", fontsize="medium", **PLAIN_TEXT)
+        density.set(yticks=[], ylim=(0, None))
+        trace.margins(x=0)
+    axes[-1, 1].set_xlabel("draw")
+    figure.suptitle(title, **PLAIN_TEXT)
+    return figure
+
+
+def forest_plot(summary: Summary, chosen: np.ndarray) -> Any:
+    """Medians and 95% intervals. Beyond MAX_LABELLED rows, only some carry their name."""
+    rows = np.arange(len(chosen))
+    labelled = rows[:: -(-len(rows) // MAX_LABELLED)]
+    crowded = len(labelled) < len(rows)
+    figure, axes = pyplot().subplots(figsize=(8, 1.3 + 0.2 * len(labelled)), layout="constrained")
+    low, median, high = (summary[column][chosen] for column in ("q2.5", "q50", "q97.5"))
+    axes.hlines(rows, low, high, linewidth=0.5 if crowded else 1.5)
+    axes.plot(median, rows, "o", markersize=1 if crowded else 4)
+    if low.min() < 0 < high.max():
+        axes.axvline(0, color="0.5", linewidth=0.8, zorder=0)
+    axes.set_yticks(labelled, [shorten(summary.names[chosen[row]]) for row in labelled], **PLAIN_TEXT)
+    axes.set(ylim=(len(rows) - 0.3, -0.7), xlabel="median and 95% interval")
+    axes.grid(color="0.92")
+    axes.set_axisbelow(True)
+    figure.suptitle(summary.title, **PLAIN_TEXT)
+    return figure

@@ -1,0 +1,145 @@
+"""The result of running Markov chains."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastmc._common.checks import check_count
+from fastmc._common.types import FloatArray
+from fastmc._common.variables import Variable, flat_names, select
+from fastmc.diagnostics import describe_chains
+from fastmc.results import archive, export, plots
+from fastmc.results.problems import mixing_problems, warn_of
+from fastmc.results.summary import Summary
+
+
+class Posterior:
+    """Draws from several chains, with their diagnostics.
+
+    Attributes
+    ----------
+    draws : array of shape (chain, draw, dim)
+        On the user's scale. ``post["name"]`` gives one variable, as (chain, draw, *shape).
+    names : list of str
+        One for each of the last axis of ``draws``.
+    method : str
+        The sampler that ran.
+    exact : bool
+        False if the sampler has a bias that longer runs do not remove.
+    weights : array of shape (chain, draw), or None
+        None when the draws have equal weight.
+    stats : dict
+        The sampler's statistics, each of shape (chain, draw), under ArviZ's names.
+    problems : list of str
+        Reasons not to trust the draws. Empty means that none was detected.
+    """
+
+    kind: ClassVar[str] = "posterior"
+
+    def __init__(
+        self,
+        draws: np.ndarray,
+        variables: Sequence[Variable],
+        method: str,
+        *,
+        exact: bool = True,
+        stats: Mapping[str, np.ndarray] | None = None,
+        weights: FloatArray | None = None,
+        problems: Sequence[str] = (),
+    ) -> None:
+        self.draws, self.variables, self.names = draws, tuple(variables), flat_names(variables)
+        if draws.ndim != 3 or draws.shape[2] != len(self.names):
+            raise ValueError(f"draws has shape {draws.shape}, not (chain, draw, {len(self.names)}).")
+        self.method, self.exact, self.weights = method, exact, weights
+        self.stats, self.problems = dict(stats or {}), list(problems)
+        self.resume: Callable[[int], Self] | None = None  # set by the driver; it runs the chains further
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return select(self.variables, self.draws, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"resume": None}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._title()}; {len(self.problems)} problems>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _title(self) -> str:
+        n_chains, n_draws, dim = self.draws.shape
+        method = self.method if self.exact else f"{self.method} (approximate)"
+        return f"{method}, {n_chains} chains x {n_draws} draws of {dim} parameters"
+
+    @cached_property
+    def _columns(self) -> dict[str, FloatArray]:
+        return describe_chains(self.draws)
+
+    def summary(self) -> Summary:
+        """Means, sds, quantiles and diagnostics, with the problems beneath."""
+        notes = [f"Problem: {problem}" for problem in self.problems] or ["No problems detected."]
+        columns = {name: values.copy() for name, values in self._columns.items()}
+        return Summary(self.names, columns, self._title(), notes)
+
+    def mixing_problems(self) -> list[str]:
+        """The problems that R-hat and the effective sample size show."""
+        return mixing_problems(self.summary(), self.draws)
+
+    def extend(self, draws: int) -> Self:
+        """Continue every chain for `draws` more draws, in place, and return this result.
+
+        The draws are those that one longer run would have given.
+        """
+        draws = check_count("draws", draws)
+        if self.resume is None:
+            raise ValueError("A loaded or copied result has no chains to continue. Call sample() again.")
+        self.__dict__ = vars(self.resume(self.draws.shape[1] + draws))
+        warn_of(self.problems)
+        return self
+
+    def plot(self, names: str | Sequence[str] | None = None, kind: str | None = None) -> Any:
+        """Draw the posterior, and return the Matplotlib figure.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The variables to show; by default all.
+        kind : {"trace", "forest"}, optional
+            Traces beside densities, or one interval a parameter. The default is traces for up to 8.
+        """
+        chosen = plots.choose(self.variables, names)
+        return plots.plot_chains(self.draws[:, :, chosen], self.summary(), chosen, kind)
+
+    def to_arviz(self) -> Any:
+        """An ``xarray.DataTree`` with the groups "posterior" and "sample_stats"."""
+        return export.to_datatree(self.variables, self.draws, self.stats, self.method, self.exact)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write to exactly this path, replacing any file there. Read it with ``fastmc.load``."""
+        archive.write_archive(path, self.kind, *self.to_archive())
+
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        header = {
+            "variables": archive.encode_variables(self.variables),
+            "method": self.method,
+            "exact": self.exact,
+            "problems": self.problems,
+            "stats": list(self.stats),
+        }
+        arrays = {"draws": self.draws} | {f"stats/{name}": values for name, values in self.stats.items()}
+        return header, arrays if self.weights is None else arrays | {"weights": self.weights}
+
+    @classmethod
+    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(
+            arrays["draws"],
+            archive.decode_variables(header["variables"]),
+            header["method"],
+            exact=header["exact"],
+            stats={name: arrays[f"stats/{name}"] for name in header["stats"]},
+            weights=arrays.get("weights"),
+            problems=header["problems"],
+        )

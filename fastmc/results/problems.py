@@ -1,0 +1,62 @@
+"""Sentences that say why a result should not be trusted."""
+
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from types import FrameType
+
+import numpy as np
+
+from fastmc.diagnostics.chains import MIN_DRAWS
+from fastmc.results.summary import Summary
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+
+
+class ConvergenceWarning(UserWarning):
+    """A result has a problem; the same sentence is in its ``problems``."""
+
+
+def warn_of(problems: Iterable[str]) -> None:
+    """Issue each problem as a warning that points at the user's own line."""
+    level = 1
+    caller: FrameType | None = sys._getframe()
+    while caller is not None and caller.f_globals.get("__name__", "").partition(".")[0] == "fastmc":
+        level, caller = level + 1, caller.f_back
+    for problem in problems:
+        warnings.warn(problem, ConvergenceWarning, stacklevel=level)
+
+
+def name_some(names: Sequence[str], flagged: np.ndarray) -> str:
+    """The first few flagged names, and a count of the rest."""
+    chosen = [repr(names[index]) for index in np.flatnonzero(flagged).tolist()]
+    return ", ".join(chosen[:3]) + (f" and {len(chosen) - 3} more" if len(chosen) > 3 else "")
+
+
+def smallest_ess(summary: Summary) -> np.ndarray:
+    return np.fmin(summary["ess_bulk"], summary["ess_tail"])
+
+
+def mixing_problems(summary: Summary, draws: np.ndarray) -> list[str]:
+    """What R-hat and ESS have to say about draws shaped (chain, draw, parameter)."""
+    if draws.shape[1] < MIN_DRAWS:
+        return [f"Convergence cannot be checked with fewer than {MIN_DRAWS} draws a chain. Take more draws."]
+    problems = []
+    names, r_hat, ess = summary.names, summary["r_hat"], smallest_ess(summary)
+    if draws.dtype.kind == "f" and (stuck := np.isnan(r_hat)).any():
+        problems.append(
+            f"A chain is stuck: it never moved in {name_some(names, stuck)}. "
+            "Check the log density near the start, or try another init."
+        )
+    if (high := r_hat > MAX_R_HAT).any():
+        problems.append(
+            f"R-hat is above {MAX_R_HAT} for {name_some(names, high)} (worst {r_hat[high].max():.3f}), so the "
+            "chains disagree. Run longer; if it persists, suspect several modes or an improper posterior."
+        )
+    if (low := ess < MIN_ESS).any():
+        problems.append(
+            f"The effective sample size is below {MIN_ESS} for {name_some(names, low)} (least "
+            f"{ess[low].min():.0f}), so estimates are unreliable. Use min_ess= or extend() to draw more."
+        )
+    return problems
