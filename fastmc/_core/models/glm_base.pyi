@@ -1,0 +1,17 @@
+from numpy.typing import ArrayLike
+
+from fastmc._core.models.density import Density
+
+class Dispersion(Density):
+    def __init__(
+        self,
+        kind: int,
+        constant: float,
+        total_weight: float,
+        log_y_sum: float = ...,
+        counts: ArrayLike = ...,
+        count_weights: ArrayLike = ...,
+    ) -> None: ...
+
+class GLMPrior(Density):
+    def __init__(self, kind: int, mean: ArrayLike, sd: ArrayLike, first_row: ArrayLike, extra_scale: float) -> None: ...

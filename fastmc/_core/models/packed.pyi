@@ -1,0 +1,6 @@
+from fastmc._core.models.density import Density
+from fastmc._core.models.glm_base import Dispersion, GLMPrior
+from fastmc._core.models.rows import Rows
+
+class PackedGLM(Density):
+    def __init__(self, rows: Rows, prior: GLMPrior, dispersion: Dispersion) -> None: ...

@@ -1,0 +1,67 @@
+"""What methods need from a model."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmc._common.types import FloatArray
+from fastmc._common.variables import Variable, flat_names
+from fastmc._core.models.density import Density
+
+
+class Model:
+    """Anything that ``sample`` accepts.
+
+    Models pickle. Keep compiled objects in cached properties, which are left out and rebuilt on use.
+    """
+
+    dim: int
+    variables: tuple[Variable, ...]
+    calls_python = False
+
+    @property
+    def names(self) -> list[str]:
+        return flat_names(self.variables)
+
+    def constrain(self, points: np.ndarray) -> np.ndarray:
+        """Map points (..., dim) from the space that methods work in to the user's scale."""
+        return points
+
+    def default_sampler(self) -> Any:
+        """The sampler for `method=None`, for a kind of model that `sample` itself does not know."""
+        return None
+
+    def check_data(self) -> None:
+        """Raise ValueError if an array that the model reads in place has changed since it was built."""
+
+    def witness(self, draw: np.ndarray) -> float:
+        """A number that changes if hidden data do, such as the value of a user's function at `draw`."""
+        return 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        cls = type(self)
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(cls, k, None), cached_property)}
+
+
+class ContinuousModel(Model, ABC):
+    """A model with real parameters. Methods see it as `density`, on an unconstrained space."""
+
+    @property
+    @abstractmethod
+    def density(self) -> Density:
+        """The log density of the unconstrained parameters, Jacobian included."""
+
+    @abstractmethod
+    def unconstrain(self, thetas: FloatArray) -> FloatArray:
+        """The inverse of `constrain`. Raises ValueError for a point outside the bounds."""
+
+    @abstractmethod
+    def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray | None]:
+        """The log density on the user's scale, and its gradient if the model has one."""
+
+    def check_gradient(self, points: FloatArray) -> list[str]:
+        """Problems with a gradient that the user wrote, found at these unconstrained points."""
+        return []

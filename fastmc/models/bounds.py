@@ -1,0 +1,60 @@
+"""The `bounds=` argument."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc._core.models.bounds import Box
+
+
+class Bounds:
+    """An open interval for each parameter, and the maps to and from the real line."""
+
+    def __init__(self, bounds: Any, names: Sequence[str]) -> None:
+        self.names = names
+        self.low, self.high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+        if bounds is None:
+            return
+        if not hasattr(bounds, "__len__"):
+            raise TypeError(f"bounds must be a list of (low, high) pairs, not {bounds!r}.")
+        if len(bounds) != len(names):
+            raise ValueError(f"bounds needs one (low, high) pair for each of {len(names)} parameters.")
+        for j, pair in enumerate(bounds):
+            try:
+                low, high = (None, None) if pair is None else pair
+                self.low[j], self.high[j] = -np.inf if low is None else low, np.inf if high is None else high
+            except (TypeError, ValueError) as error:
+                raise ValueError(
+                    f"The bounds of {names[j]!r} must be (low, high), with None for an open side, not {pair!r}."
+                ) from error
+            if not self.low[j] < self.high[j]:
+                raise ValueError(f"The bounds of {names[j]!r} are {pair!r}, but low must be below high.")
+
+    def __bool__(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).any())
+
+    def box(self) -> Box:
+        return Box(self.low, self.high)
+
+    def contains(self, thetas: FloatArray) -> np.ndarray:
+        return (self.low < thetas) & (thetas < self.high)
+
+    def constrain(self, points: FloatArray) -> FloatArray:
+        if not self:
+            return points
+        return self.box().constrain(np.ascontiguousarray(points).reshape(-1, len(self.low))).reshape(points.shape)
+
+    def unconstrain(self, thetas: FloatArray) -> FloatArray:
+        if not (inside := self.contains(thetas)).all():
+            index = tuple(np.argwhere(~inside)[0])
+            j = index[-1]
+            raise ValueError(
+                f"{self.names[j]!r} is {thetas[index]:g}, but must lie strictly between its bounds "
+                f"{self.low[j]:g} and {self.high[j]:g}."
+            )
+        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        above = np.log(np.where(has_low, thetas - self.low, 1))
+        below = np.log(np.where(has_high, self.high - thetas, 1))
+        return np.select([has_low, has_high], [above - below, below], thetas)

@@ -1,0 +1,115 @@
+"""Linear regression without its rows: a QR factor, and a form in which sigma is independent of the rest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmc._common.threads import single_threaded_blas
+from fastmc._common.types import FloatArray
+from fastmc._core.models.gaussian import DecoupledDensity
+from fastmc.models.design import Design
+from fastmc.models.families import Response
+from fastmc.models.priors import Priors
+
+
+class SufficientStatistics(NamedTuple):
+    """The residual sum of squares at standardised coefficients u is |root @ (u - origin) - target|^2."""
+
+    root: FloatArray
+    target: FloatArray
+    origin: FloatArray
+
+
+def triangular_root(*blocks: FloatArray) -> FloatArray:
+    """An upper triangular R with a non-negative diagonal, whose R'R is the sum of B'B over the blocks."""
+    root = np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+    return root * np.where(np.diag(root) < 0, -1, 1)[:, None]
+
+
+def sufficient_statistics(design: Design, response: Response) -> SufficientStatistics:
+    """QR by blocks of rows. X'X would square the condition number, and cancel when the fit is close."""
+    p = design.n_coefficients
+    origin = np.zeros(p)
+    if design.intercept:
+        origin[0] = response.null_intercept()
+    factor, block_rows = np.empty((0, p + 1)), max(2 * p, 1024)
+    with single_threaded_blas():
+        for start in range(0, len(response.y), block_rows):
+            rows = slice(start, start + block_rows)
+            y = response.y[rows] - origin[0] - (0 if response.offset is None else response.offset[rows])
+            block = np.column_stack([design.standardised(rows), y])
+            if response.weights is not None:
+                block *= np.sqrt(response.weights[rows, None])
+            factor = triangular_root(factor, block)
+    return SufficientStatistics(factor[:, :p], factor[:, p], origin)
+
+
+class DecoupledRegression:
+    """Coordinates (z, log sigma) in which the posterior is a standard normal times sigma's marginal.
+
+    Given sigma the coefficients are normal, and one basis makes them independent at every sigma. So
+    there is no funnel, even with more columns than rows, and a gradient costs O(columns).
+    """
+
+    def __init__(self, statistics: SufficientStatistics, design: Design, priors: Priors, n: float) -> None:
+        self.origin, self.total_weight, self.unit = statistics.origin, n, priors.extra_scale
+        prior_root, prior_mean = priors.root(design)
+        rank, p = statistics.root.shape
+        # Whitening by the posterior at sigma = unit first keeps very unequal columns accurate.
+        q, whitener = np.linalg.qr(np.vstack([statistics.root / self.unit, prior_root]))
+        left, singular, basis = np.linalg.svd(q[:rank])
+        self.to_coefficients = np.linalg.solve(whitener, basis.T)
+        self.prior_mean = basis @ (whitener @ (prior_mean - self.origin))
+        self.prior_precision = ((q[rank:] @ basis.T) ** 2).sum(axis=0)
+
+        rotated = np.pad(left.T @ statistics.target / self.unit, (0, p + 1 - rank))
+        self.data_root = np.pad(singular, (0, p - len(singular)))
+        self.data_target, self.residual = rotated[:p], rotated[p] ** 2
+
+        fitted = self.data_root > 1e-12
+        unexplained = self.residual + (self.data_target[~fitted] ** 2).sum()
+        if unexplained <= 1e-29 * (rotated @ rotated) and n >= fitted.sum() + 1:
+            raise ValueError(
+                "The predictors fit y exactly, so the posterior of sigma collapses to zero. "
+                "Check whether y is constant, or is computed from the columns of X."
+            )
+
+    def density(self) -> DecoupledDensity:
+        conflict = self.prior_precision * (self.data_target - self.data_root * self.prior_mean) ** 2
+        return DecoupledDensity(
+            self.data_root**2, self.prior_precision, conflict, self.residual, self.total_weight, self.unit
+        )
+
+    def _conditional(self, log_sigma: FloatArray) -> tuple[FloatArray, FloatArray]:
+        gain = np.exp(2 * (np.log(self.unit) - log_sigma))
+        precision = gain * self.data_root**2 + self.prior_precision
+        mean = (gain * self.data_root * self.data_target + self.prior_precision * self.prior_mean) / precision
+        return mean, precision**-0.5
+
+    def to_standardised(self, points: FloatArray) -> FloatArray:
+        mean, sd = self._conditional(points[..., -1:])
+        coefficients = self.origin + (mean + sd * points[..., :-1]) @ self.to_coefficients.T
+        return np.concatenate([coefficients, points[..., -1:]], axis=-1)
+
+    def from_standardised(self, points: FloatArray) -> FloatArray:
+        mean, sd = self._conditional(points[:, -1:])
+        rotated = np.linalg.solve(self.to_coefficients, (points[:, :-1] - self.origin).T).T
+        return np.column_stack([(rotated - mean) / sd, points[:, -1]])
+
+    def mode(self) -> tuple[FloatArray, FloatArray]:
+        """The mode in these coordinates, and each one's sd by the curvature there."""
+        density = self.density()
+        point = np.zeros(density.dim)
+
+        def at(log_sigma: float) -> tuple[float, float]:
+            point[-1] = log_sigma
+            value, gradient = density.evaluate(point)
+            return value, gradient[-1]
+
+        # A grid first, since a prior at odds with the data gives sigma two modes.
+        best = max(np.log(self.unit) + np.arange(-40, 40, 0.5), key=lambda log_sigma: at(log_sigma)[0])
+        for half_width in 0.5 ** np.arange(2, 30):
+            best += np.copysign(half_width, at(best)[1])
+        curvature = (at(best - 1e-3)[1] - at(best + 1e-3)[1]) / 2e-3
+        point[-1] = best
+        return point, np.append(np.ones(density.dim - 1), max(curvature, 1.0) ** -0.5)

@@ -1,0 +1,154 @@
+"""Generalised linear models."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmc._common.arrays import as_vector
+from fastmc._common.checks import check_choice
+from fastmc._common.types import FloatArray
+from fastmc._common.variables import make_variables
+from fastmc._core.models.density import Density
+from fastmc._core.models.gaussian import GaussianGLM
+from fastmc._core.models.glm_base import Dispersion, GLMPrior
+from fastmc._core.models.packed import PackedGLM
+from fastmc.models.base import ContinuousModel
+from fastmc.models.design import Design, make_design, merge_repeats, read_predictors
+from fastmc.models.families import EXTRA_PARAMETERS, FAMILIES, Response, make_response
+from fastmc.models.gaussian import DecoupledRegression, SufficientStatistics, sufficient_statistics
+from fastmc.models.priors import make_priors
+
+INTERCEPT = "Intercept"
+_MAX_PRIORS_SHOWN = 60
+
+
+class GLM(ContinuousModel):
+    """A generalised linear model with normal priors on its coefficients.
+
+    The parameters are the intercept, the columns in order, and then the family's own: "sigma" for
+    "gaussian", and "shape" for "gamma" and "negative_binomial". ``repr`` prints the priors.
+
+    Parameters
+    ----------
+    X : array or DataFrame of shape (rows, columns)
+        At most 5,000 columns. A float64 array is read in place, and must not change afterwards.
+    y : array of shape (rows,)
+    family : {"logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"}
+        Counts and "gamma" have a log link. A negative binomial's variance is mu + mu**2 / shape.
+    intercept : bool
+    prior_scale, prior_mean : number or one per coefficient, optional
+        Independent normal priors on the user's coefficients, the intercept included. None, for all or for
+        one entry, keeps the default: sd 2.5 over the column's spread, and for the intercept sd 2.5 around
+        the link of the mean response, with the columns centred. "gaussian" multiplies these sds by sd(y).
+    offset : array of shape (rows,), optional
+        Added to the linear predictor, such as the log of an exposure.
+    weights : array of shape (rows,), optional
+        Frequencies: a weight of 2 counts the row twice.
+    trials : number or array of shape (rows,), optional
+        For "logistic" and "probit", makes y the number of successes in this many trials.
+    names : list of str, optional
+        One for each column. By default a DataFrame's own, or "x0", "x1", ...
+    """
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        family: str,
+        *,
+        intercept: bool = True,
+        prior_scale: Any = None,
+        prior_mean: Any = None,
+        offset: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+        names: Any = None,
+    ) -> None:
+        self.family = check_choice("family", family, FAMILIES)
+        if not isinstance(intercept, bool | np.bool_):
+            raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+        matrix, columns = read_predictors(X, names)
+        if not (intercept or columns):
+            raise ValueError("With no columns in X and intercept=False, there is nothing to estimate.")
+        self.response = make_response(family, len(matrix), y, weights, offset, trials)
+        self.design = make_design(matrix, columns, bool(intercept), self.response)
+        self.priors = make_priors(self.design, self.response, prior_mean, prior_scale)
+        extra = [EXTRA_PARAMETERS[family]] if family in EXTRA_PARAMETERS else []
+        self.n_rows, self.dim = len(matrix), self.design.n_coefficients + len(extra)
+        self.variables = make_variables([INTERCEPT] * bool(intercept) + columns + extra, self.dim)
+        self._checksum = self.design.checksum()
+
+    def __repr__(self) -> str:
+        lines = self.priors.describe(self.names)
+        if len(lines) > _MAX_PRIORS_SHOWN:
+            lines[_MAX_PRIORS_SHOWN - 2 : -1] = [f"... and {len(lines) - _MAX_PRIORS_SHOWN + 1} more"]
+        return "\n  ".join([f"GLM: {self.family}, {self.n_rows:,} rows, {self.dim} parameters", *lines])
+
+    def check_data(self) -> None:
+        if self.design.checksum() != self._checksum:
+            raise ValueError("X has changed since this GLM was built, and is read in place. Build a new GLM.")
+
+    @cached_property
+    def prior_density(self) -> GLMPrior:
+        return self.priors.compile(self.design, self.response.kind)
+
+    @cached_property
+    def dispersion(self) -> Dispersion:
+        return self.response.dispersion()
+
+    @cached_property
+    def merged(self) -> tuple[Design, Response]:
+        """The rows, with repeats merged if that pays."""
+        return merge_repeats(self.design, self.response)
+
+    @cached_property
+    def statistics(self) -> SufficientStatistics:
+        """All that the Gaussian family needs of the rows."""
+        return sufficient_statistics(self.design, self.response)
+
+    @cached_property
+    def decoupled(self) -> DecoupledRegression:
+        """The Gaussian family in the coordinates that its chains use."""
+        return DecoupledRegression(self.statistics, self.design, self.priors, self.response.total_weight)
+
+    @cached_property
+    def density(self) -> Density:
+        if self.family == "gaussian":
+            return GaussianGLM(*self.statistics, self.prior_density, self.dispersion)
+        design, response = self.merged
+        return PackedGLM(design.rows(response), self.prior_density, self.dispersion)
+
+    @property
+    def _slopes(self) -> slice:
+        return slice(int(self.design.intercept), self.design.n_coefficients)
+
+    def constrain(self, points: FloatArray) -> FloatArray:
+        thetas, slopes = points.copy(), self._slopes
+        thetas[..., slopes] /= self.design.scale
+        if self.design.intercept:
+            thetas[..., 0] -= np.einsum("...j,j", thetas[..., slopes], self.design.centre)
+        thetas[..., slopes.stop :] = np.exp(points[..., slopes.stop :])
+        return thetas
+
+    def unconstrain(self, thetas: FloatArray) -> FloatArray:
+        points, slopes = thetas.copy(), self._slopes
+        if (thetas[..., slopes.stop :] <= 0).any():
+            raise ValueError(f"{self.names[-1]!r} must be positive, not {thetas[..., -1].min():g}.")
+        if self.design.intercept:
+            points[..., 0] += np.einsum("...j,j", thetas[..., slopes], self.design.centre)
+        points[..., slopes] *= self.design.scale
+        points[..., slopes.stop :] = np.log(thetas[..., slopes.stop :])
+        return points
+
+    def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray]:
+        """The log of prior times likelihood, every constant included, and its gradient."""
+        theta, slopes = as_vector("theta", theta, self.dim), self._slopes
+        extra = theta[slopes.stop :]
+        if (extra <= 0).any():
+            return -np.inf, np.zeros(self.dim)
+        value, gradient = self.density.evaluate(self.unconstrain(theta))
+        gradient[slopes] = gradient[slopes] * self.design.scale + gradient[0] * self.design.centre
+        gradient[slopes.stop :] = (gradient[slopes.stop :] - 1) / extra
+        return float(value + np.log(self.design.scale).sum() - np.log(extra).sum()), gradient

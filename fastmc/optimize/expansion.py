@@ -1,0 +1,149 @@
+"""The second-order expansion of a GLM's log posterior near its mode, by Newton's method."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fastmc._common.threads import map_blocks
+from fastmc._common.types import FloatArray
+from fastmc.models import GLM
+from fastmc.models.design import Design
+from fastmc.models.families import Response
+from fastmc.models.gaussian import triangular_root
+
+_TOLERANCE = 0.1  # on g' H^-1 g: within a third of a posterior sd of the mode
+_MAX_PASSES = 300
+_MAX_EXTRA_STEP = 2.0
+
+
+class ModeNotFoundError(ValueError):
+    """The log posterior has no usable mode."""
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The log posterior at `point`, in the model's unconstrained coordinates, all from one pass.
+
+    `root` is upper triangular, and root' root is minus the Hessian. The family's own parameter, if any,
+    gets its own curvature but no cross terms, which vanish at the mode in expectation.
+    """
+
+    point: FloatArray
+    value: float
+    gradient: FloatArray
+    root: FloatArray
+
+    @property
+    def factor(self) -> FloatArray:
+        """W, such that point + W z is roughly the posterior for a standard normal z."""
+        return solve_triangular(self.root, np.eye(len(self.root)))
+
+    @property
+    def shift(self) -> FloatArray:
+        """The z at which the quadratic peaks."""
+        return solve_triangular(self.root, self.gradient, trans="T")
+
+    @property
+    def mode(self) -> FloatArray:
+        return self.point + solve_triangular(self.root, self.shift)
+
+
+class Passes:
+    """The log posterior of a GLM and its derivatives, as sums over blocks of the given rows."""
+
+    def __init__(self, model: GLM, design: Design, response: Response, threads: int) -> None:
+        self.model, self.design, self.rows, self.threads = model, design, design.rows(response), threads
+
+    def evaluate(self, point: FloatArray, with_hessian: bool) -> tuple[float, FloatArray, FloatArray]:
+        """The value, the gradient, and the lower triangle of the likelihood's negative Hessian."""
+        p = self.design.n_coefficients
+        value, gradient = self.model.prior_density.evaluate(point)
+        constant, slope = self.model.dispersion.evaluate(point[p:])
+        value += constant
+        gradient[p:] += slope
+        hessian = np.zeros((p * with_hessian, p))
+        blocks = map_blocks(
+            lambda start, stop: self.rows.sums(start, stop, point, with_hessian),
+            self.rows.n_rows,
+            self.design.block_rows,
+            self.threads,
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block_value, block_gradient, block_hessian in blocks:
+                value += block_value
+                gradient += block_gradient
+                hessian += block_hessian
+        return value, gradient, hessian
+
+    def expand_at(self, point: FloatArray, at_least: float = -np.inf) -> Expansion | None:
+        """None if the log posterior is below `at_least` or not finite."""
+        value, gradient, hessian = self.evaluate(point, with_hessian=True)
+        if not (value >= at_least and np.isfinite(value) and np.isfinite(hessian).all()):
+            return None
+        p = len(hessian)
+        root = np.zeros((len(point), len(point)))
+        root[:p, :p] = self._add_prior(hessian)
+        if len(point) > p:
+            nudged = np.append(point[:p], point[p] + 1e-4)
+            curvature = (gradient[p] - self.evaluate(nudged, with_hessian=False)[1][p]) / 1e-4
+            root[p, p] = np.sqrt(max(curvature, abs(gradient[p]) / _MAX_EXTRA_STEP, 0.25))
+        return Expansion(point, value, gradient, root)
+
+    def _add_prior(self, hessian: FloatArray) -> FloatArray:
+        # A prior on an uncentred intercept can dwarf the rest, so it joins by QR, not through its square.
+        _, sd, first_row = self.model.priors.standardised(self.design)
+        coupled = first_row[1:].any() and hessian[0, 0] > 0
+        precision = sd**-2
+        precision[0] *= not coupled
+        try:
+            root = np.linalg.cholesky(hessian + np.diag(precision)).T
+        except np.linalg.LinAlgError as error:
+            raise ModeNotFoundError(
+                "The columns of X are collinear, and the prior is too wide to tell them apart. "
+                "Drop a column, or use a smaller prior_scale."
+            ) from error
+        return triangular_root(first_row / sd[0], root) if coupled else root
+
+
+def newton(passes: Passes, start: FloatArray) -> Expansion:
+    """Climb from `start`, halving any step that fails to."""
+    current, step_length = passes.expand_at(start), 1.0
+    if current is None:
+        raise ModeNotFoundError("The log posterior is not finite at the start. Check the scale of y and offset.")
+    for _ in range(_MAX_PASSES):
+        if np.square(current.shift).sum() < _TOLERANCE:
+            return current
+        point = current.point + step_length * (current.mode - current.point)
+        trial = passes.expand_at(point, at_least=current.value - 1e-13 * abs(current.value))
+        current, step_length = (trial, min(4 * step_length, 1.0)) if trial else (current, step_length / 2)
+    raise ModeNotFoundError(
+        f"The posterior mode was not found in {_MAX_PASSES} Newton steps. Check the scale of y, offset and the priors."
+    )
+
+
+def null_point(model: GLM) -> FloatArray:
+    """No effects, and the intercept that fits the mean response."""
+    point = np.zeros(model.dim)
+    if model.design.intercept:
+        point[0] = model.response.null_intercept()
+    return point
+
+
+def expand(model: GLM, threads: int = 1, *, merged: bool = False) -> Expansion:
+    """Expand a GLM's log posterior near its mode, reading X in place, or its merged rows if `merged`."""
+    if model.family == "gaussian":
+        return _expand_gaussian(model)
+    design, response = model.merged if merged else (model.design, model.response)
+    return newton(Passes(model, design, response, threads), null_point(model))
+
+
+def _expand_gaussian(model: GLM) -> Expansion:
+    # At sigma's marginal mode: with more columns than rows there is no joint one.
+    mode, sd = model.decoupled.mode()
+    point = model.decoupled.to_standardised(mode)
+    root = np.diag(1 / sd)
+    root[:-1, :-1] = triangular_root(model.statistics.root * np.exp(-point[-1]), model.priors.root(model.design)[0])
+    value, gradient = model.density.evaluate(point)
+    gradient[-1] = 0
+    return Expansion(point, value, gradient, root)
