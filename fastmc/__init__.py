@@ -1,0 +1,37 @@
+"""Monte Carlo inference at the speed of the hardware."""
+
+import importlib
+import pkgutil
+from types import ModuleType
+
+from fastmc._config import show_config
+from fastmc._version import __version__
+from fastmc.models import GLM, Target
+from fastmc.results import ConvergenceWarning, Posterior, load
+from fastmc.sampling import sample
+
+__all__ = [
+    "GLM",
+    "ConvergenceWarning",
+    "Posterior",
+    "Target",
+    "__version__",
+    "load",
+    "sample",
+    "show_config",
+]
+
+
+def _subpackages() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Subpackages load on first use, so that nobody waits for the ones they do not need.
+    if name not in _subpackages():
+        raise AttributeError(f"module 'fastmc' has no attribute {name!r}")
+    return importlib.import_module(f"fastmc.{name}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in _subpackages() if not name.startswith("_"))]

@@ -1,0 +1,142 @@
+"""The one run loop: streams, blocks, progress, Ctrl-C and stopping rules."""
+
+import math
+
+import numpy as np
+
+from fastmc._common.checks import check_memory
+from fastmc._common.threads import single_threaded_blas
+from fastmc._common.types import Seed
+from fastmc._core.chains.block import advance
+from fastmc.chains.progress import progress_bar
+from fastmc.chains.sampler import Plan
+from fastmc.results import Posterior
+from fastmc.results.problems import smallest_ess
+
+BLOCK_SECONDS = 0.05
+MAX_GROWTH = 64  # min_ess may multiply the draws by this much
+_COPIES = 3  # the kernels' draws, the user's, and one in transit
+
+
+def make_streams(rng: Seed, chains: int) -> tuple[np.random.Generator, list[np.random.Generator]]:
+    """A stream for set-up, and one for each chain."""
+    # Spawning from rng directly would ignore a Generator's state, and use only its first seed.
+    parent = np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=4))
+    return parent, parent.spawn(chains)
+
+
+def check_room(chains: int, draws: int, bytes_per_draw: int) -> None:
+    check_memory(
+        float(_COPIES * chains) * draws * bytes_per_draw,
+        f"{chains:,} chains of {draws:,} draws",
+        "Keep fewer draws; thin= runs longer in the same memory.",
+    )
+
+
+class Run:
+    """The chains of one call to `sample`. A result keeps it, to be extended."""
+
+    def __init__(
+        self, plan: Plan, streams: list[np.random.Generator], thin: int, threads: int, progress: bool | None
+    ) -> None:
+        self.plan, self.streams, self.thin, self.progress = plan, streams, thin, progress
+        self.threads = min(threads, len(streams))
+        self.kernels = [plan.kernel(chain) for chain in range(len(streams))]
+        self.iterations = np.zeros(len(streams), np.int64)
+        kernel = self.kernels[0]
+        self.draws = np.empty((len(streams), 0, kernel.width), kernel.draw_type)
+        self.stats = np.empty((len(streams), 0, len(kernel.stat_types)))
+        self.interrupted = False
+        self.witnessed: tuple[np.ndarray, float] | None = None
+
+    def sample(self, draws: int, min_ess: float | None = None) -> Posterior:
+        """Run until every chain has `draws`, then double that until the effective sample size is reached."""
+        posterior = self._run_to(draws)
+        while min_ess is not None and not self.interrupted:
+            reached = np.fmin.reduce(smallest_ess(posterior.summary()))
+            if reached >= min_ess:
+                break
+            n_draws = posterior.draws.shape[1]
+            try:
+                if n_draws >= MAX_GROWTH * draws:
+                    raise ValueError(f"The limit is {MAX_GROWTH} times draws=.")
+                self._check_room(2 * n_draws)
+            except ValueError as reason:
+                posterior.problems.append(
+                    f"The effective sample size is {reached:.0f} after {n_draws:,} draws a chain, short of "
+                    f"min_ess={min_ess:g}. {reason}"
+                )
+                break
+            posterior = self._run_to(2 * n_draws)
+        return posterior
+
+    def resume(self, draws: int) -> Posterior:
+        model = self.plan.model
+        with single_threaded_blas():
+            model.check_data()
+            if self.witnessed and not math.isclose(model.witness(self.witnessed[0]), self.witnessed[1]):
+                raise ValueError("The model's data have changed since these draws. Call sample() again.")
+            return self.sample(draws)
+
+    def _check_room(self, draws: int) -> None:
+        chains, _, width = self.draws.shape
+        check_room(chains, draws, width * self.draws.itemsize + 8 * self.stats.shape[2])
+        if self.plan.warmup + draws * self.thin >= 2**62:
+            raise ValueError(f"{draws:,} draws at thin={self.thin:,} could never finish.")
+
+    def _run_to(self, draws: int) -> Posterior:
+        self._check_room(draws)
+        if (more := draws - self.draws.shape[1]) > 0:
+            padding = ((0, 0), (0, more), (0, 0))
+            self.draws, self.stats = np.pad(self.draws, padding), np.pad(self.stats, padding)
+        self.interrupted = False
+        try:
+            self._advance_to(self.plan.warmup + draws * self.thin)
+            return self._result(draws)
+        except KeyboardInterrupt:
+            self.interrupted = True
+            finished = min(draws, int(self.iterations.min() - self.plan.warmup) // self.thin)
+            if finished < 1:
+                raise
+        posterior = self._result(finished)
+        posterior.problems.insert(
+            0,
+            f"The run was interrupted after {finished:,} of {draws:,} draws a chain. extend() continues it.",
+        )
+        return posterior
+
+    def _advance_to(self, last: int) -> None:
+        def done() -> int:
+            return int(np.minimum(self.iterations, last).sum())
+
+        raw_draws = self.draws.view(np.uint8)
+        with progress_bar(last * len(self.kernels), self.plan.method, self.progress, done()) as bar:
+            while (n_running := np.count_nonzero(self.iterations < last)) > 0:
+                before = done()
+                # Those behind go first, so that an interrupted run has draws from every chain.
+                order = np.argsort(self.iterations, kind="stable")[:n_running]
+                advance(
+                    self.kernels,
+                    self.streams,
+                    order,
+                    self.iterations,
+                    raw_draws,
+                    self.stats,
+                    self.plan.warmup,
+                    self.thin,
+                    last,
+                    self.threads,
+                    BLOCK_SECONDS,
+                )
+                bar.update(done() - before)
+
+    def _result(self, draws: int) -> Posterior:
+        types = self.kernels[0].stat_types
+        stats = {name: self.stats[:, :draws, k].astype(types[name]) for k, name in enumerate(types)}
+        posterior = self.plan.result(self.draws[:, :draws].copy(), stats, self.kernels)
+        posterior.problems += posterior.mixing_problems()
+        posterior.resume = self.resume
+        if self.witnessed is None and not self.interrupted:
+            draw = posterior.draws[0, -1].copy()
+            self.witnessed = draw, self.plan.model.witness(draw)
+        return posterior

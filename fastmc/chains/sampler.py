@@ -1,0 +1,68 @@
+"""What a sampler gives the driver."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastmc._core.chains.kernel import Kernel
+from fastmc.models import Model
+from fastmc.results import Posterior
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a sampler's set-up may depend on. `threads` may change its speed, but never its result."""
+
+    chains: int
+    warmup: int | None
+    init: Any  # as the user gave it
+    threads: int
+    rng: np.random.Generator  # for set-up; each chain has a stream of its own
+
+
+class Plan(ABC):
+    """A sampler set up for one model. It holds plain arrays, and builds a compiled kernel for each chain."""
+
+    exact = True
+
+    def __init__(self, model: Model, method: str, warmup: int, problems: Sequence[str] = ()) -> None:
+        self.model, self.method, self.warmup = model, method, warmup
+        self.problems = list(problems)  # found during set-up
+
+    @abstractmethod
+    def kernel(self, chain: int) -> Kernel: ...
+
+    def constrain(self, draws: np.ndarray) -> np.ndarray:
+        """The kernels' draws on the user's scale."""
+        return self.model.constrain(draws)
+
+    def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
+        """Wrap the kernels' draws so far. Extend this to report the method's own problems."""
+        posterior = Posterior(
+            self.constrain(draws),
+            self.model.variables,
+            self.method,
+            exact=self.exact,
+            stats=stats,
+            problems=self.problems,
+        )
+        if "n_nan" in stats and (n_nan := stats["n_nan"].sum()):
+            posterior.problems.append(
+                f"The log density or its gradient was NaN at {n_nan:,} proposals, which were rejected. "
+                "If those lie outside the support, give bounds= or return -inf there."
+            )
+        return posterior
+
+
+class Sampler(ABC):
+    """Settings for a method of sampling. It keeps nothing from a run, so it can be used again."""
+
+    @abstractmethod
+    def plan(self, model: Model, request: Request) -> Plan:
+        """Check that the method suits the model, and do the work that all chains share."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"

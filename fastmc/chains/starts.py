@@ -1,0 +1,148 @@
+"""Where chains on continuous models start, and in which coordinates they run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.arrays import as_floats, check_finite
+from fastmc._common.types import FloatArray
+from fastmc._core.models.density import Density
+from fastmc.chains.sampler import Plan, Request
+from fastmc.models import GLM, ContinuousModel, Model
+from fastmc.optimize import expand
+
+_DISPERSION = 1.5  # in posterior sds, so that R-hat has something to detect
+_RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
+
+
+@dataclass(frozen=True)
+class Start:
+    """One point for each chain, and a factor W with W W' near the posterior covariance if one is known.
+
+    A 1-D factor is a diagonal.
+    """
+
+    model: ContinuousModel
+    points: FloatArray
+    factor: FloatArray | None
+
+
+class StartedPlan(Plan):
+    """A plan whose kernels move on `start.model.density`."""
+
+    def __init__(self, model: Model, start: Start, method: str, warmup: int, problems: Sequence[str] = ()) -> None:
+        super().__init__(model, method, warmup, problems)
+        self.start = start
+
+    def constrain(self, draws: FloatArray) -> FloatArray:
+        return self.start.model.constrain(draws)
+
+
+class _DecoupledGLM(ContinuousModel):
+    """A Gaussian GLM in the coordinates of `DecoupledRegression`."""
+
+    def __init__(self, glm: GLM) -> None:
+        self.glm, self.dim, self.variables = glm, glm.dim, glm.variables
+
+    @cached_property
+    def density(self) -> Density:
+        return self.glm.decoupled.density()
+
+    def constrain(self, points: FloatArray) -> FloatArray:
+        return self.glm.constrain(self.glm.decoupled.to_standardised(points))
+
+    def unconstrain(self, thetas: FloatArray) -> FloatArray:
+        return self.glm.decoupled.from_standardised(self.glm.unconstrain(thetas))
+
+    def log_density(self, theta: Any) -> tuple[float, FloatArray]:
+        return self.glm.log_density(theta)
+
+
+def require_continuous(model: Model, method: str) -> ContinuousModel:
+    if not isinstance(model, ContinuousModel):
+        raise TypeError(f"{method} samples real parameters, so it cannot take a {type(model).__name__}.")
+    return model
+
+
+def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool) -> Start:
+    """The user's init, or dispersed points: around the mode for a GLM, and otherwise around the origin."""
+    centre = factor = None
+    if isinstance(model, GLM) and model.family == "gaussian":
+        centre, factor = model.decoupled.mode()
+        model = _DecoupledGLM(model)
+    elif isinstance(model, GLM):
+        expansion = expand(model, request.threads, merged=True)
+        centre, factor = expansion.point, expansion.factor
+
+    if request.init is not None:
+        points = given_points(model, request.init, request.chains, needs_gradient)
+    elif centre is not None and factor is not None:
+        points = np.array([near_mode(model.density, centre, factor, request.rng) for _ in range(request.chains)])
+    else:
+        points = np.array([_random_point(model, request.rng, needs_gradient) for _ in range(request.chains)])
+    return Start(model, points, factor)
+
+
+def read_init(model: ContinuousModel, init: Any, chains: int) -> FloatArray:
+    """A user's init as one unconstrained point for each chain."""
+    thetas = check_finite("init", np.atleast_1d(as_floats("init", init)))
+    if thetas.shape not in ((model.dim,), (chains, model.dim)):
+        raise ValueError(f"init has shape {thetas.shape}, not ({model.dim},) or ({chains}, {model.dim}).")
+    try:
+        return model.unconstrain(np.array(np.broadcast_to(thetas, (chains, model.dim)), order="C"))
+    except ValueError as error:
+        raise ValueError(f"In init, {error}") from None
+
+
+def given_points(model: ContinuousModel, init: Any, chains: int, needs_gradient: bool) -> FloatArray:
+    points = read_init(model, init, chains)
+    for chain, point in enumerate(points):
+        if fault := _fault_at(model, point, needs_gradient):
+            raise ValueError(f"Chain {chain} cannot start: {fault}. Pass another init=.")
+    return points
+
+
+def near_mode(density: Density, centre: FloatArray, factor: FloatArray, rng: np.random.Generator) -> FloatArray:
+    """An overdispersed draw, pulled in while it lies behind a wall that the curvature does not show."""
+    z = _DISPERSION * rng.standard_normal(len(centre))
+    move = factor * z if factor.ndim == 1 else factor @ z
+    lowest = density.evaluate(centre)[0] - z @ z - 2
+    for _ in range(50):
+        if density.evaluate(centre + move)[0] > lowest:
+            break
+        move /= 2
+    return centre + move
+
+
+def _random_point(model: ContinuousModel, rng: np.random.Generator, needs_gradient: bool) -> FloatArray:
+    for radius in _RADII:
+        point = rng.uniform(-radius, radius, model.dim)
+        # An undeclared support is most often the positive orthant, which random signs rarely hit.
+        for candidate in (point, np.abs(point)):
+            if _is_usable(model.density, candidate, needs_gradient):
+                return candidate
+    fault = _fault_at(model, rng.uniform(-2, 2, model.dim), needs_gradient)
+    raise ValueError(
+        f"No starting point was found in {2 * len(_RADII)} tries; for example, {fault}. "
+        "Pass init= a point inside the support, or declare the support with bounds=."
+    )
+
+
+def _is_usable(density: Density, point: FloatArray, needs_gradient: bool) -> bool:
+    value, gradient = density.evaluate(point)
+    return bool(np.isfinite(value) and (not needs_gradient or np.isfinite(gradient).all()))
+
+
+def _fault_at(model: ContinuousModel, point: FloatArray, needs_gradient: bool) -> str | None:
+    if _is_usable(model.density, point, needs_gradient):
+        return None
+    value, gradient = model.density.evaluate(point)
+    names, theta = model.names, model.constrain(point)
+    if np.isfinite(value):
+        j = np.argmin(np.isfinite(gradient))
+        return f"the gradient in {names[j]!r} is {gradient[j]} at {names[j]} = {theta[j]:g}"
+    place = ", ".join(f"{name} = {coordinate:g}" for name, coordinate in zip(names[:10], theta, strict=False))
+    return f"the log density is {value} at {place}{', ...' if model.dim > 10 else ''}"

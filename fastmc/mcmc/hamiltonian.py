@@ -1,0 +1,149 @@
+"""Samplers that follow the gradient: NUTS and HMC."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastmc._common.checks import check_choice, check_count, check_positive
+from fastmc._common.types import FloatArray
+from fastmc._core.chains.kernel import Kernel
+from fastmc._core.mcmc.hmc import HMCKernel
+from fastmc._core.mcmc.nuts import NUTSKernel
+from fastmc._core.models.density import Density
+from fastmc.chains import Plan, Request, Sampler
+from fastmc.chains.starts import Start, StartedPlan, find_start, require_continuous
+from fastmc.mcmc.metric import diagonal
+from fastmc.mcmc.tuning import Tuning
+from fastmc.models import GLM, Model
+from fastmc.results import Posterior
+
+DEFAULT_WARMUP = 1000
+WHITENED_WARMUP = 250
+_ROWS_PER_PARAMETER = 10  # with fewer, the curvature at the mode is a poor guide
+
+
+class HamiltonianSampler(Sampler):
+    def __init__(self, step_size: float | None, target_accept: float, metric: str) -> None:
+        self.step_size = None if step_size is None else check_positive("step_size", step_size)
+        self.target_accept = check_positive("target_accept", target_accept, below=1)
+        self.metric = check_choice("metric", metric, ["auto", "diagonal", "dense", "fixed"])
+
+    @abstractmethod
+    def kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel: ...
+
+    def plan(self, model: Model, request: Request) -> Plan:
+        method = type(self).__name__
+        model = require_continuous(model, method)
+        if not model.density.has_gradient:
+            raise ValueError(f"{method} needs a gradient. Give the model grad=, or use AdaptiveMetropolis.")
+        start = find_start(model, request, needs_gradient=True)
+        factor = np.ones(model.dim) if start.factor is None else start.factor
+        if factor.ndim == 2 and self.metric == "diagonal":
+            factor = np.linalg.norm(factor, axis=1)
+        is_whitened = (
+            isinstance(model, GLM)
+            and factor is start.factor
+            and model.response.total_weight >= _ROWS_PER_PARAMETER * model.dim
+        )
+        default_warmup = WHITENED_WARMUP if is_whitened else DEFAULT_WARMUP
+        tuning = Tuning(
+            model.dim,
+            default_warmup if request.warmup is None else request.warmup,
+            self.step_size,
+            self.target_accept,
+            diagonal(factor) if factor.ndim == 1 else factor,
+            self.metric,
+            is_whitened,
+        )
+        return HamiltonianPlan(model, start, self, tuning, model.check_gradient(start.points[:2]))
+
+
+class HamiltonianPlan(StartedPlan):
+    def __init__(
+        self, model: Model, start: Start, sampler: HamiltonianSampler, tuning: Tuning, problems: Sequence[str]
+    ) -> None:
+        super().__init__(model, start, type(sampler).__name__, tuning.warmup, problems)
+        self.sampler, self.tuning = sampler, tuning
+
+    def kernel(self, chain: int) -> Kernel:
+        return self.sampler.kernel(self.start.model.density, self.start.points[chain], self.tuning)
+
+    def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
+        posterior = super().result(draws, stats, kernels)
+        total = stats["diverging"].size
+        if n_divergent := stats["diverging"].sum():
+            posterior.problems.append(
+                f"{n_divergent:,} of {total:,} draws had a divergent trajectory, so part of the posterior may be "
+                "missed. Raise target_accept, declare any bounds, or reparameterise the model."
+            )
+        if (n_saturated := stats["reached_max_treedepth"].sum()) > 0.01 * total:
+            posterior.problems.append(
+                f"{n_saturated:,} of {total:,} draws reached the maximum tree depth or trajectory length. "
+                "Reparameterise the model, and check that the posterior is not improper."
+            )
+        return posterior
+
+
+class NUTS(HamiltonianSampler):
+    """The No-U-Turn sampler (Hoffman and Gelman 2014), with multinomial sampling. Exact.
+
+    Parameters
+    ----------
+    step_size : float, optional
+        The leapfrog step, in the metric's whitened units. By default it is tuned during warm-up.
+    target_accept : float
+        The mean acceptance that tuning aims for. Raise it, to 0.95 or 0.99, if trajectories diverge.
+    max_depth : int
+        A trajectory has at most ``2**max_depth - 1`` steps.
+    metric : {"auto", "diagonal", "dense", "fixed"}
+        What warm-up learns. "auto" uses correlations only if they fit held-out draws better. Above 256
+        parameters "dense" means diagonal plus low rank. "fixed" keeps the starting metric: the curvature at
+        the mode for a GLM, and otherwise the identity.
+    """
+
+    def __init__(
+        self,
+        step_size: float | None = None,
+        *,
+        target_accept: float = 0.8,
+        max_depth: int = 10,
+        metric: str = "auto",
+    ) -> None:
+        super().__init__(step_size, target_accept, metric)
+        self.max_depth = check_count("max_depth", max_depth, maximum=40)
+
+    def kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel:
+        return NUTSKernel(density, start, tuning, self.max_depth)
+
+
+class HMC(HamiltonianSampler):
+    """Hamiltonian Monte Carlo (Neal 2011) with a trajectory length chosen in advance. Exact.
+
+    Parameters
+    ----------
+    step_size, target_accept, metric
+        As for `NUTS`.
+    n_steps : int, optional
+        A fixed number of leapfrog steps. By default each trajectory's duration is random, which keeps it
+        from resonating with the posterior, and it takes at most 1024 steps.
+    length : float
+        The mean of that duration, in whitened units.
+    """
+
+    def __init__(
+        self,
+        step_size: float | None = None,
+        *,
+        n_steps: int | None = None,
+        length: float = math.pi / 2,
+        target_accept: float = 0.8,
+        metric: str = "auto",
+    ) -> None:
+        super().__init__(step_size, target_accept, metric)
+        self.n_steps = None if n_steps is None else check_count("n_steps", n_steps)
+        self.length = check_positive("length", length)
+
+    def kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel:
+        return HMCKernel(density, start, tuning, self.n_steps or 0, self.length)

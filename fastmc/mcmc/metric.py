@@ -1,0 +1,117 @@
+"""Learning a metric from a window of draws and their gradients.
+
+A metric is a map A from whitened coordinates to the model's. The best one minimises the Fisher divergence
+between the whitened posterior and a standard normal, E|A^-1 (x - mean) + A'g|^2, which makes A A' the
+geometric mean of cov(x) and cov(g)^-1 (Seyboldt, Carlson and Carpenter's approach in nutpie). For a
+Gaussian that is exact after dim + 1 points.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+
+DENSE_LIMIT = 256  # above this dimension, a learnt metric is diagonal plus low rank
+MAX_RANK = 64
+_MIN_POINTS = 16  # for anything but a diagonal
+_MIN_STRETCH = 1.3  # a low-rank direction must be at least this far from 1
+_REQUIRED_GAIN = 0.9  # correlations must cut the held-out divergence to this share
+
+
+class LowRank(NamedTuple):
+    """A = diag(scale) (I + directions' diag(stretch - 1) directions), with orthonormal rows."""
+
+    scale: FloatArray
+    directions: FloatArray
+    stretch: FloatArray
+
+
+Metric: TypeAlias = LowRank | FloatArray
+
+
+def diagonal(scale: FloatArray) -> LowRank:
+    return LowRank(scale, np.empty((0, len(scale))), np.empty(0))
+
+
+def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, form: str) -> Metric | None:
+    """The metric for the next window, or None to keep the current one.
+
+    With form "auto", candidates are fitted to the first half of the window and scored on the second, so
+    correlations are used only where they generalise: not for noise, nor for the neck of a funnel.
+    """
+    current = LowRank(*current) if isinstance(current, tuple) else current
+    n, dim = points.shape
+    if not (np.ptp(points, axis=0) > 0).any():
+        return None
+    fallback = current.scale if isinstance(current, LowRank) else np.linalg.norm(current, axis=1)
+    with np.errstate(all="ignore"):
+        if form == "diagonal" or n < _MIN_POINTS or dim == 1:
+            return _fit(points, gradients, fallback, None)
+        half = n // 2
+        held_out = _centred(points[half:]), _centred(gradients[half:])
+        # Almost no shrinkage suits a nearly Gaussian posterior; much suits a noisy estimate.
+        scores = {
+            shrinkage: _divergence(_fit(points[:half], gradients[:half], fallback, shrinkage), *held_out)
+            / (1 if shrinkage is None else _REQUIRED_GAIN)
+            for shrinkage in [None] * (form == "auto") + [1e-6, min(dim / half, 1.0)]
+        }
+        best = min(scores, key=scores.__getitem__)
+        # A fit to the whole window beats one to half of it, so the current metric needs a clear lead.
+        if form == "auto" and _divergence(current, *held_out) < _REQUIRED_GAIN * scores[best]:
+            return None
+        metric = _fit(points, gradients, fallback, best)
+    if dim <= DENSE_LIMIT and 3 * len(metric.stretch) > dim:
+        return np.ascontiguousarray(_stretched(np.eye(dim), metric.directions, metric.stretch) * metric.scale[:, None])
+    return metric
+
+
+def _centred(values: FloatArray) -> FloatArray:
+    return values - values.mean(axis=0)
+
+
+def _stretched(rows: FloatArray, directions: FloatArray, stretch: FloatArray) -> FloatArray:
+    return rows + (rows @ directions.T * (stretch - 1)) @ directions
+
+
+def _divergence(metric: Metric, points: FloatArray, gradients: FloatArray) -> float:
+    if isinstance(metric, LowRank):
+        whitened = _stretched(points / metric.scale, metric.directions, 1 / metric.stretch)
+        forces = _stretched(gradients * metric.scale, metric.directions, metric.stretch)
+    else:
+        whitened, forces = np.linalg.solve(metric, points.T).T, gradients @ metric
+    return float(np.nan_to_num(np.square(whitened + forces).mean(), nan=np.inf))
+
+
+def _fit(points: FloatArray, gradients: FloatArray, fallback: FloatArray, shrinkage: float | None) -> LowRank:
+    """Scale each coordinate, and unless shrinkage is None, fit the correlations that remain."""
+    x, g = _centred(points), _centred(gradients)
+    spread, gradient_spread = x.std(axis=0), g.std(axis=0)
+    # Where the log density is linear the gradient says nothing about scale.
+    curved = gradient_spread > 1e-10 * np.abs(gradients).max(axis=0)
+    scale = np.where(curved, np.sqrt(spread / gradient_spread), spread)
+    scale = np.where((scale > 0) & np.isfinite(scale) & (np.ptp(points, axis=0) > 0), scale, fallback)
+    if shrinkage is None:
+        return diagonal(scale)
+
+    n, dim = x.shape
+    x, g, basis = x / scale, g * scale, None
+    if dim > 2 * n:  # nothing is known outside the span of the window
+        basis = np.linalg.qr(np.vstack([x, g]).T)[0]
+        x, g = x @ basis, g @ basis
+    ridge = shrinkage * np.eye(x.shape[1])
+    try:
+        lower = np.linalg.cholesky(g.T @ g / n + ridge)
+        values, vectors = np.linalg.eigh(lower.T @ (x.T @ x / n + ridge) @ lower)
+        factor = np.linalg.solve(lower.T, vectors * values**0.25)
+        variances, directions = np.linalg.eigh(factor @ factor.T)
+    except np.linalg.LinAlgError:  # the window spans too many orders of magnitude
+        return diagonal(scale)
+    if not (variances > 0).all():
+        return diagonal(scale)
+    stretch = np.sqrt(variances)
+    if dim > DENSE_LIMIT:
+        strength = np.abs(np.log(stretch))
+        kept = np.argsort(-strength)[: min(MAX_RANK, np.count_nonzero(strength > np.log(_MIN_STRETCH)))]
+        stretch, directions = stretch[kept], directions[:, kept]
+    return LowRank(scale, (directions if basis is None else basis @ directions).T, stretch)
