@@ -1,0 +1,1 @@
+"""Benchmarks against pure NumPy and against peers. Run `python -m bench [subject ...]`."""

@@ -1,0 +1,40 @@
+"""Statistical assertions with a stated false-alarm rate, and ways to run the sampler in tests."""
+
+import subprocess
+import sys
+import textwrap
+import warnings
+
+import numpy as np
+from scipy import stats
+
+import fastmc as mc
+
+FALSE_ALARM = 1e-4
+
+
+def z_limit(n_comparisons, false_alarm=FALSE_ALARM):
+    """The |z| that any of this many comparisons exceeds by chance with probability `false_alarm`."""
+    return stats.norm.isf(false_alarm / (2 * n_comparisons))
+
+
+def assert_moments(posterior, mean, sd):
+    """Means and sds equal exact ones within Monte Carlo error. False alarms: 1 seed in 10,000."""
+    summary = posterior.summary()
+    z = np.concatenate([(summary["mean"] - mean) / summary["mcse"], (summary["sd"] - sd) / summary["mcse_sd"]])
+    assert np.abs(z).max() < z_limit(len(z)), z
+
+
+def sample_quietly(*args, **kwargs):
+    """mc.sample for runs too short to converge. Elsewhere a ConvergenceWarning fails the test."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", mc.ConvergenceWarning)
+        return mc.sample(*args, **kwargs)
+
+
+def run_python(code, env=None, timeout=300):
+    """Run a script in a new process, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=timeout)
+    assert result.returncode == 0, result.stderr
+    return result.stdout

@@ -1,0 +1,30 @@
+"""Every Python snippet in the documentation runs, and so does every example."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if SNIPPET.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("close_figures")
+def test_snippets_run(page, tmp_path, monkeypatch):
+    """A page's snippets share one namespace. An unexpected ConvergenceWarning fails the test."""
+    monkeypatch.chdir(tmp_path)
+    script = tmp_path / "snippets.py"
+    script.write_text("\n".join(SNIPPET.findall(page.read_text())))
+    assert "mc" in runpy.run_path(str(script))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.usefixtures("close_figures")
+def test_examples_run(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out
