@@ -6,12 +6,14 @@ from libc.stdint cimport uint64_t
 
 from fastmc._core.memory cimport Arena
 from fastmc._core.models.glm cimport Family, GLMVector
+from fastmc._core.models.rows_table cimport RowsVector
 from fastmc._core.platform cimport vector_table
 
 cdef extern from *:
     void __builtin_prefetch(const void* address) nogil
 
 cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
+cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
 
 cdef enum:
     CHUNK = 256  # rows standardised at a time; a multiple of every tile size
@@ -96,6 +98,22 @@ cdef class Rows:
                     vector.add_hessian(&tiles, curvatures, &hess[0, 0], work)
                 start += CHUNK
         return value, gradient[:p + has_extra], hessian
+
+    def leverages(self, Py_ssize_t start, Py_ssize_t stop, const double[::1] point, const double[:, ::1] lower):
+        """Each row's linear predictor, and the length of lower @ x for a lower triangular matrix."""
+        cdef Py_ssize_t n = stop - start, done = 0
+        both = np.empty((2, n + CHUNK))
+        cdef double[:, ::1] out = both
+        cdef Tiles tiles = self.layout(True, False)
+        cdef Arena scratch = Arena()
+        cdef double* data = scratch.doubles(CHUNK // vector.tile_rows * tiles.stride)
+        with nogil:
+            while done < n:
+                self.load(start + done, min(start + done + CHUNK, stop), &tiles, data)
+                passes.predict(&tiles, &point[0], &out[0, done])
+                passes.whitened_norms(&tiles, &lower[0, 0], &out[1, done])
+                done += CHUNK
+        return both[0, :n], both[1, :n]
 
     def moments(self, Py_ssize_t start, Py_ssize_t stop):
         """Per standardised column: weighted sum, sum of squares, and least and greatest nonzero value."""
