@@ -1,0 +1,3 @@
+from fastmc._common.types import FloatArray
+
+def fit_tails(exceedances: FloatArray) -> FloatArray: ...
