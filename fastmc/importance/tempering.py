@@ -1,0 +1,147 @@
+"""The tempering loop: carry particles from a start to a target through start * (target / start)**beta.
+
+The particles are split into islands. All share the temperatures and the tuning of the moves, but each
+resamples only from itself and keeps its own estimate of the evidence. The spread of these estimates gives
+the standard error, which therefore grows when the moves mix badly. If a few islands come to hold most of
+the weight, their variance so far is banked and all are refilled from the whole population.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.optimize import brentq
+
+from fastmc._common.types import FloatArray
+from fastmc._common.variables import Variable
+from fastmc.results.weighted import WeightedSample, systematic_resample
+
+N_ISLANDS = 20
+MIN_PARTICLES = 2 * N_ISLANDS
+MAX_STAGES = 10_000
+MAX_EVIDENCE_SE = 0.5
+_MIN_ISLAND_ESS = 0.6 * N_ISLANDS
+
+
+class Population(Protocol):
+    """At least MIN_PARTICLES particles, first drawn independently from the start, and their moves."""
+
+    @property
+    def log_ratio(self) -> FloatArray:
+        """log target - log start at each particle as it now is: finite or -inf. The start is normalised."""
+
+    def adapt(self, weights: FloatArray, beta: float) -> None:
+        """Tune the moves to the particles, which with these normalised weights represent temperature beta."""
+
+    def select(self, ancestors: np.ndarray) -> None:
+        """Make particle i a copy of particle ancestors[i]."""
+
+    def move(self, beta: float) -> None:
+        """Move the particles, in their places, by a kernel that leaves temperature beta invariant."""
+
+
+@dataclass(frozen=True)
+class Tempered:
+    """The final weights of the population's particles, and what was learnt on the way."""
+
+    weights: FloatArray
+    islands: np.ndarray
+    log_evidence: float
+    log_evidence_se: float
+    betas: FloatArray
+    problems: list[str]
+
+    def result(
+        self,
+        points: np.ndarray,
+        variables: Sequence[Variable],
+        method: str,
+        stats: Mapping[str, Any],
+        problems: Sequence[str],
+    ) -> WeightedSample:
+        """The result for the user. The caller passes its problems to `warn_of`."""
+        return WeightedSample(
+            points,
+            self.weights,
+            variables,
+            method,
+            log_evidence=self.log_evidence,
+            log_evidence_se=self.log_evidence_se,
+            islands=self.islands,
+            stats={"beta": self.betas, **stats},
+            problems=[*problems, *self.problems],
+        )
+
+
+def temper(
+    population: Population, rng: np.random.Generator, *, ess_fraction: float = 0.5, final_move: bool = True
+) -> Tempered:
+    """Raise beta from 0 to 1 in steps that each keep `ess_fraction` of the effective sample size.
+
+    Without `final_move` the particles are left weighted when beta reaches 1, not resampled and moved.
+    """
+    n = len(population.log_ratio)
+    islands = np.arange(n) * N_ISLANDS // n
+    sizes = np.bincount(islands)
+    weights = np.full(n, 1 / n)
+    betas, log_evidence, banked_variance = [0.0], 0.0, 0.0
+    while betas[-1] < 1:
+        if len(betas) > MAX_STAGES:
+            raise ValueError(
+                f"Tempering reached only beta = {betas[-1]:.3g} in {MAX_STAGES:,} stages. "
+                "The target may be improper, or the start very far from it."
+            )
+        log_ratio = population.log_ratio
+        if (largest := log_ratio.max()) == -np.inf:
+            raise ValueError(f"The target is zero at all {n:,} particles. Use a start that overlaps it.")
+        step = _next_step(weights, log_ratio - largest, 1 - betas[-1], ess_fraction)
+        betas.append(1.0 if step == 1 - betas[-1] else betas[-1] + step)
+        weights = weights * np.exp(step * (log_ratio - largest))
+        log_evidence += step * largest + np.log(weights.sum())
+        weights /= weights.sum()
+        if betas[-1] == 1 and not final_move:
+            break
+
+        population.adapt(weights, betas[-1])
+        shares = np.bincount(islands, weights)
+        if shares.min() == 0 or 1 / (shares @ shares) < _MIN_ISLAND_ESS:
+            banked_variance += _relative_variance(shares, sizes)
+            # The ancestors ascend, so relatives stay together and islands stay nearly independent.
+            ancestors, weights = systematic_resample(weights, n, rng), np.full(n, 1 / n)
+        else:
+            members = np.split(np.arange(n), np.cumsum(sizes)[:-1])
+            ancestors = np.concatenate([own[systematic_resample(weights[own], len(own), rng)] for own in members])
+            weights = (shares / sizes)[islands]
+        population.select(ancestors)
+        population.move(betas[-1])
+
+    error = float(np.sqrt(banked_variance + _relative_variance(np.bincount(islands, weights), sizes)))
+    problems = []
+    if error > MAX_EVIDENCE_SE:
+        problems.append(
+            f"The log evidence has a standard error of {error:.2f}, and one this large understates the error. "
+            "Use more particles."
+        )
+    return Tempered(weights, islands, float(log_evidence), error, np.array(betas), problems)
+
+
+def _next_step(weights: FloatArray, log_ratio: FloatArray, most: float, ess_fraction: float) -> float:
+    """The rise in beta at which the conditional ESS of Zhou, Johansen and Aston (2016) falls to the fraction."""
+    alive = log_ratio > -np.inf  # the others are lost at any step, however small
+    weights, log_ratio = weights[alive] / weights[alive].sum(), log_ratio[alive]
+
+    def excess(log_step: float) -> float:
+        gains = np.exp(np.exp(log_step) * log_ratio)
+        return float((weights @ gains) ** 2 / (weights @ gains**2) - ess_fraction)
+
+    if excess(np.log(most)) >= 0:
+        return most
+    # On the log scale, because a wide start can need a first step of 1e-100.
+    safe = np.log1p(-ess_fraction) - 1 - np.log(-log_ratio.min())
+    return min(most, float(np.exp(brentq(excess, safe, np.log(most), xtol=1e-3))))
+
+
+def _relative_variance(shares: FloatArray, sizes: np.ndarray) -> float:
+    """The variance of the log evidence that the islands' shares of it imply."""
+    return float(((shares - sizes / sizes.sum()) ** 2).sum() * N_ISLANDS / (N_ISLANDS - 1))

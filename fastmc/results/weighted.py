@@ -1,0 +1,203 @@
+"""The result of importance sampling and of sequential Monte Carlo."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastmc._common.checks import check_choice, check_count, check_memory
+from fastmc._common.types import FloatArray, Seed
+from fastmc._common.variables import Variable, flat_names, select
+from fastmc.results import archive, plots
+from fastmc.results.summary import Summary
+
+QUANTILES = {"q2.5": 0.025, "q50": 0.5, "q97.5": 0.975}
+
+
+def systematic_resample(weights: FloatArray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """`n` ascending indices, each as often as its share of the weights says, rounded up or down."""
+    edges = np.cumsum(weights)
+    places = np.minimum((np.arange(n) + rng.random()) * (edges[-1] / n), np.nextafter(edges[-1], 0))
+    return np.searchsorted(edges, places, side="right")
+
+
+class WeightedSample:
+    """Points with weights, an estimate of the normalising constant, and their diagnostics.
+
+    Attributes
+    ----------
+    points : array of shape (n, dim)
+        On the user's scale; bool for sets. ``result["name"]`` gives one variable, as (n, *shape).
+    weights : array of shape (n,)
+        They sum to one.
+    log_evidence, log_evidence_se : float
+        The log of the integral, or sum, of exp(log density), and its standard error.
+    names : list of str
+        One for each column of ``points``.
+    method : str
+        The method that ran.
+    exact : bool
+        False if the method has a bias that more points do not remove.
+    islands : array of shape (n,), or None
+        Labels such that points with different labels are independent, for standard errors.
+        None when all points are.
+    stats : dict
+        The method's own figures, as arrays.
+    problems : list of str
+        Reasons not to trust the result. Empty means that none was detected, and no more than that:
+        weights cannot show a mode that no point came near.
+    """
+
+    kind: ClassVar[str] = "weighted_sample"
+
+    def __init__(
+        self,
+        points: np.ndarray,
+        weights: FloatArray,
+        variables: Sequence[Variable],
+        method: str,
+        *,
+        log_evidence: float = np.nan,
+        log_evidence_se: float = np.nan,
+        exact: bool = True,
+        islands: np.ndarray | None = None,
+        stats: Mapping[str, Any] | None = None,
+        problems: Sequence[str] = (),
+    ) -> None:
+        self.points, self.variables, self.names = points, tuple(variables), flat_names(variables)
+        if weights.ndim != 1 or points.shape != (len(weights), len(self.names)):
+            raise ValueError(f"points has shape {points.shape}, not ({len(weights)}, {len(self.names)}).")
+        if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+            raise ValueError("weights must be finite, not negative and not all zero.")
+        self.weights = weights / weights.sum()
+        self.log_evidence, self.log_evidence_se = float(log_evidence), float(log_evidence_se)
+        self.method, self.exact, self.islands, self.problems = method, exact, islands, list(problems)
+        self.stats = {name: np.asarray(values) for name, values in (stats or {}).items()}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return select(self.variables, self.points, name)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._title()}; {len(self.problems)} problems>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _title(self) -> str:
+        method = self.method if self.exact else f"{self.method} (approximate)"
+        return f"{method}, {len(self.points)} weighted points of {len(self.names)} parameters"
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size of the weights alone. A high value does not show convergence."""
+        return float(1 / (self.weights**2).sum())
+
+    def mean(self) -> FloatArray:
+        """The weighted mean; for sets, the probability of each item."""
+        return np.einsum("i,ij->j", self.weights, self.points)
+
+    def cov(self) -> FloatArray:
+        """The weighted covariance matrix."""
+        scaled = (self.points - self.mean()) * np.sqrt(self.weights)[:, None]
+        return scaled.T @ scaled
+
+    def resample(self, n: int | None = None, *, rng: Seed = None) -> np.ndarray:
+        """`n` points of equal weight, in random order, by systematic resampling. By default as many as there are."""
+        n = len(self.points) if n is None else check_count("n", n)
+        check_memory(n * (24.0 + self.points[0].nbytes), f"{n:,} points", "Ask for fewer.")
+        generator = np.random.default_rng(rng)
+        return self.points[generator.permutation(systematic_resample(self.weights, n, generator))]
+
+    def _describe(self, values: FloatArray) -> list[float]:
+        mean = self.weights @ values
+        errors = self.weights * (values - mean)
+        variance = errors @ (values - mean)
+        if self.islands is not None:
+            errors = np.bincount(self.islands, errors)
+        squared_error = errors @ errors * len(errors) / (len(errors) - 1) if len(errors) > 1 else np.nan
+        quantiles = np.quantile(values, list(QUANTILES.values()), weights=self.weights, method="inverted_cdf")
+        ess = variance / squared_error if squared_error > 0 else np.nan
+        return [mean, np.sqrt(variance), *quantiles, np.sqrt(squared_error), min(ess, self.ess)]
+
+    def summary(self) -> Summary:
+        """Means, sds, quantiles and standard errors, with the evidence and the problems beneath."""
+        table = np.array([self._describe(column.astype(float)) for column in self.points.T])
+        notes = [f"Problem: {problem}" for problem in self.problems] or ["No problems detected."]
+        if np.isfinite(self.log_evidence):
+            notes.insert(0, f"Log evidence {self.log_evidence:.3f}, standard error {self.log_evidence_se:.2g}.")
+        columns = dict(zip(["mean", "sd", *QUANTILES, "mcse", "ess"], table.T, strict=True))
+        return Summary(self.names, columns, self._title(), notes)
+
+    def plot(self, names: str | Sequence[str] | None = None, kind: str | None = None) -> Any:
+        """Draw the marginals, and return the Matplotlib figure.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The variables to show; by default all.
+        kind : {"density", "forest"}, optional
+            One density or one interval a parameter. The default is densities for up to 8. Sets have
+            only the forest plot, which shows each item's probability.
+        """
+        chosen, is_set = plots.choose(self.variables, names), self.points.dtype == bool
+        if kind is None:
+            kind = "forest" if is_set or len(chosen) > plots.DEFAULT_TRACES else "density"
+        if check_choice("kind", kind, ["forest"] if is_set else ["density", "forest"]) == "density":
+            return self._density_plot(chosen)
+        summary = self.summary()
+        if not is_set:
+            return plots.forest_plot(summary, chosen)
+        for column, shift in zip(QUANTILES, (-2, 0, 2), strict=True):
+            summary.columns[column] = np.clip(summary["mean"] + shift * summary["mcse"], 0, 1)
+        figure = plots.forest_plot(summary, chosen)
+        figure.axes[0].set_xlabel("probability of inclusion, and two standard errors")
+        return figure
+
+    def _density_plot(self, chosen: np.ndarray) -> Any:
+        if len(chosen) > plots.MAX_TRACES:
+            raise ValueError(f"A density plot shows at most {plots.MAX_TRACES} parameters. Choose some with names=.")
+        n_columns = min(len(chosen), 2)
+        n_rows = -(-len(chosen) // n_columns)
+        figure = plots.pyplot().figure(figsize=(8, 0.9 + 1.6 * n_rows), layout="constrained")
+        for place, index in enumerate(chosen, 1):
+            axes = figure.add_subplot(n_rows, n_columns, place)
+            axes.plot(*plots.density_curve(self.points[:, index], self.weights))
+            axes.set_title(plots.shorten(self.names[index]), loc="left", fontsize="medium", **plots.PLAIN_TEXT)
+            axes.set(yticks=[], ylim=(0, None))
+        figure.suptitle(self._title(), **plots.PLAIN_TEXT)
+        return figure
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write to exactly this path, replacing any file there. Read it with ``fastmc.load``."""
+        archive.write_archive(path, self.kind, *self.to_archive())
+
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        header = {
+            "variables": archive.encode_variables(self.variables),
+            "method": self.method,
+            "exact": self.exact,
+            "problems": self.problems,
+            "stats": list(self.stats),
+        }
+        evidence = np.array([self.log_evidence, self.log_evidence_se])  # JSON has no NaN
+        arrays = {"points": self.points, "weights": self.weights, "evidence": evidence}
+        arrays |= {f"stats/{name}": values for name, values in self.stats.items()}
+        return header, arrays if self.islands is None else arrays | {"islands": self.islands}
+
+    @classmethod
+    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        result = cls(
+            arrays["points"],
+            arrays["weights"],
+            archive.decode_variables(header["variables"]),
+            header["method"],
+            log_evidence=arrays["evidence"][0],
+            log_evidence_se=arrays["evidence"][1],
+            exact=header["exact"],
+            islands=arrays.get("islands"),
+            stats={name: arrays[f"stats/{name}"] for name in header["stats"]},
+            problems=header["problems"],
+        )
+        result.weights = arrays["weights"]  # normalising them again would change their last bits
+        return result
