@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import fastmc as mc
+from fastmc.optimize import ModeNotFoundError
+from fastmc.optimize.mode import find_mode
+
+
+def gaussian(mean, root):
+    def logp(x):
+        z = root @ (x - mean)
+        return -0.5 * z @ z, -root.T @ z
+
+    return mc.Target(logp, len(mean), grad=True)
+
+
+@pytest.mark.parametrize("scales", [np.ones(5), np.logspace(-6, 6, 5), np.full(5, 1e-5), np.full(5, 1e7)])
+def test_a_correlated_gaussian_on_any_scales(scales):
+    rng = np.random.default_rng(0)
+    root, mean = rng.standard_normal((5, 5)) / scales, 30 * scales * rng.standard_normal(5)
+    found = find_mode(gaussian(mean, root))
+    np.testing.assert_allclose(root @ (found.mode - mean), 0, atol=1e-4)
+    np.testing.assert_allclose(np.linalg.svd(root @ found.factor)[1], 1, rtol=1e-4)
+    assert (np.tril(found.root, -1) == 0).all()
+
+
+def test_bounds_put_the_jacobian_in_the_mode():
+    gamma = mc.Target(lambda x: (4 * np.log(x[0]) - 2 * x[0], 4 / x - 2), 1, grad=True, bounds=[(0, None)])
+    found = find_mode(gamma)
+    np.testing.assert_allclose([np.exp(found.mode[0]), found.root[0, 0] ** 2], [2.5, 5], rtol=1e-4)
+
+
+def test_an_undeclared_support_is_backed_away_from():
+    def logp(x):
+        return (4 * np.log(x[0]) - 200 * x[0], 4 / x - 200) if x[0] > 0 else (-np.inf, x)
+
+    assert find_mode(mc.Target(logp, 1, grad=True), np.array([0.5])).mode[0] == pytest.approx(0.02)
+
+
+def test_it_leaves_a_saddle():
+    wells = mc.Target(lambda x: (2 * x[0] ** 2 - x[0] ** 4, 4 * x - 4 * x**3), 1, grad=True)
+    assert abs(find_mode(wells).mode[0]) == pytest.approx(1)
+
+
+def test_a_wide_spacing_whitens_a_flat_top():
+    quartic = mc.Target(lambda x: (-((x[0] / 50) ** 4), -4 * x**3 / 50**4), 1, grad=True)
+    assert 25 < find_mode(quartic, spacing=1).factor[0, 0] < 50
+
+
+@pytest.mark.parametrize(
+    "logp",
+    [
+        lambda x: (-np.logaddexp(0, -x).sum(), 1 / (1 + np.exp(x))),
+        lambda x: (-0.5 * x.sum() ** 2, -x.sum() * np.ones(2)),
+        lambda x: (x.sum(), np.ones(2)),
+        lambda x: (-np.inf, x),
+    ],
+    ids=["plateau", "ridge", "unbounded", "nowhere"],
+)
+def test_no_mode_is_refused(logp):
+    with pytest.raises(ModeNotFoundError):
+        find_mode(mc.Target(logp, 2, grad=True))
