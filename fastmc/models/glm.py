@@ -10,21 +10,22 @@ from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_choice
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import make_variables
-from fastmc._core.models.density import Density
+from fastmc._core.models.density import Density, RowDensity
 from fastmc._core.models.gaussian import GaussianGLM
 from fastmc._core.models.glm_base import Dispersion, GLMPrior
+from fastmc._core.models.glm_rows import GLMRows
 from fastmc._core.models.packed import PackedGLM
-from fastmc.models.base import ContinuousModel
 from fastmc.models.design import Design, make_design, merge_repeats, read_predictors
 from fastmc.models.families import EXTRA_PARAMETERS, FAMILIES, Response, make_response
 from fastmc.models.gaussian import DecoupledRegression, SufficientStatistics, sufficient_statistics
 from fastmc.models.priors import make_priors
+from fastmc.models.rows import RowModel
 
 INTERCEPT = "Intercept"
 _MAX_PRIORS_SHOWN = 60
 
 
-class GLM(ContinuousModel):
+class GLM(RowModel):
     """A generalised linear model with normal priors on its coefficients.
 
     The parameters are the intercept, the columns in order, and then the family's own: "sigma" for
@@ -119,6 +120,11 @@ class GLM(ContinuousModel):
             return GaussianGLM(*self.statistics, self.prior_density, self.dispersion)
         design, response = self.merged
         return PackedGLM(design.rows(response), self.prior_density, self.dispersion)
+
+    @cached_property
+    def row_density(self) -> RowDensity:
+        response = self.response
+        return GLMRows(self.design.rows(response), self.prior_density, response.constant / response.total_weight)
 
     @property
     def _slopes(self) -> slice:

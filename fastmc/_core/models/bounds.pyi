@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastmc._core.memory import Arena
-from fastmc._core.models.density import Density
+from fastmc._core.models.density import Density, RowDensity
 
 class Box(Arena):
     dim: int
@@ -11,3 +11,6 @@ class Box(Arena):
 
 class BoundedDensity(Density):
     def __init__(self, inner: Density, box: Box) -> None: ...
+
+class BoundedRows(RowDensity):
+    def __init__(self, inner: RowDensity, prior: Density, box: Box) -> None: ...

@@ -27,16 +27,16 @@ cdef str describe(const double* x, Py_ssize_t dim):
     return np.array2string(copy_point(x, dim), separator=", ", threshold=20, floatmode="unique")
 
 
-cdef double as_value(value) except? -1:
+cdef double as_value(value, str name) except? -1:
     if isinstance(value, float):
         return value
     if isinstance(value, tuple):
         raise ValueError("logp returned a tuple, not a number. If that is (value, gradient), pass grad=True.")
     array = np.asarray(value)
     if array.dtype.kind not in "fiu":
-        raise TypeError(f"logp must return a real number, but returned {value!r}.")
+        raise TypeError(f"{name} must return a real number, but returned {value!r}.")
     if array.size != 1:
-        raise ValueError(f"logp must return one number, but returned shape {array.shape}. Sum its terms.")
+        raise ValueError(f"{name} must return one number, but returned shape {array.shape}. Sum its terms.")
     return array.item()
 
 
@@ -52,10 +52,11 @@ cdef int copy_gradient(gradient, double* grad, Py_ssize_t dim) except -1:
 
 cdef class PythonDensity(Density):
     cdef object function, gradient
+    cdef str name
 
-    def __init__(self, function, gradient, Py_ssize_t dim):
+    def __init__(self, function, gradient, Py_ssize_t dim, str name="logp"):
         """gradient is None, a callable, or True if function returns it as well."""
-        self.function, self.gradient = function, gradient
+        self.function, self.gradient, self.name = function, gradient, name
         self.dim, self.has_gradient, self.calls_python = dim, gradient is not None, True
 
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
@@ -70,14 +71,21 @@ cdef class PythonDensity(Density):
         result, gradient = self.function(copy_point(x, self.dim)), None
         if self.gradient is True:
             if not isinstance(result, (tuple, list)) or len(result) != 2:
-                raise ValueError(f"With grad=True, logp must return (value, gradient), not {result!r}.")
+                subject = "With grad=True, logp" if self.name == "logp" else self.name
+                raise ValueError(f"{subject} must return (value, gradient), not {result!r}.")
             result, gradient = result
-        cdef double value = as_value(result)
+        cdef double value = as_value(result, self.name)
         if grad != NULL and isfinite(value):
             if self.gradient is not True:
                 gradient = self.gradient(copy_point(x, self.dim))
             copy_gradient(gradient, grad, self.dim)
         return value
+
+
+cdef void* unwrap(callback, void** user_data) except NULL:
+    capsule = tuple.__getitem__(callback, 0)
+    user_data[0] = PyCapsule_GetContext(capsule)
+    return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
 
 
 cdef class CompiledDensity(Density):
@@ -87,9 +95,7 @@ cdef class CompiledDensity(Density):
 
     def __init__(self, callback, bint has_gradient, Py_ssize_t dim):
         """callback is a scipy.LowLevelCallable whose signature the caller has checked."""
-        capsule = tuple.__getitem__(callback, 0)
-        self.function = <LogpFunction> PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
-        self.user_data, self.owner = PyCapsule_GetContext(capsule), callback
+        self.function, self.owner = <LogpFunction> unwrap(callback, &self.user_data), callback
         self.dim, self.has_gradient, self.n_work = dim, has_gradient, 2 * dim
 
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:

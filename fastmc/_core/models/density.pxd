@@ -18,7 +18,9 @@ cdef class Density(Arena):
 
 cdef class RowDensity(Density):
     # logp = log_prior + the sum of one log likelihood per row, over rows 0 to n_rows - 1.
-    # The prior includes the Jacobian of any bounds; a row includes its frequency weight.
+    # The prior includes the Jacobian of any bounds; a row includes its frequency weight. Rows may
+    # share out among themselves the terms of the likelihood that involve no parameter.
+    # n_work covers every method. Row numbers are not checked.
 
     cdef double log_prior(self, const double* x, double* grad, double* work) except? -1 nogil
 
@@ -28,6 +30,10 @@ cdef class RowDensity(Density):
     # their elementwise squares, and values (m) the l_k themselves.
     cdef double batch(self, const double* x, const int64_t* rows, const double* scales, Py_ssize_t m,
                       double* grad, double* grad_squares, double* values, double* work) except? -1 nogil
+
+    # The rows one by one, unscaled: values (m) and gradients (m by dim). By default it calls batch.
+    cdef int each_row(self, const double* x, const int64_t* rows, Py_ssize_t m, double* values,
+                      double* gradients, double* work) except -1 nogil
 
     # A hint that these rows will be asked for soon. By default it does nothing.
     cdef void prefetch_rows(self, const int64_t* rows, Py_ssize_t m) noexcept nogil

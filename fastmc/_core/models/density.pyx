@@ -31,8 +31,59 @@ cdef class RowDensity(Density):
         with gil:
             raise NotImplementedError(f"{type(self).__name__} does not define batch.")
 
+    cdef int each_row(self, const double* x, const int64_t* rows, Py_ssize_t m, double* values,
+                      double* gradients, double* work) except -1 nogil:
+        cdef Py_ssize_t k
+        for k in range(m):
+            values[k] = self.batch(x, rows + k, NULL, 1, gradients + k * self.dim, NULL, NULL, work)
+        return 0
+
     cdef void prefetch_rows(self, const int64_t* rows, Py_ssize_t m) noexcept nogil:
         pass
+
+    def evaluate_prior(self, point):
+        """The log prior at one point, and its gradient."""
+        cdef const double[::1] x = as_point(point, self.dim)
+        gradient = np.zeros(self.dim)
+        cdef double[::1] grad = gradient
+        cdef Arena scratch = Arena()
+        return self.log_prior(&x[0], &grad[0], scratch.doubles(self.n_work)), gradient
+
+    def evaluate_batch(self, point, rows, scales=None):
+        """The rows' scaled log likelihoods, the sum of their gradients, and the sum of the squares of those."""
+        cdef const double[::1] x = as_point(point, self.dim)
+        cdef const int64_t[::1] chosen = as_rows(rows, self.n_rows)
+        cdef const double[::1] factors = None if scales is None else as_point(scales, chosen.shape[0])
+        outputs = np.zeros(chosen.shape[0]), np.zeros(self.dim), np.zeros(self.dim)
+        cdef double[::1] values = outputs[0], grad = outputs[1], squares = outputs[2]
+        cdef Arena scratch = Arena()
+        cdef double* work = scratch.doubles(self.n_work)
+        cdef const double* first_factor = NULL
+        if scales is not None:
+            first_factor = &factors[0]
+        with nogil:
+            self.batch(&x[0], &chosen[0], first_factor, chosen.shape[0], &grad[0], &squares[0], &values[0], work)
+        return outputs
+
+    def evaluate_each(self, point, rows):
+        """Each row's log likelihood, and its gradient as a row of a matrix."""
+        cdef const double[::1] x = as_point(point, self.dim)
+        cdef const int64_t[::1] chosen = as_rows(rows, self.n_rows)
+        outputs = np.zeros(chosen.shape[0]), np.zeros((chosen.shape[0], self.dim))
+        cdef double[::1] values = outputs[0]
+        cdef double[:, ::1] gradients = outputs[1]
+        cdef Arena scratch = Arena()
+        cdef double* work = scratch.doubles(self.n_work)
+        with nogil:
+            self.each_row(&x[0], &chosen[0], chosen.shape[0], &values[0], &gradients[0, 0], work)
+        return outputs
+
+
+cdef as_rows(rows, Py_ssize_t n_rows):
+    rows = np.ascontiguousarray(rows, np.int64)
+    if rows.size and not 0 <= rows.min() <= rows.max() < n_rows:
+        raise ValueError(f"Row numbers must lie from 0 to {n_rows - 1}.")
+    return rows
 
 
 cdef as_point(point, Py_ssize_t dim):

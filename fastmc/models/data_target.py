@@ -1,0 +1,104 @@
+"""A model given by a prior and the log likelihood of each row."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.arrays import as_floats, check_finite, column_names
+from fastmc._core.models.bounds import BoundedRows
+from fastmc._core.models.callbacks import CompiledDensity, PythonDensity
+from fastmc._core.models.density import Density, RowDensity
+from fastmc._core.models.user_rows import CompiledRows, PythonRows
+from fastmc.models.callbacks import as_low_level
+from fastmc.models.rows import RowModel
+from fastmc.models.target import LOGP_SIGNATURE, UserModel
+
+LOGLIK_SIGNATURE = "int (intptr_t, double *, double *, double *, double *, void *)"
+
+
+class DataTarget(UserModel, RowModel):
+    """A posterior given by its prior and the log likelihood of each row of data.
+
+    Stochastic-gradient samplers read it in batches, and every other method reads all rows.
+
+    Parameters
+    ----------
+    loglik : callable, numba cfunc or scipy.LowLevelCallable
+        ``loglik(theta, *rows)`` gets m rows of each array in `data`, and returns their log likelihoods, of
+        shape (m,), and gradients, of shape (m, dim). A compiled function takes one row, runs without the GIL
+        from several threads at once, and has the C signature ``int loglik(intptr_t dim, double *theta,
+        double *row, double *value, double *gradient, void *user_data)``. `row` holds that row's entries from
+        each array in turn, and `gradient` starts at zero. It returns 1 for success.
+    data : tuple of arrays
+        With equal first axes. float64 arrays are read in place. A Python `loglik` gets integers as int64, so
+        that they can index, Booleans as they are, and all else as float64.
+    dim : int
+        The number of parameters.
+    logprior : callable, numba cfunc or scipy.LowLevelCallable
+        ``logprior(theta)`` returns ``(value, gradient)``. A compiled one is like the `logp` of a `Target`.
+        Chains run in parallel by default only if both functions are compiled.
+    bounds, names : optional
+        As for `Target`.
+    """
+
+    def __init__(
+        self, loglik: Any, data: Any, dim: int, *, logprior: Any, bounds: Any = None, names: Any = None
+    ) -> None:
+        super().__init__(dim, bounds, names)
+        self._compiled_loglik = _is_compiled("loglik", loglik, LOGLIK_SIGNATURE)
+        self._compiled_prior = _is_compiled("logprior", logprior, LOGP_SIGNATURE)
+        self.loglik, self.logprior = loglik, logprior
+        self.calls_python = not (self._compiled_loglik and self._compiled_prior)
+        self.data = _read_data(data, keep_integers=not self._compiled_loglik)
+        self.n_rows = len(self.data[0])
+
+    def _prior(self) -> Density:
+        if self._compiled_prior:
+            return CompiledDensity(as_low_level("logprior", self.logprior, LOGP_SIGNATURE), True, self.dim)
+        return PythonDensity(self.logprior, True, self.dim, "logprior")
+
+    def user_density(self) -> RowDensity:
+        if self._compiled_loglik:
+            matrices = tuple(array.reshape(self.n_rows, -1) for array in self.data)
+            return CompiledRows(as_low_level("loglik", self.loglik, LOGLIK_SIGNATURE), matrices, self._prior())
+        return PythonRows(self.loglik, self.data, self._prior())
+
+    @cached_property
+    def row_density(self) -> RowDensity:
+        rows = self.user_density()
+        return BoundedRows(rows, self._prior(), self.bounds.box()) if self.bounds else rows
+
+    def __repr__(self) -> str:
+        return f"<DataTarget: {self.n_rows:,} rows, {self.dim} parameters>"
+
+
+def _is_compiled(name: str, function: Any, signature: str) -> bool:
+    compiled = as_low_level(name, function, signature) is not None
+    if not (compiled or callable(function)):
+        raise TypeError(f"{name} must be a function, not {function!r}.")
+    return compiled
+
+
+def _read_data(data: Any, keep_integers: bool) -> tuple[np.ndarray, ...]:
+    if not isinstance(data, tuple | list):
+        raise TypeError(f"data must be a tuple of arrays, such as (X, y) or (y,), not a {type(data).__name__}.")
+    if not data:
+        raise ValueError("data is empty. It needs at least one array.")
+    arrays = tuple(_read_array(f"data[{k}]", values, keep_integers) for k, values in enumerate(data))
+    for k, array in enumerate(arrays):
+        if len(array) != len(arrays[0]):
+            raise ValueError(f"data[{k}] has {len(array):,} rows, but data[0] has {len(arrays[0]):,}.")
+    return arrays
+
+
+def _read_array(name: str, values: Any, keep_integers: bool) -> np.ndarray:
+    array = as_floats(name, values)
+    if array.ndim == 0:
+        raise ValueError(f"{name} is one number, not an array of rows. Pass data as a tuple of arrays, such as (y,).")
+    if len(array) == 0:
+        raise ValueError(f"{name} has no rows.")
+    check_finite(name, array, column_names(values))
+    if keep_integers and (original := np.asarray(values)).dtype.kind in "biu":
+        return original if original.dtype.kind == "b" else original.astype(np.int64, copy=False)
+    return array
