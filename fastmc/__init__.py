@@ -7,7 +7,7 @@ from types import ModuleType
 from fastmc._config import show_config
 from fastmc._version import __version__
 from fastmc.models import GLM, Target
-from fastmc.results import ConvergenceWarning, Posterior, load
+from fastmc.results import ConvergenceWarning, Posterior, WeightedSample, load
 from fastmc.sampling import sample
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "ConvergenceWarning",
     "Posterior",
     "Target",
+    "WeightedSample",
     "__version__",
     "load",
     "sample",

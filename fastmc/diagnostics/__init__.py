@@ -1,5 +1,6 @@
 """Checks of Monte Carlo output, as functions of arrays."""
 
 from fastmc.diagnostics.chains import describe_chains, ess_bulk, ess_tail, mcse, r_hat
+from fastmc.diagnostics.pareto import pareto_k, pareto_smooth, pareto_threshold
 
-__all__ = ["describe_chains", "ess_bulk", "ess_tail", "mcse", "r_hat"]
+__all__ = ["describe_chains", "ess_bulk", "ess_tail", "mcse", "pareto_k", "pareto_smooth", "pareto_threshold", "r_hat"]

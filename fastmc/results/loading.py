@@ -5,9 +5,11 @@ from typing import Any
 
 from fastmc.results.archive import read_archive
 from fastmc.results.posterior import Posterior
+from fastmc.results.weighted import WeightedSample
 
 _KINDS: dict[str, Any] = {
     Posterior.kind: Posterior,
+    WeightedSample.kind: WeightedSample,
 }
 
 

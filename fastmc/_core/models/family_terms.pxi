@@ -3,8 +3,11 @@ from libc.math cimport exp
 
 from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, LOGISTIC, NEGATIVE_BINOMIAL, POISSON, PROBIT, Family
 from fastmc._core.simd.vector cimport (
-    LANES, vabs, vd, vexp_negative, vif_less, vload, vlog, vlog1p_unit, vmax, vmin, vset, vstore, vsum,
+    LANES, prefetch, vabs, vd, vexp_negative, vif_less, vload, vlog, vlog1p_unit, vmax, vmin, vset, vstore, vsum,
 )
+
+cdef enum:
+    LINE = 8  # doubles in a cache line
 
 ctypedef struct Terms:
     vd value, slope, curvature, extra_slope
@@ -98,16 +101,25 @@ cdef inline Terms family_terms(int kind, vd eta, vd y, double extra, double log_
     return terms
 
 
-cdef double unweighted_logistic(Py_ssize_t n, const double* eta, const double* y,
-                                double* slopes) noexcept nogil:
+cdef inline const double* prefetch_lines(const double* start, Py_ssize_t n_lines) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range(n_lines):
+        prefetch(start + line * LINE)
+    return start + n_lines * LINE
+
+
+cdef inline double unweighted_logistic(Py_ssize_t n, const double* eta, const double* y, double* slopes,
+                                       const double* ahead, Py_ssize_t lines) noexcept nogil:
     # With equal weights the logarithms merge: one log of a product of factors, each at most 2.
     cdef vd product = vset(1), total = vset(0), linear, small, response
     cdef Py_ssize_t i = 0
     while i < n:
+        ahead = prefetch_lines(ahead, lines - lines // 2)
         vstore(slopes + i, vexp_negative(-vabs(vload(eta + i))))
         i += LANES
     i = 0
     while i < n:
+        ahead = prefetch_lines(ahead, lines // 2)
         linear, small, response = vload(eta + i), vload(slopes + i), vload(y + i)
         product *= 1.0 + small
         total += response * linear - vmax(vset(0), linear)
@@ -116,12 +128,13 @@ cdef double unweighted_logistic(Py_ssize_t n, const double* eta, const double* y
     return vsum(total - vlog(product))
 
 
-cdef double terms(const Family* family, Py_ssize_t n, const double* eta, const double* y,
-                  const double* weights, double* values, double* slopes, double* curvatures,
-                  double* extra_slope) noexcept nogil:
+cdef inline double prefetching_terms(const Family* family, Py_ssize_t n, const double* eta, const double* y,
+                                     const double* weights, double* values, double* slopes, double* curvatures,
+                                     double* extra_slope, const double* ahead, Py_ssize_t lines) noexcept nogil:
+    # This reads little memory of its own, so each vector also fetches `lines` cache lines from `ahead` on.
     cdef int kind = family.kind
     if kind == LOGISTIC and weights == NULL and values == NULL and curvatures == NULL and n <= 1000 * LANES:
-        return unweighted_logistic(n, eta, y, slopes)
+        return unweighted_logistic(n, eta, y, slopes, ahead, lines)
     cdef double log_extra = family.log_extra, extra = 0
     if kind >= NEGATIVE_BINOMIAL:
         extra = exp(-2 * log_extra if kind == GAUSSIAN else log_extra)  # the precision, or the shape
@@ -129,6 +142,7 @@ cdef double terms(const Family* family, Py_ssize_t n, const double* eta, const d
     cdef Terms row
     cdef Py_ssize_t i = 0
     while i < n:
+        ahead = prefetch_lines(ahead, lines)
         row = family_terms(kind, vload(eta + i), vload(y + i), extra, log_extra)
         if weights != NULL:
             weight = vload(weights + i)
@@ -142,3 +156,8 @@ cdef double terms(const Family* family, Py_ssize_t n, const double* eta, const d
         i += LANES
     extra_slope[0] += vsum(extra_total)
     return vsum(total)
+
+
+cdef double terms(const Family* family, Py_ssize_t n, const double* eta, const double* y, const double* weights,
+                  double* values, double* slopes, double* curvatures, double* extra_slope) noexcept nogil:
+    return prefetching_terms(family, n, eta, y, weights, values, slopes, curvatures, extra_slope, eta, 0)

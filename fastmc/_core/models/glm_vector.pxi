@@ -2,22 +2,13 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY
 
 from fastmc._core.models.glm cimport GLMVector, Tiles
-from fastmc._core.simd.vector cimport prefetch
 
 include "fastmc/_core/models/family_terms.pxi"
 
 cdef enum:
     VECTORS = 8  # per tile column: enough independent sums to keep both FMA units busy
     TILE = VECTORS * LANES
-    LINE = 8  # doubles in a cache line
-    AHEAD = 1024  # doubles to prefetch ahead
-
-
-cdef inline void prefetch_half(const double* column, int half) noexcept nogil:
-    # The two loops over a tile fetch half of a later one each, so memory never sits idle for long.
-    cdef int line
-    for line in range(TILE // LINE // 2):
-        prefetch(column + AHEAD + (half * (TILE // LINE // 2) + line) * LINE)
+    GRADIENT_LINES = (TILE // LINE + 3) // 4  # of each column of the next tile, fetched by the gradient loop
 
 
 cdef double tile_sum(const Family* family, const Tiles* tiles, const double* coefficients, double* grad,
@@ -26,6 +17,10 @@ cdef double tile_sum(const Family* family, const Tiles* tiles, const double* coe
     cdef const double* beta = coefficients + tiles.intercept
     cdef const double* tile
     cdef const double* weights
+    cdef const double* ahead
+    # The next tile is fetched in order, mostly during the family's arithmetic. Fetching further ahead, or
+    # while the first loop waits for its own data, was a quarter slower from main memory.
+    cdef Py_ssize_t lines = (tiles.stride // LINE - p * GRADIENT_LINES + VECTORS - 1) // VECTORS
     cdef vd sums[VECTORS]
     cdef vd eta[VECTORS]
     cdef vd slopes[VECTORS]
@@ -41,21 +36,18 @@ cdef double tile_sum(const Family* family, const Tiles* tiles, const double* coe
             for k in range(VECTORS):
                 sums[k] += vload(tile + (p + 1 + tiles.weighted) * TILE + k * LANES)
         for j in range(p):
-            prefetch_half(tile + j * TILE, 0)
             for k in range(VECTORS):
                 sums[k] += beta[j] * vload(tile + j * TILE + k * LANES)
         for k in range(VECTORS):
             eta[k] = sums[k]
-        prefetch_half(tile + p * TILE, 0)
-        prefetch_half(tile + p * TILE, 1)
 
         if tiles.weighted:
             weights = tile + (p + 1) * TILE
         else:
             weights = tiles.last_weights if t == tiles.count - 1 else NULL
-        total += terms(
+        total += prefetching_terms(
             family, TILE, <double*> eta, tile + p * TILE, weights, NULL, <double*> slopes,
-            curvatures + t * TILE if curvatures != NULL else NULL, extra_slope,
+            curvatures + t * TILE if curvatures != NULL else NULL, extra_slope, tile + tiles.stride, lines,
         )
         if grad == NULL:
             continue
@@ -65,8 +57,9 @@ cdef double tile_sum(const Family* family, const Tiles* tiles, const double* coe
             sums[k] = slopes[k]
             even += sums[k]
         vstore(work + p * LANES, even)
+        ahead = tile + tiles.stride + VECTORS * lines * LINE
         for j in range(p):
-            prefetch_half(tile + j * TILE, 1)
+            ahead = prefetch_lines(ahead, GRADIENT_LINES)
             even, odd = vload(work + j * LANES), vset(0)
             for k in range(VECTORS // 2):
                 even += sums[2 * k] * vload(tile + j * TILE + 2 * k * LANES)
