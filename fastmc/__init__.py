@@ -6,13 +6,14 @@ from types import ModuleType
 
 from fastmc._config import show_config
 from fastmc._version import __version__
-from fastmc.models import GLM, Target
+from fastmc.models import GLM, DataTarget, Target
 from fastmc.results import ConvergenceWarning, Posterior, WeightedSample, load
 from fastmc.sampling import sample
 
 __all__ = [
     "GLM",
     "ConvergenceWarning",
+    "DataTarget",
     "Posterior",
     "Target",
     "WeightedSample",

@@ -54,7 +54,7 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
         scores = {
             shrinkage: _divergence(_fit(points[:half], gradients[:half], fallback, shrinkage), *held_out)
             / (1 if shrinkage is None else _REQUIRED_GAIN)
-            for shrinkage in [None] * (form == "auto") + [1e-6, min(dim / half, 1.0)]
+            for shrinkage in [None] * (form == "auto") + [1e-9, min(dim / half, 1.0)]
         }
         best = min(scores, key=scores.__getitem__)
         # A fit to the whole window beats one to half of it, so the current metric needs a clear lead.
@@ -99,7 +99,7 @@ def _fit(points: FloatArray, gradients: FloatArray, fallback: FloatArray, shrink
     if dim > 2 * n:  # nothing is known outside the span of the window
         basis = np.linalg.qr(np.vstack([x, g]).T)[0]
         x, g = x @ basis, g @ basis
-    ridge = shrinkage * np.eye(x.shape[1])
+    ridge = shrinkage * np.mean(spread * gradient_spread) * np.eye(x.shape[1])
     try:
         lower = np.linalg.cholesky(g.T @ g / n + ridge)
         values, vectors = np.linalg.eigh(lower.T @ (x.T @ x / n + ridge) @ lower)

@@ -1,5 +1,6 @@
 """Comparing a user's gradient with finite differences."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
 
 _MAX_COORDINATES = 100
-_RELATIVE_STEPS = (1e-4, 1e-6, 1e-2, 1e-9)
+_RELATIVE_STEPS = (1e-5, 1e-3, 1e-7, 1e-2, 1e-9)
 
 
 def gradient_problems(density: Density, points: FloatArray, names: Sequence[str]) -> list[str]:
@@ -26,21 +27,26 @@ def gradient_problems(density: Density, points: FloatArray, names: Sequence[str]
 
 
 def _contradiction(density: Density, point: FloatArray, value: float, slope: float, j: int) -> float | None:
-    """The sharpest numerical slope, if no step agrees with the given one.
+    """A numerical slope that two steps agree on, if no step agrees with the given one.
 
-    The two one-sided differences bracket the truth, so a kink or a coarse step widens the tolerance.
+    Rounding, as in a float32 model, and kinks spoil single steps, but not two in the same way.
     """
-    sharpest, least_error = None, np.inf
+    estimates, is_flat = [], True
     for relative_step in _RELATIVE_STEPS:
         step = np.zeros_like(point)
         step[j] = relative_step * max(abs(point[j]), 1)
         ahead, behind = density.evaluate(point + step)[0] - value, value - density.evaluate(point - step)[0]
-        if not np.isfinite([ahead, behind]).all():
+        if ahead == behind == 0:
             continue
-        estimate = (ahead + behind) / (2 * step[j])
-        error = (abs(ahead - behind) + 1e-14 * abs(value)) / step[j]
+        is_flat, estimate = False, (ahead + behind) / (2 * step[j])
         if abs(estimate - slope) <= 1e-3 * abs(slope) + 1e-9:
             return None
-        if error < least_error and (ahead != 0 or behind != 0 or sharpest is None):
-            sharpest, least_error = estimate, error
-    return sharpest if sharpest is not None and abs(sharpest - slope) > 10 * least_error else None
+        # The one-sided slopes bracket the truth, so their gap must be small beside the disagreement.
+        if 10 * abs(ahead - behind) / step[j] < abs(estimate - slope) < np.inf:
+            estimates.append(estimate)
+    if is_flat:
+        return 0.0 if abs(slope) * max(_RELATIVE_STEPS) > 1e-6 * abs(value) + 1e-9 else None
+    for first, second in itertools.combinations(estimates, 2):
+        if 20 * abs(first - second) < abs(first - slope):
+            return first
+    return None

@@ -1,9 +1,12 @@
 """Statistical assertions with a stated false-alarm rate, and ways to run the sampler in tests."""
 
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 import warnings
+from contextlib import contextmanager
 
 import numpy as np
 from scipy import stats
@@ -25,11 +28,31 @@ def assert_moments(posterior, mean, sd):
     assert np.abs(z).max() < z_limit(len(z)), z
 
 
+def ignoring_problems():
+    """For runs too short to converge. Elsewhere a ConvergenceWarning fails the test."""
+    return warnings.catch_warnings(action="ignore", category=mc.ConvergenceWarning)
+
+
 def sample_quietly(*args, **kwargs):
-    """mc.sample for runs too short to converge. Elsewhere a ConvergenceWarning fails the test."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", mc.ConvergenceWarning)
+    with ignoring_problems():
         return mc.sample(*args, **kwargs)
+
+
+@contextmanager
+def interrupt_after(seconds):
+    """Press Ctrl-C after this much work, and require the block to end within a second more.
+
+    Both are CPU time, which a busy machine does not stretch.
+    """
+    previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    start = time.process_time()
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
+    assert time.process_time() - start < seconds + 1
 
 
 def run_python(code, env=None, timeout=300):

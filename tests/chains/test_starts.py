@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+import fastmc as mc
+from fastmc.mcmc import HMC
+from tests.support.checks import sample_quietly
+from tests.support.targets import glm_data, standard_normal
+
+
+def first_draws(model, **options):
+    return sample_quietly(model, HMC(1e-9, n_steps=1), warmup=0, draws=1, rng=0, **options).draws[:, 0]
+
+
+@pytest.mark.parametrize("kind", ["bounded", "gamma", "gaussian"])
+def test_init_is_on_the_users_scale(kind):
+    if kind == "bounded":
+        model = standard_normal(4, bounds=[(0, 1), (None, 5), (-2, None), None])
+    else:
+        X, y = glm_data(kind, 40, 2)
+        model = mc.GLM(3 + 2 * X, y, kind)
+    init = np.random.default_rng(0).uniform(0.1, 0.9, (4, 4))
+    np.testing.assert_allclose(first_draws(model, init=init), init, atol=1e-6)
+    np.testing.assert_allclose(first_draws(model, init=list(init[0])), init[[0] * 4], atol=1e-6)
+
+
+def test_a_glms_chains_start_dispersed_around_its_mode():
+    model = mc.GLM(*glm_data("logistic", 500, 3), "logistic")
+    summary, starts = mc.sample(model, rng=0).summary(), first_draws(model, chains=400)
+    assert (np.abs(starts.mean(axis=0) - summary["mean"]) < 0.5 * summary["sd"]).all()
+    assert (starts.std(axis=0) > 1.2 * summary["sd"]).all()
+
+
+def test_a_bad_gradient_at_the_start_names_the_coordinate():
+    def cusp(x):
+        with np.errstate(all="ignore"):
+            return -np.sqrt(np.abs(x)).sum(), -np.sign(x) / (2 * np.sqrt(np.abs(x)))
+
+    with pytest.raises(ValueError, match="the gradient in 'b' is nan at b = 0"):
+        mc.sample(mc.Target(cusp, 2, grad=True, names=["a", "b"]), init=[1, 0])
+
+
+def test_retries_are_bounded():
+    calls = []
+    with pytest.raises(ValueError, match=r"No starting point.*-inf at x\[0\] = .*init="):
+        mc.sample(mc.Target(lambda x: calls.append(x) or -np.inf, 2))
+    assert len(calls) < 500
+
+
+def test_a_support_away_from_the_origin_is_found():
+    target = mc.Target(lambda x: -x.sum() if (x > 5).all() else -np.inf, 12)
+    assert sample_quietly(target, draws=5, warmup=5, rng=0).draws.min() > 5
+
+
+@pytest.mark.parametrize(
+    ("init", "message"),
+    [([0.5], r"init has shape \(1,\)"), ([0.5, np.nan], "init is nan"), ([0.0, 1], r"In init, 'x\[0\]' is 0")],
+)
+def test_a_bad_init_is_refused(init, message):
+    with pytest.raises(ValueError, match=message):
+        mc.sample(standard_normal(2, bounds=[(0, 1), None]), init=init)
