@@ -86,5 +86,5 @@ def nutpie_nuts(X, y, warmup):
     import nutpie
 
     compiled = nutpie.compile_pymc_model(pymc_model(X, y))
-    options = dict(draws=DRAWS, tune=warmup, chains=1, cores=1, progress_bar=False, save_warmup=False)
+    options = {"draws": DRAWS, "tune": warmup, "chains": 1, "cores": 1, "progress_bar": False, "save_warmup": False}
     return lambda seed: nutpie.sample(compiled, seed=seed + 1, adaptation="low_rank", **options).posterior.beta[0]
