@@ -1,6 +1,7 @@
 """Effective samples a second from NUTS on logistic regression: warm-up counted, peers' compilation not."""
 
 import time
+import warnings
 
 import numpy as np
 
@@ -59,6 +60,7 @@ def measure(n_rows, n_columns, rounds, installed, target, default_target=None):
 
 
 def main():
+    warnings.simplefilter("ignore", mc.ConvergenceWarning)  # R-hat is noisy on a single chain
     installed = {peer for peer in ("numpyro", "blackjax", "nutpie", "pymc") if have(peer)}
     measure(1000, 25, 7, installed, by_width(4, 2.5), by_width(12, 7))
     measure(100_000, 20, 3, installed, by_width(7, 4))

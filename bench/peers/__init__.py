@@ -87,4 +87,5 @@ def nutpie_nuts(X, y, warmup):
 
     compiled = nutpie.compile_pymc_model(pymc_model(X, y))
     options = {"draws": DRAWS, "tune": warmup, "chains": 1, "cores": 1, "progress_bar": False, "save_warmup": False}
-    return lambda seed: nutpie.sample(compiled, seed=seed + 1, adaptation="low_rank", **options).posterior.beta[0]
+    options["low_rank_modified_mass_matrix"] = True
+    return lambda seed: nutpie.sample(compiled, seed=seed + 1, **options).posterior["beta"][0]

@@ -135,6 +135,8 @@ class Run:
         stats = {name: self.stats[:, :draws, k].astype(types[name]) for k, name in enumerate(types)}
         posterior = self.plan.result(self.draws[:, :draws].copy(), stats, self.kernels)
         posterior.problems += posterior.mixing_problems()
+        if not self.interrupted:
+            posterior.problems += self.plan.final_problems(self.draws[:, :draws], stats)
         posterior.resume = self.resume
         if self.witnessed is None and not self.interrupted:
             draw = posterior.draws[0, -1].copy()

@@ -56,6 +56,10 @@ class Plan(ABC):
             )
         return posterior
 
+    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+        """Checks of the kernels' draws that take long enough to be skipped after Ctrl-C."""
+        return []
+
 
 class Sampler(ABC):
     """Settings for a method of sampling. It keeps nothing from a run, so it can be used again."""
