@@ -70,7 +70,12 @@ def require_continuous(model: Model, method: str) -> ContinuousModel:
 def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool) -> Start:
     """The user's init, or dispersed points: around the mode for a GLM, and otherwise around the origin."""
     centre = factor = None
-    if isinstance(model, GLM) and model.family == "gaussian":
+    if isinstance(model, GLM) and model.groups:
+        from fastmc.optimize.grouped import StandardisedGroups  # on use, since scipy.sparse is slow to import
+
+        model = StandardisedGroups(model)
+        centre, factor = model.centre, model.spread
+    elif isinstance(model, GLM) and model.family == "gaussian":
         centre, factor = model.decoupled.mode()
         model = _DecoupledGLM(model)
     elif isinstance(model, GLM):

@@ -14,10 +14,12 @@ from fastmc._core.models.density import Density, RowDensity
 from fastmc._core.models.gaussian import GaussianGLM
 from fastmc._core.models.glm_base import Dispersion, GLMPrior
 from fastmc._core.models.glm_rows import GLMRows
+from fastmc._core.models.grouped import GroupedGLM
 from fastmc._core.models.packed import PackedGLM
 from fastmc.models.design import Design, make_design, merge_repeats, read_predictors
 from fastmc.models.families import EXTRA_PARAMETERS, FAMILIES, Response, make_response
 from fastmc.models.gaussian import DecoupledRegression, SufficientStatistics, sufficient_statistics
+from fastmc.models.groups import merge_grouped, read_groups, sd_name
 from fastmc.models.priors import make_priors
 from fastmc.models.rows import RowModel
 
@@ -29,7 +31,8 @@ class GLM(RowModel):
     """A generalised linear model with normal priors on its coefficients.
 
     The parameters are the intercept, the columns in order, and then the family's own: "sigma" for
-    "gaussian", and "shape" for "gamma" and "negative_binomial". ``repr`` prints the priors.
+    "gaussian", and "shape" for "gamma" and "negative_binomial". Any groupings add their sds, such as
+    "sd(school)", and then their effects, such as "1|school". ``repr`` prints the priors.
 
     Parameters
     ----------
@@ -49,6 +52,9 @@ class GLM(RowModel):
         Frequencies: a weight of 2 counts the row twice.
     trials : number or array of shape (rows,), optional
         For "logistic" and "probit", makes y the number of successes in this many trials.
+    groups : array of shape (rows,), or a dict or DataFrame of them, optional
+        Labels. Each level of each grouping adds an intercept, drawn from N(0, sd), and each sd is half-normal
+        with scale 1, or sd(y) for "gaussian". At most 20 groupings, beside at most 1,000 columns.
     names : list of str, optional
         One for each column. By default a DataFrame's own, or "x0", "x1", ...
     """
@@ -65,6 +71,7 @@ class GLM(RowModel):
         offset: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         trials: ArrayLike | None = None,
+        groups: Any = None,
         names: Any = None,
     ) -> None:
         self.family = check_choice("family", family, FAMILIES)
@@ -74,18 +81,27 @@ class GLM(RowModel):
         if not (intercept or columns):
             raise ValueError("With no columns in X and intercept=False, there is nothing to estimate.")
         self.response = make_response(family, len(matrix), y, weights, offset, trials)
+        self.groups = read_groups(groups, len(matrix), len(columns))
         self.design = make_design(matrix, columns, bool(intercept), self.response)
-        self.priors = make_priors(self.design, self.response, prior_mean, prior_scale)
+        self.priors = make_priors(self.design, self.response, prior_mean, prior_scale, len(self.groups or ()))
         extra = [EXTRA_PARAMETERS[family]] if family in EXTRA_PARAMETERS else []
-        self.n_rows, self.dim = len(matrix), self.design.n_coefficients + len(extra)
-        self.variables = make_variables([INTERCEPT] * bool(intercept) + columns + extra, self.dim)
+        scalars = [INTERCEPT] * bool(intercept) + columns + extra + [sd_name(g.name) for g in self.groups or ()]
+        effects = [grouping.effects for grouping in self.groups or ()]
+        self.n_rows, self.dim = len(matrix), len(scalars) + sum(variable.size for variable in effects)
+        self.variables = make_variables([*scalars, *effects], self.dim)
+        self._positive = slice(self.design.n_coefficients, len(scalars))
         self._checksum = self.design.checksum()
 
     def __repr__(self) -> str:
-        lines = self.priors.describe(self.names)
+        lines = self.priors.describe([variable.name for variable in self.variables])
         if len(lines) > _MAX_PRIORS_SHOWN:
             lines[_MAX_PRIORS_SHOWN - 2 : -1] = [f"... and {len(lines) - _MAX_PRIORS_SHOWN + 1} more"]
         return "\n  ".join([f"GLM: {self.family}, {self.n_rows:,} rows, {self.dim} parameters", *lines])
+
+    def require_ungrouped(self, method: str) -> None:
+        """Refuse varying intercepts on behalf of a method that would ignore them."""
+        if self.groups:
+            raise ValueError(f"{method} does not work for a GLM with groups. Use sample(model), which runs NUTS.")
 
     def check_data(self) -> None:
         if self.design.checksum() != self._checksum:
@@ -102,11 +118,18 @@ class GLM(RowModel):
     @cached_property
     def merged(self) -> tuple[Design, Response]:
         """The rows, with repeats merged if that pays."""
+        self.require_ungrouped("Merging rows by their predictors")
         return merge_repeats(self.design, self.response)
+
+    @cached_property
+    def merged_groups(self) -> tuple[Design, Response, np.ndarray]:
+        """`merged` for a model with groups, and those rows' codes, shaped (grouping, row)."""
+        return merge_grouped(self.design, self.response, self.groups or ())
 
     @cached_property
     def statistics(self) -> SufficientStatistics:
         """All that the Gaussian family needs of the rows."""
+        self.require_ungrouped("Reducing the rows to sufficient statistics")
         return sufficient_statistics(self.design, self.response)
 
     @cached_property
@@ -116,6 +139,9 @@ class GLM(RowModel):
 
     @cached_property
     def density(self) -> Density:
+        if self.groups:
+            sizes, scales = [len(grouping.levels) for grouping in self.groups], self.priors.group_scales
+            return GroupedGLM(*self.merged_groups, sizes, scales, self.prior_density, self.dispersion)
         if self.family == "gaussian":
             return GaussianGLM(*self.statistics, self.prior_density, self.dispersion)
         design, response = self.merged
@@ -123,6 +149,7 @@ class GLM(RowModel):
 
     @cached_property
     def row_density(self) -> RowDensity:
+        self.require_ungrouped("Reading batches of rows")
         response = self.response
         return GLMRows(self.design.rows(response), self.prior_density, response.constant / response.total_weight)
 
@@ -135,26 +162,27 @@ class GLM(RowModel):
         thetas[..., slopes] /= self.design.scale
         if self.design.intercept:
             thetas[..., 0] -= np.einsum("...j,j", thetas[..., slopes], self.design.centre)
-        thetas[..., slopes.stop :] = np.exp(points[..., slopes.stop :])
+        thetas[..., self._positive] = np.exp(points[..., self._positive])
         return thetas
 
     def unconstrain(self, thetas: FloatArray) -> FloatArray:
-        points, slopes = thetas.copy(), self._slopes
-        if (thetas[..., slopes.stop :] <= 0).any():
-            raise ValueError(f"{self.names[-1]!r} must be positive, not {thetas[..., -1].min():g}.")
+        points, slopes, positive = thetas.copy(), self._slopes, self._positive
+        for j in range(positive.start, positive.stop):
+            if (thetas[..., j] <= 0).any():
+                raise ValueError(f"{self.names[j]!r} must be positive, not {thetas[..., j].min():g}.")
         if self.design.intercept:
             points[..., 0] += np.einsum("...j,j", thetas[..., slopes], self.design.centre)
         points[..., slopes] *= self.design.scale
-        points[..., slopes.stop :] = np.log(thetas[..., slopes.stop :])
+        points[..., positive] = np.log(thetas[..., positive])
         return points
 
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray]:
         """The log of prior times likelihood, every constant included, and its gradient."""
         theta, slopes = as_vector("theta", theta, self.dim), self._slopes
-        extra = theta[slopes.stop :]
+        extra = theta[self._positive]
         if (extra <= 0).any():
             return -np.inf, np.zeros(self.dim)
         value, gradient = self.density.evaluate(self.unconstrain(theta))
         gradient[slopes] = gradient[slopes] * self.design.scale + gradient[0] * self.design.centre
-        gradient[slopes.stop :] = (gradient[slopes.stop :] - 1) / extra
+        gradient[self._positive] = (gradient[self._positive] - 1) / extra
         return float(value + np.log(self.design.scale).sum() - np.log(extra).sum()), gradient

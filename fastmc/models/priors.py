@@ -22,13 +22,14 @@ _EXTRA_PRIORS = {
 
 @dataclass(frozen=True)
 class Priors:
-    """Independent normals on the user's coefficients, and the scale of the family's own prior."""
+    """Independent normals on the user's coefficients, and the scales of the family's prior and the group sds'."""
 
     family: str
     mean: FloatArray
     sd: FloatArray
     centred: bool  # the intercept's prior is for the model with centred columns
     extra_scale: float
+    group_scales: tuple[float, ...] = ()
 
     def standardised(self, design: Design) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Means and sds for the standardised coefficients u, the first of which describe first_row @ u."""
@@ -50,15 +51,19 @@ class Priors:
         return GLMPrior(kind, *self.standardised(design), self.extra_scale)
 
     def describe(self, names: Sequence[str]) -> list[str]:
+        """One line for each of a GLM's variables, given their names."""
         lines = [f"{n} ~ Normal({m:.4g}, {s:.4g})" for n, m, s in zip(names, self.mean, self.sd, strict=False)]
         if self.centred:
             lines[0] += ", with the columns centred"
         if self.family in _EXTRA_PRIORS:
             lines.append(_EXTRA_PRIORS[self.family].format(self.extra_scale))
-        return lines
+        n = len(self.group_scales)
+        sds, effects = names[len(lines) : len(lines) + n], names[len(lines) + n :]
+        lines += [f"{sd} ~ HalfNormal(0, {scale:.4g})" for sd, scale in zip(sds, self.group_scales, strict=True)]
+        return lines + [f"{effect} ~ Normal(0, {sd})" for effect, sd in zip(effects, sds, strict=False)]
 
 
-def make_priors(design: Design, response: Response, prior_mean: Any, prior_scale: Any) -> Priors:
+def make_priors(design: Design, response: Response, prior_mean: Any, prior_scale: Any, n_groupings: int = 0) -> Priors:
     unit = response.sd() if response.family == "gaussian" else 1.0
     default_sd = DEFAULT_SCALE * unit / np.concatenate([np.ones(int(design.intercept)), design.scale])
     sd, sd_given = _with_defaults("prior_scale", prior_scale, default_sd)
@@ -70,7 +75,9 @@ def make_priors(design: Design, response: Response, prior_mean: Any, prior_scale
     if centred:
         default_mean[0] = response.null_intercept()
     mean, _ = _with_defaults("prior_mean", prior_mean, default_mean)
-    return Priors(response.family, mean, sd, centred, 10.0 if response.family == "gamma" else unit)
+    return Priors(
+        response.family, mean, sd, centred, 10.0 if response.family == "gamma" else unit, (unit,) * n_groupings
+    )
 
 
 def _with_defaults(name: str, values: Any, defaults: FloatArray) -> tuple[FloatArray, list[bool]]:

@@ -132,6 +132,7 @@ def null_point(model: GLM) -> FloatArray:
 
 def expand(model: GLM, threads: int = 1, *, merged: bool = False) -> Expansion:
     """Expand a GLM's log posterior near its mode, reading X in place, or its merged rows if `merged`."""
+    model.require_ungrouped("An expansion at the mode")
     if model.family == "gaussian":
         return _expand_gaussian(model)
     design, response = model.merged if merged else (model.design, model.response)

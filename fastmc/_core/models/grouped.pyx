@@ -1,0 +1,137 @@
+"""The log density of a GLM with varying intercepts."""
+
+import numpy as np
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport M_PI, exp, log
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from fastmc._core.memory cimport view
+from fastmc._core.models.density cimport Density
+from fastmc._core.models.glm cimport Family, GLMVector
+from fastmc._core.models.glm_base cimport Dispersion, GLMPrior
+from fastmc._core.platform cimport vector_table
+from fastmc._core.simd.algebra cimport Algebra
+
+cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
+cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
+
+cdef enum:
+    CHUNK = 128  # rows at a time; a multiple of every vector width
+    STRANDS = 8
+
+
+cdef class GroupedGLM(Density):
+    """Parameters: standardised coefficients, the log of the family's own, each grouping's log sd, the effects."""
+
+    cdef GLMPrior prior
+    cdef Dispersion dispersion
+    cdef int kind
+    cdef Py_ssize_t n_groupings, n_chunks
+    cdef bint weighted
+    cdef const int64_t[::1] edges  # grouping k's effects are x[edges[k]:edges[k + 1]]
+    cdef const int64_t[:, :, ::1] places  # (chunk, grouping, row): the place in x of the row's effect
+    cdef double* sd_scales
+    cdef double* columns  # (chunk, coefficient, row)
+    cdef double* y
+    cdef double* weights
+    cdef double* offset
+
+    def __init__(self, design, response, codes, sizes, sd_scales, GLMPrior prior not None,
+                 Dispersion dispersion not None):
+        """codes has shape (grouping, row), and counts each grouping's levels from zero."""
+        cdef Py_ssize_t n = len(response.y), p = prior.n_coefficients, chunk
+        self.prior, self.dispersion, self.kind = prior, dispersion, response.kind
+        self.n_groupings, self.n_chunks = len(sizes), (n + CHUNK - 1) // CHUNK
+        edges = np.cumsum([prior.dim + len(sizes), *sizes], dtype=np.int64)
+        self.edges, self.sd_scales = edges, self.copy_of(sd_scales)
+        self.dim, self.n_rows, self.has_gradient = self.edges[self.n_groupings], n, True
+        self.n_work = 2 * CHUNK + p
+
+        # Tables often come sorted by group. Interleaving distant rows keeps each addition to an effect's
+        # gradient from waiting for the one before. Padding repeats a row, with weight zero.
+        padding = (0, self.n_chunks * CHUNK - n)
+        order = np.pad(np.argsort(np.arange(n) % ((n + STRANDS - 1) // STRANDS), kind="stable"), padding)
+        self.weighted = response.weights is not None
+        self.weights = self.copy_of(np.pad(response.weights[order[:n]] if self.weighted else np.ones(n), padding))
+        self.y = self.copy_of(response.y[order])
+        self.offset = NULL if response.offset is None else self.copy_of(response.offset[order])
+        places = codes[:, order] + edges[:self.n_groupings, None]
+        self.places = np.ascontiguousarray(places.reshape(len(sizes), -1, CHUNK).swapaxes(0, 1))
+        self.columns = self.doubles(self.n_chunks * p * CHUNK)
+        columns = view(self.columns, self.n_chunks * p * CHUNK).reshape(-1, p, CHUNK)
+        for chunk in range(self.n_chunks):
+            PyErr_CheckSignals()
+            columns[chunk] = design.standardised(order[chunk * CHUNK:(chunk + 1) * CHUNK]).T
+
+    cdef double effects_prior(self, const double* x, double* grad) noexcept nogil:
+        cdef Py_ssize_t k, j, first, size, at
+        cdef double value = 0, precision, squares, ratio
+        for k in range(self.n_groupings):
+            first, size, at = self.edges[k], self.edges[k + 1] - self.edges[k], self.prior.dim + k
+            precision, ratio = exp(-2 * x[at]), exp(x[at]) / self.sd_scales[k]
+            squares = precision * algebra.dot(size, x + first, x + first)
+            value += log(2 / self.sd_scales[k]) + (1 - size) * x[at]
+            value -= 0.5 * (squares + ratio * ratio + (size + 1) * log(2 * M_PI))
+            if grad != NULL:
+                grad[at] = squares - ratio * ratio + 1 - size
+                for j in range(first, first + size):
+                    grad[j] = -precision * x[j]
+        return value
+
+    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
+        cdef Py_ssize_t p = self.prior.n_coefficients, chunk, first, k, i
+        cdef bint has_extra = self.prior.dim > p, is_padded
+        cdef Family family = Family(self.kind, x[p] if has_extra else 0)
+        cdef double* eta = work
+        cdef double* slopes = work + CHUNK
+        cdef double* partial = work + 2 * CHUNK
+        cdef const int64_t* places
+        cdef double extra_slope = 0
+        cdef double value = self.prior.logp(x, grad, NULL) + self.dispersion.logp(x + p, &extra_slope, NULL)
+        value += self.effects_prior(x, grad)
+        for chunk in range(self.n_chunks):
+            first = chunk * CHUNK
+            algebra.matvec_transposed(p, CHUNK, self.columns + first * p, x, eta)
+            if self.offset != NULL:
+                algebra.add_scaled(CHUNK, eta, 1, self.offset + first, eta)
+            for k in range(self.n_groupings):
+                places = &self.places[chunk, k, 0]
+                for i in range(CHUNK):
+                    eta[i] += x[places[i]]
+            is_padded = first + CHUNK > self.n_rows
+            value += vector.terms(
+                &family, CHUNK, eta, self.y + first, self.weights + first if self.weighted or is_padded else NULL,
+                NULL, slopes, NULL, &extra_slope,
+            )
+            if grad == NULL:
+                continue
+            algebra.matvec(p, CHUNK, self.columns + first * p, slopes, partial)
+            algebra.add_scaled(p, grad, 1, partial, grad)
+            for k in range(self.n_groupings):
+                places = &self.places[chunk, k, 0]
+                for i in range(CHUNK):
+                    grad[places[i]] += slopes[i]
+        if grad != NULL and has_extra:
+            grad[p] += extra_slope
+        return value
+
+
+def row_curvatures(int kind, double log_extra, const double[::1] eta, const double[::1] y):
+    """Minus the second derivative in eta of each row's log likelihood, at unit weight."""
+    cdef Family family = Family(kind, log_extra)
+    cdef Py_ssize_t n = eta.shape[0], chunk, size
+    cdef double[:, ::1] work = np.zeros((3, CHUNK))
+    curvatures = np.empty(n + CHUNK)
+    cdef double[::1] out = curvatures
+    cdef double unused = 0
+    with nogil:
+        for chunk in range((n + CHUNK - 1) // CHUNK):
+            size = min(CHUNK, n - chunk * CHUNK) * sizeof(double)
+            memcpy(&work[0, 0], &eta[chunk * CHUNK], size)
+            memcpy(&work[1, 0], &y[chunk * CHUNK], size)
+            vector.terms(
+                &family, CHUNK, &work[0, 0], &work[1, 0], NULL, NULL, &work[2, 0], &out[chunk * CHUNK], &unused
+            )
+    return curvatures[:n]
