@@ -1,0 +1,259 @@
+"""Exact subsampling: a move on a surrogate, then a Poisson correction for the rows that it leaves out."""
+
+import numpy as np
+
+cimport cython
+from libc.math cimport M_PI, cos, exp, fabs, isfinite, log, sin, sqrt
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+from numpy.random cimport bitgen_t
+from numpy.random.c_distributions cimport random_poisson
+
+from fastmc._core.chains.kernel cimport UNFINISHED
+from fastmc._core.models.density cimport Density
+from fastmc._core.models.glm cimport Family
+from fastmc._core.platform cimport vector_table
+from fastmc._core.random cimport exponential, index_below, normal, uniform
+from fastmc._core.simd.algebra cimport Algebra
+from fastmc._core.tall.reader cimport BATCH, RowReader
+from fastmc._core.tall.whitened cimport WhitenedKernel
+
+cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
+
+cdef enum:  # what the next call of step does
+    PROPOSE, INTEGRATE, SUBSAMPLE, READ_ALL
+
+cdef enum:
+    ROWS_PER_STEP = 16384  # of a full pass
+    # One trajectory in FINE_ODDS takes FINE times as many steps, which frees a chain from a steep wall.
+    FINE_ODDS = 8
+    FINE = 4
+
+ctypedef struct State:
+    int phase
+    int64_t left  # integrator steps, or rows, that this phase has yet to do
+    double tilt, proposal_tilt  # log surrogate, less its standard normal
+    double angle, energy
+    double bound  # M: row i's remainder changes by at most c_i M
+    double log_ratio
+    int64_t n_passed, rows_drawn
+
+
+@cython.final
+cdef class SubsamplingKernel(WhitenedKernel):
+    """The surrogate is N(centre, I) times exp(tilt). fastmc/tall/surrogate.py builds it and the correction."""
+
+    cdef Density tilt, prior, dispersion
+    cdef RowReader reader
+    cdef const double[::1] cumulative
+    cdef Py_ssize_t n_coefficients
+    cdef int64_t fewest_steps, most_steps
+    cdef double radius, growth, most_draws
+    cdef State* state
+    cdef double* centre
+    cdef double* shift
+    cdef double* momentum
+    cdef double* force
+    cdef double* proposal_force
+    cdef double* before
+    cdef double* after
+    cdef double* targets
+    cdef double* work
+
+    def __init__(self, model, surrogate, correction, start, int64_t fewest_steps, int64_t most_steps,
+                 int64_t steps_per_draw):
+        """A quarter turn takes fewest_steps. With no correction, the chain samples the surrogate."""
+        WhitenedKernel.__init__(self, surrogate.point, surrogate.factor, start, steps_per_draw)
+        self.stat_types |= {"surrogate_acceptance_rate": np.float64, "rows_drawn": np.int64}
+        self.tilt, self.centre = surrogate.tilt, self.copy_of(surrogate.centre)
+        self.fewest_steps, self.most_steps = fewest_steps, most_steps
+        self.state = <State*> self.reserve(sizeof(State))
+        self.momentum, self.force = self.doubles(self.width), self.doubles(self.width)
+        self.proposal_force = self.doubles(self.width)
+        if self.tilt is not None:
+            self.work = self.doubles(self.tilt.n_work)
+            self.state.tilt = self.tilt.logp(self.z, self.force, self.work)
+        if correction is not None:
+            self.prior, self.dispersion, self.reader = model.prior_density, model.dispersion, RowReader(correction.rows)
+            self.n_coefficients, self.cumulative = correction.rows.n_coefficients, correction.cumulative
+            self.radius, self.growth, self.most_draws = correction.radius, correction.growth, correction.most_draws
+            self.shift, self.targets = self.copy_of(correction.shift), self.doubles(BATCH)
+            self.before, self.after = self.doubles(self.width), self.doubles(self.width)
+
+    cdef int step(self, bitgen_t* rng) except -1 nogil:
+        cdef Py_ssize_t j
+        cdef int phase = self.state.phase
+        if phase == SUBSAMPLE:
+            return self.subsample(rng)
+        if phase == READ_ALL:
+            return self.read_all(rng)
+        if self.tilt is None:
+            for j in range(self.width):
+                self.proposal[j] = self.centre[j] + normal(rng)
+            return self.begin_correction(rng)
+        if phase == PROPOSE:
+            self.begin_trajectory(rng)
+        return self.integrate(rng)
+
+    cdef int settle(self, bint accepted) noexcept nogil:
+        if accepted:
+            self.state.tilt = self.state.proposal_tilt
+            memcpy(self.force, self.proposal_force, self.width * sizeof(double))
+        self.state.phase = PROPOSE
+        return self.conclude(accepted)
+
+    cdef double potential(self, const double* z, double tilt) noexcept nogil:
+        cdef double squares = 0
+        cdef Py_ssize_t j
+        for j in range(self.width):
+            squares += (z[j] - self.centre[j]) * (z[j] - self.centre[j])
+        return 0.5 * squares - tilt
+
+    # Stage 1: split HMC, which solves the Gaussian part exactly. It is reversible for the surrogate.
+
+    cdef double kinetic(self) noexcept nogil:
+        return 0.5 * algebra.dot(self.width, self.momentum, self.momentum)
+
+    cdef void begin_trajectory(self, bitgen_t* rng) noexcept nogil:
+        cdef Py_ssize_t j
+        cdef int64_t fineness = FINE if index_below(rng, FINE_ODDS) == 0 else 1
+        self.state.left = fineness * (self.fewest_steps + index_below(rng, self.most_steps - self.fewest_steps + 1))
+        self.state.angle = 0.5 * M_PI * (0.8 + 0.4 * uniform(rng)) / (fineness * self.fewest_steps)
+        for j in range(self.width):
+            self.momentum[j], self.proposal[j], self.proposal_force[j] = normal(rng), self.z[j], self.force[j]
+        self.state.energy = self.potential(self.z, self.state.tilt) + self.kinetic()
+        self.state.phase = INTEGRATE
+
+    cdef int integrate(self, bitgen_t* rng) except -1 nogil:
+        cdef double half = 0.5 * self.state.angle, cosine = cos(self.state.angle), sine = sin(self.state.angle), u, p
+        cdef Py_ssize_t j
+        for j in range(self.width):
+            u, p = self.proposal[j] - self.centre[j], self.momentum[j] + half * self.proposal_force[j]
+            self.proposal[j], self.momentum[j] = self.centre[j] + u * cosine + p * sine, p * cosine - u * sine
+        self.state.proposal_tilt = self.tilt.logp(self.proposal, self.proposal_force, self.work)
+        algebra.add_scaled(self.width, self.momentum, half, self.proposal_force, self.momentum)
+        self.tally.rows_read += self.tilt.n_rows
+        self.state.left -= 1
+        if not isfinite(self.state.proposal_tilt):
+            return self.settle(False)
+        if self.state.left > 0:
+            return UNFINISHED
+        cdef double energy = self.potential(self.proposal, self.state.proposal_tilt) + self.kinetic()
+        if energy - self.state.energy < exponential(rng):
+            return self.begin_correction(rng)
+        return self.settle(False)
+
+    # Stage 2. Every choice in it is symmetric in the two points, which detailed balance needs.
+
+    cdef double relative_shape(self, const double* z) noexcept nogil:
+        cdef Py_ssize_t p = self.n_coefficients
+        return exp(self.factor[p, p] * z[p]) if self.width > p else 1
+
+    cdef double cubic_bound(self) noexcept nogil:
+        # Bounds the change in (e @ z)**3, times any shape, over unit vectors e.
+        cdef Py_ssize_t p = self.n_coefficients, j
+        cdef double a = algebra.dot(p, self.z, self.z), b = algebra.dot(p, self.proposal, self.proposal)
+        cdef double s = algebra.dot(p, self.z, self.proposal), longer = sqrt(max(a, b)), apart = 0, bound
+        if self.width > p:
+            bound = self.relative_shape(self.z) * a * sqrt(a) + self.relative_shape(self.proposal) * b * sqrt(b)
+        else:
+            for j in range(p):
+                apart += (self.proposal[j] - self.z[j]) * (self.proposal[j] - self.z[j])
+            bound = min(longer * (0.5 * (a + b) + sqrt(0.25 * (a - b) * (a - b) + s * s)), sqrt(apart) * (a + b + s))
+        return bound * exp(self.growth * (longer - self.radius)) if longer > self.radius else bound
+
+    cdef int begin_correction(self, bitgen_t* rng) except -1 nogil:
+        self.state.n_passed += 1
+        if self.reader is None:
+            return self.settle(True)
+        self.state.bound = self.cubic_bound()
+        cdef double rate = self.cumulative[self.cumulative.shape[0] - 1] * self.state.bound
+        if not rate <= self.most_draws:
+            return self.begin_full_pass()
+        self.state.log_ratio = (
+            algebra.dot(self.width, self.shift, self.z) - algebra.dot(self.width, self.shift, self.proposal)
+        )
+        self.state.left = random_poisson(rng, rate)
+        if self.state.left == 0:
+            return self.decide(rng)
+        self.displace(self.z, self.before)
+        self.displace(self.proposal, self.after)
+        self.state.phase = SUBSAMPLE
+        return UNFINISHED
+
+    cdef int decide(self, bitgen_t* rng) noexcept nogil:
+        return self.settle(-self.state.log_ratio < exponential(rng))
+
+    cdef void draw_rows(self, bitgen_t* rng, Py_ssize_t count) noexcept nogil:
+        # The first row whose cumulative bound exceeds a uniform target. The searches advance together,
+        # so that their cache misses overlap.
+        cdef Py_ssize_t length = self.cumulative.shape[0], half, k
+        cdef int64_t* chosen = self.reader.chosen
+        for k in range(count):
+            chosen[k], self.targets[k] = 0, uniform(rng) * self.cumulative[length - 1]
+        while length > 1:
+            half = length // 2
+            for k in range(count):
+                chosen[k] += half * (self.cumulative[chosen[k] + half - 1] <= self.targets[k])
+            length -= half
+
+    cdef int subsample(self, bitgen_t* rng) except -1 nogil:
+        # Thinning keeps row i Poisson(forward) times, and the reverse move would at the rate forward - change.
+        # The ratio of the two laws brings in exp(-change) for every row, drawn or not.
+        cdef Py_ssize_t count = min(self.state.left, BATCH), p = self.n_coefficients, k
+        cdef Family family = Family(self.reader.rows.kind, self.point[p] if self.width > p else 0)
+        cdef double limit, change, forward
+        cdef int64_t i
+        self.draw_rows(rng, count)
+        self.reader.fetch(count, self.point, self.before, self.after)
+        self.reader.remainders(&family, self.relative_shape(self.z), self.relative_shape(self.proposal))
+        for k in range(count):
+            i, change = self.reader.chosen[k], self.reader.changes[k]
+            limit = (self.cumulative[i] - (self.cumulative[i - 1] if i else 0)) * self.state.bound
+            if not fabs(change) <= limit:
+                self.check_excess(k, limit)
+                change = limit if change > 0 else -limit
+            forward = limit + min(change, 0)
+            if uniform(rng) * limit < forward:
+                self.state.log_ratio += log((forward - change) / forward)
+        self.tally.rows_read += count
+        self.state.rows_drawn += count
+        self.state.left -= count
+        return UNFINISHED if self.state.left else self.decide(rng)
+
+    cdef int check_excess(self, Py_ssize_t k, double limit) except -1 nogil:
+        cdef double summing_error = 1e-15 * self.cumulative[self.reader.chosen[k]] * self.state.bound
+        if fabs(self.reader.changes[k]) <= limit * (1 + 1e-6) + summing_error + self.reader.rounding[k]:
+            return 0
+        self.state.phase = PROPOSE
+        with gil:
+            raise RuntimeError(
+                f"A row's log likelihood left its quadratic by {fabs(self.reader.changes[k]):.3g}, beyond its bound "
+                f"of {limit:.3g}, so the draws would be biased. If X has not changed during the run, this is a "
+                "fault in fastmc: please report it, and use method=fastmc.mcmc.NUTS()."
+            )
+
+    cdef int begin_full_pass(self) except -1 nogil:
+        cdef Py_ssize_t p = self.n_coefficients
+        self.locate(self.z, self.before)
+        self.locate(self.proposal, self.after)
+        self.state.log_ratio = (
+            self.potential(self.proposal, self.state.proposal_tilt) - self.potential(self.z, self.state.tilt)
+            + (self.prior.logp(self.after, NULL, NULL) - self.prior.logp(self.before, NULL, NULL))
+            + (self.dispersion.logp(self.after + p, NULL, NULL) - self.dispersion.logp(self.before + p, NULL, NULL))
+        )
+        self.tally.full_passes += 1
+        self.state.left, self.state.phase = self.reader.rows.n_rows, READ_ALL
+        return UNFINISHED
+
+    cdef int read_all(self, bitgen_t* rng) noexcept nogil:
+        cdef Py_ssize_t start = self.reader.rows.n_rows - self.state.left, count = min(self.state.left, ROWS_PER_STEP)
+        self.state.log_ratio += self.reader.change(start, start + count, self.before, self.after)
+        self.tally.rows_read += count
+        self.state.left -= count
+        return UNFINISHED if self.state.left else self.decide(rng)
+
+    cdef void record(self, void* draw, double* stats) noexcept nogil:
+        stats[4], stats[5] = self.state.n_passed / <double> self.tally.n_steps, self.state.rows_drawn
+        self.state.n_passed = self.state.rows_drawn = 0
+        WhitenedKernel.record(self, draw, stats)

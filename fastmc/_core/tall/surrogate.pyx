@@ -1,0 +1,112 @@
+"""Cheap stand-ins for a log posterior."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport expm1
+
+from fastmc._core.models.density cimport Density
+from fastmc._core.models.glm cimport GAMMA, Family, GLMVector, Tiles
+from fastmc._core.models.glm_base cimport Dispersion, extra_log_prior
+from fastmc._core.models.rows cimport Rows
+from fastmc._core.platform cimport vector_table
+from fastmc._core.simd.algebra cimport Algebra
+
+cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
+cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
+
+cdef enum:
+    ROWS_BETWEEN_SIGNALS = 16384
+
+
+@cython.final
+cdef class Quadratic(Density):
+    """value + gradient @ x - x @ curvature @ x / 2, for a symmetric curvature."""
+
+    cdef double value
+    cdef double* gradient
+    cdef double* curvature
+
+    def __init__(self, double value, gradient, curvature):
+        self.dim, self.n_work, self.has_gradient = len(gradient), len(gradient), True
+        self.value, self.gradient, self.curvature = value, self.copy_of(gradient), self.copy_of(curvature)
+
+    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
+        algebra.matvec(self.dim, self.dim, self.curvature, x, work)
+        if grad != NULL:
+            algebra.add_scaled(self.dim, self.gradient, -1, work, grad)
+        return self.value + algebra.dot(self.dim, self.gradient, x) - 0.5 * algebra.dot(self.dim, work, x)
+
+
+@cython.final
+cdef class ExactRows(Density):
+    """What some rows' log likelihood has beyond its quadratic, in whitened coordinates.
+
+    `rows` are whitened, with their predictors at the expansion point as offsets. For the gamma family the last
+    coordinate z stands for the log shape, log_shape + z * unit.
+    """
+
+    cdef Quadratic quadratic
+    cdef Tiles tiles
+    cdef int kind
+    cdef double log_shape, unit
+
+    def __init__(self, Rows rows not None, Quadratic quadratic not None, double log_shape, double unit):
+        self.quadratic, self.kind, self.log_shape, self.unit = quadratic, rows.kind, log_shape, unit
+        self.dim, self.n_rows, self.has_gradient = quadratic.dim + (rows.kind == GAMMA), rows.n_rows, True
+        self.n_work = (rows.n_columns + 1) * vector.lanes
+        cdef Py_ssize_t size = vector.tile_rows, count = (rows.n_rows + size - 1) // size, start
+        self.tiles = rows.layout(False, False)
+        cdef double* data = self.doubles(count * self.tiles.stride)
+        for start in range(0, rows.n_rows, ROWS_BETWEEN_SIGNALS):
+            PyErr_CheckSignals()
+            rows.load(
+                start, min(start + ROWS_BETWEEN_SIGNALS, rows.n_rows), &self.tiles,
+                data + start // size * self.tiles.stride,
+            )
+        self.tiles.data, self.tiles.count = data, count
+        if rows.n_rows % size:
+            self.tiles.last_weights = self.copy_of([i < rows.n_rows % size for i in range(size)])
+
+    cdef double logp(self, const double* z, double* grad, double* work) except? -1 nogil:
+        cdef Py_ssize_t p = self.quadratic.dim, j
+        cdef Family family = Family(self.kind, self.log_shape + z[p] * self.unit if self.dim > p else 0)
+        cdef double value = -self.quadratic.logp(z, grad, work), shape_slope = 0
+        if grad != NULL:
+            for j in range(p):
+                grad[j] = -grad[j]
+        value += vector.tile_sum(&family, &self.tiles, z, grad, &shape_slope, NULL, work)
+        if grad != NULL and self.dim > p:
+            grad[p] = shape_slope * self.unit
+        return value
+
+
+@cython.final
+cdef class FreeShape(Density):
+    """`exact`, plus all that a gamma model's unknown shape adds to the standard normal around `centre`.
+
+    `others` is the quadratic of the other rows' log likelihood, which is proportional to the shape.
+    """
+
+    cdef ExactRows exact
+    cdef Quadratic others
+    cdef Dispersion dispersion
+    cdef double prior_scale, centre
+
+    def __init__(self, ExactRows exact not None, Quadratic others not None, Dispersion dispersion not None,
+                 double prior_scale, double centre):
+        self.exact, self.others, self.dispersion = exact, others, dispersion
+        self.prior_scale, self.centre = prior_scale, centre
+        self.dim, self.n_rows, self.n_work, self.has_gradient = exact.dim, exact.n_rows, exact.n_work, True
+
+    cdef double logp(self, const double* z, double* grad, double* work) except? -1 nogil:
+        cdef Py_ssize_t p = self.others.dim
+        cdef double unit = self.exact.unit, log_shape = self.exact.log_shape + z[p] * unit
+        cdef double excess = expm1(z[p] * unit), distance = z[p] - self.centre, slope = 0, prior_slope = 0
+        cdef double value = self.exact.logp(z, grad, work) + 0.5 * distance * distance
+        cdef double others = self.others.logp(z, work + p, work)
+        value += self.dispersion.logp(&log_shape, &slope, NULL) + excess * others
+        value += extra_log_prior(GAMMA, self.prior_scale, log_shape, &prior_slope)
+        if grad != NULL:
+            algebra.add_scaled(p, grad, excess, work + p, grad)
+            grad[p] += distance + unit * (slope + prior_slope + (1 + excess) * others)
+        return value

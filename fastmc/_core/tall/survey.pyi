@@ -1,0 +1,6 @@
+from fastmc._common.types import FloatArray
+from fastmc._core.models.rows import Rows
+
+def survey_block(
+    rows: Rows, start: int, stop: int, point: FloatArray, lower: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]: ...
