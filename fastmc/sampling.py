@@ -12,6 +12,7 @@ from fastmc.mcmc import NUTS, AdaptiveMetropolis
 from fastmc.models import GLM, Model
 from fastmc.results import Posterior
 from fastmc.results.problems import warn_of
+from fastmc.tall.subsampling import SubsamplingOrNUTS
 
 MAX_CHAINS = 100_000
 
@@ -38,6 +39,7 @@ def sample(
         Such as a `Target` or a `GLM`.
     method : Sampler, optional
         By default the fastest method that is exact for this model. An approximate one is never chosen.
+        For a `GLM` that is `tall.Subsampling` or NUTS; the result's ``method`` says which.
     chains, draws : int
         The result has `draws` draws from each of `chains` chains.
     warmup : int, optional
@@ -85,5 +87,6 @@ def default_method(model: Model) -> Sampler:
     if (own := model.default_sampler()) is not None:
         return own
     if isinstance(model, GLM):
-        return NUTS()
+        # With only a few groups, the funnel in their sd makes longer steps diverge.
+        return NUTS(target_accept=0.9) if model.groups else SubsamplingOrNUTS()
     return NUTS() if require_continuous(model, "NUTS").density.has_gradient else AdaptiveMetropolis()

@@ -8,6 +8,7 @@ import numpy as np
 from fastmc._common.arrays import as_floats, check_finite, column_names
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
+from fastmc._core.models.repeats import Repeats
 from fastmc._core.models.rows import Rows, hash_rows
 from fastmc.models.families import Response
 
@@ -101,29 +102,46 @@ def make_design(X: FloatArray, columns: list[str], intercept: bool, response: Re
     return Design(X, intercept, origin + mean if intercept else np.zeros_like(mean), spread)
 
 
-def merge_repeats(design: Design, response: Response) -> tuple[Design, Response]:
-    """Replace rows that share their predictors and offset by one row, if that saves enough.
+def scattered_rows(n_rows: int, count: int) -> np.ndarray:
+    """Ascending row numbers that follow no pattern in the data, and are the same on every call."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, count, replace=False, shuffle=False))
+
+
+def take_rows(design: Design, response: Response, rows: np.ndarray) -> tuple[Design, Response]:
+    """A copy of some rows, standardised as before. The response's constant is dropped."""
+    weights, offset = (None if values is None else values[rows] for values in (response.weights, response.offset))
+    return replace(design, X=design.X[rows]), Response(response.family, response.y[rows], weights, offset, 0.0)
+
+
+def merge_repeats(design: Design, response: Response, max_rows: int | None = None) -> tuple[Design, Response]:
+    """Replace rows that share their predictors and offset by one row, if that saves enough and leaves `max_rows`.
 
     Every family's log likelihood is linear in y, apart from terms that `Response.dispersion` takes from
     the original rows, so the merged row has the total weight and the mean response.
     """
-    X, offset = design.X, response.offset
-    hashes = np.concatenate(list(map_blocks(design.row_hashes, len(X), design.block_rows, 1)))
-    if offset is not None:
-        hash_rows(offset[:, None], hashes)
-    if 1 + np.count_nonzero(np.diff(np.sort(hashes))) > _MERGE_BELOW * len(X):
+    n_rows = len(design.X)
+    limit = min(int(_MERGE_BELOW * n_rows), n_rows if max_rows is None else max_rows)
+    if limit == 0:
         return design, response
-    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
-    distinct = X[first]
+    if (count := int(20 * n_rows**0.5)) < n_rows // 4:
+        # Rows worth merging would show 160 repeats or more in this sample, on average.
+        sample = _find_repeats(*take_rows(design, response, scattered_rows(n_rows, count)), count)
+        if sample and count - sample.count < 40:
+            return design, response
+    if not (repeats := _find_repeats(design, response, limit)):
+        return design, response
+    keys, (weights, totals, first_y) = repeats.keys[: repeats.count], repeats.totals[: repeats.count].T.copy()
+    y = np.divide(totals, weights, out=first_y, where=weights > 0)
+    merged = replace(response, y=y, weights=weights, offset=None if response.offset is None else keys[:, -1].copy())
+    return replace(design, X=keys[:, :-1].copy()), merged
 
-    def matches(start: int, stop: int) -> bool:
-        return np.array_equal(distinct[group[start:stop]], X[start:stop])
 
-    same_offsets = offset is None or np.array_equal(offset[first][group], offset)
-    if not (same_offsets and all(map_blocks(matches, len(X), design.block_rows, 1))):
-        return design, response  # two different rows share a hash
-    row_weights = np.ones(len(X)) if response.weights is None else response.weights
-    weights, totals = np.bincount(group, row_weights), np.bincount(group, row_weights * response.y)
-    y = np.divide(totals, weights, out=response.y[first], where=weights > 0)
-    merged = replace(response, y=y, weights=weights, offset=None if offset is None else offset[first])
-    return replace(design, X=distinct), merged
+def _find_repeats(design: Design, response: Response, limit: int) -> Repeats | None:
+    """None if there are more than `limit` distinct rows."""
+    repeats = Repeats(design.X.shape[1], limit)
+
+    def add(start: int, stop: int) -> bool:
+        weights, offset = (None if part is None else part[start:stop] for part in (response.weights, response.offset))
+        return repeats.add(design.X[start:stop], response.y[start:stop], weights, offset)
+
+    return repeats if all(map_blocks(add, len(design.X), design.block_rows, 1)) else None

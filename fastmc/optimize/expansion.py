@@ -1,6 +1,7 @@
 """The second-order expansion of a GLM's log posterior near its mode, by Newton's method."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -8,13 +9,17 @@ from scipy.linalg import solve_triangular
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
 from fastmc.models import GLM
-from fastmc.models.design import Design
+from fastmc.models.design import Design, scattered_rows
 from fastmc.models.families import Response
 from fastmc.models.gaussian import triangular_root
+from fastmc.models.priors import DEFAULT_SCALE
+from fastmc.models.subset import with_rows
 
 _TOLERANCE = 0.1  # on g' H^-1 g: within a third of a posterior sd of the mode
 _MAX_PASSES = 300
 _MAX_EXTRA_STEP = 2.0
+_SUBSAMPLE_SHARE = 32  # a first fit reads one row in this many
+_NUDGE = 1e-4
 
 
 class ModeNotFoundError(ValueError):
@@ -58,10 +63,7 @@ class Passes:
     def evaluate(self, point: FloatArray, with_hessian: bool) -> tuple[float, FloatArray, FloatArray]:
         """The value, the gradient, and the lower triangle of the likelihood's negative Hessian."""
         p = self.design.n_coefficients
-        value, gradient = self.model.prior_density.evaluate(point)
-        constant, slope = self.model.dispersion.evaluate(point[p:])
-        value += constant
-        gradient[p:] += slope
+        value, gradient = self._without_rows(point)
         hessian = np.zeros((p * with_hessian, p))
         blocks = map_blocks(
             lambda start, stop: self.rows.sums(start, stop, point, with_hessian),
@@ -76,6 +78,21 @@ class Passes:
                 hessian += block_hessian
         return value, gradient, hessian
 
+    def _without_rows(self, point: FloatArray) -> tuple[float, FloatArray]:
+        p = self.design.n_coefficients
+        value, gradient = self.model.prior_density.evaluate(point)
+        constant, slope = self.model.dispersion.evaluate(point[p:])
+        gradient[p:] += slope
+        return value + constant, gradient
+
+    def _nudged_slope(self, point: FloatArray, slope: float) -> float:
+        """The slope in the family's own parameter, a little further along it."""
+        nudged = np.append(point[:-1], point[-1] + _NUDGE)
+        if self.model.family != "gamma":
+            return self.evaluate(nudged, with_hessian=False)[1][-1]
+        # The rows' part is proportional to the shape, which saves a pass.
+        return self._without_rows(nudged)[1][-1] + np.exp(_NUDGE) * (slope - self._without_rows(point)[1][-1])
+
     def expand_at(self, point: FloatArray, at_least: float = -np.inf) -> Expansion | None:
         """None if the log posterior is below `at_least` or not finite."""
         value, gradient, hessian = self.evaluate(point, with_hessian=True)
@@ -85,8 +102,7 @@ class Passes:
         root = np.zeros((len(point), len(point)))
         root[:p, :p] = self._add_prior(hessian)
         if len(point) > p:
-            nudged = np.append(point[:p], point[p] + 1e-4)
-            curvature = (gradient[p] - self.evaluate(nudged, with_hessian=False)[1][p]) / 1e-4
+            curvature = (gradient[p] - self._nudged_slope(point, gradient[p])) / _NUDGE
             root[p, p] = np.sqrt(max(curvature, abs(gradient[p]) / _MAX_EXTRA_STEP, 0.25))
         return Expansion(point, value, gradient, root)
 
@@ -106,9 +122,9 @@ class Passes:
         return triangular_root(first_row / sd[0], root) if coupled else root
 
 
-def newton(passes: Passes, start: FloatArray) -> Expansion:
-    """Climb from `start`, halving any step that fails to."""
-    current, step_length = passes.expand_at(start), 1.0
+def newton(passes: Passes, start: FloatArray, guess: Expansion | None = None) -> Expansion:
+    """Climb from `guess` if there is one, and otherwise from `start`, halving any step that fails to."""
+    current, step_length = guess or passes.expand_at(start), 1.0
     if current is None:
         raise ModeNotFoundError("The log posterior is not finite at the start. Check the scale of y and offset.")
     for _ in range(_MAX_PASSES):
@@ -135,8 +151,35 @@ def expand(model: GLM, threads: int = 1, *, merged: bool = False) -> Expansion:
     model.require_ungrouped("An expansion at the mode")
     if model.family == "gaussian":
         return _expand_gaussian(model)
-    design, response = model.merged if merged else (model.design, model.response)
-    return newton(Passes(model, design, response, threads), null_point(model))
+    return expand_rows(model, *(model.merged if merged else (model.design, model.response)), threads)
+
+
+def expand_rows(model: GLM, design: Design, response: Response, threads: int) -> Expansion:
+    """`expand` for a family other than the Gaussian, from the model's rows or a merged form of them."""
+    passes = Passes(model, design, response, threads)
+    return newton(passes, null_point(model), _guess_from_subsample(passes))
+
+
+def _guess_from_subsample(passes: Passes) -> Expansion | None:
+    """The expansion at a subsample's mode, which saves most of Newton's passes. None if it would not help."""
+    model, n_rows = passes.model, passes.rows.n_rows
+    count = max(n_rows // _SUBSAMPLE_SHARE, 50 * model.dim, 1000)
+    if 8 * count > n_rows:
+        return None
+    # A subsample may be separated where the whole is not, so its prior is no wider than the default.
+    widest = DEFAULT_SCALE / np.concatenate([np.ones(int(model.design.intercept)), model.design.scale])
+    widest[0] *= np.inf if model.design.intercept else 1
+    priors = replace(model.priors, sd=np.minimum(model.priors.sd, widest))
+    part = with_rows(model, scattered_rows(model.n_rows, count), priors)
+    guess = None
+    if part.response.total_weight > 0:
+        with suppress(ModeNotFoundError):
+            guess = passes.expand_at(expand(part, passes.threads).mode)
+    # Rows that the subsample missed can make its mode worse than no fit at all.
+    is_near = guess and np.square(guess.shift).sum() < 10 * _SUBSAMPLE_SHARE * model.dim
+    if guess and not is_near and guess.value < passes.evaluate(null_point(model), with_hessian=False)[0]:
+        return None
+    return guess
 
 
 def _expand_gaussian(model: GLM) -> Expansion:

@@ -1,0 +1,95 @@
+"""Set-up that the tall-data samplers share."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fastmc._common.checks import check_count
+from fastmc._common.threads import map_blocks
+from fastmc._common.types import FloatArray
+from fastmc._core.chains.block import advance
+from fastmc._core.chains.kernel import Kernel
+from fastmc.chains import Plan, Request, Sampler
+from fastmc.chains.driver import BLOCK_SECONDS
+from fastmc.chains.starts import read_init
+from fastmc.models import GLM, Model
+from fastmc.models.design import Design
+from fastmc.optimize import Expansion
+
+WALK_WARMUP = 100
+
+
+def require_glm(model: Model, method: str, families: Sequence[str] | None = None) -> GLM:
+    if not isinstance(model, GLM):
+        raise TypeError(f"{method} needs a fastmc.GLM, not a {type(model).__name__}.")
+    model.require_ungrouped(method)
+    if families and model.family not in families:
+        raise ValueError(
+            f"{method} takes the families {', '.join(map(repr, families))}, not {model.family!r}. "
+            "Leave method= out to use NUTS."
+        )
+    return model
+
+
+def whitened_starts(model: GLM, expansion: Expansion, request: Request) -> FloatArray:
+    """Each chain's z: the user's init, or a draw from the expansion's Gaussian."""
+    if request.init is None:
+        return expansion.shift + request.rng.standard_normal((request.chains, model.dim))
+    return (read_init(model, request.init, request.chains) - expansion.point) @ expansion.root.T
+
+
+def whitened_prior(model: GLM, expansion: Expansion) -> FloatArray:
+    """The precision of the coefficients' prior, in z."""
+    p = model.design.n_coefficients
+    root = model.priors.root(model.design)[0] @ expansion.factor[:p, :p]
+    return root.T @ root
+
+
+def whitened_gram(design: Design, factor: FloatArray, weights: FloatArray, threads: int) -> FloatArray:
+    """The sum of weight * a a' over the whitened rows a. Rows of weight zero are not read."""
+
+    def block_sum(start: int, stop: int) -> FloatArray:
+        rows = start + np.flatnonzero(weights[start:stop])
+        scaled = design.standardised(rows) @ factor * np.sqrt(weights[rows], dtype=float)[:, None]
+        return scaled.T @ scaled
+
+    return sum(map_blocks(block_sum, len(weights), design.block_rows, threads), np.zeros_like(factor))
+
+
+def run_pilot(kernel: Kernel, rng: np.random.Generator, count: int, warmup: int = 0) -> tuple[FloatArray, dict]:
+    """Draws from one chain, and the mean of each of its statistics."""
+    draws, stats = np.zeros((1, count, kernel.width)), np.zeros((1, count, len(kernel.stat_types)))
+    iterations, order, last = np.zeros(1, np.int64), np.zeros(1, np.intp), warmup + count
+    while iterations[0] < last:
+        advance([kernel], [rng], order, iterations, draws.view(np.uint8), stats, warmup, 1, last, 1, BLOCK_SECONDS)
+    return draws[0], dict(zip(kernel.stat_types, stats[0].mean(axis=0), strict=True))
+
+
+class WalkSampler(Sampler):
+    """A sampler that proposes by a whitened random walk."""
+
+    def __init__(self, steps_per_draw: int | None) -> None:
+        self.steps_per_draw = None if steps_per_draw is None else check_count("steps_per_draw", steps_per_draw)
+
+
+class WalkPlan(Plan):
+    """`build` takes the arguments that every walk's kernel has, and then `extra`."""
+
+    def __init__(
+        self,
+        model: Model,
+        sampler: WalkSampler,
+        request: Request,
+        whitening: tuple[FloatArray, FloatArray],
+        starts: FloatArray,
+        build: Callable[..., Kernel],
+        extra: tuple,
+        *,
+        exact: bool = True,
+    ) -> None:
+        super().__init__(model, type(sampler).__name__, WALK_WARMUP if request.warmup is None else request.warmup)
+        self.steps_per_draw = sampler.steps_per_draw or 2 * model.dim + 4
+        self.whitening, self.starts, self.build, self.extra, self.exact = whitening, starts, build, extra, exact
+
+    def kernel(self, chain: int) -> Kernel:
+        return self.build(*self.whitening, self.starts[chain], self.steps_per_draw, self.warmup, *self.extra)

@@ -1,0 +1,125 @@
+"""Delayed acceptance."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fastmc._common.checks import check_positive
+from fastmc._common.types import FloatArray
+from fastmc._core.tall.delayed import DelayedKernel
+from fastmc._core.tall.surrogate import Quadratic
+from fastmc.chains import Plan, Request
+from fastmc.chains.starts import find_start, given_points, near_mode, require_continuous
+from fastmc.mcmc import AdaptiveMetropolis
+from fastmc.models import GLM, ContinuousModel, Model
+from fastmc.optimize import expand
+from fastmc.tall.common import WalkPlan, WalkSampler, run_pilot
+
+_PILOT = 1000
+
+
+class DelayedAcceptance(WalkSampler):
+    """Random-walk Metropolis in which a cheap surrogate rejects most proposals first. Exact.
+
+    Every proposal that passes is then tested against the model itself, so a poor surrogate costs only time.
+
+    Parameters
+    ----------
+    surrogate : Model, optional
+        A cheap model with the same parameters and bounds. A short run on it gives the proposal's covariance,
+        unless the model is a GLM. A GLM needs none: its Laplace approximation serves.
+    safeguard : float
+        The surrogate's ratio is clipped to [safeguard, 1 / safeguard]. Acceptance is then at least safeguard**2
+        times that of plain Metropolis, so a surrogate with light tails cannot trap the chain. At 1 the surrogate is ignored.
+    steps_per_draw : int, optional
+        By default ``2 * dim + 4``.
+
+    References
+    ----------
+    Christen and Fox (2005); Banterle, Grazian, Lee and Robert (2015), "Accelerating Metropolis-Hastings
+    algorithms by delayed acceptance".
+    """
+
+    def __init__(
+        self, surrogate: Model | None = None, *, safeguard: float = 0.02, steps_per_draw: int | None = None
+    ) -> None:
+        super().__init__(steps_per_draw)
+        if not (surrogate is None or isinstance(surrogate, ContinuousModel)):
+            raise TypeError(
+                f"surrogate must be a model of real parameters, not a {type(surrogate).__name__}. "
+                "Wrap a log density as fastmc.Target(logp, dim)."
+            )
+        self.surrogate, self.safeguard = surrogate, check_positive("safeguard", safeguard)
+        if self.safeguard > 1:
+            raise ValueError(f"safeguard can be at most 1, not {safeguard}.")
+
+    def plan(self, model: Model, request: Request) -> Plan:
+        model, surrogate = require_continuous(model, "DelayedAcceptance"), self.surrogate
+        if surrogate is not None:
+            _check_surrogate(model, surrogate, request.threads)
+        if isinstance(model, GLM):
+            model.require_ungrouped("DelayedAcceptance")
+            expansion = expand(model, request.threads, merged=True)
+            point, factor = expansion.mode, expansion.factor
+        elif surrogate is None:
+            raise ValueError(f"DelayedAcceptance needs surrogate= for a {type(model).__name__}.")
+        else:
+            point, factor = _explore(model, surrogate, request)
+
+        if request.init is not None:
+            points = given_points(model, request.init, request.chains, needs_gradient=False)
+        elif np.isfinite(model.density.evaluate(point)[0]):
+            points = np.array([near_mode(model.density, point, factor, request.rng) for _ in range(request.chains)])
+        else:
+            points = find_start(model, request, needs_gradient=False).points
+        if surrogate is None:
+            origin, identity = np.zeros(model.dim), np.eye(model.dim)
+            screen: tuple = Quadratic(0, origin, identity), origin, identity
+        else:
+            screen = surrogate.density, *_surrogate_coordinates(model, surrogate, point, factor)
+        starts = solve_triangular(factor, (points - point).T).T
+        extra = model.density, *screen, self.safeguard
+        return WalkPlan(model, self, request, (point, factor), starts, DelayedKernel, extra)
+
+
+def _check_surrogate(model: ContinuousModel, surrogate: ContinuousModel, threads: int) -> None:
+    if surrogate.dim != model.dim:
+        raise ValueError(f"The surrogate has {surrogate.dim} parameters, and the model {model.dim}.")
+    if surrogate.calls_python and not model.calls_python and threads > 1:
+        raise ValueError("The surrogate calls Python, which is not safe from several chains at once. Pass threads=1.")
+    surrogate.check_data()
+
+
+def _translate(source: ContinuousModel, target: ContinuousModel, points: FloatArray) -> FloatArray:
+    try:
+        return target.unconstrain(source.constrain(points))
+    except ValueError as error:
+        raise ValueError(f"The surrogate must have the model's bounds: {error}") from None
+
+
+def _explore(model: ContinuousModel, surrogate: ContinuousModel, request: Request) -> tuple[FloatArray, FloatArray]:
+    """The surrogate's mean, and an upper triangular factor of its covariance, in the model's coordinates."""
+    init = (
+        None if request.init is None else model.constrain(given_points(model, request.init, request.chains, False)[0])
+    )
+    plan = AdaptiveMetropolis().plan(surrogate, replace(request, chains=1, warmup=_PILOT, init=init))
+    draws, _ = run_pilot(plan.kernel(0), request.rng, max(_PILOT, 5 * model.dim), _PILOT)
+    try:
+        points = model.unconstrain(plan.constrain(draws))
+        reversed_root = np.linalg.cholesky(np.atleast_2d(np.cov(points[:, ::-1].T)))
+    except ValueError as error:  # LinAlgError is one
+        raise ValueError(f"The surrogate must be a proper density within the model's bounds: {error}") from None
+    return points.mean(axis=0), reversed_root[::-1, ::-1]
+
+
+def _surrogate_coordinates(
+    model: ContinuousModel, surrogate: ContinuousModel, point: FloatArray, factor: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The surrogate's own point and factor. Two GLMs, for one, standardise their columns differently."""
+    steps = np.vstack([np.zeros(model.dim), factor.T, -factor.T])
+    origin, *moved = _translate(model, surrogate, point + steps)
+    forward, backward = np.split(np.array(moved) - origin, 2)
+    if not (np.abs(forward + backward) <= 1e-3 * np.abs(forward).max(axis=0)).all():
+        raise ValueError("The surrogate must have the model's bounds.")
+    return origin, forward.T

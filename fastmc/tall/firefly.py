@@ -1,0 +1,49 @@
+"""Firefly Monte Carlo."""
+
+import numpy as np
+
+from fastmc._common.checks import check_positive
+from fastmc._core.tall.firefly import FireflyKernel
+from fastmc._core.tall.surrogate import Quadratic
+from fastmc.chains import Plan, Request
+from fastmc.models import Model
+from fastmc.optimize import expand
+from fastmc.optimize.leverage import leverages
+from fastmc.tall.common import WalkPlan, WalkSampler, require_glm, whitened_gram, whitened_prior, whitened_starts
+
+
+class Firefly(WalkSampler):
+    """Firefly Monte Carlo for logistic regression. Exact.
+
+    Each row's likelihood has a Gaussian lower bound that touches it at the mode, and a flag. A random walk reads
+    only the rows flagged bright, but refreshing the flags reads a fixed share of all rows at every step. The
+    result's ``stats`` include "bright_rows".
+
+    Parameters
+    ----------
+    flip_rate : float, optional
+        The probability that a dark row proposes to go bright in a step. Flags mix in about its inverse. By default
+        0.01, or what gives 20 rows a step if that is more.
+    steps_per_draw : int, optional
+        By default ``2 * dim + 4``.
+
+    References
+    ----------
+    Maclaurin and Adams (2014), "Firefly Monte Carlo: exact MCMC with subsets of data".
+    """
+
+    def __init__(self, flip_rate: float | None = None, *, steps_per_draw: int | None = None) -> None:
+        super().__init__(steps_per_draw)
+        self.flip_rate = None if flip_rate is None else check_positive("flip_rate", flip_rate, below=1)
+
+    def plan(self, model: Model, request: Request) -> Plan:
+        model = require_glm(model, "Firefly", ["logistic"])
+        design, response, expansion = model.design, model.response, expand(model, request.threads)
+        starts = whitened_starts(model, expansion, request)
+        size = np.maximum(np.abs(leverages(design, response, expansion, request.threads)[0]), 1e-8)
+        curvatures = np.tanh(size / 2) / (2 * size) * (1 if response.weights is None else response.weights)
+        gram = whitened_gram(design, expansion.factor, curvatures, request.threads)
+        # The bounds touch the likelihood at the expansion point, so they share its gradient.
+        collapsed = Quadratic(0, expansion.shift, gram + whitened_prior(model, expansion))
+        extra = design.rows(response), collapsed, self.flip_rate or min(max(0.01, 20 / model.n_rows), 0.5)
+        return WalkPlan(model, self, request, (expansion.point, expansion.factor), starts, FireflyKernel, extra)

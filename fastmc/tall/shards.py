@@ -1,0 +1,106 @@
+"""Consensus Monte Carlo."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastmc._common.checks import check_count
+from fastmc._common.threads import resolve_threads, single_threaded_blas
+from fastmc._common.types import FloatArray, Seed
+from fastmc.chains import Request
+from fastmc.chains.driver import Run, check_room, make_streams
+from fastmc.models import GLM
+from fastmc.models.subset import with_rows
+from fastmc.results import Posterior
+from fastmc.results.problems import warn_of
+from fastmc.tall.common import require_glm
+from fastmc.tall.subsampling import SubsamplingOrNUTS
+
+MAX_SHARDS = 10_000
+_DRAWS_PER_PARAMETER = 10  # with fewer, a shard's covariance is mostly noise
+
+
+def consensus(
+    model: GLM,
+    shards: int,
+    *,
+    chains: int = 4,
+    draws: int = 1000,
+    threads: int | None = None,
+    rng: Seed = None,
+) -> Posterior:
+    """Sample random shards of the rows separately, and average their draws. Approximate.
+
+    Each shard has the whole model's prior to the power ``1 / shards``, and is sampled exactly. Draws are averaged
+    with the shards' precisions as weights, which is right only if every shard's posterior is Gaussian. The error
+    grows with the number of shards, and is worst for rare levels.
+
+    Parameters
+    ----------
+    model : GLM
+        Of any family, without groups.
+    shards : int
+        At most 10,000. One shard's rows are copied at a time.
+    chains, draws, threads, rng
+        As for `fastmc.sample`.
+
+    Returns
+    -------
+    Posterior
+        Its ``exact`` is False, and "rows_read" sums over the shards. It cannot be extended.
+
+    References
+    ----------
+    Scott, Blocker, Bonassi, Chipman, George and McCulloch (2016), "Bayes and big data: the consensus Monte Carlo
+    algorithm".
+    """
+    model = require_glm(model, "consensus")
+    rows = np.arange(model.n_rows) if model.response.weights is None else np.flatnonzero(model.response.weights)
+    shards = check_count("shards", shards, maximum=min(MAX_SHARDS, len(rows)))
+    chains, draws, threads = check_count("chains", chains), check_count("draws", draws), resolve_threads(threads)
+    if chains * draws < _DRAWS_PER_PARAMETER * model.dim:
+        raise ValueError(f"consensus needs {_DRAWS_PER_PARAMETER * model.dim:,} draws in all to weigh the shards.")
+    check_room(chains, draws, 8 * model.dim)
+
+    # Widening the family's own prior leaves exp(slope * log parameter) whole in every shard. That is taken out last.
+    widening, slope = (math.sqrt(shards), -0.5) if model.family == "negative_binomial" else (shards, 1.0)
+    priors = replace(
+        model.priors, sd=model.priors.sd * math.sqrt(shards), extra_scale=model.priors.extra_scale * widening
+    )
+    parent = np.random.default_rng(rng)
+    parent.shuffle(rows)
+    precision, weighted = np.zeros((model.dim, model.dim)), np.zeros((chains, draws, model.dim))
+    rows_read, troubled = np.zeros((chains, draws), np.int64), []
+    with single_threaded_blas():
+        model.check_data()
+        for part in np.array_split(rows, shards):
+            posterior = _sample_shard(with_rows(model, np.sort(part), priors), chains, draws, threads, parent)
+            points = model.unconstrain(posterior.draws)
+            own = _precision(points.reshape(-1, model.dim))
+            precision, weighted = precision + own, weighted + points @ own
+            rows_read += posterior.stats["rows_read"]
+            troubled += posterior.problems[:1]
+        weighted[..., model.design.n_coefficients :] -= (shards - 1) * slope
+        combined = model.constrain(weighted @ np.linalg.inv(precision))
+        result = Posterior(combined, model.variables, "Consensus", exact=False, stats={"rows_read": rows_read})
+        result.problems += result.mixing_problems()
+    if troubled:
+        result.problems.append(f"{len(troubled)} of {shards} shards had problems. The first: {troubled[0]}")
+    warn_of(result.problems)
+    return result
+
+
+def _sample_shard(shard: GLM, chains: int, draws: int, threads: int, rng: np.random.Generator) -> Posterior:
+    setup_rng, streams = make_streams(rng, chains)
+    run = Run(
+        SubsamplingOrNUTS().plan(shard, Request(chains, None, None, threads, setup_rng)), streams, 1, threads, False
+    )
+    posterior = run.sample(draws)
+    if run.interrupted:
+        raise KeyboardInterrupt  # some shards are no answer
+    return posterior
+
+
+def _precision(points: FloatArray) -> FloatArray:
+    return np.linalg.inv(np.atleast_2d(np.cov(points.T)))

@@ -1,0 +1,162 @@
+"""Exact sampling of a GLM's posterior from a few rows a step."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc._core.chains.kernel import Kernel
+from fastmc.chains import Plan, Request, Sampler
+from fastmc.mcmc import NUTS
+from fastmc.models import GLM, Model
+from fastmc.models.design import merge_repeats
+from fastmc.optimize import Expansion
+from fastmc.optimize.expansion import expand_rows
+from fastmc.results import Posterior
+from fastmc.tall.bounds import RATES, survey_rows
+from fastmc.tall.common import require_glm, whitened_starts
+from fastmc.tall.surrogate import Correction, Surrogate, choose_exact_rows, split_posterior
+from fastmc.tall.tuning import Tuning, UnsuitableError, try_kernel, tune_trajectories
+
+DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
+MIN_ROWS = 1000  # with fewer, the default is NUTS
+MAX_PASSES_PER_DRAW = 8  # about what NUTS takes; beyond it, the default is NUTS
+_MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
+_MERGED_BYTES_PER_ROW, _MERGED_BYTES = 8, 2**26  # a merged copy may take the larger of these
+_LONGEST_STAY = 30
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Where the line between exact and subsampled rows lies. Any values give the same posterior."""
+
+    max_rates: tuple[float, ...] = (0.1, 0.01, 0.001)  # tried in turn; see choose_exact_rows
+    min_kept: float = 0.6  # a rate will do if the correction accepts this share of moves
+    max_skew: float = 0.15
+    margin: float = 2.0  # the bounds hold without growth up to |z| = sqrt(dim) + margin
+
+
+class Subsampling(Sampler):
+    """Sample a GLM's posterior while reading a few rows a step. Exact.
+
+    It covers the logistic, probit, Poisson and gamma families, with offsets, weights and trials, and is what
+    ``sample`` chooses for them wherever it beats NUTS. It has no settings: pilot runs tune it.
+
+    Each transition moves on a surrogate, which is the Laplace approximation with the most influential rows kept
+    exact. A Poisson number of the other rows, drawn in proportion to bounds on their departure from the
+    quadratic, then accepts or rejects the move so that the posterior itself is invariant. That number falls as
+    the data grow. A row that breaks its bound raises RuntimeError.
+
+    The result's ``stats`` count, for each draw, the transitions ("n_steps"), "rows_read", the subsampled rows
+    among those ("rows_drawn") and "full_passes".
+
+    References
+    ----------
+    The combination is fastmc's own. The factorised bound follows Cornish, Vanetti, Bouchard-Côté, Deligiannidis
+    and Doucet (2019), the Poisson rule Prado, Nemeth and Sherlock (2024), and the surrogate's moves the split HMC
+    of Shahbaba, Lan, Johnson and Neal (2014).
+    """
+
+    _rules = Rules()
+
+    def plan(self, model: Model, request: Request) -> Plan:
+        model = require_glm(model, "Subsampling", list(RATES))
+        try:
+            return make_plan(model, request, self._rules, must_beat_nuts=False)
+        except UnsuitableError as error:
+            raise ValueError(f"{error} Leave method= out to use NUTS.") from None
+
+
+class SubsamplingOrNUTS(Sampler):
+    """The default for a GLM without groups. docs/tall.md states the rule."""
+
+    def plan(self, model: Model, request: Request) -> Plan:
+        if isinstance(model, GLM) and model.family in RATES and model.n_rows >= MIN_ROWS:
+            try:
+                return make_plan(model, request, Rules(), must_beat_nuts=True)
+            except UnsuitableError:
+                pass
+        return NUTS().plan(model, request)
+
+
+class SubsamplingPlan(Plan):
+    def __init__(
+        self,
+        model: GLM,
+        warmup: int,
+        surrogate: Surrogate,
+        correction: Correction | None,
+        tuning: Tuning,
+        starts: FloatArray,
+    ) -> None:
+        super().__init__(model, "Subsampling", warmup)
+        self.glm, self.surrogate, self.correction, self.tuning, self.starts = (
+            model,
+            surrogate,
+            correction,
+            tuning,
+            starts,
+        )
+
+    def kernel(self, chain: int) -> Kernel:
+        return self.tuning.kernel(self.glm, self.surrogate, self.correction, self.starts[chain])
+
+    def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
+        posterior = super().result(draws, stats, kernels)
+        moved = np.pad(stats["acceptance_rate"] > 0, ((0, 0), (1, 1)), constant_values=True)
+        # Rarer stays are part of any long run, and weigh too little to matter.
+        if (stay := np.diff(np.flatnonzero(moved)).max()) > max(_LONGEST_STAY, draws.shape[1] / 100):
+            posterior.problems.append(
+                f"A chain stayed at one point for {stay:,} draws, so the posterior may have a heavier tail than "
+                "the proposals. Compare with method=fastmc.mcmc.NUTS()."
+            )
+        return posterior
+
+
+def make_plan(model: GLM, request: Request, rules: Rules, *, must_beat_nuts: bool) -> SubsamplingPlan:
+    """Raises UnsuitableError where NUTS should run instead."""
+    p, threads = model.design.n_coefficients, request.threads
+    max_rows = max(_MERGED_BYTES_PER_ROW * model.n_rows, _MERGED_BYTES) // (8 * p)
+    design, response = merge_repeats(model.design, model.response, max_rows)
+    expansion = expand_rows(model, design, response, threads)
+    _check_conditioning(expansion)
+    starts = whitened_starts(model, expansion, request)
+    radius, n_rows = math.sqrt(p) + rules.margin, len(design.X)
+    survey = survey_rows(design, response, expansion, radius, threads)
+
+    for max_rate in (*rules.max_rates, 0):  # at 0 every row is exact, and the correction keeps every move
+        exact = choose_exact_rows(design, model.family, expansion, survey, max_rate, rules.max_skew, threads)
+        if 2 * np.count_nonzero(exact) > n_rows:
+            if must_beat_nuts:
+                raise UnsuitableError("Most rows would be exact.")
+            exact = survey.reaches > 0
+        surrogate, correction = split_posterior(model, design, response, expansion, survey, exact, radius, threads)
+        trial = try_kernel(model, surrogate, correction, tune_trajectories(model, surrogate, request.rng), request.rng)
+        if trial.kept >= rules.min_kept:
+            break
+    if must_beat_nuts and trial.cost > MAX_PASSES_PER_DRAW * n_rows:
+        raise UnsuitableError("A draw would read the data too many times.")
+
+    warmup = DEFAULT_WARMUP if request.warmup is None else request.warmup
+    near = np.array([_draw_in(surrogate, start) for start in starts])
+    if warmup == 0 and request.init is not None and not np.array_equal(near, starts):
+        raise UnsuitableError("init lies far out in the posterior's tail, which Subsampling leaves only in warm-up.")
+    return SubsamplingPlan(model, warmup, surrogate, correction, trial.tuning, near)
+
+
+def _check_conditioning(expansion: Expansion) -> None:
+    # The correction trusts the Hessian, so it could not see an error in it.
+    amplified = np.linalg.norm(expansion.root, axis=0)[:, None] * expansion.factor
+    if np.finfo(float).eps * np.square(amplified).sum() > _MAX_ROUNDING:
+        raise UnsuitableError("The columns of X are too nearly collinear, for this prior, to trust the Hessian.")
+
+
+def _draw_in(surrogate: Surrogate, start: FloatArray) -> FloatArray:
+    """Halve a start's distance until it is plausible. From far out, every long proposal would be rejected."""
+    dim = len(start)
+    highest = surrogate.energy(np.zeros(dim)) + dim + 15
+    while not surrogate.energy(start) <= highest:
+        start = np.nan_to_num(start) / 2
+    return start

@@ -1,0 +1,140 @@
+"""Splitting a GLM's posterior into a cheap surrogate and a correction.
+
+With z whitened at the expansion point, the log posterior is exactly the expansion's Gaussian, minus every row's
+remainder. The surrogate keeps the remainders of a few exact rows, and the correction subsamples the others.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmc._common.threads import map_blocks
+from fastmc._common.types import FloatArray
+from fastmc._core.models.density import Density
+from fastmc._core.models.rows import Rows
+from fastmc._core.tall.surrogate import ExactRows, FreeShape, Quadratic
+from fastmc._core.tall.survey import survey_block
+from fastmc.models import GLM
+from fastmc.models.design import Design
+from fastmc.models.families import Response
+from fastmc.optimize import Expansion
+from fastmc.tall.bounds import RATES, Survey
+from fastmc.tall.common import whitened_gram, whitened_prior
+
+_REACH_LIMITS = (1.0, 0.5, 0.3)  # at the last, no direction is more skewed than a log rate from 11 events
+_FULL_PASS_SHARE = 4  # a scattered row costs as much as this many consecutive ones
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """N(centre, I) times exp(tilt), for the z that stands for point + factor @ z."""
+
+    point: FloatArray
+    factor: FloatArray
+    centre: FloatArray
+    tilt: Density | None
+
+    def energy(self, z: FloatArray) -> float:
+        """Minus the log density, up to a constant."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return 0.5 * np.square(z - self.centre).sum() - (self.tilt.evaluate(z)[0] if self.tilt else 0)
+
+
+@dataclass(frozen=True)
+class Correction:
+    """The rows left out of the surrogate."""
+
+    rows: Rows
+    cumulative: FloatArray  # of the bounds, with zero for an exact row
+    radius: float
+    growth: float  # the largest reach
+    most_draws: float  # beyond this many, a full pass is cheaper
+    shift: FloatArray  # what the surrogate's centre was moved by, which the correction takes back
+
+
+def choose_exact_rows(
+    design: Design, family: str, expansion: Expansion, survey: Survey, max_rate: float, max_skew: float, threads: int
+) -> np.ndarray:
+    """Flag the rows that would be drawn over `max_rate` times a step, or that make some direction far from Gaussian.
+
+    Gaussian proposals stick in a heavier tail. One arises where rows of long reach supply much of a direction's
+    precision, as in a level with few events, however many rows it has and however small each bound is.
+    """
+    p = design.n_coefficients
+    exact = ~(survey.bounds <= max_rate / (1.5 * p**1.5))
+    for limit in _REACH_LIMITS:
+        exact |= survey.reaches > limit
+        suspects = np.flatnonzero((survey.reaches > _REACH_LIMITS[-1]) & ~exact)
+        reaches = survey.reaches[suspects]
+        skews = survey.curvatures[suspects] * reaches
+        if skews.sum() <= max_skew:
+            break
+        weights = np.zeros(len(exact), np.float32)
+        weights[suspects] = skews * (RATES[family] / reaches) ** 2
+        if np.linalg.eigvalsh(whitened_gram(design, expansion.factor[:p, :p], weights, threads))[-1] <= max_skew:
+            break
+    return exact
+
+
+def split_posterior(
+    model: GLM,
+    design: Design,
+    response: Response,
+    expansion: Expansion,
+    survey: Survey,
+    exact: np.ndarray,
+    radius: float,
+    threads: int,
+) -> tuple[Surrogate, Correction | None]:
+    """The correction is None if the surrogate is the posterior."""
+    p = design.n_coefficients
+    whitened, block_rows = _whiten_rows(design, response, expansion, np.flatnonzero(exact), threads)
+    origin = np.append(np.zeros(p), expansion.point[p:])
+
+    def block_sums(start: int, stop: int) -> tuple[float, FloatArray, FloatArray, FloatArray]:
+        return *whitened.sums(start, stop, origin, True), survey_block(whitened, start, stop, origin, np.eye(p))[3]
+
+    value, gradient, hessian, skew = 0.0, np.zeros(model.dim), np.zeros((p, p)), np.zeros(p)
+    for sums in map_blocks(block_sums, whitened.n_rows, block_rows, threads):
+        value, gradient, hessian, skew = value + sums[0], gradient + sums[1], hessian + sums[2], skew + sums[3]
+    hessian += np.tril(hessian, -1).T
+
+    cumulative = np.where(exact, 0, survey.bounds)
+    np.cumsum(cumulative, out=cumulative)
+    shift, correction = np.zeros(model.dim), None
+    if (growth := float(survey.reaches.max(where=~exact, initial=0))) > 0:
+        shift[:p] = -0.5 * (survey.skew - skew)  # to first order, the mean that the other rows' skewness gives
+        most_draws = (len(exact) - whitened.n_rows) / _FULL_PASS_SHARE
+        correction = Correction(design.rows(response), cumulative, radius, growth, most_draws, shift)
+
+    factor, centre = expansion.factor, expansion.shift + shift
+    own = ExactRows(whitened, Quadratic(value, gradient[:p], hessian), origin[-1], factor[-1, -1])
+    tilt: Density | None = own if whitened.n_rows else None
+    if model.family == "gamma":
+        prior_value, prior_gradient = model.prior_density.evaluate(expansion.point)
+        others = Quadratic(
+            expansion.value - prior_value - model.dispersion.evaluate(origin[p:])[0] - value,
+            (expansion.gradient - prior_gradient)[:p] @ factor[:p, :p] - gradient[:p],
+            np.eye(p) - whitened_prior(model, expansion) - hessian,
+        )
+        tilt = FreeShape(own, others, model.dispersion, model.priors.extra_scale, centre[p])
+    return Surrogate(expansion.point, factor, centre, tilt), correction
+
+
+def _whiten_rows(
+    design: Design, response: Response, expansion: Expansion, chosen: np.ndarray, threads: int
+) -> tuple[Rows, int]:
+    """The chosen rows as a model in z, and its block size."""
+    p = design.n_coefficients
+    factor, whitened = expansion.factor[:p, :p], np.empty((len(chosen), p))
+    eta = np.zeros(len(chosen)) if response.offset is None else response.offset[chosen]
+
+    def fill(start: int, stop: int) -> None:
+        block = design.standardised(chosen[start:stop])
+        whitened[start:stop] = block @ factor
+        eta[start:stop] += block @ expansion.point[:p]
+
+    list(map_blocks(fill, len(chosen), design.block_rows, threads))
+    weights = None if response.weights is None else response.weights[chosen]
+    part = replace(response, y=response.y[chosen], weights=weights, offset=eta)
+    return Design(whitened, False, np.zeros(p), np.ones(p)).rows(part), design.block_rows

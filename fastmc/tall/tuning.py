@@ -1,0 +1,90 @@
+"""Pilot runs that fix the subsampling kernel's settings before any chain starts."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc._core.tall.subsampling import SubsamplingKernel
+from fastmc.models import GLM
+from fastmc.tall.common import run_pilot
+from fastmc.tall.surrogate import Correction, Surrogate
+
+MAX_STEPS = 256
+_TARGET_ACCEPTANCE = 0.85
+_SHORT_PILOT, _LONG_PILOT = 50, 150
+_MAX_STRETCH = 16
+_TARGET_CORRELATION = 0.25  # between draws, which makes 4,000 of them enough for R-hat on many parameters
+_MAX_STEPS_PER_DRAW = 16
+_CHEAP_ROWS = 500  # a transition that reads fewer costs less than a draw's diagnostics
+_DRAWN_ROW_COST = 12  # in rows of a full-data gradient
+_PASS_ROW_COST = 4
+
+
+class UnsuitableError(ValueError):
+    """Subsampling would be wrong or slow here."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    fewest_steps: int = 1  # integrator steps in a quarter turn of the Gaussian
+    most_steps: int = 1
+    steps_per_draw: int = 1
+
+    def kernel(
+        self, model: GLM, surrogate: Surrogate, correction: Correction | None, start: FloatArray
+    ) -> SubsamplingKernel:
+        return SubsamplingKernel(
+            model, surrogate, correction, start, self.fewest_steps, self.most_steps, self.steps_per_draw
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a pilot of the whole kernel went."""
+
+    tuning: Tuning
+    kept: float  # the share of the surrogate's moves that the correction accepted
+    cost: float  # of a draw, in rows of a full-data gradient
+
+
+def tune_trajectories(model: GLM, surrogate: Surrogate, rng: np.random.Generator) -> Tuning:
+    """Steps short enough for the surrogate's walls, and trajectories long enough for its widest coordinate."""
+    if surrogate.tilt is None:
+        return Tuning()
+    steps = 2 if surrogate.tilt.n_rows else 1
+    while True:
+        tuning = Tuning(steps, steps)
+        kernel = tuning.kernel(model, surrogate, None, np.zeros(model.dim))
+        if run_pilot(kernel, rng, _SHORT_PILOT)[1]["acceptance_rate"] > _TARGET_ACCEPTANCE:
+            break
+        if (steps := 2 * steps) > MAX_STEPS:
+            raise UnsuitableError(f"The posterior is too far from Gaussian for {MAX_STEPS} integrator steps.")
+    draws, _ = run_pilot(kernel, rng, _LONG_PILOT)
+    stretch = (draws.std(axis=0) / np.linalg.norm(surrogate.factor, axis=1)).max()
+    if stretch < 1.3:  # within the pilot's noise
+        return tuning
+    return Tuning(steps, math.ceil(steps * (2 * min(stretch, _MAX_STRETCH) - 1)))
+
+
+def try_kernel(
+    model: GLM, surrogate: Surrogate, correction: Correction | None, tuning: Tuning, rng: np.random.Generator
+) -> Trial:
+    """Run the whole kernel, and choose enough transitions a draw for draws to be nearly independent."""
+    draws, stats = run_pilot(tuning.kernel(model, surrogate, correction, np.zeros(model.dim)), rng, _LONG_PILOT)
+    passed_rows = stats["full_passes"] * (correction.rows.n_rows if correction else 0)
+    cost = stats["rows_read"] + (_DRAWN_ROW_COST - 1) * stats["rows_drawn"] + (_PASS_ROW_COST - 1) * passed_rows
+    correlation = np.clip(max(_largest_correlation(draws), 1 - stats["acceptance_rate"]), 1e-3, 0.99)
+    steps = math.ceil(math.log(_TARGET_CORRELATION) / math.log(correlation))
+    steps = min(max(steps, 2 if stats["rows_read"] < _CHEAP_ROWS else 1), _MAX_STEPS_PER_DRAW)
+    kept = stats["acceptance_rate"] / max(stats["surrogate_acceptance_rate"], 1e-9)
+    return Trial(replace(tuning, steps_per_draw=steps), kept, cost * steps)
+
+
+def _largest_correlation(draws: FloatArray) -> float:
+    """At lag one, over the coordinates and their distances from the mean, less what noise would give."""
+    series = np.hstack([draws, np.abs(draws - draws.mean(axis=0))])
+    series -= series.mean(axis=0)
+    largest = ((series[1:] * series[:-1]).sum(axis=0) / np.maximum(np.square(series).sum(axis=0), 1e-300)).max()
+    return largest - (1 - largest**2) * math.sqrt(math.log(series.shape[1]) / len(series))
