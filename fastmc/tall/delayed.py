@@ -31,7 +31,8 @@ class DelayedAcceptance(WalkSampler):
         unless the model is a GLM. A GLM needs none: its Laplace approximation serves.
     safeguard : float
         The surrogate's ratio is clipped to [safeguard, 1 / safeguard]. Acceptance is then at least safeguard**2
-        times that of plain Metropolis, so a surrogate with light tails cannot trap the chain. At 1 the surrogate is ignored.
+        times that of plain Metropolis, so a surrogate with light tails cannot trap the chain.
+        At 1 the surrogate is ignored.
     steps_per_draw : int, optional
         By default ``2 * dim + 4``.
 
