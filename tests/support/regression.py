@@ -1,8 +1,13 @@
 """Simulated regressions, and their likelihoods from SciPy."""
 
+import warnings
+
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.special import expit, ndtr
+
+import fastmc as mc
 
 FAMILIES = ["logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"]
 
@@ -37,3 +42,28 @@ def grouped_data(family, sizes, n_rows, sds=None, extra=2.0, nested=False, trial
         eta += sd * rng.standard_normal(size)[code]
     y = response_law(family, eta, extra, trials).rvs(random_state=rng)
     return X, y, {f"g{k}": code for k, code in enumerate(codes)}
+
+
+def policies(n_rows=120):
+    """A small table with a column of each common kind."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "age": rng.integers(20, 70, n_rows),
+            "years": rng.integers(1, 9, n_rows) / 2,
+            "zone": rng.choice(["city", "farm", "town"], n_rows),
+            "young": rng.random(n_rows) < 0.4,
+            "agent": rng.choice(list("abcde"), n_rows),
+        }
+    )
+    table["claims"] = rng.poisson(table["years"] * np.exp(0.01 * table["age"] + 0.3 * (table["zone"] == "city")))
+    return table
+
+
+def regress_briefly(formula, table, family="poisson", **options):
+    """A run too short to converge, for tests of everything around the sampler."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", mc.ConvergenceWarning)
+        return mc.regression.regress(
+            formula, table, family, **{"chains": 1, "draws": 40, "warmup": 30, "rng": 0} | options
+        )

@@ -39,7 +39,7 @@ class Conditional:
     place: int  # of its first parameter
     own_scale: int  # which scale is its prior sd, or -1
     origin: FloatArray
-    basis: FloatArray | None
+    basis: Any  # a square matrix, or None for the identity
     information: FloatArray
     prior_precision: FloatArray
     shares: FloatArray

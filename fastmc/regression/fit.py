@@ -1,0 +1,251 @@
+"""A fitted regression."""
+
+import html
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fastmc._common.arrays import check_each
+from fastmc._common.checks import check_choice, check_count, check_memory, check_positive
+from fastmc._common.types import FloatArray, Seed
+from fastmc.models import GLM
+from fastmc.models.families import BINOMIAL, FAMILIES
+from fastmc.regression import plots, tables
+from fastmc.regression.encoding import Encoder, Predictors, numbers_of
+from fastmc.regression.loo import Loo
+from fastmc.regression.prediction import LinearPredictor, Observations
+from fastmc.results import Posterior, Summary, archive
+from fastmc.results.problems import warn_of
+from fastmc.results.summary import MAX_ROWS_SHOWN
+from fastmc.results.weighted import systematic_resample
+
+_SAVED = ("family", "priors", "notes", "n_rows", "trials", "success")
+
+
+@dataclass(repr=False, eq=False)
+class Fit:
+    """What `regress` returns. It prints as its summary and priors.
+
+    Attributes
+    ----------
+    posterior : Posterior
+        ``posterior["age"]`` holds a coefficient's draws, and ``posterior["1|school"]`` a grouping's effects.
+    formula, family : str
+    priors : list of str
+    n_rows : int
+        The rows used, after any were dropped.
+    success : label or None
+        The level of a text response that counts as success.
+    model : GLM or None
+        None for a loaded fit, which holds no rows.
+    """
+
+    kind: ClassVar[str] = "regression"
+
+    posterior: Posterior
+    family: str
+    encoder: Encoder
+    priors: list[str]
+    notes: list[str]
+    n_rows: int
+    trials: str | float | bool | None  # a column, a constant, or True for an array
+    success: Any
+    model: GLM | None = None
+    _observations: Observations | None = None
+
+    @property
+    def formula(self) -> str:
+        return self.encoder.formula.text
+
+    @property
+    def problems(self) -> list[str]:
+        return self.posterior.problems
+
+    @property
+    def observations(self) -> Observations:
+        if self._observations is None:
+            raise ValueError("A loaded fit holds no rows of data. It can predict a table that you pass to it.")
+        return self._observations
+
+    @property
+    def _n_scalars(self) -> int:
+        return len(self.posterior.variables) - len(self.encoder.group_levels)
+
+    def _prior_lines(self) -> list[str]:
+        n_hidden = len(self.priors) - MAX_ROWS_SHOWN
+        more = [f"... and {n_hidden} more; .priors has them all."] * (n_hidden > 0)
+        return ["Priors:", *(f"  {line}" for line in self.priors[:MAX_ROWS_SHOWN] + more)]
+
+    def __repr__(self) -> str:
+        return "\n".join([repr(self.summary()), "", *self._prior_lines()])
+
+    def _repr_html_(self) -> str:
+        priors = html.escape("\n".join(self._prior_lines()))
+        return f"{self.summary()._repr_html_()}<pre>{priors}</pre>"
+
+    def summary(self, effects: bool = False) -> Summary:
+        """Estimates and diagnostics, with the effect of every group's level if `effects`."""
+        full = self.posterior.summary()
+        kept, notes = slice(None if effects else self._n_scalars), list(self.notes)
+        if not effects and (groupings := self.posterior.variables[self._n_scalars :]):
+            sizes = ", ".join(f"{variable.size:,} for {variable.name}" for variable in groupings)
+            notes.append(f"summary(effects=True) adds the varying intercepts: {sizes}.")
+        title = f"{self.formula}\n{self.family}, {self.n_rows:,} rows; {full.title}"
+        return Summary(full.names[kept], {k: v[kept] for k, v in full.columns.items()}, title, notes + full.notes)
+
+    def predict(self, new: Any = None, *, level: float = 0.95, threads: int | None = None, rng: Seed = None) -> Any:
+        """The mean response of each row, with its uncertainty.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            By default the rows of the fit. A row that lacks a value gives NaN.
+        level : float
+            The probability in the central interval.
+        threads : int, optional
+        rng : int or numpy.random.Generator, optional
+            Draws the effects of groups that the fit never saw.
+
+        Returns
+        -------
+        pandas.DataFrame
+            On the index of `new`: "mean", and "lower" and "upper" for that mean. For the binomial families it
+            is the probability of success. For the spread of new responses, see `predict_draws`.
+        """
+        level = check_positive("level", level, below=1)
+        index, complete, predictors = self._encode(new)
+        values = np.full((len(index), 3), np.nan)
+        if predictors:
+            values[complete] = self._linear(predictors, rng).means(level, threads)
+        return pd.DataFrame(values, index, ["mean", "lower", "upper"])
+
+    def predict_draws(
+        self,
+        new: Any = None,
+        *,
+        draws: int | None = None,
+        trials: Any = None,
+        threads: int | None = None,
+        rng: Seed = None,
+    ) -> FloatArray:
+        """New responses from the posterior predictive distribution, shaped (draw, row).
+
+        Parameters
+        ----------
+        new, threads, rng
+            As for `predict`. Rows in the same new group share its effect.
+        draws : int, optional
+            By default one for each of the posterior's. Otherwise those are spaced evenly, or reused.
+        trials : column name, array or number, optional
+            For the new rows of a binomial fit. By default the column or number that the fit used.
+        """
+        n_draws = self.posterior.draws[..., 0].size if draws is None else check_count("draws", draws)
+        if trials is not None and (new is None or self.family not in BINOMIAL):
+            raise ValueError("trials applies to a new table, and to the logistic and probit families.")
+        table = None if new is None else tables.as_table("new", new)
+        n_rows = len(self.observations.y if table is None else table)
+        size = 16.0 * n_draws * (n_rows + len(self.posterior.names))
+        check_memory(size, f"{n_draws:,} draws of {n_rows:,} rows", "Ask for fewer with draws=.")
+        index, complete, predictors = self._encode(table)
+        totals = self.observations.trials if table is None else self._new_trials(trials, table)
+        values = np.full((len(index), n_draws), np.nan)
+        if predictors:
+            values[complete] = self._linear(predictors, rng, n_draws).simulate(np.nan_to_num(totals[complete]), threads)
+        values[np.isnan(totals)] = np.nan
+        return values.T
+
+    def loo(self, *, threads: int | None = None) -> Loo:
+        """Approximate leave-one-out cross-validation; see `Loo`. Its problems are also issued as warnings."""
+        data, summary = self.observations, self.posterior.summary()
+        linear = self._linear(data.predictors, 0)
+        sizes = np.nan_to_num(np.square(summary["sd"] / summary["mcse"]), nan=linear.n_draws)
+        loo = Loo(linear, data, float(sizes.mean()) / linear.n_draws, threads)
+        warn_of(loo.problems)
+        return loo
+
+    def plot(self, names: str | Sequence[str] | None = None, kind: str = "forest", *, rng: Seed = None) -> Any:
+        """Draw the fit, and return the Matplotlib figure.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            Parameters, such as "age", or a grouping's effects, such as "1|school", which a forest sorts. By
+            default a forest has all but the effects, and traces are of the 8 parameters that mixed worst.
+        kind : {"forest", "trace", "predictive"}
+            "predictive" compares the data with data simulated from the fit.
+        rng : int or numpy.random.Generator, optional
+            For that simulation.
+        """
+        title = f"{self.formula} ({self.family})"
+        if check_choice("kind", kind, ["forest", "trace", "predictive"]) != "predictive":
+            return plots.parameter_plot(self.posterior, names, kind, self._n_scalars, title)
+        if names is not None:
+            raise ValueError("A predictive check shows the response, so it takes no names.")
+        linear = self._linear(self.observations.predictors, rng, plots.N_REPLICATES)
+        return plots.predictive_plot(linear, self.observations, self.encoder.formula.response, title)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the draws and all that `predict` needs, but no rows. Read it with ``fastmc.regression.load``."""
+        header, arrays = self.posterior.to_archive()
+        own = {name: getattr(self, name) for name in _SAVED}
+        archive.write_archive(
+            path, self.kind, {"posterior": header, "encoder": self.encoder.to_header(), **own}, arrays
+        )
+        for text in self.encoder.unportable[:1]:
+            warnings.warn(
+                f"The saved fit will not predict: {text!r} uses more than columns and known transforms. "
+                "Compute it as a column, and fit again.",
+                stacklevel=2,
+            )
+
+    def _encode(self, new: Any) -> tuple[Any, np.ndarray, Predictors | None]:
+        """The index, which rows are complete, and their predictors if there are any."""
+        if new is None:
+            return self.observations.index, np.ones(self.n_rows, bool), self.observations.predictors
+        table = tables.as_table("new", new)
+        rows = self.encoder.read(table)
+        complete = rows.notna().to_numpy(bool).all(axis=1)
+        if not complete.any():
+            return table.index, complete, None
+        return table.index, complete, self.encoder.encode(rows[complete].reset_index(drop=True), table.index[complete])
+
+    def _new_trials(self, trials: Any, table: Any) -> FloatArray:
+        if trials is None and self.trials is True:
+            raise ValueError("The fit took its trials from an array, so pass trials= for the new rows.")
+        column = tables.per_row("trials", (self.trials or 1) if trials is None else trials, table)
+        totals = (
+            numbers_of(column.name, column.astype(object).fillna(0), table.index)[:, 0] if len(table) else np.empty(0)
+        )
+        check_each("trials", totals, (totals >= 0) & (totals % 1 == 0), "it must be a whole number, 0 or more")
+        return np.where(column.isna(), np.nan, totals)
+
+    def _linear(self, predictors: Predictors, rng: Seed, n_draws: int | None = None) -> LinearPredictor:
+        generator, weights = np.random.default_rng(rng), self.posterior.weights
+        draws = self.posterior.draws.reshape(-1, len(self.posterior.names))
+        if weights is not None:
+            draws = draws[systematic_resample(weights.ravel() / weights.sum(), len(draws), generator)]
+        if n_draws not in (None, len(draws)):
+            draws = draws[np.linspace(0, len(draws), n_draws or 0, endpoint=False).astype(np.int64)]
+        return LinearPredictor(self.family, self.encoder, draws, predictors, generator)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit written by `Fit.save`. It can summarise, plot its parameters and predict new rows.
+
+    Nothing is unpickled. The formula is evaluated only if it uses columns and known transforms alone;
+    otherwise the draws load, and `predict` refuses.
+    """
+    header, arrays = archive.read_archive(path)
+    if header.get("kind") != Fit.kind:
+        raise ValueError(f"{path} holds a {header.get('kind')!r}, not a regression. Read it with fastmc.load.")
+    try:
+        check_choice("family", header["family"], FAMILIES)
+        posterior, encoder = Posterior.from_archive(header["posterior"], arrays), Encoder.from_header(header["encoder"])
+        return Fit(posterior, encoder=encoder, **{name: header[name] for name in _SAVED})
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error!r} while reading it.") from error

@@ -1,0 +1,129 @@
+"""Leave-one-out cross-validation from one fit, and the comparison of fits by it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastmc._common.types import FloatArray
+from fastmc.diagnostics.pareto import pareto_smooth, pareto_threshold
+from fastmc.regression import responses
+from fastmc.regression.prediction import LinearPredictor, Observations
+from fastmc.regression.tables import describe_row
+
+
+class Loo:
+    """An approximation of leave-one-out cross-validation, by Pareto-smoothed importance sampling.
+
+    A row of weight w counts as w rows, of which one is left out.
+
+    Attributes
+    ----------
+    elpd, se : float
+        The sum of the rows' log predictive densities, where higher is better, and its standard error.
+    p_loo : float
+        The effective number of parameters.
+    pointwise, pareto_k : pandas.Series
+        For each row of the fit, its log predictive density and the tail index of its importance weights.
+    problems : list of str
+
+    References
+    ----------
+    Vehtari, Gelman and Gabry (2017), Practical Bayesian model evaluation using leave-one-out
+    cross-validation and WAIC, Statistics and Computing 27.
+    """
+
+    exact = False
+
+    def __init__(self, linear: LinearPredictor, data: Observations, r_eff: float, threads: int | None) -> None:
+        left_out = np.minimum(data.weights, 1)
+
+        def score(rows: np.ndarray, eta: FloatArray) -> FloatArray:
+            logs = responses.log_likelihood(
+                linear.family, eta, linear.extra, data.y[rows, None], data.trials[rows, None]
+            )
+            weights, k = pareto_smooth(logs * -left_out[rows, None], r_eff=r_eff)
+            peak = logs.max(axis=1)
+            likelihood = np.exp(logs - peak[:, None])
+            with np.errstate(divide="ignore"):
+                held_out = np.log(np.einsum("ij,ij->i", weights, likelihood))
+            # For a wild outlier every product underflows; the draws that fit it worst then have all the weight.
+            held_out = np.where(np.isfinite(held_out), peak + held_out, logs.min(axis=1))
+            return np.column_stack([held_out, peak + np.log(likelihood.mean(axis=1)), k])
+
+        first, kind = linear.distinct_rows(data.y, data.trials, left_out)
+        held_out, fitted, k = linear.fill(np.empty((len(first), 3)), first, score, threads)[kind].T
+        self.pointwise, self.pareto_k = pd.Series(held_out, data.index), pd.Series(k, data.index)
+        self.elpd, self.se = _total(held_out, data.weights)
+        self.p_loo = _total(fitted - held_out, data.weights)[0]
+        threshold = pareto_threshold(linear.n_draws)
+        self.n_unreliable = int(np.count_nonzero(k > threshold))
+        self.problems = []
+        if self.n_unreliable:
+            self.problems.append(
+                f"Pareto k is above {threshold:.2g} for {self.n_unreliable:,} of {len(k):,} rows (worst {k.max():.2f}, "
+                f"in {describe_row(data.index, int(k.argmax()))}), so elpd may be too high. Those rows sway the "
+                "fit: check them, or refit without each."
+            )
+
+    def __repr__(self) -> str:
+        notes = [f"Problem: {problem}" for problem in self.problems] or ["No problems detected."]
+        title = f"Leave-one-out (approximate), {len(self.pointwise):,} rows"
+        return "\n".join([title, f"elpd {self.elpd:.1f}, se {self.se:.1f}, p_loo {self.p_loo:.1f}", *notes])
+
+
+def _total(values: FloatArray, weights: FloatArray) -> tuple[float, float]:
+    """The weighted sum, and its standard error."""
+    values = np.where(weights > 0, values, 0)
+    total = (weights * values).sum()
+    return float(total), float(np.sqrt((weights * np.square(values - total / weights.sum())).sum()))
+
+
+def compare(fits: Mapping[str, Any] | Iterable[Any]) -> Any:
+    """Rank fits of the same response on the same rows by leave-one-out cross-validation.
+
+    Parameters
+    ----------
+    fits : dict or list of Fit
+        A dict's keys name them; otherwise their formulas do.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Best first: "elpd", "se" and "p_loo" as in `Loo`; "difference" from the best elpd, with the paired
+        "difference_se"; and "unreliable", the number of rows with a high Pareto k.
+    """
+    if not isinstance(fits, Iterable):
+        raise TypeError(f"fits must be a list or dict of fits, not a {type(fits).__name__}.")
+    models: list[Any] = list(fits.values() if isinstance(fits, Mapping) else fits)
+    if not all(hasattr(fit, "observations") for fit in map(type, models)):
+        raise TypeError("Every one of fits must come from fastmc.regress.")
+    if len(models) < 2:
+        raise ValueError(f"compare needs at least two fits, not {len(models)}.")
+    names = list(fits) if isinstance(fits, Mapping) else _distinct_names(models)
+    for name, fit in zip(names[1:], models[1:], strict=True):
+        _check_same_rows(f"{names[0]!r} and {name!r}", models[0].observations, fit.observations)
+    scores = [fit.loo() for fit in models]
+    best, weights = max(scores, key=lambda loo: loo.elpd).pointwise.to_numpy(), models[0].observations.weights
+    rows = [[s.elpd, s.se, s.p_loo, *_total(s.pointwise.to_numpy() - best, weights), s.n_unreliable] for s in scores]
+    table = pd.DataFrame(rows, names, ["elpd", "se", "p_loo", "difference", "difference_se", "unreliable"])
+    return table.sort_values("elpd", ascending=False, kind="stable")
+
+
+def _distinct_names(fits: list[Any]) -> list[str]:
+    for names in ([fit.formula for fit in fits], [f"{fit.formula} ({fit.family})" for fit in fits]):
+        if len(set(names)) == len(fits):
+            return names
+    return [f"{number}: {name}" for number, name in enumerate(names)]
+
+
+def _check_same_rows(pair: str, first: Observations, second: Observations) -> None:
+    if not first.index.equals(second.index):
+        raise ValueError(
+            f"{pair} were fitted to different rows ({len(first.y):,} and {len(second.y):,}, by their index), so "
+            "their scores cannot be compared. Drop the rows that any model lacks, and fit all to that one table."
+        )
+    for field, what in (("y", "responses"), ("trials", "trials"), ("weights", "weights")):
+        if not np.array_equal(getattr(first, field), getattr(second, field)):
+            raise ValueError(f"{pair} have different {what}, so their scores cannot be compared.")

@@ -1,0 +1,108 @@
+"""Linear predictors over the posterior's draws, a block of rows at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_blas
+from fastmc._common.types import FloatArray
+from fastmc._core.models.rows import hash_rows
+from fastmc.models.families import EXTRA_PARAMETERS
+from fastmc.regression import responses
+from fastmc.regression.encoding import Encoder, Predictors
+
+_VALUES_PER_BLOCK = 1 << 17
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The rows of a fit. A binomial `y` counts successes; `trials` and `weights` are ones by default."""
+
+    index: Any
+    predictors: Predictors
+    y: FloatArray
+    trials: FloatArray
+    weights: FloatArray
+
+
+class LinearPredictor:
+    """Given draws shaped (draw, parameter), computes eta shaped (row, draw)."""
+
+    def __init__(
+        self, family: str, encoder: Encoder, draws: FloatArray, predictors: Predictors, rng: np.random.Generator
+    ) -> None:
+        self.family, self.predictors, self.n_draws = family, predictors, len(draws)
+        by_parameter, first = np.ascontiguousarray(draws.T), int(encoder.formula.intercept)
+        p, has_extra = first + len(encoder.names), family in EXTRA_PARAMETERS
+        self.intercept, self.slopes = by_parameter[0] * first, by_parameter[first:p]
+        self.extra = by_parameter[p] if has_extra else np.ones(len(draws))
+        sizes = [len(levels) for levels in encoder.group_levels]
+        self.sds, *self.effects, _ = np.split(by_parameter[p + has_extra :], np.cumsum([len(sizes), *sizes]))
+        self.seed = rng.integers(2**63, size=2).tolist()
+
+    def __call__(self, rows: np.ndarray) -> FloatArray:
+        eta = self.predictors.X[rows] @ self.slopes
+        eta += self.intercept
+        if self.predictors.offset is not None:
+            eta += self.predictors.offset[rows, None]
+        for k, (effects, all_codes) in enumerate(zip(self.effects, self.predictors.codes, strict=True)):
+            codes = all_codes[rows]
+            chosen = effects[np.minimum(codes, len(effects) - 1)]
+            # A new level has a stream of its own, so its rows share one effect whichever blocks they are in.
+            for code in np.unique(codes[codes >= len(effects)]).tolist():
+                chosen[codes == code] = self.sds[k] * self.stream(1 + k, code).standard_normal(self.n_draws)
+            eta += chosen
+        return eta
+
+    def stream(self, purpose: int, number: int) -> np.random.Generator:
+        return np.random.default_rng([*self.seed, purpose, number])
+
+    def fill(
+        self, out: FloatArray, rows: np.ndarray, function: Callable[[np.ndarray, FloatArray], Any], threads: int | None
+    ) -> FloatArray:
+        """Set out[i] to function(rows, eta) for each rows[i], by blocks."""
+
+        def fill_block(start: int, stop: int) -> None:
+            out[start:stop] = function(rows[start:stop], self(rows[start:stop]))
+
+        block_rows, threads = max(_VALUES_PER_BLOCK // self.n_draws, 1), resolve_threads(threads)
+        with single_threaded_blas():
+            list(map_blocks(fill_block, len(rows), block_rows, threads))
+        return out
+
+    def distinct_rows(self, *more: FloatArray) -> tuple[np.ndarray, np.ndarray]:
+        """One row of each kind, and each row's kind. Rows of a kind also share their values in `more`."""
+        X, offset, codes = self.predictors.X, self.predictors.offset, self.predictors.codes
+        columns = [*X.T, *codes, *more] + ([] if offset is None else [offset])
+        hashes = np.zeros(len(X), np.uint64)
+        hash_rows(X, hashes)
+        for column in columns[X.shape[1] :]:
+            hash_rows(column.astype(np.float64)[:, None], hashes)
+        _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
+        twins = first[kind]
+        if 2 * len(first) < len(X) and all(np.array_equal(column[twins], column) for column in columns):
+            return first, kind
+        return np.arange(len(X)), np.arange(len(X))
+
+    def means(self, level: float, threads: int | None) -> FloatArray:
+        """Each row's posterior mean of the mean response, and the ends of its central interval."""
+        places = np.array([1 - level, 1 + level]) / 2 * (self.n_draws - 1)
+        below, above, share = np.floor(places).astype(int), np.ceil(places).astype(int), places % 1
+
+        def describe(_: np.ndarray, eta: FloatArray) -> FloatArray:
+            mu = responses.mean(self.family, eta)
+            mu.sort(axis=1)  # several times quicker than np.quantile
+            return np.column_stack([mu.mean(axis=1), mu[:, below] * (1 - share) + mu[:, above] * share])
+
+        first, kind = self.distinct_rows()
+        return self.fill(np.empty((len(first), 3)), first, describe, threads)[kind]
+
+    def simulate(self, trials: FloatArray, threads: int | None) -> FloatArray:
+        """A new response for each row and draw."""
+
+        def draw(rows: np.ndarray, eta: FloatArray) -> FloatArray:
+            return responses.simulate(self.family, eta, self.extra, trials[rows, None], self.stream(0, int(rows[0])))
+
+        return self.fill(np.empty((len(trials), self.n_draws)), np.arange(len(trials)), draw, threads)
