@@ -1,0 +1,9 @@
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc._core.quadrature.covariance import Covariance
+
+def frank_wolfe(
+    covariance: Covariance, kernel_means: FloatArray, n: int, line_search: bool
+) -> tuple[np.ndarray, FloatArray]: ...
+def sequential(covariance: Covariance, kernel_means: FloatArray, n: int) -> np.ndarray: ...
