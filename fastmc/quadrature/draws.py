@@ -1,0 +1,159 @@
+"""Draws as a measure: kernel means by passes over them, and their Monte Carlo error."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.arrays import as_floats, check_finite, column_names
+from fastmc._common.types import FloatArray
+from fastmc.diagnostics import mcse
+from fastmc.quadrature.kernels import CovarianceFunction
+from fastmc.quadrature.measures import Measure
+from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
+from fastmc.results.posterior import Posterior
+from fastmc.results.weighted import WeightedSample
+
+MAX_EXACT = 1 << 15  # draws for which every pair is visited
+SUBSAMPLE = 1 << 14
+
+
+class Draws(Measure):
+    """Weighted points: `n_chains` chains end to end, or independent points or islands if that is zero."""
+
+    def __init__(
+        self,
+        points: FloatArray,
+        weights: FloatArray | None = None,
+        *,
+        n_chains: int = 0,
+        islands: np.ndarray | None = None,
+        names: Sequence[str] | None = None,
+        problems: Sequence[str] = (),
+    ) -> None:
+        self.points, self.dim = points, points.shape[1]
+        self.weights = np.full(len(points), 1 / len(points)) if weights is None else normalise("weights", weights)
+        self.n_chains, self.islands, self.names, self.problems = n_chains, islands, names, list(problems)
+        self._totals: dict[tuple[float, bytes], float] = {}
+
+    @cached_property
+    def scale(self) -> FloatArray:  # type: ignore[override]
+        return spread(self.points, self.weights)
+
+    def excess_radii(self, x: FloatArray) -> FloatArray:
+        radii = np.zeros(len(x))
+        for column, values, scale in zip(self.points.T, x.T, self.scale, strict=True):
+            standard, wanted = (column - column[0]) / scale, (values - column[0]) / scale
+            centre = self.weights @ standard
+            radii += (wanted - centre) ** 2 - self.weights @ (standard - centre) ** 2  # zero if the column is constant
+        return radii
+
+    @cached_property
+    def _distinct(self) -> tuple[FloatArray, FloatArray, np.ndarray]:
+        first, inverse = distinct_rows(self.points)
+        masses = np.bincount(inverse, self.weights)
+        kept = masses != 0
+        return self.points[first[kept]], masses[kept], np.cumsum(kept)[inverse] - 1
+
+    @property
+    def support(self) -> tuple[FloatArray, FloatArray]:
+        """The distinct points that have weight, and the weight of each."""
+        return self._distinct[:2]
+
+    @property
+    def places(self) -> np.ndarray:
+        """For each draw that has weight, its row in `support`."""
+        return self._distinct[2]
+
+    def means(self, kernel: CovarianceFunction, x: FloatArray, threads: int) -> FloatArray:
+        if len(self.points) > MAX_EXACT or x is not self.support[0]:
+            return kernel.sums(x, self.points, self.weights, threads)
+        means = kernel.symmetric_sums(*self.support, threads)
+        self._totals[kernel.nu, kernel.lengths(self.dim).tobytes()] = float(self.support[1] @ means)
+        return means
+
+    def total(self, kernel: CovarianceFunction, threads: int) -> float:
+        key = kernel.nu, kernel.lengths(self.dim).tobytes()
+        if key not in self._totals:
+            self._totals[key] = float(self.support[1] @ kernel.symmetric_sums(*self.support, threads))
+        return self._totals[key]
+
+    def candidates(self, count: int | None, n_nodes: int, rng: np.random.Generator) -> FloatArray:
+        points, masses = self.support
+        if count is None or count >= len(points):
+            return points
+        return points[rng.choice(len(points), count, replace=False, p=np.abs(masses) / np.abs(masses).sum())]
+
+    def stand_in(self, rng: np.random.Generator) -> Measure:
+        if len(self.points) <= MAX_EXACT:
+            return self
+        if self.weights.min() < 0:
+            raise ValueError(f"Negative weights are allowed on at most {MAX_EXACT:,} points, not {len(self.points):,}.")
+        return Draws(self.points[stratified_rows(self.weights, rng.random(SUBSAMPLE))])
+
+    def standard_error(self, values: FloatArray, unexplained: float = 0.0) -> tuple[float, float]:
+        """The Monte Carlo error of weights @ values, for one value a draw, and its degrees of freedom.
+
+        `unexplained` is the variance of a part that values lack, taken to be as autocorrelated as they are.
+        """
+        errors = self.weights * (values - self.weights @ values)
+        error, independent = self._error_of(errors), errors @ errors
+        inflation, size = max(error**2 / independent, 1) if independent > 0 else 1, 1 / (self.weights @ self.weights)
+        count = size / inflation if self.islands is None else len(np.unique(self.islands))
+        return float(np.sqrt(error**2 + inflation * unexplained / size)), max(count - 1, 1)
+
+    def _error_of(self, errors: FloatArray) -> float:
+        if self.islands is not None:
+            return _error_of_sum(np.bincount(self.islands, errors))
+        if self.n_chains == 0:
+            return _error_of_sum(errors)
+        chains = errors.reshape(self.n_chains, -1)
+        if np.isfinite(error := len(errors) * float(mcse(chains))):
+            return error
+        # Chains that are stuck or very short have no autocorrelation time.
+        return max(_error_of_sum(errors), _error_of_sum(chains.sum(axis=1)) if self.n_chains > 1 else 0)
+
+
+def _error_of_sum(errors: FloatArray) -> float:
+    """From the centred terms of a sum of independent ones."""
+    return float(np.sqrt(errors @ errors * len(errors) / (len(errors) - 1))) if len(errors) > 1 else np.inf
+
+
+def as_draws(name: str, source: Any) -> Draws:
+    """A private copy of a Posterior, a WeightedSample, or an array of shape (draw,), (draw, dim) or (chain, draw, dim).
+
+    The order of an array's rows is taken to be the order in which they were drawn.
+    """
+    if isinstance(source, WeightedSample):
+        points = as_points(name, source.points).copy()
+        return Draws(points, source.weights, islands=source.islands, names=source.names, problems=source.problems)
+    if isinstance(source, Posterior):
+        points = as_points(name, source.draws.reshape(-1, len(source.names))).copy()
+        weights = None if source.weights is None else source.weights.ravel()
+        return Draws(points, weights, n_chains=len(source.draws), names=source.names, problems=source.problems)
+    array, names = as_floats(name, source), column_names(source)
+    if array.ndim not in (1, 2, 3) or array.size == 0:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but draws have shape (draw,), (draw, dim) or (chain, draw, dim), "
+            "and are not empty."
+        )
+    if array.ndim == 2 and array.shape[1] >= max(100, 16 * len(array)):
+        raise ValueError(
+            f"{name} has shape {array.shape}, which reads as {len(array)} draws on {array.shape[1]} axes. If it is "
+            f"(chain, draw), pass {name}[..., None]; if it really is (draw, dim), pass {name}[None]."
+        )
+    check_finite(name, array, names)
+    points = as_points(name, array.reshape(-1, array.shape[2]) if array.ndim == 3 else array).copy()
+    return Draws(points, n_chains=len(array) if array.ndim == 3 else 1, names=names)
+
+
+def as_measure(measure: Any) -> Measure:
+    if isinstance(measure, Measure):
+        return measure
+    if not (isinstance(measure, Posterior | WeightedSample | list) or hasattr(measure, "__array__")):
+        raise TypeError(
+            "measure must be Uniform(low, high), Gaussian(mean, cov), GaussianMixture(weights, means, covs), "
+            f"an array of draws, a Posterior or a WeightedSample, not {type(measure).__name__}."
+        )
+    return as_draws("measure", measure)

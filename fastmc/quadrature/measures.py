@@ -1,0 +1,224 @@
+"""Probability measures whose kernel means have closed forms."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from fastmc._common.arrays import as_floats, as_vector, check_each, check_finite
+from fastmc._common.types import FloatArray
+from fastmc.quadrature import closed_forms
+from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern, check_kernel
+from fastmc.quadrature.points import as_points, normalise, spread
+
+MAX_AXES = 1000
+_WIDEST_RATIO = 1e50  # of a length scale to the spread; further out, squares overflow and nothing else changes
+
+
+class Measure(ABC):
+    """A probability measure on `dim` axes, whose standard deviations are `scale`."""
+
+    dim: int
+    scale: FloatArray
+    allows_matern = True
+    names: Sequence[str] | None = None
+    problems: Sequence[str] = ()
+
+    def resolve(self, kernel: CovarianceFunction | None) -> CovarianceFunction:
+        """The kernel to use, with one length scale for each axis."""
+        if kernel is None:
+            kernel = Matern(2.5) if self.allows_matern else RBF()
+        if isinstance(check_kernel(kernel), Matern) and not self.allows_matern:
+            raise ValueError(
+                "A Matern kernel has no closed-form mean under a Gaussian with correlations. "
+                "Use RBF, or write f in terms of independent variables."
+            )
+        if kernel.lengthscale is None:
+            # Distances grow as the root of the dimension.
+            return kernel.with_lengthscale(1.2 * math.sqrt(self.dim) * self.scale)
+        lengths = np.clip(kernel.lengths(self.dim), self.scale / _WIDEST_RATIO, self.scale * _WIDEST_RATIO)
+        return kernel.with_lengthscale(lengths)
+
+    def kernel_mean(self, kernel: CovarianceFunction, x: ArrayLike) -> FloatArray:
+        """E k(x, Y) for Y from this measure, at each row of x."""
+        return self.means(self.resolve(kernel), as_points("x", x, self.dim), 1)
+
+    @abstractmethod
+    def means(self, kernel: CovarianceFunction, x: FloatArray, threads: int) -> FloatArray:
+        """`kernel_mean` for a resolved kernel and checked points."""
+
+    @abstractmethod
+    def total(self, kernel: CovarianceFunction, threads: int) -> float:
+        """E k(Y, Y') for independent Y and Y', for a resolved kernel."""
+
+    @abstractmethod
+    def candidates(self, count: int | None, n_nodes: int, rng: np.random.Generator) -> FloatArray:
+        """Points among which to choose nodes; None asks for the default number."""
+
+    @abstractmethod
+    def excess_radii(self, x: FloatArray) -> FloatArray:
+        """Squared distances from the mean in standard deviations, less their own mean under the measure."""
+
+    def stand_in(self, rng: np.random.Generator) -> "Measure":
+        """This measure, or a random approximation if `total` would take too long."""
+        return self
+
+
+def _sobol(dim: int, count: int | None, n_nodes: int, rng: np.random.Generator) -> FloatArray:
+    from scipy.stats import qmc  # slow to import
+
+    power = ((count or max(4096, 8 * n_nodes)) - 1).bit_length()
+    # Half a step keeps the points off the faces of the cube, where f or a quantile may be infinite.
+    return qmc.Sobol(dim, bits=30, seed=rng).random_base2(power)[:count] + 2.0**-31
+
+
+def _as_axes(name: str, values: ArrayLike) -> FloatArray:
+    array = np.atleast_1d(as_floats(name, values))
+    if array.ndim != 1 or not 0 < len(array) <= MAX_AXES:
+        raise ValueError(f"{name} must be a number or one per axis (at most {MAX_AXES:,}), not of shape {array.shape}.")
+    return check_finite(name, array.copy())
+
+
+class Uniform(Measure):
+    """The uniform distribution on a box. Multiply by `volume` for a plain integral.
+
+    Parameters
+    ----------
+    low, high : float or array of shape (dim,)
+        The corners. A number is repeated along the axes of the other.
+    """
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        lows, highs = _as_axes("low", low), _as_axes("high", high)
+        self.dim = max(len(lows), len(highs))
+        if min(len(lows), len(highs)) not in (1, self.dim):
+            raise ValueError(f"low has {len(lows)} values, but high has {len(highs)}.")
+        self.low, self.high = np.full(self.dim, lows), np.full(self.dim, highs)
+        check_each("high", self.high, self.high > self.low, "must be above low")
+        self.scale = check_finite("high - low", self.high - self.low) / math.sqrt(12)
+
+    def __repr__(self) -> str:
+        return f"Uniform({self.low.tolist()}, {self.high.tolist()})"
+
+    @property
+    def volume(self) -> float:
+        """The product of the widths."""
+        return float(np.prod(self.high - self.low))
+
+    def means(self, kernel: CovarianceFunction, x: FloatArray, threads: int) -> FloatArray:
+        rates = kernel.rates(self.dim)
+        width = (self.high - self.low) * rates
+        return closed_forms.box_mean(kernel.nu, (x - self.low) * rates, (self.high - x) * rates, width)
+
+    def total(self, kernel: CovarianceFunction, threads: int) -> float:
+        return closed_forms.box_total(kernel.nu, (self.high - self.low) * kernel.rates(self.dim))
+
+    def candidates(self, count: int | None, n_nodes: int, rng: np.random.Generator) -> FloatArray:
+        return self.low + (self.high - self.low) * _sobol(self.dim, count, n_nodes, rng)
+
+    def excess_radii(self, x: FloatArray) -> FloatArray:
+        return (((x - self.low / 2 - self.high / 2) / self.scale) ** 2).sum(axis=1) - self.dim
+
+
+def _as_covariance(name: str, values: ArrayLike, dim: int) -> FloatArray:
+    cov = check_finite(name, as_floats(name, values))
+    if cov.shape in ((), (dim,)):
+        cov = np.diag(np.full(dim, cov))
+    if cov.shape != (dim, dim):
+        raise ValueError(f"{name} has shape {cov.shape}, but must be a number, {dim} variances or {dim} x {dim}.")
+    check_each(f"The variance in {name}", np.diag(cov), np.diag(cov) > 0, "must be positive")
+    sd = np.sqrt(np.diag(cov))
+    correlation = cov / np.outer(sd, sd)
+    check_each(name, cov, np.abs(correlation - correlation.T) < 1e-6, "must be symmetric")
+    if (least := np.linalg.eigvalsh(correlation)[0]) < -1e-6:
+        raise ValueError(f"{name} is no covariance matrix: its correlations have the eigenvalue {least:.3g}.")
+    return (cov + cov.T) / 2
+
+
+class GaussianMixture(Measure):
+    """A mixture of Gaussians. With correlations in any component, the kernel must be `RBF`.
+
+    Parameters
+    ----------
+    weights : array of shape (components,)
+        Not negative; they are scaled to sum to one.
+    means : array of shape (components, dim)
+        In one dimension, shape (components,) will do.
+    covs : sequence
+        For each component a variance, `dim` variances or a covariance matrix.
+    """
+
+    _cov_name = "covs[{}]"
+
+    def __init__(self, weights: ArrayLike, means: ArrayLike, covs: ArrayLike) -> None:
+        self.centres = as_points("means", means).copy()
+        count, self.dim = self.centres.shape
+        _as_axes("A mean", self.centres[0])
+        shares = as_vector("weights", weights, count)
+        check_each("weights", shares, shares >= 0, "must not be negative")
+        self.weights = normalise("weights", shares)
+        entries = covs if isinstance(covs, list | tuple) else np.atleast_1d(as_floats("covs", covs))
+        if len(entries) != count:
+            raise ValueError(f"covs has {len(entries)} entries, but there are {count} components.")
+        self.covs = np.array([_as_covariance(self._cov_name.format(a), c, self.dim) for a, c in enumerate(entries)])
+        self.allows_matern = bool(np.count_nonzero(self.covs) == count * self.dim)
+        within = np.sqrt(self.weights @ np.diagonal(self.covs, axis1=1, axis2=2))
+        self.scale = np.hypot(within, spread(self.centres, self.weights, constant=0))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.weights)} components on {self.dim} axes>"
+
+    def means(self, kernel: CovarianceFunction, x: FloatArray, threads: int) -> FloatArray:
+        rates, result = kernel.rates(self.dim), np.zeros(len(x))
+        for weight, centre, cov in zip(self.weights, self.centres, self.covs, strict=True):
+            result += weight * closed_forms.gaussian_mean(kernel.nu, (x - centre) * rates, (cov * rates).T * rates)
+        return result
+
+    def total(self, kernel: CovarianceFunction, threads: int) -> float:
+        # Y - Y' is a mixture of Gaussians too, with a component for each pair.
+        rates, result = kernel.rates(self.dim), 0.0
+        for weight, centre, cov in zip(self.weights, self.centres, self.covs, strict=True):
+            offsets, covs = (self.centres - centre) * rates, (self.covs + cov) * rates * rates[:, None]
+            result += weight * self.weights @ closed_forms.gaussian_mean(kernel.nu, offsets[:, None], covs)[:, 0]
+        return float(result)
+
+    def candidates(self, count: int | None, n_nodes: int, rng: np.random.Generator) -> FloatArray:
+        uniforms = _sobol(self.dim + 1, count, n_nodes, rng)
+        points = ndtri(uniforms[:, :-1])
+        # The best nodes can lie further out than any of a few thousand draws, and an f that grows needs them.
+        points[len(points) // 2 :] *= 1 + 0.7 / self.dim**0.5
+        components = np.searchsorted(np.cumsum(self.weights)[:-1], uniforms[:, -1])
+        for component, (centre, cov) in enumerate(zip(self.centres, self.covs, strict=True)):
+            sd, chosen = np.sqrt(np.diag(cov)), components == component
+            values, vectors = np.linalg.eigh(cov / np.outer(sd, sd))
+            points[chosen] = centre + points[chosen] @ (vectors * np.sqrt(np.maximum(values, 0))).T * sd
+        return points
+
+    def excess_radii(self, x: FloatArray) -> FloatArray:
+        return (((x - self.weights @ self.centres) / self.scale) ** 2).sum(axis=1) - self.dim
+
+
+class Gaussian(GaussianMixture):
+    """A Gaussian distribution. With correlations, the kernel must be `RBF`.
+
+    Parameters
+    ----------
+    mean : float or array of shape (dim,)
+    cov : float, array of shape (dim,) or array of shape (dim, dim)
+        One variance, a variance for each axis, or the covariance matrix.
+    """
+
+    _cov_name = "cov"
+
+    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+        centre, matrix = _as_axes("mean", mean), as_floats("cov", cov)
+        if np.ndim(mean) == 0 and matrix.ndim:
+            centre = np.full(len(matrix), centre)
+        super().__init__([1.0], [centre], [matrix])
+        self.mean, self.cov = self.centres[0], self.covs[0]
+
+    def __repr__(self) -> str:
+        return f"Gaussian({self.mean.tolist()}, {self.cov.tolist()})"
