@@ -1,0 +1,115 @@
+"""Tables of values over factors, and lining several up so that a function can be applied row by row."""
+
+import functools
+import math
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc.embedding.origins import BLOCK, Factor, digest
+
+_LOST_PAIRING = (
+    "These variables share an origin, but {} so their joint distribution is lost. "
+    "Combine them first, and reduce, resample or reweight the result."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The rows of a table: the full grid of its factors in C order, or else their first `size` scenarios."""
+
+    factors: tuple[Factor, ...]
+    size: int
+    is_sampled: bool = False
+
+    @functools.cached_property
+    def weights(self) -> FloatArray:
+        if self.is_sampled:
+            return np.full(self.size, 1 / self.size)
+        return functools.reduce(np.multiply.outer, [factor.weights for factor in self._axes], np.ones(1)).ravel()
+
+    @property
+    def _axes(self) -> list[Factor]:
+        return [factor for factor in self.factors if len(factor) > 1]
+
+    @functools.cached_property
+    def keys(self) -> frozenset[bytes]:
+        return frozenset(factor.key for factor in self.factors)
+
+    @property
+    def lineage(self) -> frozenset[bytes]:
+        return frozenset().union(*(factor.lineage for factor in self.factors))
+
+    def rows_of(self, key: bytes) -> np.ndarray:
+        """For each row here, the row of a factor: one of these, or one that they were selected from."""
+        factor = next(factor for factor in self.factors if key in factor.lineage)
+        if self.is_sampled:
+            rows = factor.scenario_rows(self.size)
+        else:
+            inner = math.prod(map(len, self.factors[self.factors.index(factor) + 1 :]))
+            rows = np.arange(self.size) // inner % len(factor)
+        while factor.key != key and isinstance(factor, Selection):
+            factor, parent_rows = factor.parent_towards(key)
+            rows = parent_rows[rows]
+        return rows
+
+    def rows_in(self, other: "Layout") -> np.ndarray | slice:
+        """For each row here, the row of another table whose factors these determine."""
+        if other.is_sampled:
+            return slice(self.size) if other.keys <= self.keys else self._scenarios_of(other)
+        if not self.is_sampled and other.factors == self.factors:
+            return slice(None)
+        rows = np.zeros(self.size, np.int64)
+        for factor in other._axes:
+            rows = rows * len(factor) + self.rows_of(factor.key)
+        return rows
+
+    def _scenarios_of(self, other: "Layout") -> np.ndarray:
+        """A sampled table has values only at its scenarios, so these rows must have been selected from those."""
+        factor = next(factor for factor in self.factors if factor.lineage & other.keys)
+        while isinstance(factor, Selection) and other.keys < factor.lineage:
+            if factor.source.is_sampled and other.keys <= factor.source.keys and factor.rows.max() < other.size:
+                return factor.rows[self.rows_of(factor.key)]
+            factor = factor.parent_towards(next(iter(other.keys)))[0]
+        raise ValueError(_LOST_PAIRING.format("one keeps points at which the other was not computed,"))
+
+
+class Selection(Factor):
+    """Some rows of another table, with new weights."""
+
+    def __init__(self, source: Layout, rows: np.ndarray, weights: FloatArray, sort_by: FloatArray) -> None:
+        seeds = np.frombuffer(b"".join(factor.seed for factor in source.factors), np.uint8)
+        super().__init__(weights, sort_by, uuid.uuid4().bytes, digest(seeds, rows, weights))
+        # A copy of the source, without the weights that it may have cached.
+        self.source, self.rows = Layout(source.factors, source.size, source.is_sampled), rows
+        self.lineage |= source.lineage
+
+    def parent_towards(self, key: bytes) -> tuple[Factor, np.ndarray]:
+        """The source's factor that has this key in its lineage, and its row for each row here."""
+        parent = next(factor for factor in self.source.factors if key in factor.lineage)
+        return parent, self.source.rows_of(parent.key)[self.rows]
+
+
+def join(layouts: Sequence[Layout]) -> Layout:
+    """The rows on which all these tables have a value: a product over what is independent, paired in what is not."""
+    factors = {factor.key: factor for layout in layouts for factor in layout.factors}
+    determined = frozenset().union(*(f.lineage - {f.key} for f in factors.values() if isinstance(f, Selection)))
+    free = tuple(factor for key, factor in factors.items() if key not in determined)
+    if sum(len(factor.lineage) for factor in free) > len(determined) + len(free):
+        raise ValueError(_LOST_PAIRING.format("each keeps different points of it,"))
+
+    sampled = [layout.size for layout in layouts if layout.is_sampled and determined.isdisjoint(layout.keys)]
+    longest, grid = max(map(len, free)), math.prod(map(len, free))
+    # Long inputs get as many scenarios as they have points, so that their accuracy is not thrown away.
+    count = min(sampled, default=-(-longest // BLOCK) * BLOCK)
+    if not sampled and grid <= count:
+        return Layout(free, grid)
+    if len({factor.seed for factor in free}) < len(free):
+        raise ValueError(
+            "Two independent variables have the same points and the same rng=, so their samples would be paired. "
+            "Give them different seeds, or one numpy.random.Generator."
+        )
+    return Layout(free, count, is_sampled=True)

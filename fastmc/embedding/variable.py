@@ -1,0 +1,305 @@
+"""Random variables as weighted points, and functions of them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike
+
+from fastmc._common.arrays import as_floats, as_vector, check_each
+from fastmc._common.checks import check_count, check_memory
+from fastmc._common.types import FloatArray, Seed
+from fastmc._common.variables import Variable, flat_names, select
+from fastmc.embedding.origins import Origin
+from fastmc.embedding.plots import plot_densities
+from fastmc.embedding.tables import Layout, Selection, join
+from fastmc.quadrature.draws import Draws, as_draws
+from fastmc.quadrature.kernels import CovarianceFunction
+from fastmc.quadrature.points import distinct_rows, normalise, stratified_rows
+from fastmc.quadrature.rule import design
+from fastmc.results.posterior import Posterior
+from fastmc.results.problems import warn_of
+from fastmc.results.weighted import WeightedSample
+
+MIN_EFFECTIVE_POINTS = 20
+
+# Events are held as zeros and ones, on which & | ^ ~ should be logical.
+_LOGICAL: dict[np.ufunc, np.ufunc] = {
+    np.bitwise_and: np.logical_and,
+    np.bitwise_or: np.logical_or,
+    np.bitwise_xor: np.logical_xor,
+    np.invert: np.logical_not,
+}
+
+
+class RandomVariable(NDArrayOperatorsMixin):
+    """A distribution held as weighted points, on which operators and NumPy ufuncs work. Results are approximate.
+
+    Variables made separately are independent, and a function of them is evaluated on the product grid of their
+    points. Variables with an origin in common stay paired in it, so ``X - X`` is zero. A grid of more than 16,384
+    points is reduced to a Latin hypercube sample of that many, or of as many as the longest input has.
+
+    Parameters
+    ----------
+    points : array, DataFrame, Posterior or WeightedSample
+        An array has shape (m,), (m, dim) or (chain, draw, dim). ``X[0]`` or ``X["name"]`` is a column, paired
+        with the others. All variables made from one result are paired.
+    weights : array of shape (m,), optional
+        Such as importance weights. They are scaled to sum to one, and points of weight zero are dropped.
+        Negative weights, as a quadrature rule has, work on full grids and in `expect`, `reduce` and `mmd`.
+    rng : int or numpy.random.Generator, optional
+        For the samples that stand in for large grids.
+
+    Attributes
+    ----------
+    points : array of shape (m, ...)
+    weights : array of shape (m,)
+        Both are read-only. A grid's m points are not m independent draws: never compute a standard error from them.
+
+    References
+    ----------
+    Schölkopf, Muandet, Fukumizu, Harmeling and Peters (2015), "Computing functions of random variables via
+    reproducing kernel Hilbert space representations".
+    """
+
+    exact: ClassVar[bool] = False
+
+    def __init__(self, points: Any, weights: ArrayLike | None = None, *, rng: Seed = None) -> None:
+        if isinstance(points, RandomVariable):
+            raise TypeError("points is a RandomVariable already. For an independent copy, pass X.points, X.weights.")
+        draws, is_result = as_draws("points", points), isinstance(points, Posterior | WeightedSample)
+        if weights is not None and is_result:
+            raise ValueError("A result has its own weights. Use RandomVariable(result).reweight(...) to change them.")
+        shares = draws.weights
+        if weights is not None:
+            shares = normalise("weights", as_vector("weights", weights, len(shares)))
+        values, shares = draws.points[shares != 0], shares[shares != 0]
+        layout = Layout((Origin(values, shares, is_result, rng),), len(values))
+        if is_result:
+            self._set(layout, values, points.variables)
+        elif np.ndim(points) == 1:
+            self._set(layout, values[:, 0], ())
+        else:
+            self._set(layout, values, [Variable(name) for name in draws.names or ()])
+
+    def _set(self, layout: Layout, points: FloatArray, variables: Sequence[Variable]) -> None:
+        self._layout, self._points, self._variables = layout, points, tuple(variables)
+        self._unreduced: RandomVariable | None = None
+
+    @classmethod
+    def _on(cls, layout: Layout, points: FloatArray, variables: Sequence[Variable] = ()) -> "RandomVariable":
+        variable = cls.__new__(cls)
+        variable._set(layout, points, variables)
+        return variable
+
+    @property
+    def points(self) -> FloatArray:
+        return np.broadcast_to(self._points, self._points.shape)  # a read-only view
+
+    @property
+    def weights(self) -> FloatArray:
+        return np.broadcast_to(self._layout.weights, self._layout.size)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one value."""
+        return self._points.shape[1:]
+
+    @property
+    def _rows(self) -> FloatArray:
+        return self._points.reshape(len(self._points), -1)
+
+    def __repr__(self) -> str:
+        mean, sd = (np.array2string(np.array(x), precision=4, threshold=6) for x in (self.mean(), self.std()))
+        return f"<RandomVariable: {len(self._points):,} points, mean {mean}, sd {sd}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("A random variable is neither true nor false. For a probability, use (X > 0).mean().")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        raise TypeError(
+            "A RandomVariable is not an array. Use its points and weights, or fastmc.embedding.apply(f, X) for a "
+            "function that is not a ufunc."
+        )
+
+    def __getitem__(self, index: Any) -> "RandomVariable":
+        if not self.shape:
+            raise TypeError("This variable is a single number, and has no columns.")
+        if isinstance(index, str):
+            part = self._on(self._layout, select(self._variables, self._points, index))
+        else:
+            part = self._on(self._layout, self._rows[:, np.arange(self._rows.shape[1]).reshape(self.shape)[index]])
+        part._unreduced = None if self._unreduced is None else self._unreduced[index]
+        return part
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.signature or ufunc.nout != 1:
+            return NotImplemented
+        operands = [x if isinstance(x, RandomVariable) else as_floats("An operand", x) for x in inputs]
+        rank = max(len(x.shape) for x in operands)
+
+        def elementwise(*arrays: FloatArray) -> FloatArray:
+            # The axis of points stays first, and the values broadcast against each other as arrays would.
+            aligned = [
+                np.expand_dims(array, tuple(range(1, 2 + rank - array.ndim)))
+                if isinstance(x, RandomVariable)
+                else array
+                for x, array in zip(operands, arrays, strict=True)
+            ]
+            with np.errstate(all="ignore"):  # a value that is not finite is refused, with its inputs
+                return _LOGICAL.get(ufunc, ufunc)(*aligned)
+
+        return _evaluate(elementwise, ufunc.__name__, operands, copy=False)
+
+    def _rebind(self, other: Any) -> Any:
+        """Variables never change, so Python should read X += Y as X = X + Y."""
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _rebind
+    __iand__ = __ior__ = __ixor__ = _rebind
+
+    def expect(self, f: Callable[[FloatArray], ArrayLike] | None = None) -> Any:
+        """The expectation of f, which maps all the points at once to shape (m,) or (m, ...)."""
+        values = self._points if f is None else apply(f, self)._points
+        return np.einsum("i,i...->...", self.weights, values - values[0]) + values[0]
+
+    def mean(self) -> Any:
+        """The weighted mean. For an event such as ``X > 0``, its probability."""
+        return self.expect()
+
+    def var(self) -> Any:
+        """The weighted variance of each element."""
+        return self.std() ** 2
+
+    def std(self) -> Any:
+        """The weighted standard deviation of each element."""
+        offsets = self._points - self.mean()
+        unit = np.maximum(np.abs(offsets).max(axis=0), np.finfo(float).tiny)
+        return unit * np.sqrt(np.maximum(np.einsum("i,i...->...", self.weights, (offsets / unit) ** 2), 0))
+
+    def quantile(self, q: ArrayLike) -> Any:
+        """The weighted quantiles of each element, for q between 0 and 1."""
+        weights = self._probabilities("quantile")
+        return np.quantile(self._points, as_floats("q", q), axis=0, weights=weights, method="inverted_cdf")
+
+    def _probabilities(self, action: str) -> FloatArray:
+        if self.weights.min() < 0:
+            raise ValueError(f"{action}() needs weights that are not negative. reduce(n) gives such weights.")
+        return self.weights
+
+    def _select(self, rows: np.ndarray, weights: FloatArray, same_distribution: bool) -> "RandomVariable":
+        selection = Selection(self._layout, rows, weights, self._rows[rows, 0])
+        variable = self._on(Layout((selection,), len(rows)), self._points[rows], self._variables)
+        if same_distribution:
+            variable._unreduced = self if self._unreduced is None else self._unreduced
+        return variable
+
+    def reduce(
+        self, n: int, *, kernel: CovarianceFunction | None = None, threads: int | None = None, rng: Seed = None
+    ) -> "RandomVariable":
+        """At most n of the points, with positive weights that come closest in MMD. Each keeps its origins.
+
+        Parameters
+        ----------
+        n : int
+            At most 1,000. For more, use `resample`.
+        kernel, threads, rng
+            As for `fastmc.quadrature.design`, which chooses the points.
+        """
+        if check_count("n", n) >= len(self._points) and self.weights.min() >= 0:
+            return self
+        draws = Draws(self._rows, self.weights)
+        rule = design(draws, n, kernel=kernel, weights="non_negative", threads=threads, rng=rng)
+        # Of rows with the same value take a random one, or the origins of an event's rows would all be alike.
+        order = np.random.default_rng(rng).permutation(len(self._points))
+        first, inverse = distinct_rows(np.concatenate([self._rows[order], rule.nodes]))
+        return self._select(order[first[inverse[len(order) :]]], rule.weights, same_distribution=True)
+
+    def resample(self, n: int, *, rng: Seed = None) -> "RandomVariable":
+        """n points of equal weight in random order, by stratified resampling. Each keeps its origins."""
+        n, generator = check_count("n", n), np.random.default_rng(rng)
+        check_memory(n * (40.0 + self._rows[0].nbytes), f"{n:,} points", "Ask for fewer.")
+        rows = generator.permutation(stratified_rows(self._probabilities("resample"), generator.random(n)))
+        return self._select(rows, np.full(n, 1 / n), same_distribution=True)
+
+    def reweight(self, log_weights: Callable[[FloatArray], ArrayLike] | ArrayLike) -> "RandomVariable":
+        """The distribution tilted by importance weights. Variables that are later combined with it are tilted too.
+
+        Parameters
+        ----------
+        log_weights : callable or array of shape (m,)
+            The log of the new density over the old, up to a constant: at each point, or as a function of all
+            the points. -inf drops a point.
+        """
+        logs = as_floats("log_weights", log_weights(self._points.copy()) if callable(log_weights) else log_weights)
+        if logs.shape not in (self.weights.shape, (len(self.weights), 1)):
+            raise ValueError(f"log_weights has shape {logs.shape}, but must have shape {self.weights.shape}.")
+        logs = logs.ravel()
+        check_each("log_weights", logs, logs < np.inf, "must be finite or -inf")
+        if logs.max() == -np.inf:
+            raise ValueError("log_weights is -inf at every point, so no distribution is left.")
+        weights = normalise("The new weights", self.weights * np.exp(logs - logs.max()))
+        rows = np.flatnonzero(weights)
+        before, after = (1 / (shares**2).sum() for shares in (self.weights, weights))
+        if after < min(MIN_EFFECTIVE_POINTS, before / 10):
+            warn_of(
+                [f"Reweighting leaves about {after:.1f} effective points of {before:.0f}. Start nearer the target."]
+            )
+        return self._select(rows, weights[rows], same_distribution=False)
+
+    def plot(self) -> Any:
+        """Draw the density of each element, or its probabilities if it has few values. Returns the figure."""
+        names = flat_names(self._variables or [Variable("x", self.shape)])
+        return plot_densities(self._rows, self._probabilities("plot"), names)
+
+
+def apply(f: Callable[..., ArrayLike], *variables: Any) -> RandomVariable:
+    """The distribution of a function of random variables. It is approximate, as their points are.
+
+    Parameters
+    ----------
+    f : callable
+        It is called once, with an array of shape (m, ...) for each variable, and returns shape (m,) or (m, ...).
+        The rows are a product grid over independent variables, and are paired where they share an origin.
+    *variables : RandomVariable
+        Other arguments are passed to f as they are.
+
+    References
+    ----------
+    Schölkopf, Muandet, Fukumizu, Harmeling and Peters (2015), "Computing functions of random variables via
+    reproducing kernel Hilbert space representations".
+    """
+    if not callable(f):
+        raise TypeError(f"f must be a function, not {type(f).__name__}.")
+    if not any(isinstance(x, RandomVariable) for x in variables):
+        raise TypeError("apply needs at least one RandomVariable after f.")
+    return _evaluate(f, "f", variables, copy=True)
+
+
+def _evaluate(f: Callable[..., ArrayLike], name: str, operands: Sequence[Any], copy: bool) -> RandomVariable:
+    given = {place: x for place, x in enumerate(operands) if isinstance(x, RandomVariable)}
+    variables = {place: _best_version(x, list(given.values())) for place, x in given.items()}
+    layout = join([x._layout for x in variables.values()])
+    columns = {place: x._points[layout.rows_in(x._layout)] for place, x in variables.items()}
+    arguments = list(operands)
+    for place, column in columns.items():
+        arguments[place] = column.copy() if copy else column
+    values = np.array(as_floats(f"The result of {name}", f(*arguments)), copy=copy or None)
+    if values.ndim == 0 or len(values) != layout.size or values.size == 0:
+        raise ValueError(f"{name} must give a value or row for each of {layout.size} points, not shape {values.shape}.")
+    if not (finite := np.isfinite(values)).all():
+        index = tuple(np.argwhere(~finite)[0])
+        inputs = " and ".join(str(column[index[0]].tolist()) for column in columns.values())
+        raise ValueError(f"{name} is {values[index]} at {inputs}. It must be finite at every point of its inputs.")
+    return RandomVariable._on(layout, values)
+
+
+def _best_version(variable: RandomVariable, operands: Sequence[RandomVariable]) -> RandomVariable:
+    """Reduced points were chosen for their own values, and say little of how those vary with a relative's."""
+    if variable._unreduced is None:
+        return variable
+    (selection,) = variable._layout.factors
+    lineages = (x._layout.lineage for x in operands)
+    has_relative = any(selection.key not in keys and not selection.lineage.isdisjoint(keys) for keys in lineages)
+    return variable._unreduced if has_relative else variable
