@@ -1,0 +1,225 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import qmc
+
+import fastmc as mc
+from bench.baseline.integrands import GENZ, ROUGH, SMOOTH, jump, kink
+from bench.quadrature_coverage import LEAST_COVERAGE, LEAST_GAIN, study
+from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design, integrate
+from fastmc.quadrature.gram import GramSystem
+from fastmc.quadrature.rule import METHODS
+from tests.support.checks import ignoring_problems
+from tests.support.quadrature import gram
+
+SQUARE = Uniform([0, 0], [1, 1])
+
+
+def wave(x):
+    return np.cos(x.sum(axis=1))
+
+
+def assert_holds(result, exact, widest):
+    low, high = result.interval()
+    assert np.all((low <= exact) & (exact <= high) & (high - low < widest)), (result, exact)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("measure", "exact"),
+    [
+        (SQUARE, np.cos(1) * (2 * np.sin(0.5)) ** 2),
+        (Gaussian([1, 0], [0.5, 1]), np.cos(1) * np.exp(-0.75)),
+        (Gaussian([1, 0], [[1, 0.6], [0.6, 1]]), np.cos(1) * np.exp(-1.6)),
+        (Gaussian([1, 0], [[1, 1], [1, 1]]), np.cos(1) * np.exp(-2)),
+        (GaussianMixture([1, 3], [-2, 3], [1, 0.2]), (np.cos(2) * np.exp(-0.5) + 3 * np.cos(3) * np.exp(-0.1)) / 4),
+    ],
+)
+def test_closed_forms(measure, exact, method):
+    assert_holds(integrate(wave, measure, method=method, rng=0), exact, 1e-2)
+
+
+@pytest.mark.parametrize("dim", [20, 50, 200])
+def test_the_bias_of_few_nodes_in_many_dimensions_is_in_the_error_bar(dim):
+    draws = np.random.default_rng(0).standard_normal((2000, dim))
+    for measure, exact in ((Gaussian(np.zeros(dim), 1), dim), (Uniform(-np.ones(dim), 1), dim / 3), (draws, dim)):
+        assert_holds(integrate(lambda x: (x**2).sum(axis=1), measure, rng=0), exact, exact)
+
+
+def test_an_integrand_that_grows_in_the_tails():
+    assert_holds(integrate(np.exp, Gaussian(0, 1), rng=0), np.exp(0.5), 1e-3)
+
+
+@pytest.mark.parametrize("measure", [SQUARE, Gaussian(0, 1), np.random.default_rng(0).random((500, 2))])
+def test_a_constant_is_exact_but_not_taken_on_trust(measure):
+    with pytest.warns(mc.ConvergenceWarning, match="same at all 30 nodes"):
+        result = integrate(lambda x: np.full(len(x), 0.1), measure, 30, rng=0)
+    assert result.value == 0.1
+    assert 0 < result.sd < 1e-15
+    assert len(result.problems) == 1
+
+
+def test_a_spike_that_one_node_sees_is_a_problem():
+    rule = design(SQUARE, 50, rng=0)
+    with pytest.warns(mc.ConvergenceWarning, match=r"'f\[1\]' rests on a few nodes"):
+        rule.integrate(np.column_stack([wave(rule.nodes), np.arange(50) == 7]))
+
+
+def test_f_sees_each_node_once_and_cannot_corrupt_them():
+    calls = []
+
+    def f(x):
+        calls.append(x.copy())
+        values = wave(x)
+        x[:] = np.nan
+        return values
+
+    result = integrate(f, SQUARE, 40, rng=0)
+    assert len(calls) == 1
+    assert_array_equal(calls[0], result.nodes)
+    assert len(np.unique(result.nodes, axis=0)) == 40
+    assert result.value == integrate(wave, SQUARE, 40, rng=0).value
+
+
+def test_values_computed_elsewhere_give_the_same_answer():
+    rule = design(SQUARE, 40, rng=0)
+    values = wave(rule.nodes)
+    rule.nodes *= 2
+    for given in (values, values.tolist(), pd.Series(values)):
+        assert rule.integrate(given).value == integrate(wave, SQUARE, 40, rng=0).value
+
+
+def test_each_output_is_fitted_as_if_alone():
+    parts = [wave, lambda x: np.abs(x[:, 0] - 0.3), lambda x: 1e9 * x[:, 1] ** 2, lambda x: wave(9 * x)]
+    rule = design(SQUARE, 60, rng=0)
+    together = rule.integrate(lambda x: np.column_stack([f(x) for f in parts]).reshape(-1, 2, 2))
+    alone = [rule.integrate(f) for f in parts]
+    assert together.value.shape == together.interval()[0].shape == (2, 2)
+    assert_allclose(together.value.ravel(), [result.value for result in alone], rtol=1e-10)
+    assert_allclose(together.sd.ravel(), [result.sd for result in alone], rtol=1e-4)
+    assert_allclose((together.weights * together.values).sum(axis=0), together.value, rtol=1e-9)
+    assert alone[3].lengthscale[0] < alone[0].lengthscale[0]
+
+
+def test_the_length_scale_of_a_gaussian_process_is_recovered():
+    """The median of 40 fits is within one step of the grid, sqrt(2). False alarms: far below 1 seed in 10,000."""
+    rule, rng = design(SQUARE, 100, rng=0), np.random.default_rng(0)
+    paths = np.linalg.cholesky(gram(2.5, 0.2, rule.nodes, rule.nodes)) @ rng.standard_normal((100, 40))
+    assert 0.2 / 1.42 < np.median(rule.integrate(50 + 3 * paths).lengthscale) < 0.2 * 1.42
+
+
+def test_a_given_length_scale_is_kept_and_a_kernel_section_is_exact():
+    kernel = Matern(1.5, [0.3, 0.5])
+    rule = design(SQUARE, 30, kernel=kernel, rng=0)
+    sections = kernel(rule.nodes, rule.nodes[:2])
+    # With a free constant, the functions that are integrated exactly have coefficients that sum to zero.
+    result = rule.integrate(sections[:, 0] - sections[:, 1])
+    assert_array_equal(result.lengthscale, [0.3, 0.5])
+    assert_allclose(result.value, -np.diff(SQUARE.kernel_mean(kernel, rule.nodes[:2]))[0], atol=1e-11)
+
+
+def test_left_out_errors_match_refitting():
+    nodes = np.random.default_rng(0).random((12, 2))
+    values, expected = wave(3 * nodes), []
+    bordered = np.block([[gram(2.5, 0.4, nodes, nodes), np.ones((12, 1))], [np.ones(12), 0]])
+    for i in range(12):
+        rest = np.delete(np.arange(13), i)
+        expected.append(
+            values[i] - np.linalg.solve(bordered[np.ix_(rest, rest)], bordered[rest, i])[:-1] @ values[rest[:-1]]
+        )
+    assert_allclose(GramSystem(Matern(2.5, 0.4), nodes).left_out_errors(values[:, None])[:, 0], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda low, size: Uniform(low, low + size), lambda low, size: Gaussian(low, size**2)],
+    ids=["box", "normal"],
+)
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
+def test_units_do_not_matter(make, unit):
+    low, size = np.array([1.7e9, 0]), np.array([86400, 1e-12])
+    plain = integrate(wave, make(np.zeros(2), np.ones(2)), 60, rng=0)
+    scaled = integrate(lambda x: unit * (7 + wave((x - low) / size)), make(low, size), 60, rng=0)
+    assert_allclose([scaled.value / unit - 7, scaled.sd / unit], [plain.value, plain.sd], rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("kernel", [RBF(1e-6), RBF(5), RBF(1e9), Matern(2.5, 1e9)])
+def test_a_badly_chosen_length_scale_never_gives_false_certainty(kernel):
+    f, exact = kink(2, np.random.default_rng(0))
+    with ignoring_problems():
+        assert_holds(integrate(f, SQUARE, kernel=kernel, rng=0), exact, np.inf)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_very_few_nodes_give_a_wide_interval_and_a_problem(n):
+    with pytest.warns(mc.ConvergenceWarning):
+        result = integrate(np.exp, Uniform(0, 1), n, rng=0)
+    low, high = result.interval()
+    assert low < np.e - 1 < high
+    assert f"from {n} nodes" in repr(result)
+
+
+def test_rough_integrands_are_covered():
+    """Coverage is near 99%, against 35% to 60% from the model's variance alone. False alarms: under 1 in 10,000."""
+    for cell in study(1, [kink, jump], designs=4, each=25).values():
+        assert cell.coverage > 0.85
+        assert cell.width < 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [1, 2, 5])
+def test_coverage_and_accuracy_on_every_family(dim):
+    """The lowest coverage is near 94%, from 400 integrands on 40 designs. False alarms: about 1 seed in 20."""
+    for family, cell in study(dim, GENZ + ROUGH).items():
+        assert cell.coverage >= LEAST_COVERAGE, family
+        assert family in SMOOTH or cell.width < 15, family
+        assert family not in SMOOTH or cell.gain >= LEAST_GAIN.get(dim, 1000), family
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", GENZ + ROUGH)
+def test_the_families_have_the_integrals_that_they_claim(family):
+    for dim in (1, 2, 5):
+        f, exact = family(dim, np.random.default_rng(0))
+        assert_allclose(f(qmc.Sobol(dim, seed=0).random(2**18)).mean(), exact, rtol=1e-2, atol=1e-4)
+
+
+def test_intervals_widen_with_the_level():
+    result = integrate(wave, SQUARE, 30, rng=0)
+    assert result.interval(0.99)[0] < result.interval(0.5)[0] < result.value < result.interval(0.5)[1]
+    with pytest.raises(ValueError, match="below 1"):
+        result.interval(95)
+
+
+@pytest.mark.parametrize(
+    ("f", "error", "message"),
+    [
+        (
+            lambda x: np.where(np.arange(len(x)) == 3, np.nan, 1),
+            ValueError,
+            r"f is nan at node 3, x = \[0\.\d+, 0\.\d+\]",
+        ),
+        (lambda x: x[0] + x[1], ValueError, r"x\[:, 0\]"),
+        (lambda x: 1.0, ValueError, "one value or row for each node"),
+        (lambda x: 1j * wave(x), TypeError, "real numbers"),
+        (lambda x: None, TypeError, "None"),
+        (lambda x: 1 / 0, ZeroDivisionError, "division"),
+        (np.ones(10), TypeError, "design"),
+    ],
+)
+def test_a_bad_integrand_is_named(f, error, message):
+    with pytest.raises(error, match=message):
+        integrate(f, SQUARE, 10, rng=0)
+
+
+@pytest.mark.usefixtures("close_figures")
+def test_plots_show_every_node_and_keep_names_as_text():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["a", r"$\bad{$", "c"])
+    for shown in (design(table, 40), integrate(wave, table, 40), integrate(np.sin, Uniform(0, 1), 40, rng=0)):
+        figure = shown.plot()
+        figure.canvas.draw()
+        assert sum(len(c.get_offsets()) for c in figure.axes[0].collections if hasattr(c, "get_sizes")) == 40
+    assert design(table, 5).plot((2, 1)).axes[0].get_ylabel() == r"$\bad{$"
+    with pytest.raises(ValueError, match="at most 2"):
+        design(table, 5).plot((0, 3))

@@ -1,0 +1,95 @@
+import mpmath
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+
+from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design
+from tests.support.quadrature import SMOOTHNESSES, factor, gram, make_kernel
+
+
+def total(measure, kernel):
+    return measure.total(measure.resolve(kernel), 1)
+
+
+def quad(f, breaks):
+    return integrate.quad(f, min(breaks), max(breaks), points=breaks, epsabs=1e-30, epsrel=1e-13, limit=200)[0]
+
+
+@pytest.mark.parametrize("nu", SMOOTHNESSES)
+@pytest.mark.parametrize("length", [0.05, 1, 1e4, 1e9])
+def test_box_means_match_multiprecision_quadrature(nu, length):
+    box, kernel, x = Uniform(-1, 2), make_kernel(nu, length), [-1.2, -1, 0.3, 2.1]
+
+    def k(distance):
+        return factor(nu, distance / length, mpmath.exp)
+
+    means = [float(mpmath.quad(lambda y, at=at: k(at - y), sorted([-1, 2, np.clip(at, -1, 2)]))) / 3 for at in x]
+    assert_allclose(box.kernel_mean(kernel, x), means, rtol=1e-11)
+    assert_allclose(total(box, kernel), float(mpmath.quad(lambda r: k(r) * (3 - r), [0, 0.5, 3])) * 2 / 9, rtol=1e-13)
+
+
+@pytest.mark.parametrize("nu", SMOOTHNESSES)
+@pytest.mark.parametrize("length", [1e-5, 0.1, 0.9, 1.5, 1e5])
+def test_gaussian_means_match_quadrature(nu, length):
+    def expected(offset, sd):
+        reach = min(60 * length, 40)
+        breaks = [-reach, 0, reach]
+        return quad(lambda r: factor(nu, r / length) * np.exp(-(((offset + r) / sd) ** 2) / 2), breaks) / sd
+
+    measure, kernel, x = Gaussian(1, 4), make_kernel(nu, length), np.array([-9, 0.2, 1, 4])
+    means = [expected(at - 1, 2) / np.sqrt(2 * np.pi) for at in x]
+    assert_allclose(measure.kernel_mean(kernel, x), means, rtol=1e-12)
+    assert_allclose(total(measure, kernel), expected(0, np.sqrt(8)) / np.sqrt(2 * np.pi), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("nu", "correlation"), [(np.inf, 0.7), (2.5, 0)])
+def test_mixture_means_match_a_fine_grid(nu, correlation):
+    covs = [np.array([[1, correlation], [correlation, 0.8]]), np.diag([0.5, 1.2])]
+    centres, lengths = np.array([[0, 1], [1.5, -1]]), np.array([0.9, 1.7])
+    mixture, kernel = GaussianMixture([1, 3], centres, covs), make_kernel(nu, lengths)
+    axis = np.arange(-9, 9, 0.1)
+    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    masses = sum(w * stats.multivariate_normal(m, c).pdf(grid) for w, m, c in zip([1, 3], centres, covs, strict=True))
+    masses /= masses.sum()
+    x = np.array([[0.3, -0.2], [2, 2]])
+    assert_allclose(mixture.kernel_mean(kernel, x), gram(nu, lengths, x, grid) @ masses, rtol=1e-7)
+    assert_allclose(total(mixture, kernel), masses @ mixture.kernel_mean(kernel, grid), rtol=1e-9)
+
+
+def test_the_default_kernel_is_matern_unless_there_are_correlations():
+    for measure in (Uniform(0, 1), Gaussian([0, 0], [1, 2]), GaussianMixture([1, 1], [0, 3], [1, 2]), np.arange(30)):
+        assert design(measure, 5, rng=0).kernel.nu == 2.5
+    correlated = Gaussian(0, [[1, 0.5], [0.5, 1]])
+    assert isinstance(design(correlated, 5, rng=0).kernel, RBF)
+    with pytest.raises(ValueError, match="correlations"):
+        design(correlated, 5, kernel=Matern())
+
+
+def test_measures_keep_their_own_copies():
+    low, mean = np.zeros(2), np.zeros(2)
+    box, gaussian = Uniform(low, [2, 3]), Gaussian(mean, 1)
+    low += 1
+    mean += 1
+    assert (box.volume, gaussian.mean.tolist()) == (6, [0, 0])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Uniform([0, 1], [1, 1]), "high is 1 at row 1"),
+        (lambda: Uniform(0, np.inf), "finite"),
+        (lambda: Uniform([0, 0], [1, 1, 1]), "low has 2 values"),
+        (lambda: Uniform(np.zeros(1001), 1), "at most 1,000"),
+        (lambda: Gaussian([0, 0], [[1, 2], [2, 1]]), "eigenvalue -1"),
+        (lambda: Gaussian([0, 0], [[1, 0.5], [0, 1]]), "symmetric"),
+        (lambda: Gaussian([0, 0], [1, 0]), "variance in cov is 0"),
+        (lambda: Gaussian([0, 0], np.eye(3)), "cov has shape"),
+        (lambda: GaussianMixture([1, -1], [0, 1], [1, 1]), "negative"),
+        (lambda: GaussianMixture([0, 0], [0, 1], [1, 1]), "positive sum"),
+        (lambda: GaussianMixture([1, 1], [0, 1], [1]), "covs has 1 entries"),
+    ],
+)
+def test_bad_measures_are_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
