@@ -15,6 +15,7 @@ from fastmc.results.problems import smallest_ess
 
 BLOCK_SECONDS = 0.05
 MAX_GROWTH = 64  # min_ess may multiply the draws by this much
+_MAX_CHECKED_AFTER_INTERRUPT = 2_000_000  # values; about 0.2 s of diagnostics
 _COPIES = 3  # the kernels' draws, the user's, and one in transit
 
 
@@ -134,7 +135,10 @@ class Run:
         types = self.kernels[0].stat_types
         stats = {name: self.stats[:, :draws, k].astype(types[name]) for k, name in enumerate(types)}
         posterior = self.plan.result(self.draws[:, :draws].copy(), stats, self.kernels)
-        posterior.problems += posterior.mixing_problems()
+        if self.interrupted and posterior.draws.size > _MAX_CHECKED_AFTER_INTERRUPT:
+            posterior.problems.append("Convergence was not checked, in order to stop quickly. See summary().")
+        else:
+            posterior.problems += posterior.mixing_problems()
         if not self.interrupted:
             posterior.problems += self.plan.final_problems(self.draws[:, :draws], stats)
         posterior.resume = self.resume

@@ -64,6 +64,11 @@ class Plan(ABC):
 class Sampler(ABC):
     """Settings for a method of sampling. It keeps nothing from a run, so it can be used again."""
 
+    @property
+    def calls_python(self) -> bool:
+        """Whether its kernels call a user's Python function, so that chains default to one thread."""
+        return False
+
     @abstractmethod
     def plan(self, model: Model, request: Request) -> Plan:
         """Check that the method suits the model, and do the work that all chains share."""

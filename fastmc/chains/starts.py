@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,13 @@ import numpy as np
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
+from fastmc.chains.decoupled import DecoupledGLM, TwoPeakedGLM
 from fastmc.chains.sampler import Plan, Request
 from fastmc.models import GLM, ContinuousModel, Model
 from fastmc.optimize import expand
 
 _DISPERSION = 1.5  # in posterior sds, so that R-hat has something to detect
+_MAX_AXES = 200
 _RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
 
 
@@ -28,6 +29,20 @@ class Start:
     model: ContinuousModel
     points: FloatArray
     factor: FloatArray | None
+    centre: FloatArray | None = None  # the mode, where the factor was found
+
+    def is_nearly_normal(self) -> bool:
+        """Whether the log density falls about as a normal's would, 3 sds along each whitened axis."""
+        if self.centre is None or self.factor is None:
+            return False
+        density, dim = self.model.density, len(self.centre)
+        peak = density.evaluate(self.centre)[0]
+        for j in np.unique(np.linspace(0, dim - 1, _MAX_AXES).astype(int)):
+            axis = self.factor[:, j] if self.factor.ndim == 2 else self.factor * (np.arange(dim) == j)
+            falls = [peak - density.evaluate(self.centre + sds * axis)[0] for sds in (-3, 3)]
+            if not all(2.25 < fall < 9 for fall in falls):  # a normal's is 4.5
+                return False
+        return True
 
 
 class StartedPlan(Plan):
@@ -39,26 +54,6 @@ class StartedPlan(Plan):
 
     def constrain(self, draws: FloatArray) -> FloatArray:
         return self.start.model.constrain(draws)
-
-
-class _DecoupledGLM(ContinuousModel):
-    """A Gaussian GLM in the coordinates of `DecoupledRegression`."""
-
-    def __init__(self, glm: GLM) -> None:
-        self.glm, self.dim, self.variables = glm, glm.dim, glm.variables
-
-    @cached_property
-    def density(self) -> Density:
-        return self.glm.decoupled.density()
-
-    def constrain(self, points: FloatArray) -> FloatArray:
-        return self.glm.constrain(self.glm.decoupled.to_standardised(points))
-
-    def unconstrain(self, thetas: FloatArray) -> FloatArray:
-        return self.glm.decoupled.from_standardised(self.glm.unconstrain(thetas))
-
-    def log_density(self, theta: Any) -> tuple[float, FloatArray]:
-        return self.glm.log_density(theta)
 
 
 def require_continuous(model: Model, method: str) -> ContinuousModel:
@@ -76,8 +71,8 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
         model = StandardisedGroups(model)
         centre, factor = model.centre, model.spread
     elif isinstance(model, GLM) and model.family == "gaussian":
-        centre, factor = model.decoupled.mode()
-        model = _DecoupledGLM(model)
+        model = DecoupledGLM(model) if len(model.decoupled.peaks) == 1 else TwoPeakedGLM(model)
+        centre, factor = model.mode()
     elif isinstance(model, GLM):
         expansion = expand(model, request.threads, merged=True)
         centre, factor = expansion.point, expansion.factor
@@ -88,7 +83,7 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
         points = np.array([near_mode(model.density, centre, factor, request.rng) for _ in range(request.chains)])
     else:
         points = np.array([_random_point(model, request.rng, needs_gradient) for _ in range(request.chains)])
-    return Start(model, points, factor)
+    return Start(model, points, factor, centre)
 
 
 def read_init(model: ContinuousModel, init: Any, chains: int) -> FloatArray:

@@ -25,9 +25,9 @@ _ROWS_PER_PARAMETER = 10  # with fewer, the curvature at the mode is a poor guid
 
 
 class HamiltonianSampler(Sampler):
-    def __init__(self, step_size: float | None, target_accept: float, metric: str) -> None:
+    def __init__(self, step_size: float | None, target_accept: float | None, metric: str) -> None:
         self.step_size = None if step_size is None else check_positive("step_size", step_size)
-        self.target_accept = check_positive("target_accept", target_accept, below=1)
+        self.target_accept = None if target_accept is None else check_positive("target_accept", target_accept, below=1)
         self.metric = check_choice("metric", metric, ["auto", "diagonal", "dense", "fixed"])
 
     @abstractmethod
@@ -42,22 +42,23 @@ class HamiltonianSampler(Sampler):
         factor = np.ones(model.dim) if start.factor is None else start.factor
         if factor.ndim == 2 and self.metric == "diagonal":
             factor = np.linalg.norm(factor, axis=1)
-        is_whitened = (
-            isinstance(model, GLM)
-            and factor is start.factor
-            and model.response.total_weight >= _ROWS_PER_PARAMETER * model.dim
-        )
+        # At the customary 0.8 even the non-centred eight schools diverge on nearly every seed.
+        is_whitened, target_accept = False, 0.9
+        if isinstance(model, GLM):
+            is_whitened = factor is start.factor and model.response.total_weight >= _ROWS_PER_PARAMETER * model.dim
+            if not model.groups:  # few events leave walls, at which all but short steps diverge
+                is_whitened, target_accept = (is_whitened, 0.8) if start.is_nearly_normal() else (False, 0.95)
         default_warmup = WHITENED_WARMUP if is_whitened else DEFAULT_WARMUP
         tuning = Tuning(
             model.dim,
             default_warmup if request.warmup is None else request.warmup,
             self.step_size,
-            self.target_accept,
+            self.target_accept or target_accept,
             diagonal(factor) if factor.ndim == 1 else factor,
             self.metric,
             is_whitened,
         )
-        return HamiltonianPlan(model, start, self, tuning, model.check_gradient(start.points[:2]))
+        return HamiltonianPlan(model, start, self, tuning, model.check_gradient(start.points))
 
 
 class HamiltonianPlan(StartedPlan):
@@ -93,8 +94,9 @@ class NUTS(HamiltonianSampler):
     ----------
     step_size : float, optional
         The leapfrog step, in the metric's whitened units. By default it is tuned during warm-up.
-    target_accept : float
-        The mean acceptance that tuning aims for. Raise it, to 0.95 or 0.99, if trajectories diverge.
+    target_accept : float, optional
+        The mean acceptance that tuning aims for. Raise it, to 0.95 or 0.99, if trajectories diverge. The default
+        is 0.9, but for a GLM without groups 0.8 if its posterior is nearly normal, and otherwise 0.95.
     max_depth : int
         A trajectory has at most ``2**max_depth - 1`` steps.
     metric : {"auto", "diagonal", "dense", "fixed"}
@@ -107,7 +109,7 @@ class NUTS(HamiltonianSampler):
         self,
         step_size: float | None = None,
         *,
-        target_accept: float = 0.8,
+        target_accept: float | None = None,
         max_depth: int = 10,
         metric: str = "auto",
     ) -> None:
@@ -138,7 +140,7 @@ class HMC(HamiltonianSampler):
         *,
         n_steps: int | None = None,
         length: float = math.pi / 2,
-        target_accept: float = 0.8,
+        target_accept: float | None = None,
         metric: str = "auto",
     ) -> None:
         super().__init__(step_size, target_accept, metric)

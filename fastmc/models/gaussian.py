@@ -1,8 +1,10 @@
 """Linear regression without its rows: a QR factor, and a form in which sigma is independent of the rest."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray
@@ -96,20 +98,31 @@ class DecoupledRegression:
         rotated = np.linalg.solve(self.to_coefficients, (points[:, :-1] - self.origin).T).T
         return np.column_stack([(rotated - mean) / sd, points[:, -1]])
 
+    def marginal(self, log_sigmas: ArrayLike) -> tuple[FloatArray, FloatArray]:
+        """The log marginal density of log sigma at each of these values, up to a constant, and its slope."""
+        density, z = self.density(), np.zeros(len(self.data_root))
+        results = [density.evaluate(np.append(z, log_sigma)) for log_sigma in np.atleast_1d(log_sigmas)]
+        return np.array([value for value, _ in results]), np.array([gradient[-1] for _, gradient in results])
+
+    @cached_property
+    def peaks(self) -> list[tuple[float, float]]:
+        """The place and sd of each mode of log sigma that has any mass, heaviest first.
+
+        A prior at odds with the data gives two: one believes the data, and one calls them noise.
+        """
+        grid = np.log(self.unit) + np.arange(-40, 40, 0.5)
+        rising = self.marginal(grid)[1] > 0
+        places = grid[:-1][rising[:-1] & ~rising[1:]] + 0.25
+        if len(places) == 0:
+            raise ValueError("The posterior of sigma is over 1e17 times from sd(y). Check the priors and the offset.")
+        for half_width in 0.5 ** np.arange(3, 25):
+            places += np.copysign(half_width, self.marginal(places)[1])
+        curvature = (self.marginal(places - 1e-3)[1] - self.marginal(places + 1e-3)[1]) / 2e-3
+        sds = np.maximum(curvature, 1.0) ** -0.5
+        log_masses = self.marginal(places)[0] + np.log(sds)
+        return [(places[k], sds[k]) for k in np.argsort(-log_masses) if log_masses[k] > log_masses.max() - 20]
+
     def mode(self) -> tuple[FloatArray, FloatArray]:
-        """The mode in these coordinates, and each one's sd by the curvature there."""
-        density = self.density()
-        point = np.zeros(density.dim)
-
-        def at(log_sigma: float) -> tuple[float, float]:
-            point[-1] = log_sigma
-            value, gradient = density.evaluate(point)
-            return value, gradient[-1]
-
-        # A grid first, since a prior at odds with the data gives sigma two modes.
-        best = max(np.log(self.unit) + np.arange(-40, 40, 0.5), key=lambda log_sigma: at(log_sigma)[0])
-        for half_width in 0.5 ** np.arange(2, 30):
-            best += np.copysign(half_width, at(best)[1])
-        curvature = (at(best - 1e-3)[1] - at(best + 1e-3)[1]) / 2e-3
-        point[-1] = best
-        return point, np.append(np.ones(density.dim - 1), max(curvature, 1.0) ** -0.5)
+        """The heaviest mode in these coordinates, and each one's sd by the curvature there."""
+        log_sigma, sd = self.peaks[0]
+        return np.append(np.zeros(len(self.data_root)), log_sigma), np.append(np.ones(len(self.data_root)), sd)

@@ -13,10 +13,13 @@ _RELATIVE_STEPS = (1e-5, 1e-3, 1e-7, 1e-2, 1e-9)
 
 
 def gradient_problems(density: Density, points: FloatArray, names: Sequence[str]) -> list[str]:
-    """Check up to 100 evenly spaced coordinates at each point, and report the first that is wrong."""
+    """Check up to 100 evenly spaced coordinates at and beside a point, and report the first that is wrong."""
     coordinates = np.unique(np.linspace(0, density.dim - 1, _MAX_COORDINATES).round().astype(int))
-    for point in points:
+    # At a mode, a common start, even a gradient of the wrong sign is right.
+    for point in (points[0], points[-1] + 1e-3 * np.maximum(np.abs(points[-1]), 1) * np.cos(np.arange(density.dim))):
         value, gradient = density.evaluate(point)
+        if not np.isfinite(value):
+            continue
         for j in coordinates:
             if (estimate := _contradiction(density, point, value, gradient[j], j)) is not None:
                 return [
@@ -32,6 +35,8 @@ def _contradiction(density: Density, point: FloatArray, value: float, slope: flo
     Rounding, as in a float32 model, and kinks spoil single steps, but not two in the same way.
     """
     estimates, is_flat = [], True
+    is_float32 = abs(value) < 1e38 and float(np.float32(value)) == value
+    rounding = abs(value) * (1e-7 if is_float32 else 2e-16)
     for relative_step in _RELATIVE_STEPS:
         step = np.zeros_like(point)
         step[j] = relative_step * max(abs(point[j]), 1)
@@ -42,7 +47,7 @@ def _contradiction(density: Density, point: FloatArray, value: float, slope: flo
         if abs(estimate - slope) <= 1e-3 * abs(slope) + 1e-9:
             return None
         # The one-sided slopes bracket the truth, so their gap must be small beside the disagreement.
-        if 10 * abs(ahead - behind) / step[j] < abs(estimate - slope) < np.inf:
+        if 10 * (abs(ahead - behind) + rounding) / step[j] < abs(estimate - slope) < np.inf:
             estimates.append(estimate)
     if is_flat:
         return 0.0 if abs(slope) * max(_RELATIVE_STEPS) > 1e-6 * abs(value) + 1e-9 else None

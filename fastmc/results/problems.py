@@ -49,9 +49,11 @@ def mixing_problems(summary: Summary, draws: np.ndarray) -> list[str]:
             f"A chain is stuck: it never moved in {name_some(names, stuck)}. "
             "Check the log density near the start, or try another init."
         )
-    if (high := r_hat > MAX_R_HAT).any():
+    # The largest of many R-hats passes a fixed limit by chance, so beyond 100 parameters it rises slowly.
+    limit = round(1 + (MAX_R_HAT - 1) * max(1, np.log10(len(names)) / 2), 3)
+    if (high := r_hat > limit).any():
         problems.append(
-            f"R-hat is above {MAX_R_HAT} for {name_some(names, high)} (worst {r_hat[high].max():.3f}), so the "
+            f"R-hat is above {limit:g} for {name_some(names, high)} (worst {r_hat[high].max():.3f}), so the "
             "chains disagree. Run longer; if it persists, suspect several modes or an improper posterior."
         )
     if (low := ess < MIN_ESS).any():

@@ -114,3 +114,24 @@ def test_linear_predictors_of_800():
 def test_an_exact_fit_is_refused(y):
     with pytest.raises(ValueError, match="fit y exactly"):
         mc.sample(mc.GLM(np.arange(30.0), y, "gaussian"))
+
+
+@pytest.mark.parametrize(("n_rows", "level"), [(2000, 141.2), (200, 38.5)], ids=["one heavy", "both heavy"])
+def test_a_prior_at_odds_with_the_data_gives_sigma_two_modes(n_rows, level):
+    noise = np.random.default_rng(0).standard_normal(n_rows)
+    y = level + (noise - noise.mean()) / noise.std()
+    sigmas = np.linspace(0.5, 200, 400_000)
+    variances = 1 / (1 + n_rows / sigmas**2)
+    log_weights = stats.norm.logpdf(level, 0, np.sqrt(1 + sigmas**2 / n_rows))
+    log_weights -= (n_rows - 1) * np.log(sigmas) + n_rows / (2 * sigmas**2) + sigmas
+    weights, means = np.exp(log_weights - log_weights.max()), np.column_stack([level * (1 - variances), sigmas])
+    mean = np.average(means, axis=0, weights=weights)
+    sd = np.sqrt(np.average((means - mean) ** 2 + np.outer(variances, [1, 0]), axis=0, weights=weights))
+    assert_moments(mc.sample(mc.GLM(np.empty((n_rows, 0)), y, "gaussian", prior_scale=1), rng=0), mean, sd)
+
+
+@pytest.mark.parametrize("case", ["no events", "few counts"])
+def test_glms_with_little_information_do_not_diverge(case):
+    X, y = glm_data("negative_binomial", 20, 2)
+    model = mc.GLM(X, 0 * y, "poisson") if case == "no events" else mc.GLM(X, y, "negative_binomial")
+    assert sample_quietly(model, rng=0).stats["diverging"].sum() <= 2

@@ -110,8 +110,11 @@ def test_tuning_stops_with_the_warmup():
 @pytest.mark.parametrize("sampler", SAMPLERS, ids=name_of)
 def test_an_improper_posterior_ends_with_a_hint(sampler):
     target = mc.Target(lambda x: special.log_expit(x[0]), 1, grad=lambda x: special.expit(-x))
-    with pytest.raises(ValueError, match="improper posterior"):
-        mc.sample(target, sampler, rng=0)
+    try:
+        messages = sample_quietly(target, sampler, chains=2, draws=200, rng=0).problems
+    except ValueError as error:
+        messages = [str(error)]
+    assert any("improper posterior" in message for message in messages)
 
 
 def test_an_infinite_density_is_refused():

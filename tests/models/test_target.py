@@ -1,11 +1,12 @@
 import ctypes
+import math
 import traceback
 
 import numba
 import numpy as np
 import pytest
 from numba import types
-from scipy import LowLevelCallable, stats
+from scipy import LowLevelCallable, special, stats
 
 import fastmc as mc
 from tests.support.checks import assert_moments, sample_quietly
@@ -139,10 +140,11 @@ def test_nan_outside_the_support_is_rejected_and_counted(grad):
 
 
 @pytest.mark.parametrize("factor", [-1, 0, 1.1])
-def test_a_wrong_gradient_is_reported(factor):
+@pytest.mark.parametrize("init", [None, [0, 0]])
+def test_a_wrong_gradient_is_reported(factor, init):
     target = mc.Target(lambda x: (-0.5 * x @ x, -x * [1, factor]), 2, grad=True, names=["a", "b"])
     with pytest.warns(mc.ConvergenceWarning) as caught:
-        posterior = mc.sample(target, draws=5, warmup=5, rng=0)
+        posterior = mc.sample(target, draws=5, warmup=5, init=init, rng=0)
     assert "disagrees with finite differences in 'b'" in posterior.problems[0] == str(caught[0].message)
 
 
@@ -158,7 +160,8 @@ def test_a_wrong_gradient_is_reported(factor):
 )
 def test_a_right_gradient_is_not_reported(logp):
     points = np.array([[0, 0], [1e-7, -2e-7], *np.random.default_rng(0).normal(size=(20, 2))])
-    assert mc.Target(logp, 2, grad=True).check_gradient(points) == []
+    target = mc.Target(logp, 2, grad=True)
+    assert [problem for point in points for problem in target.check_gradient([point])] == []
 
 
 @pytest.mark.parametrize(
@@ -178,3 +181,13 @@ def test_a_right_gradient_is_not_reported(logp):
 def test_bad_arguments_are_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         mc.Target(**{"logp": sum, "dim": 2} | arguments)
+
+
+def test_warmup_stays_where_python_floats_do_not_overflow():
+    """A steep start must not throw the first steps far out. False alarms: 1 seed in 10,000."""
+
+    def logp(x):
+        return 5000 * x[0] - 1000 * math.exp(x[0]), [5000 - 1000 * math.exp(x[0])]
+
+    posterior = mc.sample(mc.Target(logp, 1, grad=True), rng=0)
+    assert_moments(posterior, special.digamma(5000) - np.log(1000), np.sqrt(special.polygamma(1, 5000)))

@@ -58,6 +58,7 @@ cdef class HamiltonianKernel(Kernel):
     cdef int extend_trajectory(self, bitgen_t* rng) except -1 nogil
 
     cdef void refresh_momentum(self, bitgen_t* rng) noexcept nogil
+    cdef void begin_search(self) noexcept nogil
     cdef int search_step_size(self, bitgen_t* rng) except -1 nogil
     cdef void average_step_size(self) noexcept nogil
     cdef void adapt(self) noexcept nogil

@@ -42,8 +42,10 @@ cdef class HamiltonianKernel(Kernel):
         self.current = self.copy_of(np.concatenate([start, gradient, np.zeros(2 * self.dim), [logp]]))
         to_whitened(&self.metric, self.current + GRADIENT * self.dim, self.current + FORCE * self.dim)
         self.progress = <Progress*> self.reserve(sizeof(Progress))
-        self.progress.step_size = 1 if self.adapts_step else tuning.step_size
-        self.progress.phase = SEARCHING if self.adapts_step else BETWEEN_TRAJECTORIES
+        if self.adapts_step:
+            self.begin_search()
+        else:
+            self.progress.step_size, self.progress.phase = tuning.step_size, BETWEEN_TRAJECTORIES
 
     @property
     def metric_form(self):
@@ -113,6 +115,12 @@ cdef class HamiltonianKernel(Kernel):
             self.adapt()
         return FINISHED
 
+    cdef void begin_search(self) noexcept nogil:
+        # From a steep start a unit step would land far enough out to overflow a user's function.
+        cdef const double* force = self.current + FORCE * self.dim
+        self.progress.step_size = max(1 / sqrt(1 + algebra.dot(self.dim, force, force) / self.dim), 1e-30)
+        self.progress.phase = SEARCHING
+
     cdef int search_step_size(self, bitgen_t* rng) except -1 nogil:
         # Doubles or halves the step until a single leapfrog's acceptance crosses 0.8.
         cdef Progress* progress = self.progress
@@ -170,7 +178,7 @@ cdef class HamiltonianKernel(Kernel):
             write_metric(&self.metric, form)
             to_whitened(&self.metric, self.current + GRADIENT * self.dim, self.current + FORCE * self.dim)
             if self.adapts_step:
-                progress.step_size, progress.phase = 1, SEARCHING
+                self.begin_search()
         progress.window += 1
         progress.n_stored = 0
         return 0

@@ -5,14 +5,21 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifndef LANES
+/* NATIVE names the x86 instruction for an operation that gcc would otherwise spell out in four. */
 #if defined(__AVX512F__)
+#include <immintrin.h>
 #define LANES 8
+#define NATIVE(operation) _mm512_##operation##_pd
 #elif defined(__AVX2__)
+#include <immintrin.h>
 #define LANES 4
+#define NATIVE(operation) _mm256_##operation##_pd
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#define LANES 2
+#define NATIVE(operation) _mm_##operation##_pd
 #else
 #define LANES 2
-#endif
 #endif
 
 typedef double vd __attribute__((vector_size(8 * LANES)));
@@ -32,8 +39,13 @@ VECTOR_OP vd vif_less(vd a, vd b, vd then, vd otherwise) {
 }
 
 /* Both return b when either is NaN, so put the value that may be NaN second. */
+#ifdef NATIVE
+VECTOR_OP vd vmin(vd a, vd b) { return NATIVE(min)(a, b); }
+VECTOR_OP vd vmax(vd a, vd b) { return NATIVE(max)(a, b); }
+#else
 VECTOR_OP vd vmin(vd a, vd b) { return vif_less(a, b, a, b); }
 VECTOR_OP vd vmax(vd a, vd b) { return vif_less(b, a, a, b); }
+#endif
 
 VECTOR_OP vd vsqrt(vd v) {
     for (int lane = 0; lane < LANES; lane++) v[lane] = sqrt(v[lane]);
