@@ -45,7 +45,7 @@ def extension(name, source, flags=()):
         libraries=["npyrandom", "m"],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=["-O2", "-ftree-vectorize", "-g0", "-fno-math-errno", *flags],
-        depends=[str(CORE / ("simd/vector.h" if flags else "platform.h"))],
+        depends=[str(header) for header in CORE.rglob("*.h")],
     )
 
 

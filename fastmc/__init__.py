@@ -2,13 +2,16 @@
 
 import importlib
 import pkgutil
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from fastmc._config import show_config
 from fastmc._version import __version__
 from fastmc.models import GLM, DataTarget, Target
 from fastmc.results import ConvergenceWarning, Posterior, WeightedSample, load
 from fastmc.sampling import sample
+
+if TYPE_CHECKING:
+    from fastmc.regression import compare, regress
 
 __all__ = [
     "GLM",
@@ -18,7 +21,9 @@ __all__ = [
     "Target",
     "WeightedSample",
     "__version__",
+    "compare",
     "load",
+    "regress",
     "sample",
     "show_config",
 ]
@@ -28,8 +33,10 @@ def _subpackages() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     # Subpackages load on first use, so that nobody waits for the ones they do not need.
+    if name in ("compare", "regress"):
+        return getattr(importlib.import_module("fastmc.regression"), name)
     if name not in _subpackages():
         raise AttributeError(f"module 'fastmc' has no attribute {name!r}")
     return importlib.import_module(f"fastmc.{name}")

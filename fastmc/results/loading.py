@@ -16,6 +16,8 @@ _KINDS: dict[str, Any] = {
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a result written by its ``save`` method. Nothing in the file is unpickled or run."""
     header, arrays = read_archive(path)
+    if header.get("kind") == "regression":
+        raise ValueError(f"{path} holds a regression. Open it with fastmc.regression.load.")
     if header.get("kind") not in _KINDS:
         raise ValueError(f"{path} holds a {header.get('kind')!r}, which fastmc.load does not read.")
     try:
