@@ -1,5 +1,7 @@
 """`sample`: check the arguments, choose a method, and run it."""
 
+from concurrent.futures import Executor
+
 from numpy.typing import ArrayLike
 
 from fastmc._common.checks import check_count, check_positive
@@ -7,6 +9,7 @@ from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import Seed
 from fastmc.chains import Request, Sampler
 from fastmc.chains.driver import Run, check_room, make_streams
+from fastmc.chains.remote import RemoteRun, check_executor
 from fastmc.chains.starts import require_continuous
 from fastmc.mcmc import NUTS, AdaptiveMetropolis
 from fastmc.models import GLM, Model
@@ -28,6 +31,7 @@ def sample(
     init: ArrayLike | None = None,
     min_ess: float | None = None,
     threads: int | None = None,
+    executor: Executor | None = None,
     progress: bool | None = None,
     rng: Seed = None,
 ) -> Posterior:
@@ -52,6 +56,8 @@ def sample(
         Double the draws, up to 64 times `draws`, until every bulk and tail effective sample size is this large.
     threads : int, optional
         By default every available core, or one if the model calls Python. It never changes the draws.
+    executor : concurrent.futures.Executor, optional
+        Runs the chains, one task each, with the draws of a local run. For Dask pass ``client.get_executor()``.
     progress : bool, optional
         By default a bar appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
@@ -70,15 +76,21 @@ def sample(
     warmup = None if warmup is None else check_count("warmup", warmup, minimum=0)
     thin = check_count("thin", thin)
     min_ess = None if min_ess is None else check_positive("min_ess", min_ess)
-    threads = resolve_threads(threads, calls_python=model.calls_python)
+    threads = resolve_threads(threads, calls_python=model.calls_python or bool(method and method.calls_python))
     check_room(chains, draws, model.dim)  # a lower bound, before any set-up; the driver knows the rest
+    if executor is not None:
+        check_executor(executor, model)
 
     setup_rng, streams = make_streams(rng, chains)
     with single_threaded_blas():
         model.check_data()
         plan = (method or default_method(model)).plan(model, Request(chains, warmup, init, threads, setup_rng))
         warn_of(plan.problems)  # now, because they may make the run very slow
-        posterior = Run(plan, streams, thin, threads, progress).sample(draws, min_ess)
+        if executor is None:
+            run = Run(plan, streams, thin, threads, progress)
+        else:
+            run = RemoteRun(plan, streams, thin, executor, progress)
+        posterior = run.sample(draws, min_ess)
     warn_of(problem for problem in posterior.problems if problem not in plan.problems)
     return posterior
 
@@ -87,6 +99,5 @@ def default_method(model: Model) -> Sampler:
     if (own := model.default_sampler()) is not None:
         return own
     if isinstance(model, GLM):
-        # With only a few groups, the funnel in their sd makes longer steps diverge.
-        return NUTS(target_accept=0.9) if model.groups else SubsamplingOrNUTS()
+        return NUTS() if model.groups else SubsamplingOrNUTS()
     return NUTS() if require_continuous(model, "NUTS").density.has_gradient else AdaptiveMetropolis()

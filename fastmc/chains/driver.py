@@ -1,6 +1,7 @@
 """The one run loop: streams, blocks, progress, Ctrl-C and stopping rules."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -110,26 +111,23 @@ class Run:
         def done() -> int:
             return int(np.minimum(self.iterations, last).sum())
 
-        raw_draws = self.draws.view(np.uint8)
-        with progress_bar(last * len(self.kernels), self.plan.method, self.progress, done()) as bar:
-            while (n_running := np.count_nonzero(self.iterations < last)) > 0:
-                before = done()
-                # Those behind go first, so that an interrupted run has draws from every chain.
-                order = np.argsort(self.iterations, kind="stable")[:n_running]
-                advance(
-                    self.kernels,
-                    self.streams,
-                    order,
-                    self.iterations,
-                    raw_draws,
-                    self.stats,
-                    self.plan.warmup,
-                    self.thin,
-                    last,
-                    self.threads,
-                    BLOCK_SECONDS,
-                )
-                bar.update(done() - before)
+        shown = done()
+        with progress_bar(last * len(self.kernels), self.plan.method, self.progress, shown) as bar:
+            for _ in self._work_towards(last):
+                bar.update(done() - shown)
+                shown = done()
+
+    def _work_towards(self, last: int) -> Iterator[None]:
+        """Bring every chain to iteration `last`, yielding after each block."""
+        raw_draws, warmup = self.draws.view(np.uint8), self.plan.warmup
+        while (n_running := np.count_nonzero(self.iterations < last)) > 0:
+            # Those behind go first, so that an interrupted run has draws from every chain.
+            order = np.argsort(self.iterations, kind="stable")[:n_running].tolist()
+            advance(
+                self.kernels, self.streams, order, self.iterations, raw_draws, self.stats, warmup, self.thin, last,
+                self.threads, BLOCK_SECONDS,
+            )  # fmt: skip
+            yield
 
     def _result(self, draws: int) -> Posterior:
         types = self.kernels[0].stat_types

@@ -37,6 +37,9 @@ class Model:
     def check_data(self) -> None:
         """Raise ValueError if an array that the model reads in place has changed since it was built."""
 
+    def check_sendable(self) -> None:
+        """Raise ValueError, with the reason, if the model cannot work in another process."""
+
     def witness(self, draw: np.ndarray) -> float:
         """A number that changes if hidden data do, such as the value of a user's function at `draw`."""
         return 0.0

@@ -17,7 +17,7 @@ from fastmc._core.models.callbacks import CompiledDensity, PythonDensity
 from fastmc._core.models.density import Density
 from fastmc.models.base import ContinuousModel
 from fastmc.models.bounds import Bounds
-from fastmc.models.callbacks import as_low_level
+from fastmc.models.callbacks import as_low_level, is_compiled
 from fastmc.models.gradient_check import gradient_problems
 
 MAX_DIM = 10_000_000
@@ -51,6 +51,14 @@ class UserModel(ContinuousModel):
         if not ((self.bounds.low <= theta) & (theta <= self.bounds.high)).all():
             return -np.inf, np.zeros(self.dim) if density.has_gradient else None
         return density.evaluate(theta)
+
+    def check_sendable(self) -> None:
+        for name, value in vars(self).items():
+            if is_compiled(value):
+                raise ValueError(
+                    f"This model cannot be sent to an executor: {name} is a C function pointer, which means nothing "
+                    "in another process. Leave out executor=; its chains then run on this machine's cores."
+                )
 
     def witness(self, draw: FloatArray) -> float:
         return self.log_density(draw)[0]

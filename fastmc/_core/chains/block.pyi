@@ -6,7 +6,7 @@ from fastmc._core.chains.kernel import Kernel
 def advance(
     kernels: list[Kernel],
     streams: list[np.random.Generator],
-    order: NDArray[np.intp],
+    order: list[int],
     iterations: NDArray[np.int64],
     draws: NDArray[np.uint8],
     stats: NDArray[np.float64],
