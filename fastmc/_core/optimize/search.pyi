@@ -1,0 +1,28 @@
+from typing import Any
+
+from fastmc._core.memory import Arena
+from fastmc._core.optimize.objective import Objective
+
+WOLFE_THRESHOLD: float
+
+class LineSearch(Arena):
+    rate: float
+    average_rate: float
+    n_evaluations: int
+    n_not_finite: int
+    accepted_rate: float
+    probability: float
+    unit_rate: float
+    unit_slope: float
+    n_discarded: int
+    def __init__(
+        self, objective: Objective, x: Any, rate: float, average_rate: float = 0, evaluation: Any = None
+    ) -> None: ...
+    @property
+    def position(self) -> Any: ...
+    @property
+    def evaluation(self) -> tuple[float, Any, float, Any]: ...
+    @property
+    def observations(self) -> tuple[Any, Any, Any, float, float]: ...
+    def search(self, direction: Any) -> None: ...
+    def descend(self, budget: int, pause: int, history: Any, sums: Any) -> int: ...

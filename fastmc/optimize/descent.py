@@ -1,0 +1,205 @@
+"""Stochastic gradient descent whose steps a probabilistic line search chooses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmc._common.arrays import as_vector
+from fastmc._common.checks import check_count, check_memory, check_positive
+from fastmc._common.threads import single_threaded_blas
+from fastmc._common.types import FloatArray, Seed
+from fastmc._core.optimize.objective import Objective, RowObjective
+from fastmc._core.optimize.search import LineSearch
+from fastmc.models import GLM, Model, RowModel
+from fastmc.optimize.expansion import null_point
+from fastmc.optimize.objectives import NoisyFunction, check_start, compile_function, read_point
+from fastmc.results.problems import name_some, warn_of
+
+_HISTORY = ("loss", "learning_rate", "wolfe_probability", "nfev")
+_AVERAGED_SHARE = 0.25
+_FINAL_ROWS = 1 << 18  # `fun` reads all rows up to this many, and a sample of this many beyond
+_FINAL_BLOCK = 1 << 10
+_STEEP = 3.0  # a settled gradient is within this many sds of one batch's noise
+_FLAT = 1e-3  # without noise, it is below this, and this much smaller than at the start
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """A model or a function, in the coordinates that the descent uses."""
+
+    objective: Objective
+    start: FloatArray
+    to_user: Callable[[FloatArray], FloatArray]
+    final_loss: Callable[[FloatArray], float]
+    prior_pull: Callable[[FloatArray], FloatArray]  # the size of the prior's part of the gradient
+    names: Callable[[], list[str]]
+    check_gradient: Callable[[FloatArray], list[str]]
+
+
+def minimize(
+    objective: RowModel | NoisyFunction,
+    x0: ArrayLike | None = None,
+    *,
+    learning_rate: float = 1.0,
+    batch_size: int = 128,
+    max_evaluations: int = 2000,
+    rng: Seed = None,
+) -> Any:
+    """Minimise a noisy loss by stochastic gradient descent, with a line search in place of a tuned rate.
+
+    The answer is approximate. The steps do not shrink, so the iterates keep moving around a minimum, and `x` is
+    their average over the last quarter of the run. Every call spends its whole budget.
+
+    Parameters
+    ----------
+    objective : model with rows, or callable
+        A `GLM`, `DataTarget` or `HighwayNetwork` stands for its negative log posterior per row. Bounded
+        parameters are transformed, and the posterior is that of the transformed ones. A function
+        ``objective(x, rng)`` draws a fresh batch and returns ``(f, g, var_f, var_g)``; see `batch_moments`.
+    x0 : array of shape (dim,), optional
+        The start, on the user's scale. A function needs one; a model has its own.
+    learning_rate : float
+        The first rate to try. The result hardly depends on it.
+    batch_size : int
+        Rows of a model in each batch, drawn with replacement; all of them if it has no more than this.
+        Batches much below 100 give worse results.
+    max_evaluations : int
+        The number of batches.
+    rng : seed or Generator, optional
+
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        ``x``, the averaged iterate, or the last if there is no noise; ``x_last``; ``fun``, the loss at ``x``,
+        from one evaluation of a function or from a model's rows (a sample of 262,144 if there are more);
+        ``nfev``; ``nit``, the searches; ``n_not_finite``, the trials dropped as such; ``history``, a dict of
+        arrays with each search's "loss", "learning_rate", "wolfe_probability" and running "nfev";
+        ``problems``, each also issued as a warning; ``success``, true if there are none; and ``message``.
+
+    References
+    ----------
+    Mahsereci and Hennig (2017). Probabilistic line searches for stochastic optimization. JMLR 18.
+    """
+    result = descend(objective, x0, learning_rate, batch_size, max_evaluations, rng)
+    warn_of(result.problems)
+    return result
+
+
+def descend(
+    objective: Any, x0: ArrayLike | None, learning_rate: float, batch_size: int, max_evaluations: int, rng: Seed
+) -> Any:
+    """`minimize` without its warnings."""
+    from scipy.optimize import OptimizeResult  # slow to import, and `import fastmc` comes through here
+
+    learning_rate = check_positive("learning_rate", learning_rate)
+    batch_size = check_count("batch_size", batch_size, minimum=2)
+    budget = check_count("max_evaluations", max_evaluations, minimum=3)
+    check_memory(16.0 * len(_HISTORY) * budget, f"The history of {budget:,} evaluations", "Lower max_evaluations.")
+    with single_threaded_blas():
+        if isinstance(objective, RowModel):
+            problem, reserved = _model_problem(objective, x0, batch_size, np.random.default_rng(rng)), 0
+        else:
+            problem, reserved = _function_problem(objective, x0, np.random.default_rng(rng)), 1  # for `fun`
+        search = LineSearch(problem.objective, problem.start, learning_rate)
+        check_start(first := search.evaluation, "x0")
+
+        history, sums = np.empty((budget, len(_HISTORY))), np.zeros((3, len(problem.start)))
+        budget -= reserved
+        n_early = search.descend(budget, int((1 - _AVERAGED_SHARE) * budget), history, None)
+        n_late = search.descend(budget, budget, history[n_early:], sums)
+        last, (_, gradient, _, variance) = search.position, search.evaluation
+        point = last
+        if n_late and sums[2].any():
+            point, gradient, variance = sums / n_late
+        fun = problem.final_loss(point)
+        problems = problem.check_gradient(point)
+        steep = _still_steep(gradient, variance, problem.prior_pull(point), np.abs(first[1]).max(), fun, n_late)
+
+    if not np.isfinite(fun):
+        problems.append(f"The loss is {fun} at x, the average of the iterates. Use x_last, or check the objective.")
+    elif steep.any():
+        problems.append(
+            f"The loss still slopes in {name_some(problem.names(), steep)}, so x is not a minimum. "
+            "Raise max_evaluations, or put the parameters on similar scales."
+        )
+
+    columns = dict(zip(_HISTORY, history[: n_early + n_late].T.copy(), strict=True))
+    return OptimizeResult(
+        x=problem.to_user(point),
+        x_last=problem.to_user(last.copy()),
+        fun=fun,
+        nfev=search.n_evaluations + reserved,
+        nit=n_early + n_late,
+        n_not_finite=search.n_not_finite,
+        history=columns | {"nfev": columns["nfev"].astype(np.int64)},
+        problems=problems,
+        success=not problems,
+        message=" ".join(problems) or "The budget is spent, and no slope remains that stands out from the noise.",
+    )
+
+
+def _function_problem(function: Any, x0: ArrayLike | None, rng: np.random.Generator) -> _Problem:
+    if isinstance(function, Model) or not callable(function):
+        raise TypeError(
+            "objective must be a model with rows, such as a GLM or DataTarget, or a function of (x, rng); "
+            f"not a {type(function).__name__}."
+        )
+    if x0 is None:
+        raise ValueError("A function needs a starting point: pass x0.")
+    start = read_point("x0", x0)
+    objective = compile_function(function, len(start), rng)
+    return _Problem(
+        objective,
+        start,
+        to_user=lambda x: x,
+        final_loss=lambda x: objective(x)[0],
+        prior_pull=np.zeros_like,
+        names=lambda: [f"x[{j}]" for j in range(len(start))],
+        check_gradient=lambda x: [],
+    )
+
+
+def _model_problem(model: RowModel, x0: ArrayLike | None, batch_size: int, rng: np.random.Generator) -> _Problem:
+    model.check_data()
+    rng = np.random.default_rng(rng.integers(2**63, size=4))  # the compiled loop takes no lock on its stream
+    density, units, start = model.row_density, np.ones(model.dim), np.zeros(model.dim)
+    if isinstance(model, GLM):
+        start = null_point(model)
+        if model.family == "gaussian":  # the only family whose standardised coefficients keep y's units
+            units[:-1], start[-1] = model.response.sd(), np.log(model.response.sd())
+    elif x0 is None and hasattr(model, "initial_point"):
+        start = model.unconstrain(model.initial_point(rng))
+    if x0 is not None:
+        start = model.unconstrain(as_vector("x0", x0, model.dim).copy())
+
+    def final_loss(x: FloatArray) -> float:
+        n, point = model.n_rows, units * x
+        rows = np.arange(n) if n <= _FINAL_ROWS else rng.integers(n, size=_FINAL_ROWS)
+        blocks = np.split(rows, range(_FINAL_BLOCK, len(rows), _FINAL_BLOCK))
+        total = sum(density.evaluate_batch(point, block)[0].sum() for block in blocks)
+        return -float(total / len(rows) + density.evaluate_prior(point)[0] / n)
+
+    return _Problem(
+        RowObjective(density, units, batch_size, rng),
+        start / units,
+        to_user=lambda x: model.constrain(units * x),
+        final_loss=final_loss,
+        prior_pull=lambda x: np.abs(units * density.evaluate_prior(units * x)[1]) / model.n_rows,
+        names=lambda: model.names,
+        check_gradient=lambda x: model.check_gradient((units * x)[None]) if model.n_rows <= _FINAL_ROWS else [],
+    )
+
+
+def _still_steep(
+    gradient: FloatArray, variance: FloatArray, pull: FloatArray, first: float, fun: float, count: int
+) -> np.ndarray:
+    """Where the mean of `count` gradients is clearly not zero. `first` is the start's largest slope."""
+    if not variance.any():
+        rounding = 1e-7 * min(abs(fun), 1)  # a start at the minimum cannot be improved on
+        return np.abs(gradient) > max(_FLAT * min(first, 1), 1e-10 * first, rounding)
+    # Each coordinate is judged against its own noise, so that a badly scaled one is not overlooked. One that
+    # the data barely touch has little noise, and its slow drift towards the prior's mean changes no fit.
+    return (variance > 0) & (np.abs(gradient) > _STEEP * np.sqrt(variance * (1 + 3 / max(count, 1))) + pull)
