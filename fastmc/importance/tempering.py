@@ -22,6 +22,7 @@ MIN_PARTICLES = 2 * N_ISLANDS
 MAX_STAGES = 10_000
 MAX_EVIDENCE_SE = 0.5
 _MIN_ISLAND_ESS = 0.6 * N_ISLANDS
+_MAX_TAIL_INDEX = 0.25
 
 
 class Population(Protocol):
@@ -74,16 +75,22 @@ class Tempered:
         )
 
 
+def island_slices(n: int) -> list[slice]:
+    """The places of each island's particles."""
+    return [slice(-(-k * n // N_ISLANDS), -(-(k + 1) * n // N_ISLANDS)) for k in range(N_ISLANDS)]
+
+
 def temper(
     population: Population, rng: np.random.Generator, *, ess_fraction: float = 0.5, final_move: bool = True
 ) -> Tempered:
-    """Raise beta from 0 to 1 in steps that each keep `ess_fraction` of the effective sample size.
+    """Raise beta from 0 to 1 in steps that each keep at least `ess_fraction` of the effective sample size.
 
     Without `final_move` the particles are left weighted when beta reaches 1, not resampled and moved.
     """
     n = len(population.log_ratio)
-    islands = np.arange(n) * N_ISLANDS // n
-    sizes = np.bincount(islands)
+    members = island_slices(n)
+    sizes = np.array([own.stop - own.start for own in members])
+    islands = np.repeat(np.arange(N_ISLANDS), sizes)
     weights = np.full(n, 1 / n)
     betas, log_evidence, banked_variance = [0.0], 0.0, 0.0
     while betas[-1] < 1:
@@ -92,10 +99,12 @@ def temper(
                 f"Tempering reached only beta = {betas[-1]:.3g} in {MAX_STAGES:,} stages. "
                 "The target may be improper, or the start very far from it."
             )
+        if 1 - betas[-1] < 1e-13:  # the start's last trace is all that holds the particles in
+            raise ValueError("The particles keep spreading. The target is improper, or far wider than the start.")
         log_ratio = population.log_ratio
         if (largest := log_ratio.max()) == -np.inf:
             raise ValueError(f"The target is zero at all {n:,} particles. Use a start that overlaps it.")
-        step = _next_step(weights, log_ratio - largest, 1 - betas[-1], ess_fraction)
+        step = next_step(weights, log_ratio - largest, min(1 - betas[-1], _light_tailed_step(log_ratio)), ess_fraction)
         betas.append(1.0 if step == 1 - betas[-1] else betas[-1] + step)
         weights = weights * np.exp(step * (log_ratio - largest))
         log_evidence += step * largest + np.log(weights.sum())
@@ -110,8 +119,9 @@ def temper(
             # The ancestors ascend, so relatives stay together and islands stay nearly independent.
             ancestors, weights = systematic_resample(weights, n, rng), np.full(n, 1 / n)
         else:
-            members = np.split(np.arange(n), np.cumsum(sizes)[:-1])
-            ancestors = np.concatenate([own[systematic_resample(weights[own], len(own), rng)] for own in members])
+            ancestors = np.concatenate(
+                [own.start + systematic_resample(weights[own], own.stop - own.start, rng) for own in members]
+            )
             weights = (shares / sizes)[islands]
         population.select(ancestors)
         population.move(betas[-1])
@@ -126,7 +136,18 @@ def temper(
     return Tempered(weights, islands, float(log_evidence), error, np.array(betas), problems)
 
 
-def _next_step(weights: FloatArray, log_ratio: FloatArray, most: float, ess_fraction: float) -> float:
+def _light_tailed_step(log_ratio: FloatArray) -> float:
+    """The largest step whose weights have, by Hill's estimate of their tail, a fourth moment.
+
+    When the start is narrower than the target, the ESS alone allows steps whose weights have no variance.
+    """
+    finite = np.sort(log_ratio[log_ratio > -np.inf])
+    tail = finite[-(len(finite) // 20 + 1) :]
+    excess = (tail - tail[0]).mean()
+    return float(_MAX_TAIL_INDEX / excess) if excess > 0 else np.inf
+
+
+def next_step(weights: FloatArray, log_ratio: FloatArray, most: float, ess_fraction: float) -> float:
     """The rise in beta at which the conditional ESS of Zhou, Johansen and Aston (2016) falls to the fraction."""
     alive = log_ratio > -np.inf  # the others are lost at any step, however small
     weights, log_ratio = weights[alive] / weights[alive].sum(), log_ratio[alive]
@@ -144,4 +165,5 @@ def _next_step(weights: FloatArray, log_ratio: FloatArray, most: float, ess_frac
 
 def _relative_variance(shares: FloatArray, sizes: np.ndarray) -> float:
     """The variance of the log evidence that the islands' shares of it imply."""
-    return float(((shares - sizes / sizes.sum()) ** 2).sum() * N_ISLANDS / (N_ISLANDS - 1))
+    # Less 3 and not 1: the variance of Student's t, so that 1.96 standard errors cover 95%.
+    return float(((shares - sizes / sizes.sum()) ** 2).sum() * N_ISLANDS / (N_ISLANDS - 3))

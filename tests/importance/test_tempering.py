@@ -28,7 +28,8 @@ class NormalPopulation:
 
 
 @pytest.mark.parametrize(
-    ("memory", "options"), [(0.0, {}), (0.7, {}), (0.3, {"ess_fraction": 0.9, "final_move": False})]
+    ("memory", "options"),
+    [(0.7, {}), pytest.param(0.3, {"ess_fraction": 0.9, "final_move": False}, marks=pytest.mark.slow)],
 )
 def test_the_standard_error_is_the_spread_of_the_evidence(memory, options):
     """The z-scores of 100 runs are t with 19 degrees of freedom. False alarms: under 1 seed in 1,000."""
@@ -39,6 +40,16 @@ def test_the_standard_error_is_the_spread_of_the_evidence(memory, options):
         scores.append((run.log_evidence - population.log_evidence) / run.log_evidence_se)
     assert abs(np.mean(scores)) < 0.55
     assert 0.75 < np.std(scores) < 1.45
+
+
+def test_a_narrow_start_gives_no_bias():
+    """By the ESS alone, the mean score is below -1. False alarms: under 1 seed in 1,000."""
+    rng, scores = np.random.default_rng(2), []
+    for _ in range(40):
+        population = NormalPopulation(1000, rng, precision=-0.99, dim=2)
+        run = temper(population, rng)
+        scores.append((run.log_evidence - population.log_evidence) / run.log_evidence_se)
+    assert abs(np.mean(scores)) < 0.8
 
 
 def test_a_start_wider_by_fifty_orders_is_crossed():

@@ -1,0 +1,60 @@
+"""A model's density at many points, in parallel, on the chain driver's threads."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.threads import resolve_threads, single_threaded_blas
+from fastmc._common.types import FloatArray
+from fastmc._core.chains.block import advance
+from fastmc._core.chains.kernel import Kernel
+from fastmc._core.importance.evaluation import Evaluator
+from fastmc._core.models.density import Density
+from fastmc.chains.driver import BLOCK_SECONDS
+from fastmc.models import ContinuousModel
+
+_UNUSED_STREAM = np.random.default_rng(0)
+
+
+@contextmanager
+def working_on(model: Any, threads: int | None) -> Iterator[int]:
+    """Check the model and its data, hold BLAS to one thread, and give the number of threads to use."""
+    if not isinstance(model, ContinuousModel):
+        hint = " Wrap a log density as fastmc.Target(logp, dim)." if callable(model) else ""
+        raise TypeError(f"model must be a fastmc model with real parameters, not a {type(model).__name__}.{hint}")
+    n_threads = resolve_threads(threads, calls_python=model.calls_python)
+    with single_threaded_blas():
+        model.check_data()
+        yield n_threads
+
+
+def require_gradient(model: ContinuousModel, method: str, instead: str) -> None:
+    if not model.density.has_gradient:
+        raise ValueError(f"{method} needs a gradient. Pass grad= to the Target, or use {instead}.")
+
+
+def run_once(kernels: Sequence[Kernel], streams: Sequence[np.random.Generator], threads: int) -> None:
+    """Run one iteration of each kernel, and record nothing. Ctrl-C takes effect between blocks."""
+    n = len(kernels)
+    iterations, draws, stats = np.zeros(n, np.int64), np.empty((n, 1, 1), np.uint8), np.empty((n, 1, 1))
+    while len(waiting := np.flatnonzero(iterations == 0)):
+        advance(list(kernels), list(streams), waiting, iterations, draws, stats, 2, 1, 1, threads, BLOCK_SECONDS)
+
+
+def evaluate(density: Density, points: FloatArray, threads: int, gradients: FloatArray | None = None) -> FloatArray:
+    """The log density at each row, with NaN read as -inf. `gradients`, if given, is filled."""
+    points, values = np.ascontiguousarray(points), np.empty(len(points))
+    size = max(-(-len(points) // threads), 1)
+    parts = [slice(first, first + size) for first in range(0, len(points), size)]
+    kernels = [Evaluator(density, points[p], values[p], None if gradients is None else gradients[p]) for p in parts]
+    run_once(kernels, [_UNUSED_STREAM] * len(kernels), threads)
+    return check_log_densities(values)
+
+
+def check_log_densities(values: FloatArray) -> FloatArray:
+    if (values == np.inf).any():
+        raise ValueError("The log density is +inf at a point. It must be finite, or -inf outside the support.")
+    values[np.isnan(values)] = -np.inf
+    return values

@@ -1,0 +1,245 @@
+"""Unless a test says otherwise, estimates must lie within five of their own standard errors. With those taken
+from 20 islands, a comparison raises a false alarm for 1 seed in 10,000.
+"""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import fastmc as mc
+from bench.baseline import smc as baseline
+from bench.problems import flights, logistic_data
+from fastmc.importance import gradient_sample, sample, smc
+from fastmc.models.families import FAMILIES
+from tests.support.checks import run_python
+from tests.support.evidence import (
+    Regression,
+    bounded,
+    by_quadrature,
+    grouped_glm,
+    log_gamma,
+    quietly,
+    small_glm,
+    two_modes,
+)
+
+G = Regression()
+NORMAL = mc.Target(lambda x: (-0.5 * x @ x, -x), 2, grad=True)
+
+
+def assert_estimates(result, log_evidence, mean, sd):
+    summary = result.summary()
+    assert abs(result.log_evidence - log_evidence) < 5 * result.log_evidence_se < 0.75
+    assert (np.abs(summary["mean"] - mean) < 5 * summary["mcse"]).all()
+    assert (summary["mcse"] < 0.1 * sd).all()
+    np.testing.assert_allclose(summary["sd"], sd, rtol=0.15)
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize("grad", [True, None])
+def test_smc_on_a_conjugate_regression(grad):
+    """0.3 is over four sds. False alarms: about 1 seed in 1,000, over 11 comparisons."""
+    result = smc(G.model(grad), start=G.prior, rng=0)
+    assert_estimates(result, G.log_evidence, G.mean, G.sd)
+    assert abs(result.log_evidence - G.log_evidence) < 0.3
+    assert result.stats["gradient_share"].any() == bool(grad)
+
+
+@pytest.mark.slow
+def test_the_interval_for_the_evidence_covers():
+    """A true rate of 94% falls below 88% of 200 for under 1 seed in 1,000."""
+    model = G.compiled()
+    runs = [smc(model, start=G.prior, threads=1, rng=seed) for seed in range(200)]
+    errors = np.abs([run.log_evidence - G.log_evidence for run in runs])
+    covered = np.mean(errors < 1.96 * np.array([run.log_evidence_se for run in runs]))
+    print(f"covered {covered:.3f}, largest error {errors.max():.3f}")
+    assert 0.88 <= covered < 0.995
+    assert np.mean(errors < 0.3) > 0.99
+
+
+@pytest.mark.parametrize("share", [0.5, 0.2])
+@pytest.mark.parametrize("method", [smc, gradient_sample])
+def test_both_modes_are_found_from_a_wide_start(method, share):
+    """0.05 is four sds of the share. False alarms: about 1 seed in 5,000."""
+    result = method(two_modes(share), start=stats.norm(0, 15), rng=1)
+    assert result.weights @ (result.points[:, 0] < 6) == pytest.approx(share, abs=0.05)
+    assert abs(result.log_evidence) < 5 * result.log_evidence_se
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_smc_from_the_prior_of_a_glm(family):
+    """Against quadrature. False alarms: about 1 seed in 2,500."""
+    model = small_glm(family)
+    assert_estimates(smc(model, threads=1, rng=2), *by_quadrature(model))
+
+
+def test_smc_agrees_with_the_numpy_baseline():
+    """With an uncentred intercept prior. The baseline's sd is below twice ours. False alarms: 1 seed in 10,000."""
+    X, y = logistic_data(100, 2)
+    X += 2
+    loglik = baseline.logistic_likelihood(np.column_stack([np.ones(100), X]), y)
+    _, expected, _ = baseline.smc(loglik, 3, 2.5, 4000, 10, np.random.default_rng(3))
+    result = smc(mc.GLM(X, y, "logistic", prior_scale=2.5), particles=4000, rng=3)
+    assert abs(result.log_evidence - expected) < 7 * result.log_evidence_se < 0.5
+
+
+@pytest.mark.parametrize("method", ["sample", "smc", "gradient_sample"])
+def test_bounds_and_a_proposal_that_spills_over_them(method):
+    """False alarms: about 1 seed in 2,500."""
+    model, mean, sd, log_evidence = bounded()
+    wide = stats.multivariate_t(mean, np.diag(2 * sd**2), df=4)
+    result = (
+        sample(model, wide, rng=4)
+        if method == "sample"
+        else quietly(getattr(mc.importance, method), model, start=wide, rng=4)
+    )
+    assert_estimates(result, log_evidence, mean, sd)
+
+
+def test_a_scipy_proposal_for_a_glm():
+    """The Jacobians of the column scales and of sigma both enter. False alarms: 1 seed in 100,000."""
+    model = small_glm("gaussian")
+    log_evidence, mean, sd = by_quadrature(model)
+    assert_estimates(sample(model, stats.t(5, mean, 1.5 * sd), 8000, rng=5), log_evidence, mean, sd)
+
+
+def test_a_grouped_glm_is_a_general_model():
+    """A copy of the model takes the route through the user's scale, and must give the same weights."""
+    model = grouped_glm()
+    fitted = quietly(mc.variational.fit, model, rng=6)
+    direct, indirect = (quietly(sample, own, fitted, 300, rng=6) for own in (model, grouped_glm()))
+    np.testing.assert_allclose(direct.stats["log_weights"], indirect.stats["log_weights"])
+    expected = model.log_density(direct.points[0])[0] - fitted.logpdf(direct.points[0])
+    assert direct.stats["log_weights"][0] == pytest.approx(expected)
+    for method in (smc, gradient_sample):
+        with pytest.raises(ValueError, match="groups"):
+            method(model)
+
+
+@pytest.mark.parametrize("start", [None, G.prior])
+def test_gradient_sampling_on_a_conjugate_regression(start):
+    """False alarms: 1 seed in 100,000."""
+    result = gradient_sample(G.model(), start=start, rounds=10, rng=7)
+    assert_estimates(result, G.log_evidence, G.mean, G.sd)
+    assert result.ess > 0.6 * len(result.points)  # a drift downhill, or none, gives under a third
+
+
+def test_moves_learn_their_scale_and_use_the_gradient():
+    """Where a normal fits the particles badly, short gradient moves must take over from long blind ones."""
+    model = log_gamma(1, 30)[0]
+    result = smc(model, start=stats.norm(-0.5, 1.5), particles=1200, rng=8)
+    assert result.stats["angle"][-1] < 1
+    assert result.stats["gradient_share"][-1] > 0.7
+    assert abs(result.log_evidence) < 5 * result.log_evidence_se
+
+
+def test_scale_and_position_do_not_matter():
+    """False alarms: about 1 seed in 3,000."""
+    mean, sd = np.array([1.7e9, 0]), np.array([1e3, 1e-9])
+    model = mc.Target(lambda x: -0.5 * (((x - mean) / sd) ** 2).sum(), 2)
+    result = smc(model, start=stats.cauchy(mean, 30 * sd), particles=1000, rng=9)
+    assert_estimates(result, np.log(2 * np.pi * sd.prod()), mean, sd)
+
+
+def test_nan_counts_as_outside_the_support():
+    """False alarms: 1 seed in 5,000."""
+    model = mc.Target(lambda x: -0.5 * x[0] ** 2 if x[0] > 0 else np.nan, 1)
+    result = smc(model, start=stats.norm(-2, 3), rng=10)
+    assert_estimates(result, 0.5 * np.log(np.pi / 2), np.sqrt(2 / np.pi), np.sqrt(1 - 2 / np.pi))
+
+
+def test_problems_are_reported():
+    with pytest.warns(mc.ConvergenceWarning, match="mass where the start has none"):
+        smc(NORMAL, start=stats.uniform(-1, 2), particles=200, rng=0)
+    with pytest.warns(mc.ConvergenceWarning, match="gradient disagrees"):
+        smc(mc.Target(lambda x: (-0.5 * x @ x, x), 2, grad=True), start=stats.norm(0, 2), particles=200, rng=0)
+    stuck = quietly(smc, G.model(), start=stats.norm(0, 100), particles=60, moves=1, rng=0)
+    assert "mixed poorly" in stuck.problems[0]
+    assert "standard error" in stuck.problems[1]
+    with pytest.warns(mc.ConvergenceWarning, match="Pareto k|One draw"):
+        sample(G.model(), G.prior, rng=0)
+
+
+@pytest.mark.parametrize("method", [smc, gradient_sample])
+def test_an_improper_target_ends_in_an_error_or_a_problem(method):
+    model = mc.Target(lambda x: (-np.logaddexp(0, -x[0]), 0.5 - 0.5 * np.tanh(x / 2)), 1, grad=True)
+    try:
+        complaints = quietly(
+            method, model, start=stats.norm(), particles=1000 if method is smc else 100, rng=0
+        ).problems
+    except ValueError as error:
+        complaints = [str(error)]
+    assert complaints
+
+
+def test_threads_never_change_the_result():
+    model = small_glm("poisson")
+    for run in (
+        lambda threads: smc(model, particles=310, threads=threads, rng=11),
+        lambda threads: quietly(gradient_sample, model, particles=50, rounds=3, threads=threads, rng=11),
+    ):
+        one, *others = (run(threads) for threads in (1, 2, 8))
+        for other in others:
+            np.testing.assert_array_equal(one.points, other.points)
+            assert one.log_evidence == other.log_evidence
+
+
+def test_an_exception_in_a_move_reaches_the_caller():
+    calls = iter(range(500))
+    with pytest.raises(ZeroDivisionError):
+        smc(mc.Target(lambda x: -x @ x + 0 / (next(calls) - 300), 2), start=stats.norm(), particles=200, threads=2)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: smc(NORMAL), ValueError, "start="),
+        (lambda: smc(lambda x: 0), TypeError, "Target"),
+        (lambda: smc(NORMAL, start=np.zeros(2)), TypeError, "rvs and logpdf"),
+        (lambda: smc(NORMAL, start=G.prior), ValueError, "shape"),
+        (lambda: smc(NORMAL, start=stats.norm(), particles=10), ValueError, "at least 40"),
+        (lambda: smc(NORMAL, start=stats.norm(), particles=10**12), ValueError, "GB"),
+        (lambda: smc(NORMAL, start=stats.norm(), ess_fraction=1), ValueError, "below 1"),
+        (lambda: smc(mc.Target(sum, 5000), start=stats.norm()), ValueError, "at most 1,000"),
+        (lambda: smc(mc.Target(lambda x: -np.inf, 1), start=stats.norm()), ValueError, "zero at all"),
+        (lambda: sample(mc.Target(lambda x: np.inf, 1), stats.norm()), ValueError, r"\+inf"),
+        (lambda: sample(NORMAL, stats.norm(), 10**12), ValueError, "GB"),
+        (lambda: gradient_sample(G.model(None)), ValueError, "needs a gradient"),
+    ],
+)
+def test_bad_input_is_refused(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["mc.importance.smc(model)", "mc.variational.fit(model, tolerance=1e-9)"])
+def test_ctrl_c_stops_a_long_run(call):
+    delay = run_python(f"""
+        import os, signal, threading, time
+        import fastmc as mc, fastmc.variational
+        from bench.problems import logistic_data
+
+        model, sent = mc.GLM(*logistic_data(150_000, 10), "logistic"), []
+        threading.Timer(0.7, lambda: (sent.append(time.process_time()), os.kill(os.getpid(), signal.SIGINT))).start()
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print(time.process_time() - sent[0])
+    """)
+    assert float(delay) < 1
+
+
+@pytest.mark.slow
+def test_evidence_and_ep_on_flights():
+    """The samplers' own errors are under 0.02 sd. False alarms: about 1 seed in 1,000."""
+    model = mc.GLM(*flights(), "logistic")
+    fitted = mc.variational.expectation_propagation(model, rng=0)
+    weighted, tempered = quietly(sample, model, fitted, rng=1), smc(model, start=fitted, rng=2)
+    assert max(weighted.log_evidence_se, tempered.log_evidence_se) < 0.1
+    difference = weighted.log_evidence - tempered.log_evidence
+    assert abs(difference) < 5 * np.hypot(weighted.log_evidence_se, tempered.log_evidence_se)
+    exact = mc.sample(model, mc.mcmc.NUTS(), draws=2000, rng=3).summary()
+    worst = np.abs((fitted.mean - exact["mean"]) / exact["sd"]).max()
+    print(weighted.log_evidence, weighted.log_evidence_se, tempered.log_evidence_se, worst, weighted.problems)
+    assert worst < 0.05
