@@ -1,0 +1,3 @@
+from fastmc._common.types import FloatArray
+
+def controlled_gradient(scores: FloatArray, blanket: FloatArray) -> FloatArray: ...

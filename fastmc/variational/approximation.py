@@ -1,0 +1,196 @@
+"""Fitted approximations, and the importance-sampling check that closes every fit."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.checks import check_count, check_memory
+from fastmc._common.types import FloatArray, Seed
+from fastmc._common.variables import Variable, flat_names
+from fastmc.diagnostics.pareto import pareto_threshold
+from fastmc.importance import diagnose
+from fastmc.importance.evaluation import evaluate
+from fastmc.importance.proposals import ConstrainedGaussian, Gaussian, check_room
+from fastmc.models import ContinuousModel
+from fastmc.results import plots
+from fastmc.results.problems import warn_of
+from fastmc.results.summary import Summary
+from fastmc.results.weighted import QUANTILES
+
+CHECK_DRAWS = 4000
+MAX_KL = 0.5
+_NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws
+MAX_DENSE_DIM = 2000
+VALUES_PER_BLOCK = 1 << 21
+_CLOUD_PAIRS = 4096
+
+
+def read_check_draws(value: Any) -> int:
+    n = check_count("check_draws", value, minimum=100)
+    check_memory(80.0 * n, f"{n:,} check_draws", "Ask for fewer.")
+    return n
+
+
+class Approximation(ABC):
+    """A distribution fitted to a posterior. It is approximate, and more work does not make it exact.
+
+    Attributes
+    ----------
+    mean, sd, cov : arrays
+        On the user's scale, in the order of ``names``.
+    elbo, elbo_se : float
+        The evidence lower bound, and its standard error.
+    pareto_k : float
+        The tail index of the posterior over the approximation, at fresh draws. Above 0.7, the approximation
+        misses regions that the posterior favours (Yao, Vehtari, Simpson and Gelman 2018). That counts as
+        a problem unless the weights are nearly equal, with an ESS above 95% of the draws.
+    kl : float
+        The importance-sampling estimate of the log evidence, less the ELBO. It estimates the divergence of the
+        approximation from the posterior, and runs low when `pareto_k` is high.
+    stats : dict
+        The method's own figures.
+    problems : list of str
+        Reasons not to trust the fit. Empty means that none was detected: no check sees a distant mode.
+    """
+
+    exact = False
+
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        method: str,
+        log_weights: FloatArray,
+        problems: Sequence[str],
+        stats: Mapping[str, Any],
+    ) -> None:
+        self.variables, self.names = tuple(variables), flat_names(variables)
+        self.method, self.problems, self.stats = method, list(problems), dict(stats)
+        self._check(log_weights)
+        warn_of(self.problems)
+
+    def _check(self, log_weights: FloatArray) -> None:
+        n, n_outside = len(log_weights), np.count_nonzero(log_weights == -np.inf)
+        self.elbo, self.elbo_se, self.pareto_k, self.kl = -math.inf, math.nan, math.inf, math.inf
+        heavy_tail = True
+        if n_outside < n:
+            found = diagnose(log_weights)
+            with np.errstate(over="ignore", invalid="ignore"):
+                self.elbo, self.elbo_se = float(log_weights.mean()), float(log_weights.std(ddof=1) / math.sqrt(n))
+            self.pareto_k, self.kl = found.pareto_k, max(found.log_mean - self.elbo, 0.0)
+            # k has no scale. The faint skew of a near-perfect fit often puts it above 1, in weights that hardly differ.
+            heavy_tail = found.pareto_k > pareto_threshold(n) and found.ess < _NEARLY_EQUAL * n
+        remedy = "Its spread is probably wrong, and its means may be. Compare with an exact sampler."
+        if n_outside:
+            self.problems.append(
+                f"The log density is -inf or NaN at {n_outside:,} of {n:,} draws from the approximation. "
+                "Declare the support with bounds=, or use an exact sampler."
+            )
+        elif self.kl > MAX_KL or heavy_tail:
+            self.problems.append(
+                f"The approximation is poor: Pareto k is {self.pareto_k:.2f} (limit {pareto_threshold(n):.2f}) and "
+                f"the KL divergence at least {self.kl:.2g} (limit {MAX_KL:g}). {remedy}"
+            )
+
+    @property
+    @abstractmethod
+    def _columns(self) -> dict[str, FloatArray]: ...
+
+    @property
+    @abstractmethod
+    def cov(self) -> FloatArray: ...
+
+    @abstractmethod
+    def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
+        """Independent draws of shape (n, dim), on the user's scale."""
+
+    @property
+    def mean(self) -> FloatArray:
+        return self._columns["mean"].copy()
+
+    @property
+    def sd(self) -> FloatArray:
+        return self._columns["sd"].copy()
+
+    def summary(self) -> Summary:
+        """Means, sds and quantiles, with the check and the problems beneath."""
+        check = f"ELBO {self.elbo:.3f}, standard error {self.elbo_se:.2g}; Pareto k {self.pareto_k:.2f}."
+        notes = [f"Problem: {problem}" for problem in self.problems] or ["No problems detected."]
+        columns = {name: values.copy() for name, values in self._columns.items()}
+        return Summary(self.names, columns, self._title(), [check, *notes])
+
+    def plot(self, names: str | Sequence[str] | None = None) -> Any:
+        """Draw medians and 95% intervals of the named variables, by default all, and return the figure."""
+        return plots.forest_plot(self.summary(), plots.choose(self.variables, names))
+
+    def _title(self) -> str:
+        return f"{self.method} (approximate), {len(self.names)} parameters"
+
+    def __repr__(self) -> str:
+        return f"<Approximation: {self._title()}; Pareto k {self.pareto_k:.2f}, {len(self.problems)} problems>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+class GaussianApproximation(ConstrainedGaussian, Approximation):
+    """An `Approximation` that is normal in the model's unconstrained parameters.
+
+    It has ``rvs`` and ``logpdf``, so it serves as a proposal or a start in `fastmc.importance`. Up to 2,000
+    parameters, `mean`, `sd` and `cov` are exact for those that are neither bounded nor group effects; other
+    figures come from a fixed set of draws, and are good to a few percent of an sd.
+    """
+
+    def __init__(
+        self,
+        model: ContinuousModel,
+        gaussian: Gaussian,
+        method: str,
+        check_draws: int,
+        threads: int,
+        rng: np.random.Generator,
+        problems: Sequence[str] = (),
+        **stats: Any,
+    ) -> None:
+        ConstrainedGaussian.__init__(self, model, gaussian)
+        log_weights = log_weights_at_draws(model, gaussian, check_draws, threads, rng)
+        Approximation.__init__(self, model.variables, method, log_weights, problems, stats)
+
+    def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
+        """Independent draws of shape (n, dim), on the user's scale."""
+        return self.rvs(check_count("n", n), rng)
+
+    def _cloud(self) -> FloatArray:
+        """Draws whose unconstrained means and variances are exact, as is their covariance if that is affordable."""
+        dim = self.model.dim
+        n = min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16))
+        check_room(2 * n, dim)
+        z = np.random.default_rng(0).standard_normal((n, dim))
+        z = np.linalg.qr(z)[0] if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0)
+        return self.model.constrain(self.gaussian.place(math.sqrt(n) * np.concatenate([z, -z])))
+
+    @cached_property
+    def _columns(self) -> dict[str, FloatArray]:
+        cloud = self._cloud()
+        quantiles = np.quantile(cloud, list(QUANTILES.values()), axis=0)
+        return {"mean": cloud.mean(axis=0), "sd": cloud.std(axis=0), **dict(zip(QUANTILES, quantiles, strict=True))}
+
+    @property
+    def cov(self) -> FloatArray:
+        if self.model.dim > MAX_DENSE_DIM:
+            raise ValueError(f"cov is given for at most {MAX_DENSE_DIM:,} parameters. Use sd, or sample().")
+        return np.atleast_2d(np.cov(self._cloud().T, ddof=0))
+
+
+def log_weights_at_draws(
+    model: ContinuousModel, gaussian: Gaussian, n: int, threads: int, rng: np.random.Generator
+) -> FloatArray:
+    """Log density less log approximation at `n` fresh draws, whose mean estimates the ELBO."""
+    block, parts = max(VALUES_PER_BLOCK // model.dim, 1), []
+    for first in range(0, n, block):
+        points, log_proposal = gaussian.draw(min(block, n - first), rng)
+        parts.append(evaluate(model.density, points, threads) - log_proposal)
+    return np.concatenate(parts)

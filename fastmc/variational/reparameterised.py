@@ -1,0 +1,216 @@
+"""Gaussian variational inference by reparameterised gradients."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmc._common.checks import check_choice, check_count, check_memory, check_positive
+from fastmc._common.threads import map_blocks
+from fastmc._common.types import FloatArray, Seed
+from fastmc._core.variational.gaussian import Ascent, FullRank, MeanField
+from fastmc.importance.evaluation import require_gradient, run_once, working_on
+from fastmc.importance.proposals import Gaussian, has_groups, is_plain_glm, lower_factor
+from fastmc.models import ContinuousModel, RowModel
+from fastmc.optimize import Expansion, ModeNotFoundError, expand
+from fastmc.optimize.leverage import leverages
+from fastmc.optimize.mode import find_mode
+from fastmc.variational.approximation import (
+    CHECK_DRAWS,
+    MAX_DENSE_DIM,
+    GaussianApproximation,
+    log_weights_at_draws,
+    read_check_draws,
+)
+from fastmc.variational.expansions import first_point
+
+FAMILIES = {"full_rank": "full-rank VI", "mean_field": "mean-field VI"}
+DEFAULT_BATCH = 256
+BATCH_FROM_ROWS, BATCH_FROM_GLM_ROWS = 10_000, 200_000  # a GLM reads rows in order far faster than at random
+_MAX_CLIPPED = 0.02  # the share of a stage's steps; clipping biases them
+_MAX_SHORTFALL = 1.25
+_ROWS_PER_BLOCK = 1 << 16
+
+
+def fit(
+    model: ContinuousModel,
+    *,
+    family: str = "full_rank",
+    init: ArrayLike | None = None,
+    batch_size: int | None = None,
+    tolerance: float = 0.05,
+    max_steps: int = 1_000_000,
+    check_draws: int = CHECK_DRAWS,
+    threads: int | None = None,
+    rng: Seed = None,
+) -> GaussianApproximation:
+    """Approximate a posterior by the normal, in the unconstrained parameters, that has the highest ELBO.
+
+    The ascent runs in stages, each twice as long as the last at a lower rate, and averages each one's second
+    half. It stops when two successive averages agree.
+
+    Parameters
+    ----------
+    model : Target, GLM or another model with a gradient
+    family : {"full_rank", "mean_field"}
+        A full covariance, for up to 2,000 parameters; or a diagonal one, which understates the spread of
+        correlated parameters.
+    init : array of shape (dim,), optional
+        Where the search for a mode to start from begins, on the user's scale. A GLM without groups ignores it.
+    batch_size : int, optional
+        Rows read at each step of the first stage, for a model with rows; it doubles at each stage. By default
+        256 beyond 10,000 rows, or 200,000 distinct rows of a GLM, and otherwise all of them.
+    tolerance : float
+        The root mean square change between stages at which to stop, in sds. No one mean or sd may change by
+        three times as much.
+    max_steps : int
+        A step takes two gradients. Reaching this limit is reported as a problem.
+    check_draws : int
+        Draws for the closing check, each a pass over all the data.
+    threads : int, optional
+        For the start and the check. It never changes the result.
+    rng : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    GaussianApproximation
+        With the number of "steps" and the last "batch_size", or None, in ``stats``.
+
+    References
+    ----------
+    Kucukelbir, Tran, Ranganath, Gelman and Blei (2017), Automatic differentiation variational inference, JMLR 18.
+    Roeder, Wu and Duvenaud (2017), Sticking the landing, NeurIPS.
+    """
+    full_rank = check_choice("family", family, FAMILIES) == "full_rank"
+    tolerance, max_steps = check_positive("tolerance", tolerance), check_count("max_steps", max_steps, minimum=2)
+    check_draws, generator = read_check_draws(check_draws), np.random.default_rng(rng)
+    with working_on(model, threads) as threads:
+        require_gradient(model, "fit", "black_box()")
+        if full_rank and model.dim > MAX_DENSE_DIM:
+            raise ValueError(
+                f"A full-rank fit takes at most {MAX_DENSE_DIM:,} parameters, not {model.dim:,}. "
+                'Use family="mean_field".'
+            )
+        batch_size = _first_batch_size(model, batch_size)
+        current, expansion = _first_guess(model, init, full_rank, threads, generator)
+        problems = model.check_gradient(current.place(np.ones((1, model.dim))))
+        batches = _Batches(model, expansion, threads) if isinstance(model, RowModel) and batch_size else None
+        shape = None if full_rank or expansion is None else np.ascontiguousarray(expansion.factor / current.sd[:, None])
+
+        rate = min(0.05, 0.5 / model.dim) if full_rank else 0.05
+        length, steps, settled = 2 * math.ceil(max(2 / rate, 1000 / model.dim, 100)), 0, False
+        while not settled and max_steps - steps >= 2:
+            batched = batches is not None and 0 < batch_size < batches.limit
+            density = batches.density if batches is not None and batched else model.density
+            kernel: Ascent = (
+                FullRank(density, current.mean, current.factor.T)
+                if full_rank
+                else MeanField(density, current.mean, current.factor, shape)
+            )
+            n_steps = min(length, (max_steps - steps) // 2 * 2)
+            kernel.begin_stage(n_steps, rate)
+            if batches is not None and batched:
+                batches.lend(kernel, batch_size, current.mean)
+            run_once([kernel], [generator], 1)
+            previous, current = current, _average(kernel, model, full_rank)
+            orderly = steps > 0 and n_steps == length and kernel.n_clipped <= _MAX_CLIPPED * n_steps / 2
+            settled = orderly and _change(previous, current) < tolerance
+            stats = {"steps": (steps := steps + n_steps), "batch_size": batch_size if batched else None}
+            if 4 * kernel.n_undefined > n_steps:
+                break
+            rate, length, batch_size = rate / math.sqrt(2), 2 * length, 2 * batch_size
+
+        if shape is not None and (shortfall := np.linalg.norm(shape, axis=1)).max() > _MAX_SHORTFALL:
+            problems.append(
+                f"Mean-field ignores correlations, and the curvature at the mode shows that it understates the sd of "
+                f'{model.names[np.argmax(shortfall)]!r} about {shortfall.max():.2g} times. Use family="full_rank".'
+            )
+        if not settled:
+            problems.append(
+                f"The fit had not converged after {steps:,} steps. Raise max_steps=, or check that the posterior "
+                "is proper and its density finite everywhere within the bounds."
+            )
+        return GaussianApproximation(
+            model, current, FAMILIES[family], check_draws, threads, generator, problems, **stats
+        )
+
+
+def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> Gaussian:
+    mean, scale = kernel.average()
+    gaussian = Gaussian(mean, np.ascontiguousarray(scale.reshape(model.dim, -1).T) if full_rank else scale)
+    with np.errstate(all="ignore"):
+        sane = (np.abs(mean) < 1e100) & (gaussian.sd < 1e100) & (gaussian.sd > 1e-150)
+    if not sane.all():
+        raise ValueError(
+            f"The fit ran off without limit in {model.names[np.argmin(sane)]!r}. Is the posterior improper?"
+        )
+    return gaussian
+
+
+def _change(old: Gaussian, new: Gaussian) -> float:
+    """In sds: the root of the symmetrised KL divergence a parameter, or a third of the largest marginal change."""
+    divergence = 0.0
+    for one, other in ((old, new), (new, old)):
+        spread = np.square(one.whiten(other.factor.T)).sum() - len(old.mean)
+        divergence += 0.5 * (spread + np.square(one.whiten(other.mean - one.mean)).sum())
+    largest = np.abs([(new.mean - old.mean) / new.sd, math.sqrt(2) * np.log(new.sd / old.sd)]).max()
+    return max(math.sqrt(max(divergence, 0) / len(old.mean)), largest / 3)
+
+
+def _first_guess(
+    model: ContinuousModel, init: ArrayLike | None, full_rank: bool, threads: int, rng: np.random.Generator
+) -> tuple[Gaussian, Expansion | None]:
+    """The normal at the mode, unless a plain one has a higher ELBO, as it does when the mode is a funnel's neck."""
+
+    def in_family(expansion: Expansion) -> Gaussian:
+        factor = lower_factor(expansion.factor) if full_rank else 1 / np.linalg.norm(expansion.root, axis=0)
+        return Gaussian(expansion.mode, factor)
+
+    if is_plain_glm(model):
+        expansion = expand(model, threads, merged=model.family != "gaussian")
+        return in_family(expansion), expansion
+    point = first_point(model, init, rng)
+    guesses: list[tuple[Gaussian, Expansion | None]] = []
+    if not has_groups(model):
+        with suppress(ModeNotFoundError):
+            expansion = find_mode(model, point, threads, spacing=1.0)
+            guesses.append((in_family(expansion), expansion))
+    for sd in (1.0, 0.1, 1e-3):
+        guesses.append((Gaussian(point, sd * (np.eye(model.dim) if full_rank else np.ones(model.dim))), None))
+    return max(guesses, key=lambda guess: log_weights_at_draws(model, guess[0], 16, threads, rng).mean())
+
+
+def _first_batch_size(model: ContinuousModel, batch_size: int | None) -> int:
+    """Zero for no minibatches."""
+    has_rows = isinstance(model, RowModel) and not has_groups(model)
+    if batch_size is None:
+        fewest = BATCH_FROM_GLM_ROWS if is_plain_glm(model) else BATCH_FROM_ROWS
+        return DEFAULT_BATCH if has_rows and model.density.n_rows > fewest else 0
+    if not has_rows:
+        raise ValueError("batch_size needs a model with rows: a DataTarget, or a GLM without groups.")
+    return check_count("batch_size", batch_size)
+
+
+class _Batches:
+    """Draws of rows, and the full gradient at an anchor, which serves as a control variate."""
+
+    def __init__(self, model: RowModel, expansion: Expansion | None, threads: int) -> None:
+        self.density, self.threads, n = model.row_density, threads, model.n_rows
+        self.limit = (model.density.n_rows or n) / 2  # beyond this, reading all rows is cheaper
+        check_memory(64.0 * n, f"Minibatches of {n:,} rows", "Pass batch_size= as large as the data.")
+        counts = np.ones(n, np.int64)
+        if is_plain_glm(model) and expansion is not None:
+            # Rows of high leverage, such as those of a rare level, are drawn more often and weighted down.
+            influence = leverages(model.design, model.response, expansion, threads)[1] ** 2
+            influence *= 1 if model.response.weights is None else model.response.weights
+            counts = np.maximum(np.ceil(influence / (influence.mean() or 1)).astype(np.int64), 1)
+        self.pool = np.repeat(np.arange(n), counts)
+        self.scales = len(self.pool) / counts[self.pool]
+
+    def lend(self, kernel: Ascent, batch_size: int, anchor: FloatArray) -> None:
+        def block_gradient(start: int, stop: int) -> FloatArray:
+            return self.density.evaluate_batch(anchor, np.arange(start, stop))[1]
+
+        gradient = np.sum(list(map_blocks(block_gradient, self.density.n_rows, _ROWS_PER_BLOCK, self.threads)), axis=0)
+        kernel.use_batches(batch_size, self.pool, self.scales, anchor, gradient)
