@@ -1,0 +1,64 @@
+"""SMC's likelihood evaluations a second, Pareto smoothing, and the evidence for the flights model."""
+
+import time
+
+import numpy as np
+
+import fastmc as mc
+from bench import harness
+from bench.baseline import smc as baseline
+from bench.problems import PRIOR_SD, flights, logistic_data
+from fastmc.diagnostics.pareto import pareto_smooth
+
+
+def smc_rate():
+    X, y = logistic_data(1000, 25)
+    model = mc.GLM(X, y, "logistic", intercept=False, prior_scale=PRIOR_SD)
+    loglik, evidence = baseline.logistic_likelihood(X, y), {"fastmc": [], "NumPy": []}
+
+    def ours(seed):
+        start = time.perf_counter()
+        result = mc.importance.smc(model, threads=1, rng=seed)
+        evidence["fastmc"].append(result.log_evidence)
+        return (time.perf_counter() - start) / result.stats["evaluations"]
+
+    def numpy(seed):
+        start = time.perf_counter()
+        _, log_evidence, evaluations = baseline.smc(loglik, 25, PRIOR_SD, 2000, 5, np.random.default_rng(seed))
+        evidence["NumPy"].append(log_evidence)
+        return (time.perf_counter() - start) / evaluations
+
+    costs = harness.interleave({"fastmc": ours, "NumPy": numpy}, 5)
+    title = "SMC from the prior, logistic N = 1000, d = 25, 2,000 particles"
+    harness.report(title, costs, "evaluations/s", lambda cost: 1 / cost, {"NumPy": 3})
+    exact = mc.importance.gradient_sample(model, threads=1, rng=0).log_evidence
+    for name, values in evidence.items():
+        print(f"    {name}: RMS error of the log evidence {np.sqrt(np.mean((np.array(values) - exact) ** 2)):.2f}")
+
+
+def smoothing():
+    log_weights = np.random.default_rng(0).standard_normal((500, 4000))
+    functions = {"fastmc": lambda: pareto_smooth(log_weights)}
+    if harness.have("arviz_stats", "arviz-stats"):
+        from arviz_stats.base import array_stats
+
+        functions["arviz-stats"] = lambda: array_stats.psislw(-log_weights)
+    harness.report("Pareto smoothing of 4,000 draws", harness.time_calls(functions, 3), "us", lambda t: t / 500 * 1e6)
+
+
+def flights_evidence():
+    X, y = flights()
+    start = time.perf_counter()
+    model = mc.GLM(X, y, "logistic")
+    proposal = mc.variational.expectation_propagation(model, check_draws=100, threads=1, rng=0)
+    result = mc.importance.sample(model, proposal, threads=1, rng=1)
+    print(
+        f"  flights, EP then importance sampling: log evidence {result.log_evidence:.3f}, "
+        f"standard error {result.log_evidence_se:.4f}, {time.perf_counter() - start:.2f} s"
+    )
+
+
+def main():
+    smc_rate()
+    smoothing()
+    flights_evidence()

@@ -1,0 +1,106 @@
+"""Time for full-rank VI to bring the ELBO within 0.1 of its optimum, on logistic N = 1000, d = 25."""
+
+import itertools
+import warnings
+from functools import partial
+
+import numpy as np
+
+import fastmc as mc
+from bench import harness
+from bench.baseline.variational import adam_fit, best_gaussian, logistic_elbo
+from bench.problems import PRIOR_SD, logistic_data
+
+X, Y = logistic_data(1000, 25)
+GAP = 0.1
+STEPS = np.unique(2 * np.round(1.3 ** np.arange(36)).astype(int)).tolist()
+
+
+def ours(seed, **options):
+    model = mc.GLM(X, Y, "logistic", intercept=False, prior_scale=PRIOR_SD)
+    fitted = mc.variational.fit(model, threads=1, rng=seed, **options)
+    return fitted.gaussian.mean / model.design.scale, fitted.gaussian.factor / model.design.scale[:, None]
+
+
+def numpyro_runner(draws):
+    """One compiled function for every rate, decay and length. It returns the last iterate, or the late average."""
+    import jax
+    import jax.numpy as jnp
+    import numpyro
+    from numpyro import distributions, infer
+
+    numpyro.enable_x64()
+
+    def model():
+        beta = numpyro.sample("beta", distributions.Normal(0, PRIOR_SD).expand([X.shape[1]]).to_event())
+        numpyro.sample("y", distributions.Bernoulli(logits=X @ beta).to_event(), obs=Y)
+
+    guide = infer.autoguide.AutoMultivariateNormal(model, init_loc_fn=infer.init_to_mean)
+    loss = infer.Trace_ELBO(draws)
+    initial = infer.SVI(model, guide, numpyro.optim.Adam(0.01), loss).init(jax.random.PRNGKey(0))
+
+    @jax.jit
+    def run(seed, steps, rate, decay, first_averaged):
+        svi = infer.SVI(model, guide, numpyro.optim.Adam(lambda i: rate * decay ** (i / steps), b2=0.99), loss)
+        svi.init(jax.random.PRNGKey(0))
+
+        def step(i, carry):
+            state = svi.update(carry[0])[0]
+            share = (i >= first_averaged) / (steps - first_averaged)
+            return state, jax.tree.map(lambda a, b: a + share * b, carry[1], svi.get_params(state))
+
+        state = initial._replace(rng_key=jax.random.PRNGKey(seed))
+        return jax.lax.fori_loop(0, steps, step, (state, jax.tree.map(jnp.zeros_like, svi.get_params(state))))[1]
+
+    def fit(seed, steps, rate, decay):
+        found = run(seed, steps, rate, decay, steps - 1 if decay < 0.1 else steps // 2)
+        return np.asarray(found["auto_loc"]), np.asarray(found["auto_scale_tril"])
+
+    fit(0, 2, 0.01, 1.0)
+    return fit
+
+
+def tune(name, candidates, gap):
+    """The quickest candidate(seed, steps), with hindsight: it stops at the first length that is close enough."""
+    best_time, best = np.inf, None
+    for label, candidate in candidates.items():
+        for steps in STEPS:
+            found = []
+            elapsed = harness.seconds(lambda c=candidate, s=steps, f=found: f.append(c(0, s)))
+            if elapsed > min(best_time, 1.0):
+                break
+            if gap(found[0]) < GAP and np.median([gap(candidate(seed, steps)) for seed in (1, 2, 3)]) < GAP:
+                best_time, best = elapsed, (label, candidate, steps)
+                break
+    label, candidate, steps = best
+    print(f"  {name}: {steps} steps, {label}")
+    return lambda seed: candidate(seed, steps)
+
+
+def main():
+    optimum = logistic_elbo(X, Y, PRIOR_SD, *best_gaussian(X, Y, PRIOR_SD))
+
+    def gap(found):
+        return optimum - logistic_elbo(X, Y, PRIOR_SD, *found)
+
+    def numpy_fit(draws, rate, seed, steps):
+        return adam_fit(X, Y, PRIOR_SD, steps, rate, draws, np.random.default_rng(seed))
+
+    warnings.simplefilter("ignore", mc.ConvergenceWarning)  # a fit cut short says so
+    shortest = {"a check of 100 draws": lambda seed, steps: ours(seed, max_steps=steps, check_draws=100)}
+    grid = {f"{n} draws, rate {r}": partial(numpy_fit, n, r) for n in (16, 4, 64) for r in (0.02, 0.01, 0.04)}
+    fits = {"fastmc": tune("fastmc", shortest, gap), "fastmc, all defaults": ours, "NumPy": tune("NumPy", grid, gap)}
+    if harness.have("numpyro"):
+        runners = {n: numpyro_runner(n) for n in (16, 4, 64)}
+        grid = {
+            f"{n} draws, rate {rate} decaying to {decay} of that": partial(runners[n], rate=rate, decay=decay)
+            for n, rate, decay in itertools.product(runners, (0.03, 0.1, 0.01), (0.3, 1.0, 0.01))
+        }
+        fits["NumPyro"] = tune("NumPyro", grid, gap)
+
+    costs = harness.interleave({name: lambda i, f=f: harness.seconds(partial(f, i)) for name, f in fits.items()}, 9)
+    harness.report("Each stopped with hindsight", costs, "ms", lambda t: 1e3 * t, {"NumPyro": 5})
+    del costs["fastmc"]
+    title = "fastmc with its own stopping rule and closing check"
+    harness.report(title, costs, "ms", lambda t: 1e3 * t, {"NumPyro": 5}, ours="fastmc, all defaults")
+    print("  ELBO short by: " + "; ".join(f"{name} {gap(f(4)):.3f}" for name, f in fits.items()))
