@@ -1,0 +1,22 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastmc._core.subsets.state import SetState
+
+CONCAVE: dict[str, int]
+
+def pad_rows(matrix: np.ndarray) -> np.ndarray: ...
+
+class FacilityState(SetState):
+    def __init__(self, padded: np.ndarray) -> None: ...
+
+class ConcaveState(SetState):
+    def __init__(self, matrix: Any, weights: np.ndarray, concave: str) -> None: ...
+
+class CutState(SetState):
+    def __init__(self, matrix: Any) -> None: ...
+
+class PythonState(SetState):
+    def __init__(self, function: Callable[[np.ndarray], float], n: int) -> None: ...

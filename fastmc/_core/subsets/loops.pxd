@@ -1,0 +1,30 @@
+# The vector loops of set functions. Fetch the table with vector_table("subsets.loops_vector").
+from libc.stdint cimport int64_t
+
+cdef enum:
+    MAX_LANES = 8  # rows of similarities, and columns of a factor, are padded with zeros to a multiple of this
+    TILE = 3  # `pivots` takes matrices whose side is a multiple of this
+
+ctypedef struct Leaders:  # each column's largest and second largest similarity among the members
+    Py_ssize_t width
+    double* first
+    double* second
+
+ctypedef struct Loops:
+    Py_ssize_t lanes
+    # The sum of max(row - floor, 0).
+    double (*excess)(Py_ssize_t width, const double* row, const double* floor) noexcept nogil
+    double (*swap_excess)(const Leaders* top, const double* leaving, const double* joining) noexcept nogil
+    void (*admit)(Leaders* top, const double* row) noexcept nogil
+    # Rescan the columns in which `row` was a leader, over the members that remain.
+    void (*dismiss)(Leaders* top, const double* row, const double* matrix, const int64_t* members,
+                    Py_ssize_t size) noexcept nogil
+    # x = inverse(C) x, for a lower triangular C stored by columns, where x is zero before `first`.
+    # C, the reciprocals of its diagonal and x are zero for MAX_LANES entries beyond `size`.
+    void (*solve)(Py_ssize_t size, Py_ssize_t first, const double* factor, Py_ssize_t stride,
+                  const double* reciprocals, double* x) noexcept nogil
+    void (*rotate)(Py_ssize_t n, double cosine, double sine, double* a, double* b) noexcept nogil
+    # The Cholesky pivots of one principal submatrix in each lane, taking its diagonal as 1. items is
+    # [lane][side] and out is [side][lane]; work holds side * side * lanes doubles.
+    void (*pivots)(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const int64_t* items, double* work,
+                   double* out) noexcept nogil

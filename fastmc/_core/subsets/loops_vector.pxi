@@ -1,0 +1,141 @@
+from cpython.pycapsule cimport PyCapsule_New
+from libc.stdint cimport int64_t
+
+from fastmc._core.simd.vector cimport LANES, vabs, vd, vif_less, vload, vmax, vmin, vset, vsqrt, vstore, vsum
+from fastmc._core.subsets.loops cimport TILE, Leaders, Loops
+
+
+cdef double excess(Py_ssize_t width, const double* row, const double* floor) noexcept nogil:
+    cdef vd zero = vset(0), even = zero, odd = zero
+    cdef Py_ssize_t j = 0
+    while j + 2 * LANES <= width:
+        even += vmax(vload(row + j) - vload(floor + j), zero)
+        odd += vmax(vload(row + j + LANES) - vload(floor + j + LANES), zero)
+        j += 2 * LANES
+    if j < width:
+        even += vmax(vload(row + j) - vload(floor + j), zero)
+    return vsum(even + odd)
+
+
+cdef double swap_excess(const Leaders* top, const double* leaving, const double* joining) noexcept nogil:
+    cdef vd total = vset(0), first, without
+    cdef Py_ssize_t j = 0
+    while j < top.width:
+        first = vload(top.first + j)
+        without = vif_less(vload(leaving + j), first, first, vload(top.second + j))
+        total += vmax(without, vload(joining + j)) - first
+        j += LANES
+    return vsum(total)
+
+
+cdef void admit(Leaders* top, const double* row) noexcept nogil:
+    cdef vd first, entry
+    cdef Py_ssize_t j = 0, width = top.width
+    cdef double* firsts = top.first
+    cdef double* seconds = top.second
+    while j < width:
+        first, entry = vload(firsts + j), vload(row + j)
+        vstore(seconds + j, vmax(vload(seconds + j), vmin(entry, first)))
+        vstore(firsts + j, vmax(first, entry))
+        j += LANES
+
+
+cdef void dismiss(Leaders* top, const double* row, const double* matrix, const int64_t* members,
+                  Py_ssize_t size) noexcept nogil:
+    cdef vd first, second, entry, zero = vset(0)
+    cdef Py_ssize_t j = 0, k, width = top.width
+    while j < width:
+        entry = vload(row + j)
+        if vsum(vif_less(entry, vload(top.second + j), zero, entry)) > 0:
+            first = second = zero
+            for k in range(size):
+                entry = vload(matrix + members[k] * width + j)
+                second = vmax(second, vmin(entry, first))
+                first = vmax(first, entry)
+            vstore(top.first + j, first)
+            vstore(top.second + j, second)
+        j += LANES
+
+
+cdef void solve(Py_ssize_t size, Py_ssize_t first, const double* factor, Py_ssize_t stride,
+                const double* reciprocals, double* x) noexcept nogil:
+    # Four columns at a time, so that x is read and written a quarter as often.
+    cdef double known[4]
+    cdef const double* columns
+    cdef Py_ssize_t a, b, row, j = first - first % 4
+    while j < size:
+        columns = factor + j * stride
+        for a in range(4):
+            known[a] = x[j + a]
+            for b in range(a):
+                known[a] -= known[b] * columns[b * stride + j + a]
+            known[a] *= reciprocals[j + a]
+        for a in range(4):
+            x[j + a] = known[a]
+        j += 4
+        row = j
+        while row < size:
+            vstore(
+                x + row,
+                vload(x + row) - known[0] * vload(columns + row) - known[1] * vload(columns + stride + row)
+                - known[2] * vload(columns + 2 * stride + row) - known[3] * vload(columns + 3 * stride + row),
+            )
+            row += LANES
+
+
+cdef void rotate(Py_ssize_t n, double cosine, double sine, double* a, double* b) noexcept nogil:
+    # It runs on into the zeros that pad both columns.
+    cdef vd left, right
+    cdef Py_ssize_t row = 0
+    while row < n:
+        left, right = vload(a + row), vload(b + row)
+        vstore(a + row, cosine * left + sine * right)
+        vstore(b + row, cosine * right - sine * left)
+        row += LANES
+
+
+cdef inline void factor_tile(Py_ssize_t side, double* work, Py_ssize_t i, Py_ssize_t j, bint on_diagonal,
+                             double* out) noexcept nogil:
+    # Rows i... and columns j... of the factor, whose diagonal is kept as reciprocals.
+    cdef vd tile[TILE][TILE]
+    cdef Py_ssize_t a, b, p, stride = side * LANES
+    cdef double* rows = work + i * stride
+    cdef const double* above = work + j * stride
+    for a in range(TILE):
+        for b in range(TILE):
+            tile[a][b] = vload(rows + a * stride + (j + b) * LANES)
+    for p in range(j):
+        for a in range(TILE):
+            for b in range(TILE):
+                tile[a][b] -= vload(rows + a * stride + p * LANES) * vload(above + b * stride + p * LANES)
+    for b in range(TILE):
+        for a in range(b if on_diagonal else 0, TILE):
+            for p in range(b):
+                tile[a][b] -= tile[a][p] * vload(above + b * stride + (j + p) * LANES)
+            if on_diagonal and a == b:
+                vstore(out + (i + a) * LANES, tile[a][b])
+                tile[a][b] = vset(1) / vsqrt(vabs(tile[a][b]))
+            else:
+                tile[a][b] *= vload(above + b * stride + (j + b) * LANES)
+            vstore(rows + a * stride + (j + b) * LANES, tile[a][b])
+
+
+cdef void pivots(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const int64_t* items, double* work,
+                 double* out) noexcept nogil:
+    cdef const double* rows[LANES]
+    cdef Py_ssize_t i, j, lane
+    for i in range(side):
+        for lane in range(LANES):
+            rows[lane] = matrix + items[lane * side + i] * stride
+        for j in range(i):
+            for lane in range(LANES):
+                work[(i * side + j) * LANES + lane] = rows[lane][items[lane * side + j]]
+        vstore(work + (i * side + i) * LANES, vset(1))
+    for j in range(side // TILE):
+        factor_tile(side, work, j * TILE, j * TILE, True, out)
+        for i in range(j + 1, side // TILE):
+            factor_tile(side, work, i * TILE, j * TILE, False, out)
+
+
+cdef Loops table = Loops(LANES, excess, swap_excess, admit, dismiss, solve, rotate, pivots)
+TABLE = PyCapsule_New(&table, NULL, NULL)
