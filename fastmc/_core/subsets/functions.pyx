@@ -71,7 +71,7 @@ cdef class FacilityState(SetState):
             loops.admit(&self.top, &self.similarities[items[k], 0])
         return 0
 
-    cdef double cost(self) noexcept nogil:
+    cdef double cost(self, Py_ssize_t size) noexcept nogil:
         return 0.3 * self.top.width
 
 
@@ -115,7 +115,7 @@ cdef class SparseState(SetState):
             self.flip(items[k])
         return 0
 
-    cdef double cost(self) noexcept nogil:
+    cdef double cost(self, Py_ssize_t size) noexcept nogil:
         return 4.0 * self.entries.shape[0] / self.n
 
 
@@ -254,7 +254,7 @@ cdef class PythonState(SetState):
         self.memo.current, self.memo.item = NAN, -1
         return 0
 
-    cdef double cost(self) noexcept nogil:
+    cdef double cost(self, Py_ssize_t size) noexcept nogil:
         return 2e4
 
 

@@ -92,13 +92,13 @@ cdef class GibbsKernel(Kernel):
         if not window_ends:
             return
         progress.usual_size, progress.size_sum = progress.size_sum / WINDOW, 0
-        cdef int64_t affordable = <int64_t> (MAX_NANOSECONDS_PER_DRAW / self.state.cost())
+        cdef int64_t affordable = <int64_t> (MAX_NANOSECONDS_PER_DRAW / self.state.cost(size))
         if is_sticky and progress.iteration > WINDOW:  # the first window holds the way in from the start
             progress.steps_per_draw = max(progress.steps_per_draw, min(3 * progress.steps_per_draw, affordable))
 
     cdef int step(self, bitgen_t* rng) except -1 nogil:
         cdef Progress* progress = self.progress
-        cdef int64_t _, i, moves = 0, count = 1 + <int64_t> (NANOSECONDS_PER_CALL / self.state.cost())
+        cdef int64_t _, i, moves = 0, count = 1 + <int64_t> (NANOSECONDS_PER_CALL / self.state.cost(self.state.size[0]))
         count = min(count, progress.steps_per_draw - progress.steps_done)
         for _ in range(count):
             moves += try_swap(self.state, 1, rng) if self.swaps else self.try_flip(rng)

@@ -248,6 +248,5 @@ cdef class GramState(SetState):
                 self.evaluate_lanes(masks, waiting[tiles], n_waiting[tiles], (tiles + 1) * TILE, values)
         return 0
 
-    cdef double cost(self) noexcept nogil:
-        cdef double size = self.size[0]
+    cdef double cost(self, Py_ssize_t size) noexcept nogil:
         return 20 + size * (3 + 0.08 * size + 0.15 * self.is_root * self.matrix.shape[1])

@@ -29,8 +29,8 @@ cdef class SetState(Arena):
     cdef double swap_gain(self, Py_ssize_t leaving, Py_ssize_t joining) except? 1e300 nogil
     # F at `count` sets, each a row of n bytes that are 0 or 1. Afterwards S is undefined until a load.
     cdef int evaluate(self, const uint8_t* masks, Py_ssize_t count, double* values) except -1 nogil
-    # Roughly the nanoseconds that a step takes near S. It is a formula, so tuning reads no clock.
-    cdef double cost(self) noexcept nogil
+    # Roughly the nanoseconds that a step takes at this size. It is a formula, so tuning reads no clock.
+    cdef double cost(self, Py_ssize_t size) noexcept nogil
 
     # Membership alone.
     cdef void toggle(self, Py_ssize_t i) noexcept nogil

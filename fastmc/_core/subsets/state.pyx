@@ -48,7 +48,7 @@ cdef class SetState(Arena):
             values[row] = self.value()
         return 0
 
-    cdef double cost(self) noexcept nogil:
+    cdef double cost(self, Py_ssize_t size) noexcept nogil:
         return 10
 
     cdef void toggle(self, Py_ssize_t i) noexcept nogil:
@@ -78,9 +78,8 @@ cdef class SetState(Arena):
         """How often a user's function has returned NaN, which counts as -inf."""
         return 0
 
-    @property
-    def step_cost(self):
-        return self.cost()
+    def cost_at(self, Py_ssize_t size):
+        return self.cost(size)
 
     def assign(self, const int64_t[::1] items):
         """Become this set, and return F."""
@@ -209,9 +208,9 @@ cdef class SumState(SetState):
             batch = min(count, batch)
         return 0
 
-    cdef double cost(self) noexcept nogil:
+    cdef double cost(self, Py_ssize_t size) noexcept nogil:
         cdef double total = 25
         cdef Py_ssize_t t
         for t in range(self.n_terms):
-            total += (<SetState> self.terms[t]).cost()
+            total += (<SetState> self.terms[t]).cost(size)
         return total

@@ -1,0 +1,151 @@
+"""Bayesian variable selection in the linear model."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaln
+
+from fastmc._common.arrays import as_vector, check_each, column_names
+from fastmc._common.checks import check_choice, check_positive
+from fastmc._common.threads import map_blocks, single_threaded_blas
+from fastmc._common.types import FloatArray
+from fastmc._core.subsets.gram import GramState
+from fastmc._core.subsets.state import SetState
+from fastmc.subsets.base import Term
+from fastmc.subsets.determinants import MAX_RANK, SINGULAR, patiently
+from fastmc.subsets.inputs import is_number, read_dense
+
+COLLINEAR = 1e-10  # under the g-prior, 1 - R^2 of a column on the others must exceed this
+
+
+class VariableSelection(Term):
+    """Which columns of X belong in a linear regression for y, with the coefficients and noise integrated out.
+
+    F(S) is the log prior probability of the model S, plus its log Bayes factor against the model with no columns.
+
+    Parameters
+    ----------
+    X : array or DataFrame of shape (rows, n)
+        The columns are the items; at most 10,000 of them.
+    y : array of shape (rows,)
+    prior : {"g", "normal"}
+        For the coefficients, given the noise variance v. "g" is Zellner's, with covariance
+        ``g * v * inv(X_S.T @ X_S)``; it rules out collinear sets. "normal" makes them independent, with
+        variances ``v * scale**2``.
+    g : float, optional
+        By default the number of rows.
+    scale : float or array of shape (n,), optional
+        By default one over each column's standard deviation (root mean square, with no intercept), so that
+        units do not matter.
+    noise_prior : (df, variance), optional
+        Under "normal", v is inverse gamma with shape ``df / 2`` and scale ``df * variance / 2``. Otherwise its
+        density is 1 / v.
+    model_prior : float or (a, b)
+        Each column's prior probability, or a beta distribution for that probability. The default makes all
+        sizes equally likely, which corrects for the number of candidates; 0.5 makes all models equally likely.
+    intercept : bool
+        Whether every model has an intercept, with a flat prior.
+    names : list of str, optional
+        By default a DataFrame's column names.
+
+    References
+    ----------
+    Liang, Paulo, Molina, Clyde and Berger (2008); George and McCulloch (1997); Scott and Berger (2010).
+    """
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        prior: str = "g",
+        g: float | None = None,
+        scale: ArrayLike | None = None,
+        noise_prior: tuple[float, float] | None = None,
+        model_prior: float | tuple[float, float] = (1, 1),
+        intercept: bool = True,
+        names: Any = None,
+    ) -> None:
+        self.prior = check_choice("prior", prior, ["g", "normal"])
+        unused = {"scale": scale, "noise_prior": noise_prior} if prior == "g" else {"g": g}
+        if given := [name for name, value in unused.items() if value is not None]:
+            raise ValueError(f"{given[0]}= does not apply to prior={prior!r}.")
+        if not isinstance(intercept, bool | np.bool_):
+            raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+        columns = read_dense("X", X)
+        n_rows, n = columns.shape
+        if n > MAX_RANK:
+            raise ValueError(f"X has {n:,} columns, and VariableSelection takes at most {MAX_RANK:,}.")
+        super().__init__(n, column_names(X) if names is None else names)
+        self.by_size = _log_model_prior(model_prior, n)
+        gram, degrees = _inner_products(columns, as_vector("y", y, n_rows), intercept), n_rows - int(intercept)
+        squares, total = gram.diagonal()[:n].copy(), gram[n, n]
+        if total == 0:
+            raise ValueError("y is constant, so there is nothing for the columns to explain.")
+
+        if prior == "g":
+            g = float(n_rows) if g is None else check_positive("g", g)
+            self.utilities = np.where(squares > 0, -np.log1p(g) / 2, -np.inf)
+            self._rank, self._settings = min(n, degrees), (COLLINEAR, 0.0, -degrees / 2, 1 / g)
+        else:
+            ridge = np.where(squares > 0, squares / n_rows, 1.0) if scale is None else _precisions(scale, n)
+            df, variance = (0.0, 0.0) if noise_prior is None else _positive_pair("noise_prior", noise_prior)
+            gram[np.diag_indices(n)] += ridge
+            self.utilities = -np.log1p(squares / ridge) / 2
+            self._rank, self._settings = n, (SINGULAR, -0.5, -(degrees + df) / 2, df * variance / total)
+        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+        self._gram = np.pad(gram / lengths / lengths[:, None], (0, 1))
+        # The ridge makes every set possible, unless rounding swallows it.
+        is_faint = prior == "normal" and (ridge < 100 * SINGULAR * squares).any()
+        if is_faint and patiently(np.linalg.eigvalsh, self._gram[:n, :n])[0] < 10 * SINGULAR:
+            raise ValueError("X has collinear columns, and scale is too large to tell them apart. Use a smaller one.")
+
+    @property
+    def rank(self) -> int:
+        return self._rank
+
+    def core(self) -> SetState:
+        return GramState(self._gram, False, self._rank, *self._settings)
+
+
+def _inner_products(X: FloatArray, y: FloatArray, centre: bool) -> FloatArray:
+    """Of the columns of [X, y], summed over blocks of rows."""
+    block_rows = int(np.clip(2e9 / (X.shape[1] + 1) ** 2, 16, 4096))
+    # Measuring from the first row keeps the digits of a column far from zero, and makes a constant one zero.
+    origin = np.append(X[0], y[0]) * centre
+
+    def shifted(start: int, stop: int) -> FloatArray:
+        return np.ascontiguousarray(np.column_stack([X[start:stop], y[start:stop]]) - origin)
+
+    with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
+        mean = centre * sum(rows.sum(axis=0) for rows in map_blocks(shifted, len(X), block_rows, 1)) / len(X)
+        gram = np.zeros((len(origin), len(origin)))
+        for rows in map_blocks(shifted, len(X), block_rows, 1):
+            rows -= mean
+            gram += rows.T @ rows
+    if not np.isfinite(gram).all():
+        raise ValueError("X or y is too large to square. Rescale it.")
+    return gram
+
+
+def _precisions(scale: ArrayLike, n: int) -> FloatArray:
+    scales = as_vector("scale", scale, n, broadcast=True)
+    check_each("scale", scales, (scales > 1e-100) & (scales < 1e100), "it must lie between 1e-100 and 1e100")
+    return scales**-2.0
+
+
+def _positive_pair(name: str, pair: Any) -> tuple[float, float]:
+    if np.shape(pair) != (2,):
+        raise TypeError(f"{name} must be a pair of numbers, not {pair!r}.")
+    return check_positive(f"{name}[0]", pair[0]), check_positive(f"{name}[1]", pair[1])
+
+
+def _log_model_prior(model_prior: Any, n: int) -> FloatArray:
+    """The log probability of one model of each size."""
+    sizes = np.arange(n + 1)
+    if is_number(model_prior):
+        chance = check_positive("model_prior", model_prior, below=1)
+        return sizes * np.log(chance) + (n - sizes) * np.log1p(-chance)
+    a, b = _positive_pair("model_prior", model_prior)
+    return betaln(a + sizes, b + n - sizes) - betaln(a, b)
