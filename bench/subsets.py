@@ -117,8 +117,10 @@ def determinantal(distances):
 def variable_selection(particles=10_000):
     X, y, prior = housing()
     F, plain = housing_model(X, y, prior), baseline.NormalSelection(X.to_numpy(), y, **prior)
+    # Without Gibbs sweeps, so that both sides run the same method and every evaluation is from scratch.
+    smc = partial(mc.subsets.smc, F, particles=particles, sweep_below=0, threads=1)
     works = {
-        "fastmc": lambda seed: mc.subsets.smc(F, particles=particles, threads=1, rng=seed).stats["n_evaluations"],
+        "fastmc": lambda seed: smc(rng=seed).stats["n_evaluations"],
         "NumPy": lambda seed: baseline.binary_smc(plain, F.dim, particles, np.random.default_rng(seed))[2],
     }
     compare("Variable-selection SMC, 104 columns", "evaluations/s", works, {"NumPy": 10}, rounds=3)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cached_property
 from typing import Any, Self
 
@@ -38,6 +38,8 @@ def patiently(function: Callable[[FloatArray], Any], matrix: FloatArray) -> Any:
         if matrix.size < 100_000:
             return function(matrix)
         threading.Thread(target=work, daemon=True).start()
+        while not wait([outcome], timeout=0.1).done:  # a signal may go to the other thread, and not wake this one
+            pass
         return outcome.result()
 
 

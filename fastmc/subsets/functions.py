@@ -115,7 +115,7 @@ class ConcaveOfModular(Term):
         # In each column, two items interact by at most the lesser of their values alone, and so by at most
         # the geometric mean of those.
         roots = self._matrix.copy()
-        alone = {"sqrt": np.sqrt, "log1p": np.log1p, "saturate": lambda t: np.minimum(t, 1)}[self.concave]
+        alone: Any = {"sqrt": np.sqrt, "log1p": np.log1p, "saturate": lambda t: np.minimum(t, 1)}[self.concave]
         roots.data = np.sqrt(self._weights[roots.indices] * alone(roots.data))
         return (roots @ roots[start:stop].T).T
 

@@ -23,11 +23,16 @@ from fastmc.subsets.proposal import ConditionalsFitter
 MAX_FITTED_ITEMS = 2000
 _MAX_FITTED_SETS = 4096
 _ENOUGH_DISTINCT, _LEAST_PROGRESS = 0.95, 0.02
-_LOW_ACCEPTANCE = 0.15
 
 
 def smc(
-    F: SetModel, *, particles: int = 10_000, ess_fraction: float = 0.9, threads: int | None = None, rng: Seed = None
+    F: SetModel,
+    *,
+    particles: int = 10_000,
+    ess_fraction: float = 0.9,
+    sweep_below: float = 0.25,
+    threads: int | None = None,
+    rng: Seed = None,
 ) -> WeightedSample:
     """Sample sets by tempered sequential Monte Carlo, and estimate the normalising constant.
 
@@ -43,6 +48,9 @@ def smc(
         At least 40.
     ess_fraction : float
         The share of the effective sample size that each rise in temperature keeps.
+    sweep_below : float
+        A stage ends with a Gibbs update of every item if a smaller share of proposals than this is accepted.
+        0 gives the published method, which is quicker but more likely to miss a small mode.
     threads : int, optional
         By default every available core, or one if F calls Python. It never changes the result.
     rng : int or numpy.random.Generator, optional
@@ -61,11 +69,12 @@ def smc(
     model = require_sets(F, "smc")
     particles = check_count("particles", particles, minimum=MIN_PARTICLES)
     ess_fraction = check_positive("ess_fraction", ess_fraction, below=1)
+    sweep_below = 0 if sweep_below == 0 else check_positive("sweep_below", sweep_below)
     threads = resolve_threads(threads, calls_python=model.calls_python)
     check_memory(particles * (3.0 * model.dim + 200), f"{particles:,} sets of {model.dim:,} items", "Use fewer.")
     generator, _ = make_streams(rng, 0)
     with single_threaded_blas():
-        population = SetPopulation(model, particles, threads, generator)
+        population = SetPopulation(model, particles, sweep_below, threads, generator)
         run = temper(population, generator, ess_fraction=ess_fraction, final_move=False)
     stats = {
         "acceptance_rate": population.acceptance_rates,
@@ -81,8 +90,8 @@ def smc(
 class SetPopulation:
     """Particles for `temper`. Under the start, sets of one size are equally likely."""
 
-    def __init__(self, model: SetModel, count: int, threads: int, rng: np.random.Generator) -> None:
-        self.model, self.threads, self.rng = model, min(threads, count), rng
+    def __init__(self, model: SetModel, count: int, sweep_below: float, threads: int, rng: np.random.Generator) -> None:
+        self.model, self.sweep_below, self.threads, self.rng = model, sweep_below, min(threads, count), rng
         self.states = [model.state() for _ in range(self.threads)]
         self.acceptance_rates: list[float] = []
         self.n_evaluations = self.n_steps = 0
@@ -149,7 +158,7 @@ class SetPopulation:
         self.masks, self.values, self.sizes = self.masks[ancestors], self.values[ancestors], self.sizes[ancestors]
 
     def move(self, beta: float) -> None:
-        if not self.proposals or self._jump_until_diverse(beta) < _LOW_ACCEPTANCE:
+        if not self.proposals or self._jump_until_diverse(beta) < self.sweep_below:
             self._sweep(beta)
 
     def _jump_until_diverse(self, beta: float) -> float:

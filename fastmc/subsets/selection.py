@@ -93,7 +93,7 @@ class VariableSelection(Term):
             df, variance = (0.0, 0.0) if noise_prior is None else _positive_pair("noise_prior", noise_prior)
             gram[np.diag_indices(n)] += ridge
             self.utilities = -np.log1p(squares / ridge) / 2
-            self._rank, self._settings = n, (SINGULAR, -0.5, -(degrees + df) / 2, df * variance / total)
+            self._rank, self._settings = n, (SINGULAR, -0.5, -(degrees + df) / 2, float(df * variance / total))
         lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
         self._gram = np.pad(gram / lengths / lengths[:, None], (0, 1))
         # The ridge makes every set possible, unless rounding swallows it.

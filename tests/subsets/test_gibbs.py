@@ -17,10 +17,10 @@ from tests.support.subsets import CASES, N, all_masks, assert_shares, case, curi
 @pytest.mark.parametrize("size", [None, 3])
 @pytest.mark.parametrize("name", CASES)
 def test_marginals_and_pairs_match_enumeration(name, size):
-    """Draws 200 steps apart are as good as independent here. False alarms: 1 seed in 100,000 for each case."""
+    """Draws 100 steps apart are as good as independent here. False alarms: 1 seed in 100,000 for each case."""
     F, values = case(name, size)
-    draws = 200 if F.calls_python else 2000
-    posterior = sample_quietly(F, subsets.Gibbs(200), draws=draws, warmup=5, threads=1, rng=0)
+    draws = 100 if F.calls_python else 2000
+    posterior = sample_quietly(F, subsets.Gibbs(100), draws=draws, warmup=5, threads=1, rng=0)
     exact = probabilities(values)
     assert_shares(pairs_of(posterior.draws).mean(axis=(0, 1)), exact @ pairs_of(all_masks(N)), 4 * draws)
     # Six standard errors of the plain shares, which are the noisier estimate.

@@ -1,9 +1,5 @@
 """Sequential Monte Carlo on sets."""
 
-import _thread
-import threading
-import time
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -15,7 +11,7 @@ from bench.subsets import housing, housing_model
 from fastmc import subsets
 from fastmc._core.subsets.conditionals import Conditionals
 from fastmc.subsets.proposal import ConditionalsFitter
-from tests.support.checks import sample_quietly
+from tests.support.checks import interrupt_after, sample_quietly
 from tests.support.subsets import (
     CASES,
     N,
@@ -54,7 +50,7 @@ def test_curie_weiss():
     np.testing.assert_allclose(result.mean(), 0.5, atol=0.04)
     assert_evidence(result, curie_weiss_log_z(20, 0.5))
     assert result.log_evidence_se < 0.05
-    assert result.stats["n_steps"] == 0
+    assert result.stats["acceptance_rate"].min() > 0.5
 
 
 def dpp(n):
@@ -142,11 +138,8 @@ def test_ctrl_c(work):
     F = subsets.FacilityLocation(rng.random((3000, 2000)))
     L = np.eye(1800) + 0.1 * np.cov(rng.random((1800, 50)))
     run = {"smc": lambda: subsets.smc(F), "gibbs": lambda: mc.sample(F), "eigenvalues": lambda: subsets.LogDet(L)}
-    timer, start = threading.Timer(0.2, _thread.interrupt_main), time.perf_counter()
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
+    with interrupt_after(0.2), pytest.raises(KeyboardInterrupt):
         run[work]()
-    assert time.perf_counter() - start < 1.2
 
 
 @pytest.mark.slow

@@ -42,9 +42,9 @@ cdef void fill_tile(const uint8_t* masks, Py_ssize_t count, Py_ssize_t n, double
 
 cdef empty_tiles(Py_ssize_t count, Py_ssize_t n):
     cdef Py_ssize_t size = count * (2 * n + 2) * SETS
-    raw = np.zeros(size + 8)
+    raw = (np.zeros if count == 1 else np.empty)(size + 8)  # only a lone tile may be left part full
     tiles = raw[-raw.ctypes.data % 64 // 8:][:size].reshape(count, 2 * n + 2, SETS)
-    tiles[:, 2 * n + 1] = 1
+    tiles[:, n], tiles[:, 2 * n + 1] = 0, 1
     return tiles
 
 

@@ -3,23 +3,28 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport NAN, exp
+from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
 
 from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED, Kernel
+from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport uniform
+from fastmc._core.subsets.loops cimport Loops
 from fastmc._core.subsets.moves cimport any_below, try_swap
 from fastmc._core.subsets.state cimport SetState
 
+cdef const Loops* loops = <Loops*> vector_table("subsets.loops_vector")
+
 cdef enum:
     WINDOW = 100  # warm-up draws between decisions on the steps a draw
+    BATCH = 128  # the most steps in one call
     NANOSECONDS_PER_CALL = 10_000  # these two are by SetState.cost, not by a clock
     MAX_NANOSECONDS_PER_DRAW = 1_000_000
 
 ctypedef struct Item:
-    double chance  # of being in, given the others; it holds while `version` is the chain's
+    double gain  # it holds while `version` is the chain's
     int64_t version
     double chance_sum, visits
 
@@ -39,6 +44,7 @@ cdef class GibbsKernel(Kernel):
     cdef int64_t warmup
     cdef Progress* progress
     cdef Item* items
+    cdef double* odds
     cdef Runs* runs  # one for each item, and one for whether the set is larger than usual
 
     def __init__(self, SetState state not None, bint swaps, int64_t warmup, int64_t steps_per_draw, bint adapts):
@@ -48,7 +54,7 @@ cdef class GibbsKernel(Kernel):
         self.stat_types = {"lp": float, "size": int, "acceptance_rate": float, "n_steps": int}
         self.progress = <Progress*> self.reserve(sizeof(Progress))
         self.progress.steps_per_draw, self.progress.version = steps_per_draw, 1
-        self.items = <Item*> self.reserve(state.n * sizeof(Item))
+        self.items, self.odds = <Item*> self.reserve(state.n * sizeof(Item)), self.doubles(BATCH)
         self.runs = <Runs*> self.reserve((state.n + 1) * sizeof(Runs))
         self.pieces += state.pieces
 
@@ -59,20 +65,33 @@ cdef class GibbsKernel(Kernel):
             self.items[i].chance_sum / self.items[i].visits if self.items[i].visits else NAN for i in range(self.width)
         ])
 
-    cdef inline int try_flip(self, bitgen_t* rng) except -1 nogil:
-        cdef Py_ssize_t i = any_below(rng, self.width)
-        cdef double threshold = uniform(rng)
-        cdef Item* item = self.items + i
-        if item.version != self.progress.version:
-            item.chance = 1 / (1 + exp(-self.state.gain(i)))
-            item.version = self.progress.version
-        item.chance_sum += item.chance
-        item.visits += 1
-        if (threshold < item.chance) == self.state.mask[i]:
-            return 0
-        self.state.flip(i)
-        self.progress.version += 1
-        return 1
+    cdef int64_t try_flips(self, Py_ssize_t count, bitgen_t* rng) except -1 nogil:
+        # An item is in if its gain exceeds a logistic variate. That keeps exp and log out of the loop, where
+        # each step waits for the last, and lets them run on whole vectors.
+        cdef Py_ssize_t chosen[BATCH]
+        cdef Py_ssize_t k, i
+        cdef double* odds = self.odds
+        cdef Item* item
+        cdef int64_t version = self.progress.version, first_version = version
+        cdef bint is_in
+        for k in range(count):
+            chosen[k], odds[k] = any_below(rng, self.width), uniform(rng)
+        loops.logits(count, odds)
+        for k in range(count):
+            i = chosen[k]
+            item = self.items + i
+            if item.version != version:
+                item.gain = self.state.gain(i)
+                item.version = version
+            is_in, odds[k] = item.gain > odds[k], item.gain
+            if is_in != self.state.mask[i]:
+                self.state.flip(i)
+                version = self.progress.version = version + 1
+        loops.sigmoids(count, odds)
+        for k in range(count):
+            self.items[chosen[k]].chance_sum += odds[k]
+            self.items[chosen[k]].visits += 1
+        return version - first_version
 
     cdef void adapt(self) noexcept nogil:
         # Triples the steps a draw if some indicator changed far less often than independent draws would.
@@ -99,9 +118,12 @@ cdef class GibbsKernel(Kernel):
     cdef int step(self, bitgen_t* rng) except -1 nogil:
         cdef Progress* progress = self.progress
         cdef int64_t _, i, moves = 0, count = 1 + <int64_t> (NANOSECONDS_PER_CALL / self.state.cost(self.state.size[0]))
-        count = min(count, progress.steps_per_draw - progress.steps_done)
-        for _ in range(count):
-            moves += try_swap(self.state, 1, rng) if self.swaps else self.try_flip(rng)
+        count = min(count, <int64_t> BATCH, progress.steps_per_draw - progress.steps_done)
+        if self.swaps:
+            for _ in range(count):
+                moves += try_swap(self.state, 1, rng)
+        else:
+            moves = self.try_flips(count, rng)
         progress.n_moves += moves
         progress.n_steps += count
         progress.steps_done += count

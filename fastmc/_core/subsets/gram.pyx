@@ -26,6 +26,14 @@ ctypedef struct Fit:
     bint is_singular
 
 
+cdef inline Py_ssize_t count_members(const uint8_t* mask, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef unsigned int count = 0  # narrow, so that the loop vectorises well
+    for i in range(n):
+        count += mask[i]
+    return count
+
+
 @cython.final
 cdef class GramState(SetState):
     """F(S) = det_power * log det G_S + residual_power * log((residual_S + floor) / (1 + floor)).
@@ -61,7 +69,7 @@ cdef class GramState(SetState):
         self.response, self.candidate = self.doubles(self.stride), self.doubles(self.stride)
         self.unit = self.doubles(self.stride)
         cdef Py_ssize_t side = min(rank + TILE, <Py_ssize_t> MAX_SIDE)
-        self.batch_items = <int64_t*> self.reserve(8 * (side * loops.lanes + 1))
+        self.batch_items = <int64_t*> self.reserve(8 * side * loops.lanes)
         self.batch_work, self.batch_pivots = self.doubles(side * side * loops.lanes), self.doubles(side * loops.lanes)
         self.fit.residual = 1
 
@@ -199,14 +207,13 @@ cdef class GramState(SetState):
                              double* values) noexcept nogil:
         # Each set is padded with the zero vector, and followed by the response.
         cdef Py_ssize_t lane, k, size, lanes = loops.lanes
-        cdef int64_t* items
+        cdef int64_t* items = self.listed
         cdef double pivot, product, logs
         for lane in range(lanes):
-            items = self.batch_items + lane * side
             size = list_members(masks + chosen[lane] * self.n, self.n, items) if lane < count else 0
-            for k in range(size, side - 1):
-                items[k] = self.n + 1
-            items[side - 1] = self.n
+            for k in range(side - 1):
+                self.batch_items[k * lanes + lane] = items[k] if k < size else self.n + 1
+            self.batch_items[(side - 1) * lanes + lane] = self.n
         loops.pivots(
             side, &self.matrix[0, 0], self.matrix.shape[1], self.batch_items, self.batch_work, self.batch_pivots
         )
@@ -228,12 +235,10 @@ cdef class GramState(SetState):
         # Sets wait until there is one of about the same size for each vector lane.
         cdef Py_ssize_t waiting[MAX_TILES][MAX_LANES]
         cdef Py_ssize_t n_waiting[MAX_TILES]
-        cdef Py_ssize_t row, i, size, tiles
+        cdef Py_ssize_t row, size, tiles
         memset(n_waiting, 0, sizeof(n_waiting))
         for row in range(count):
-            size = 0
-            for i in range(self.n):
-                size += masks[row * self.n + i]
+            size = count_members(masks + row * self.n, self.n)
             tiles = size // TILE
             if self.is_root or size > self.rank or tiles >= MAX_TILES:
                 SetState.evaluate(self, masks + row * self.n, 1, values + row)

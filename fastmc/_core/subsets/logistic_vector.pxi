@@ -1,8 +1,15 @@
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport uint16_t
 
-from fastmc._core.simd.vector cimport LANES, vd, vexp_bounded, vif_less, vload, vlog, vmax, vmin, vset, vstore, vsum
+from fastmc._core.simd.vector cimport LANES, vd, vif_less, vload, vlog, vmax, vmin, vpow2, vset, vstore, vsum
 from fastmc._core.subsets.logistic cimport LEVELS, MAX_PAIRS, MAX_PREDICTORS, SETS, Logistic, Regression
+
+
+cdef inline vd rough_exp(vd x) noexcept nogil:
+    # Within 0.01%. A proposal need only be scored by the same rule as it is drawn.
+    cdef vd shifted = x * 1.4426950408889634 + 6755399441055744.0
+    cdef vd r = x - (shifted - 6755399441055744.0) * 0.6931471805599453
+    return ((((r * (1.0 / 24) + 1.0 / 6) * r + 0.5) * r + 1.0) * r + 1.0) * vpow2(shifted)
 
 
 cdef inline void predict(const Regression* model, const double* tile, vd* chances) noexcept nogil:
@@ -14,7 +21,7 @@ cdef inline void predict(const Regression* model, const double* tile, vd* chance
         for v in range(SETS // LANES):
             sums[v] -= model.coefficients[a] * vload(tile + model.rows[a] + v * LANES)
     for v in range(SETS // LANES):
-        chances[v] = vset(1) / (vexp_bounded(vmin(vset(30), vmax(vset(-30), sums[v]))) + 1.0)
+        chances[v] = vset(1) / (rough_exp(vmin(vset(30), vmax(vset(-30), sums[v]))) + 1.0)
 
 
 cdef void visit(const Regression* model, const double* tile, double least, const uint16_t* bits, double* outcome,
@@ -23,7 +30,12 @@ cdef void visit(const Regression* model, const double* tile, double least, const
     cdef double levels[SETS]
     cdef vd cut, one = vset(1), top = vset(LEVELS)
     cdef Py_ssize_t v
-    predict(model, tile, chances)
+    if model.size > 1:
+        predict(model, tile, chances)
+    else:  # only the constant
+        cut = one / (rough_exp(vset(min(30, max(-30, -model.coefficients[0])))) + 1.0)
+        for v in range(SETS // LANES):
+            chances[v] = cut
     if bits != NULL:
         for v in range(SETS):
             levels[v] = bits[v]

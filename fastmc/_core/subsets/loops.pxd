@@ -12,6 +12,9 @@ ctypedef struct Leaders:  # each column's largest and second largest similarity 
 
 ctypedef struct Loops:
     Py_ssize_t lanes
+    # In place, in whole vectors: log(p / (1 - p)) for 0 <= p < 1, with -709 for 0; and its inverse.
+    void (*logits)(Py_ssize_t n, double* values) noexcept nogil
+    void (*sigmoids)(Py_ssize_t n, double* values) noexcept nogil
     # The sum of max(row - floor, 0).
     double (*excess)(Py_ssize_t width, const double* row, const double* floor) noexcept nogil
     double (*swap_excess)(const Leaders* top, const double* leaving, const double* joining) noexcept nogil
@@ -24,7 +27,7 @@ ctypedef struct Loops:
     void (*solve)(Py_ssize_t size, Py_ssize_t first, const double* factor, Py_ssize_t stride,
                   const double* reciprocals, double* x) noexcept nogil
     void (*rotate)(Py_ssize_t n, double cosine, double sine, double* a, double* b) noexcept nogil
-    # The Cholesky pivots of one principal submatrix in each lane, taking its diagonal as 1. items is
-    # [lane][side] and out is [side][lane]; work holds side * side * lanes doubles.
+    # The Cholesky pivots of one principal submatrix in each lane, taking its diagonal as 1. items and
+    # out are [side][lane]; work holds side * side * lanes doubles.
     void (*pivots)(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const int64_t* items, double* work,
                    double* out) noexcept nogil

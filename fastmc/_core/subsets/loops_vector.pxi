@@ -1,8 +1,24 @@
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t
 
-from fastmc._core.simd.vector cimport LANES, vabs, vd, vif_less, vload, vmax, vmin, vset, vsqrt, vstore, vsum
+from fastmc._core.simd.vector cimport (
+    LANES, vabs, vd, vexp, vif_less, vload, vlog, vmax, vmin, vset, vsqrt, vstore, vsum,
+)
 from fastmc._core.subsets.loops cimport TILE, Leaders, Loops
+
+
+cdef void logits(Py_ssize_t n, double* values) noexcept nogil:
+    cdef Py_ssize_t j = 0
+    while j < n:
+        vstore(values + j, vlog(vload(values + j) / (vset(1) - vload(values + j))))
+        j += LANES
+
+
+cdef void sigmoids(Py_ssize_t n, double* values) noexcept nogil:
+    cdef Py_ssize_t j = 0
+    while j < n:
+        vstore(values + j, vset(1) / (vexp(-vload(values + j)) + 1.0))
+        j += LANES
 
 
 cdef double excess(Py_ssize_t width, const double* row, const double* floor) noexcept nogil:
@@ -126,10 +142,10 @@ cdef void pivots(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const
     cdef Py_ssize_t i, j, lane
     for i in range(side):
         for lane in range(LANES):
-            rows[lane] = matrix + items[lane * side + i] * stride
+            rows[lane] = matrix + items[i * LANES + lane] * stride
         for j in range(i):
             for lane in range(LANES):
-                work[(i * side + j) * LANES + lane] = rows[lane][items[lane * side + j]]
+                work[(i * side + j) * LANES + lane] = rows[lane][items[j * LANES + lane]]
         vstore(work + (i * side + i) * LANES, vset(1))
     for j in range(side // TILE):
         factor_tile(side, work, j * TILE, j * TILE, True, out)
@@ -137,5 +153,5 @@ cdef void pivots(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const
             factor_tile(side, work, i * TILE, j * TILE, False, out)
 
 
-cdef Loops table = Loops(LANES, excess, swap_excess, admit, dismiss, solve, rotate, pivots)
+cdef Loops table = Loops(LANES, logits, sigmoids, excess, swap_excess, admit, dismiss, solve, rotate, pivots)
 TABLE = PyCapsule_New(&table, NULL, NULL)
