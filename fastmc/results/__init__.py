@@ -3,7 +3,8 @@
 from fastmc.results.loading import load
 from fastmc.results.posterior import Posterior
 from fastmc.results.problems import ConvergenceWarning
+from fastmc.results.subsets import SetPosterior
 from fastmc.results.summary import Summary
 from fastmc.results.weighted import WeightedSample
 
-__all__ = ["ConvergenceWarning", "Posterior", "Summary", "WeightedSample", "load"]
+__all__ = ["ConvergenceWarning", "Posterior", "SetPosterior", "Summary", "WeightedSample", "load"]
