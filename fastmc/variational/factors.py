@@ -218,7 +218,7 @@ class FactorGraph:
             chosen: Rows = np.unique(np.concatenate(touched[latent])) if latent in touched else slice(None)
             drawn[latent] = Drawn(chosen, *latent.draw(parameters[latent][chosen], n, rng))
 
-        sums = {latent: np.zeros(own.log_density.shape) for latent, own in drawn.items()}
+        sums: dict[Latent, FloatArray] = {latent: np.zeros(own.log_density.shape) for latent, own in drawn.items()}
         readers = {latent: np.zeros(sums[latent].shape[1]) for latent in touched}
         for factor in self.factors:
             terms, reads = factor.evaluate(drawn, batches[factor.n_terms])
