@@ -20,7 +20,7 @@ from fastmc.models.design import Design, make_design, merge_repeats, read_predic
 from fastmc.models.families import EXTRA_PARAMETERS, FAMILIES, Response, make_response
 from fastmc.models.gaussian import DecoupledRegression, SufficientStatistics, sufficient_statistics
 from fastmc.models.groups import merge_grouped, read_groups, sd_name
-from fastmc.models.priors import make_priors
+from fastmc.models.priors import in_order, make_priors
 from fastmc.models.rows import RowModel
 
 INTERCEPT = "Intercept"
@@ -42,10 +42,12 @@ class GLM(RowModel):
     family : {"logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"}
         Counts and "gamma" have a log link. A negative binomial's variance is mu + mu**2 / shape.
     intercept : bool
-    prior_scale, prior_mean : number or one per coefficient, optional
+    prior_scale, prior_mean : number, one per coefficient, or a dict by name, optional
         Independent normal priors on the user's coefficients, the intercept included. None, for all or for
         one entry, keeps the default: sd 2.5 over the column's spread, and for the intercept sd 2.5 around
-        the link of the mean response, with the columns centred. "gaussian" multiplies these sds by sd(y).
+        the link of the mean response, with the columns centred. "gaussian" multiplies these sds by sd(y),
+        or without an intercept by the root mean square of y - offset. While the intercept's scale is the
+        default, its `prior_mean` too is for the model with centred columns.
     offset : array of shape (rows,), optional
         Added to the linear predictor, such as the log of an exposure.
     weights : array of shape (rows,), optional
@@ -77,15 +79,25 @@ class GLM(RowModel):
         self.family = check_choice("family", family, FAMILIES)
         if not isinstance(intercept, bool | np.bool_):
             raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+        _refuse_categories(X)
         matrix, columns = read_predictors(X, names)
         if not (intercept or columns):
             raise ValueError("With no columns in X and intercept=False, there is nothing to estimate.")
         self.response = make_response(family, len(matrix), y, weights, offset, trials)
         self.groups = read_groups(groups, len(matrix), len(columns))
         self.design = make_design(matrix, columns, bool(intercept), self.response)
-        self.priors = make_priors(self.design, self.response, prior_mean, prior_scale, len(self.groups or ()))
         extra = [EXTRA_PARAMETERS[family]] if family in EXTRA_PARAMETERS else []
-        scalars = [INTERCEPT] * bool(intercept) + columns + extra + [sd_name(g.name) for g in self.groups or ()]
+        first, last = [INTERCEPT] * bool(intercept), extra + [sd_name(g.name) for g in self.groups or ()]
+        if taken := [name for name in first + last if name in columns]:
+            raise ValueError(
+                f"fastmc reserves the name {taken[0]!r} for a parameter of this model. Rename that column."
+            )
+        means, sds = (
+            in_order("prior_mean", prior_mean, first + columns),
+            in_order("prior_scale", prior_scale, first + columns),
+        )
+        self.priors = make_priors(self.design, self.response, means, sds, len(self.groups or ()))
+        scalars = first + columns + last
         effects = [grouping.effects for grouping in self.groups or ()]
         self.n_rows, self.dim = len(matrix), len(scalars) + sum(variable.size for variable in effects)
         self.variables = make_variables([*scalars, *effects], self.dim)
@@ -186,3 +198,18 @@ class GLM(RowModel):
         gradient[slopes] = gradient[slopes] * self.design.scale + gradient[0] * self.design.centre
         gradient[self._positive] = (gradient[self._positive] - 1) / extra
         return float(value + np.log(self.design.scale).sum() - np.log(extra).sum()), gradient
+
+
+def _refuse_categories(X: Any) -> None:
+    """Numeric categories would otherwise pass for one slope."""
+    kinds = (
+        X.dtypes.items()
+        if hasattr(X, "iloc") and X.ndim == 2
+        else [(getattr(X, "name", None), getattr(X, "dtype", None))]
+    )
+    for name, kind in kinds:
+        if hasattr(kind, "categories"):
+            raise ValueError(
+                f"Column {0 if name is None else name!r} of X is categorical. Expand it with pandas.get_dummies, "
+                "or use fastmc.regress, which does that for you."
+            )

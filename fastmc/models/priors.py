@@ -1,12 +1,14 @@
 """A GLM's priors, on the user's scale and on the standardised one."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fastmc._common.arrays import as_vector, check_each
+from fastmc._common.checks import suggest
 from fastmc._common.types import FloatArray
 from fastmc._core.models.glm_base import GLMPrior
 from fastmc.models.design import Design
@@ -65,7 +67,10 @@ class Priors:
 
 def make_priors(design: Design, response: Response, prior_mean: Any, prior_scale: Any, n_groupings: int = 0) -> Priors:
     unit = response.sd() if response.family == "gaussian" else 1.0
-    default_sd = DEFAULT_SCALE * unit / np.concatenate([np.ones(int(design.intercept)), design.scale])
+    reach = unit
+    if response.family == "gaussian" and not design.intercept:  # the columns must carry the level of y too
+        reach = math.sqrt(response.mean((response.y - (0 if response.offset is None else response.offset)) ** 2)) or 1.0
+    default_sd = DEFAULT_SCALE * reach / np.concatenate([np.ones(int(design.intercept)), design.scale])
     sd, sd_given = _with_defaults("prior_scale", prior_scale, default_sd)
     with np.errstate(over="ignore"):
         relative = sd / default_sd
@@ -78,6 +83,21 @@ def make_priors(design: Design, response: Response, prior_mean: Any, prior_scale
     return Priors(
         response.family, mean, sd, centred, 10.0 if response.family == "gamma" else unit, (unit,) * n_groupings
     )
+
+
+def in_order(name: str, values: Any, coefficients: Sequence[str]) -> Any:
+    """A dict or labelled Series as one entry per coefficient, with None for those it leaves out."""
+    if hasattr(values, "iloc") and values.ndim == 1 and list(values.index) != list(range(len(values))):
+        if not values.index.is_unique:
+            raise ValueError(f"{name} has repeated labels. Give each coefficient one entry.")
+        values = values.to_dict()
+    if not isinstance(values, Mapping):
+        return values
+    named = {str(key): value for key, value in values.items()}
+    for key in named:
+        if key not in coefficients:
+            raise ValueError(f"{name} names {key!r}, which is not a coefficient.{suggest(key, coefficients)}")
+    return [named.get(coefficient) for coefficient in coefficients]
 
 
 def _with_defaults(name: str, values: Any, defaults: FloatArray) -> tuple[FloatArray, list[bool]]:
