@@ -9,7 +9,7 @@ from fastmc._common.arrays import as_floats, check_finite, column_names
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
 from fastmc._core.models.repeats import Repeats
-from fastmc._core.models.rows import Rows, hash_rows
+from fastmc._core.models.rows import Rows, block_checksum
 from fastmc.models.families import Response
 
 MAX_COLUMNS = 5000
@@ -54,14 +54,11 @@ class Design:
         block[:, self.intercept :] = (chosen - self.centre) / self.scale
         return block
 
-    def row_hashes(self, start: int, stop: int) -> np.ndarray:
-        hashes = np.zeros(stop - start, np.uint64)
-        hash_rows(self.X[start:stop], hashes)
-        return hashes
-
     def checksum(self) -> int:
+        factors = np.random.default_rng(0).integers(2**64, size=self.X.shape[1], dtype=np.uint64) | np.uint64(1)
+
         def block_sum(start: int, stop: int) -> int:
-            return int(self.row_hashes(start, stop) @ np.arange(2 * start + 1, 2 * stop, 2, dtype=np.uint64))
+            return block_checksum(self.X[start:stop], start, factors)
 
         return sum(map_blocks(block_sum, len(self.X), self.block_rows, 1))
 
@@ -96,6 +93,7 @@ def make_design(X: FloatArray, columns: list[str], intercept: bool, response: Re
         least, greatest = blocks[:, :, 2].min(axis=0), blocks[:, :, 3].max(axis=0)
         spread = np.where(least == greatest, np.abs(least), np.sqrt(mean_square - mean**2))
     spread[least > greatest] = 1.0  # a constant column
+    spread[spread < 4 * np.spacing(np.abs(origin))] = 1.0  # or one that varies only by rounding
     if not (usable := np.isfinite(mean) & (spread > 1e-140) & (spread < 1e140)).all():
         check_finite("X", X, columns)
         raise ValueError(f"Column {columns[np.argmin(usable)]!r} of X is too large or small to square. Rescale it.")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from fastmc._core.memory cimport Arena
 from fastmc._core.models.glm cimport Family, GLMVector
@@ -17,7 +18,6 @@ cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
 
 cdef enum:
     CHUNK = 256  # rows standardised at a time; a multiple of every tile size
-    HASH_CHUNK = 32
 
 
 cdef class Rows:
@@ -130,14 +130,28 @@ cdef class Rows:
         return moments
 
 
-def hash_rows(const double[:, :] x, uint64_t[::1] hashes):
-    """Mix each row of x into its entry of hashes. Equal rows mix equally, whatever the strides."""
-    cdef Py_ssize_t first = 0, i, j
-    cdef uint64_t mixed
+cdef inline uint64_t folded(const double* value) noexcept nogil:
+    cdef uint64_t bits = 0
+    memcpy(&bits, value, sizeof(double))
+    return bits ^ (bits >> 32)
+
+
+def block_checksum(const double[:, :] x, uint64_t first_row, const uint64_t[::1] column_factors):
+    """Sum every entry's bits times odd factors for its row and column, in whichever order suits the strides."""
+    cdef Py_ssize_t i, j
+    cdef uint64_t total = 0, inner
+    cdef bint by_rows = abs(x.strides[1]) < abs(x.strides[0])
     with nogil:
-        while first < x.shape[0]:
+        if by_rows:
+            for i in range(x.shape[0]):
+                inner = 0
+                for j in range(x.shape[1]):
+                    inner += folded(&x[i, j]) * column_factors[j]
+                total += inner * (2 * (first_row + i) + 1)
+        else:
             for j in range(x.shape[1]):
-                for i in range(first, min(first + HASH_CHUNK, x.shape[0])):
-                    mixed = hashes[i] + (<const uint64_t*> &x[i, j])[0] + 1
-                    hashes[i] = (mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL
-            first += HASH_CHUNK
+                inner = 0
+                for i in range(x.shape[0]):
+                    inner += folded(&x[i, j]) * (2 * (first_row + i) + 1)
+                total += inner * column_factors[j]
+    return total
