@@ -22,7 +22,7 @@ from fastmc.tall.tuning import Tuning, UnsuitableError, try_kernel, tune_traject
 
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
 MIN_ROWS = 1000  # with fewer, the default is NUTS
-MAX_PASSES_PER_DRAW = 8  # about what NUTS takes; beyond it, the default is NUTS
+NUTS_PASSES = 8  # about what a draw of NUTS takes on an easy posterior
 _MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
 _MERGED_BYTES_PER_ROW, _MERGED_BYTES = 8, 2**26  # a merged copy may take the larger of these
 _LONGEST_STAY = 30
@@ -136,7 +136,9 @@ def make_plan(model: GLM, request: Request, rules: Rules, *, must_beat_nuts: boo
         trial = try_kernel(model, surrogate, correction, tune_trajectories(model, surrogate, request.rng), request.rng)
         if trial.kept >= rules.min_kept:
             break
-    if must_beat_nuts and trial.cost > MAX_PASSES_PER_DRAW * n_rows:
+    # What makes these trajectories long would make those of NUTS long too.
+    passes = max(NUTS_PASSES, (trial.tuning.fewest_steps + trial.tuning.most_steps) / 2)
+    if must_beat_nuts and trial.cost > passes * n_rows:
         raise UnsuitableError("A draw would read the data too many times.")
 
     warmup = DEFAULT_WARMUP if request.warmup is None else request.warmup

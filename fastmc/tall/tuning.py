@@ -53,19 +53,22 @@ def tune_trajectories(model: GLM, surrogate: Surrogate, rng: np.random.Generator
     """Steps short enough for the surrogate's walls, and trajectories long enough for its widest coordinate."""
     if surrogate.tilt is None:
         return Tuning()
-    steps = 2 if surrogate.tilt.n_rows else 1
-    while True:
-        tuning = Tuning(steps, steps)
+    steps, stretch = 2 if surrogate.tilt.n_rows else 1, 1.0
+    while steps <= MAX_STEPS:
+        tuning = Tuning(steps, math.ceil(steps * (2 * stretch - 1)))
         kernel = tuning.kernel(model, surrogate, None, np.zeros(model.dim))
-        if run_pilot(kernel, rng, _SHORT_PILOT)[1]["acceptance_rate"] > _TARGET_ACCEPTANCE:
-            break
-        if (steps := 2 * steps) > MAX_STEPS:
-            raise UnsuitableError(f"The posterior is too far from Gaussian for {MAX_STEPS} integrator steps.")
-    draws, _ = run_pilot(kernel, rng, _LONG_PILOT)
-    stretch = (draws.std(axis=0) / np.linalg.norm(surrogate.factor, axis=1)).max()
-    if stretch < 1.3:  # within the pilot's noise
-        return tuning
-    return Tuning(steps, math.ceil(steps * (2 * min(stretch, _MAX_STRETCH) - 1)))
+        if run_pilot(kernel, rng, _SHORT_PILOT)[1]["acceptance_rate"] < _TARGET_ACCEPTANCE:
+            steps *= 2
+            continue
+        draws, stats = run_pilot(kernel, rng, _LONG_PILOT)
+        widest = min((draws.std(axis=0) / np.linalg.norm(surrogate.factor, axis=1)).max(), _MAX_STRETCH)
+        if widest > 1.3 * stretch:  # beyond the pilot's noise; longer trajectories may find more, or hit walls harder
+            stretch = widest
+        elif stats["acceptance_rate"] < _TARGET_ACCEPTANCE:
+            steps *= 2
+        else:
+            return tuning
+    raise UnsuitableError(f"The posterior is too far from Gaussian for {MAX_STEPS} integrator steps.")
 
 
 def try_kernel(
@@ -77,6 +80,8 @@ def try_kernel(
     cost = stats["rows_read"] + (_DRAWN_ROW_COST - 1) * stats["rows_drawn"] + (_PASS_ROW_COST - 1) * passed_rows
     correlation = np.clip(max(_largest_correlation(draws), 1 - stats["acceptance_rate"]), 1e-3, 0.99)
     steps = math.ceil(math.log(_TARGET_CORRELATION) / math.log(correlation))
+    if tuning.most_steps > tuning.fewest_steps:
+        steps *= 2  # a heavy tail mixes more slowly than a short pilot shows
     steps = min(max(steps, 2 if stats["rows_read"] < _CHEAP_ROWS else 1), _MAX_STEPS_PER_DRAW)
     kept = stats["acceptance_rate"] / max(stats["surrogate_acceptance_rate"], 1e-9)
     return Trial(replace(tuning, steps_per_draw=steps), kept, cost * steps)

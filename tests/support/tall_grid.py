@@ -6,8 +6,8 @@ import numpy as np
 from scipy import stats
 
 import fastmc as mc
+from bench.datasets.tall import respond
 from tests.support.checks import sample_quietly
-from tests.support.tall_data import respond
 from tests.support.targets import extra_log_prior, row_log_likelihood
 
 PRIOR_MEAN, PRIOR_SD = np.array([0.2, -0.1]), np.array([2.0, 1.5])

@@ -1,0 +1,1 @@
+"""Data for benchmarks, which the tests use too."""

@@ -1,0 +1,142 @@
+"""Exact subsampling against point estimates, NUTS and the other tall-data samplers."""
+
+import statistics
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+
+import fastmc as mc
+from bench.baseline import subsampling as baseline
+from bench.datasets.tall import AWKWARD, awkward_model, simulate, with_levels
+from bench.harness import have, interleave, report, seconds, time_calls
+from bench.peers import numpyro_gradient
+from bench.problems import PRIOR_SD, flights, logistic_data
+
+MIN_ESS = 3000
+NUTS_ITERATIONS = 4 * (250 + 1000)  # a default run on a GLM
+
+
+def fit(X, y, seed=0):
+    return mc.sample(mc.GLM(X, y, "logistic"), min_ess=MIN_ESS, threads=1, rng=seed)
+
+
+def timed(function, *args, **kwargs):
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
+
+
+def per_step(posterior, name="rows_read"):
+    return posterior.stats[name].sum() / posterior.stats["n_steps"].sum()
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def against_point_estimates(title, X, y, with_numpyro):
+    from sklearn.linear_model import LogisticRegression
+
+    with_ones = np.column_stack([np.ones(len(X)), X])
+    rival, gradients = LogisticRegression(solver="newton-cholesky"), "20 NumPyro gradients"
+    contenders = {
+        "fastmc": lambda seed: seconds(lambda: fit(X, y, seed)),
+        "NumPy": lambda seed: seconds(
+            lambda: baseline.sample(with_ones, y, PRIOR_SD, 4000, np.random.default_rng(seed))
+        ),
+        "scikit-learn": lambda _: seconds(lambda: rival.fit(X, y)),
+    }
+    if with_numpyro:
+        gradient = numpyro_gradient(X, y, np.full(X.shape[1], 0.1))
+        gradient()
+        contenders[gradients] = lambda _: 20 * seconds(gradient, 10)
+    report(title, interleave(contenders, rounds=5), "s", targets={"scikit-learn": 1, gradients: 1})
+
+
+def scaling():
+    X, y = logistic_data(10**7, 20, correlation=0)
+    fits = {"N = 1e6": lambda: fit(X[: 10**6], y[: 10**6]), "N = 1e7": lambda: fit(X, y)}
+    small, large = time_calls(fits, rounds=3).values()
+    ratio = statistics.median(b / a for a, b in zip(small, large, strict=True))
+    print(f"  N = 1e7: {statistics.median(large):.2f} s, {ratio:.1f}x N = 1e6; at most 11x: {verdict(ratio <= 11)}")
+    tracemalloc.start()
+    fewer, more = per_step(fit(X, y)), per_step(fits["N = 1e6"]())
+    peak = tracemalloc.get_traced_memory()[1] / len(X)
+    tracemalloc.stop()
+    print(f"    rows a step: {fewer:.2f} against {more:.2f}; fewer: {verdict(fewer < more)}")
+    print(f"    peak memory beyond X and y: {peak:.1f} bytes a row; at most 48: {verdict(peak <= 48)}")
+
+
+def nuts_seconds(model):
+    """A default run, extrapolated from its gradient's time and a short chain's trajectories if it would be long."""
+    if model.n_rows < 1000:
+        return seconds(lambda: mc.sample(model, mc.mcmc.NUTS(), threads=1, rng=0))
+    short = mc.sample(model, mc.mcmc.NUTS(), chains=1, warmup=25, draws=10, threads=1, rng=0)
+    point = model.unconstrain(short.draws[0, -1])
+    gradient = statistics.median(seconds(lambda: model.density.evaluate(point)) for _ in range(7))
+    return NUTS_ITERATIONS * np.median(short.stats["n_steps"]) * gradient
+
+
+def awkward():
+    print("  Awkward data, default settings. Targets: R-hat < 1.01, ESS > 400, at most 1.5x the time of NUTS")
+    for name in AWKWARD:
+        model = awkward_model(name)
+        posterior, ours = timed(mc.sample, model, threads=1, rng=0)
+        nuts, table = nuts_seconds(model), posterior.summary()
+        r_hat, ess = table["r_hat"].max(), table["ess_bulk"].min()
+        print(
+            f"    {name:<30}{model.n_rows:>10,} x{model.dim:>4} {posterior.method:<12}R-hat {r_hat:.3f}  ESS {ess:5.0f}"
+            f"{ours:7.2f} s  NUTS {nuts:7.2f} s{' (extrapolated)' * (model.n_rows >= 1000)}"
+            f"  {verdict(r_hat < 1.01 and ess > 400 and ours <= 1.5 * nuts)}"
+        )
+
+
+def errors(posterior, reference):
+    found, true = posterior.summary(), reference.summary()
+    mean, sd = np.abs((found["mean"] - true["mean"]) / true["sd"]).max(), np.abs(found["sd"] / true["sd"] - 1).max()
+    return f"mean off by {mean:.2f} sd, sd by {sd:4.0%}"
+
+
+def compare(family):
+    model = mc.GLM(*simulate(50_000, 3, family), family)
+    print(f"  {family}, N = {model.n_rows:,}, {model.dim} parameters; worst errors against NUTS")
+    methods = {
+        "NUTS": mc.mcmc.NUTS(),
+        "Subsampling": mc.tall.Subsampling(),
+        "DelayedAcceptance": mc.tall.DelayedAcceptance(),
+        "Confidence": mc.tall.Confidence(),
+        "Confidence(refresh=20)": mc.tall.Confidence(refresh=20),
+    }
+    if family == "logistic":
+        methods["Firefly"] = mc.tall.Firefly()
+    runs = {name: timed(mc.sample, model, method, threads=1, rng=0) for name, method in methods.items()}
+    runs["consensus, 8 shards"] = timed(mc.tall.consensus, model, 8, threads=1, rng=0)
+    for name, (posterior, elapsed) in runs.items():
+        rows = per_step(posterior) if "n_steps" in posterior.stats else posterior.stats["rows_read"].mean()
+        speed = posterior.summary()["ess_bulk"].min() / elapsed
+        print(f"    {name:<24}{rows:>10,.1f} rows a step{speed:>10,.0f} ESS/s   {errors(posterior, runs['NUTS'][0])}")
+
+
+def consensus_error():
+    print("  Consensus against Subsampling, N = 50,000, with one level of 30 rows")
+    for family in ("logistic", "gamma"):
+        model = mc.GLM(*with_levels(50_000, 3, 1, 30, family), family)
+        reference = mc.sample(model, draws=10_000, threads=1, rng=0)
+        for shards in (2, 8, 32):
+            posterior = mc.tall.consensus(model, shards, threads=1, rng=0)
+            print(f"    {family:<10}{shards:>3} shards: {errors(posterior, reference)}")
+
+
+def main():
+    warnings.simplefilter("ignore", mc.ConvergenceWarning)  # the short NUTS chains
+    if have("sklearn", "scikit-learn"):
+        title = f"from X and y to an ESS of {MIN_ESS:,}"
+        against_point_estimates(f"N = 1e6, d = 20, {title}", *logistic_data(10**6, 20), have("numpyro"))
+        X, y = flights()
+        against_point_estimates(f"Flights, {title}", X.to_numpy(), y, False)
+    scaling()
+    awkward()
+    for family in ("logistic", "gamma"):
+        compare(family)
+    consensus_error()
