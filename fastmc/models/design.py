@@ -55,7 +55,7 @@ class Design:
         return block
 
     def checksum(self) -> int:
-        factors = np.random.default_rng(0).integers(2**64, size=self.X.shape[1], dtype=np.uint64) | np.uint64(1)
+        factors = 2 * np.random.default_rng(0).integers(2**63, size=self.X.shape[1]).astype(np.uint64) + 1
 
         def block_sum(start: int, stop: int) -> int:
             return block_checksum(self.X[start:stop], start, factors)

@@ -18,6 +18,9 @@ from fastmc.optimize import Expansion
 
 WALK_WARMUP = 100
 
+# What every walk's kernel takes first: point, factor, start, steps per draw and warm-up.
+Walk = tuple[FloatArray, FloatArray, FloatArray, int, int]
+
 
 def require_glm(model: Model, method: str, families: Sequence[str] | None = None) -> GLM:
     if not isinstance(model, GLM):
@@ -73,7 +76,7 @@ class WalkSampler(Sampler):
 
 
 class WalkPlan(Plan):
-    """`build` takes the arguments that every walk's kernel has, and then `extra`."""
+    """`build` makes a chain's kernel. Like the rest of a plan, it must pickle."""
 
     def __init__(
         self,
@@ -82,14 +85,13 @@ class WalkPlan(Plan):
         request: Request,
         whitening: tuple[FloatArray, FloatArray],
         starts: FloatArray,
-        build: Callable[..., Kernel],
-        extra: tuple,
+        build: Callable[[Walk], Kernel],
         *,
         exact: bool = True,
     ) -> None:
         super().__init__(model, type(sampler).__name__, WALK_WARMUP if request.warmup is None else request.warmup)
         self.steps_per_draw = sampler.steps_per_draw or 2 * model.dim + 4
-        self.whitening, self.starts, self.build, self.extra, self.exact = whitening, starts, build, extra, exact
+        self.whitening, self.starts, self.build, self.exact = whitening, starts, build, exact
 
     def kernel(self, chain: int) -> Kernel:
-        return self.build(*self.whitening, self.starts[chain], self.steps_per_draw, self.warmup, *self.extra)
+        return self.build((*self.whitening, self.starts[chain], self.steps_per_draw, self.warmup))

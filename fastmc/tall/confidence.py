@@ -1,12 +1,15 @@
 """The confidence sampler."""
 
+from functools import partial
+
 from fastmc._common.checks import check_count, check_positive
+from fastmc._core.chains.kernel import Kernel
 from fastmc._core.tall.confidence import ConfidenceKernel
 from fastmc.chains import Plan, Request
 from fastmc.models import Model
 from fastmc.optimize import expand
 from fastmc.tall.bounds import survey_rows
-from fastmc.tall.common import WalkPlan, WalkSampler, require_glm, whitened_starts
+from fastmc.tall.common import Walk, WalkPlan, WalkSampler, require_glm, whitened_starts
 
 _EVERYWHERE = 1e100  # a radius at which the logistic family's bound is its global one
 
@@ -43,6 +46,8 @@ class Confidence(WalkSampler):
         expansion, is_global = expand(model, request.threads), model.family == "logistic"
         starts = whitened_starts(model, expansion, request)
         survey = survey_rows(model.design, model.response, expansion, _EVERYWHERE * is_global, request.threads)
-        extra = model, survey.bounds.max(), 0 if is_global else survey.reaches.max(), self.delta, self.refresh or 0
-        whitening = expansion.point, expansion.factor
-        return WalkPlan(model, self, request, whitening, starts, ConfidenceKernel, extra, exact=False)
+        build = partial(self._kernel, model, survey.bounds.max(), 0 if is_global else survey.reaches.max())
+        return WalkPlan(model, self, request, (expansion.point, expansion.factor), starts, build, exact=False)
+
+    def _kernel(self, model: Model, largest_bound: float, growth: float, walk: Walk) -> Kernel:
+        return ConfidenceKernel(*walk, model, largest_bound, growth, self.delta, self.refresh or 0)

@@ -1,12 +1,14 @@
 """Delayed acceptance."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from fastmc._common.checks import check_positive
 from fastmc._common.types import FloatArray
+from fastmc._core.chains.kernel import Kernel
 from fastmc._core.tall.delayed import DelayedKernel
 from fastmc._core.tall.surrogate import Quadratic
 from fastmc.chains import Plan, Request
@@ -14,7 +16,7 @@ from fastmc.chains.starts import find_start, given_points, near_mode, require_co
 from fastmc.mcmc import AdaptiveMetropolis
 from fastmc.models import GLM, ContinuousModel, Model
 from fastmc.optimize import expand
-from fastmc.tall.common import WalkPlan, WalkSampler, run_pilot
+from fastmc.tall.common import Walk, WalkPlan, WalkSampler, run_pilot
 
 _PILOT = 1000
 
@@ -55,10 +57,14 @@ class DelayedAcceptance(WalkSampler):
         if self.safeguard > 1:
             raise ValueError(f"safeguard can be at most 1, not {safeguard}.")
 
+    @property
+    def calls_python(self) -> bool:
+        return self.surrogate is not None and self.surrogate.calls_python
+
     def plan(self, model: Model, request: Request) -> Plan:
         model, surrogate = require_continuous(model, "DelayedAcceptance"), self.surrogate
         if surrogate is not None:
-            _check_surrogate(model, surrogate, request.threads)
+            _check_surrogate(model, surrogate)
         if isinstance(model, GLM):
             model.require_ungrouped("DelayedAcceptance")
             expansion = expand(model, request.threads, merged=True)
@@ -75,20 +81,21 @@ class DelayedAcceptance(WalkSampler):
         else:
             points = find_start(model, request, needs_gradient=False).points
         if surrogate is None:
-            origin, identity = np.zeros(model.dim), np.eye(model.dim)
-            screen: tuple = Quadratic(0, origin, identity), origin, identity
+            coordinates = np.zeros(model.dim), np.eye(model.dim)
         else:
-            screen = surrogate.density, *_surrogate_coordinates(model, surrogate, point, factor)
+            coordinates = _surrogate_coordinates(model, surrogate, point, factor)
         starts = solve_triangular(factor, (points - point).T).T
-        extra = model.density, *screen, self.safeguard
-        return WalkPlan(model, self, request, (point, factor), starts, DelayedKernel, extra)
+        return WalkPlan(model, self, request, (point, factor), starts, partial(self._kernel, model, coordinates))
+
+    def _kernel(self, model: ContinuousModel, coordinates: tuple[FloatArray, FloatArray], walk: Walk) -> Kernel:
+        # Without a surrogate, the coordinates' zeros and identity also describe the standard normal.
+        screen = Quadratic(0, *coordinates) if self.surrogate is None else self.surrogate.density
+        return DelayedKernel(*walk, model.density, screen, *coordinates, self.safeguard)
 
 
-def _check_surrogate(model: ContinuousModel, surrogate: ContinuousModel, threads: int) -> None:
+def _check_surrogate(model: ContinuousModel, surrogate: ContinuousModel) -> None:
     if surrogate.dim != model.dim:
         raise ValueError(f"The surrogate has {surrogate.dim} parameters, and the model {model.dim}.")
-    if surrogate.calls_python and not model.calls_python and threads > 1:
-        raise ValueError("The surrogate calls Python, which is not safe from several chains at once. Pass threads=1.")
     surrogate.check_data()
 
 

@@ -1,15 +1,19 @@
 """Firefly Monte Carlo."""
 
+from functools import partial
+
 import numpy as np
 
 from fastmc._common.checks import check_positive
+from fastmc._common.types import FloatArray
+from fastmc._core.chains.kernel import Kernel
 from fastmc._core.tall.firefly import FireflyKernel
 from fastmc._core.tall.surrogate import Quadratic
 from fastmc.chains import Plan, Request
-from fastmc.models import Model
+from fastmc.models import GLM, Model
 from fastmc.optimize import expand
 from fastmc.optimize.leverage import leverages
-from fastmc.tall.common import WalkPlan, WalkSampler, require_glm, whitened_gram, whitened_prior, whitened_starts
+from fastmc.tall.common import Walk, WalkPlan, WalkSampler, require_glm, whitened_gram, whitened_prior, whitened_starts
 
 
 class Firefly(WalkSampler):
@@ -44,6 +48,9 @@ class Firefly(WalkSampler):
         curvatures = np.tanh(size / 2) / (2 * size) * (1 if response.weights is None else response.weights)
         gram = whitened_gram(design, expansion.factor, curvatures, request.threads)
         # The bounds touch the likelihood at the expansion point, so they share its gradient.
-        collapsed = Quadratic(0, expansion.shift, gram + whitened_prior(model, expansion))
-        extra = design.rows(response), collapsed, self.flip_rate or min(max(0.01, 20 / model.n_rows), 0.5)
-        return WalkPlan(model, self, request, (expansion.point, expansion.factor), starts, FireflyKernel, extra)
+        build = partial(self._kernel, model, expansion.shift, gram + whitened_prior(model, expansion))
+        return WalkPlan(model, self, request, (expansion.point, expansion.factor), starts, build)
+
+    def _kernel(self, model: GLM, gradient: FloatArray, curvature: FloatArray, walk: Walk) -> Kernel:
+        flip_rate = self.flip_rate or min(max(0.01, 20 / model.n_rows), 0.5)
+        return FireflyKernel(*walk, model.design.rows(model.response), Quadratic(0, gradient, curvature), flip_rate)

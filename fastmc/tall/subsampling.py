@@ -21,7 +21,7 @@ from fastmc.tall.surrogate import Correction, Surrogate, choose_exact_rows, spli
 from fastmc.tall.tuning import Tuning, UnsuitableError, try_kernel, tune_trajectories
 
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
-MIN_ROWS = 1000  # with fewer, the default is NUTS
+MIN_ROWS = 1000  # with fewer, or under ten a parameter, the default is NUTS
 NUTS_PASSES = 8  # about what a draw of NUTS takes on an easy posterior
 _MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
 _MERGED_BYTES_PER_ROW, _MERGED_BYTES = 8, 2**26  # a merged copy may take the larger of these
@@ -73,7 +73,7 @@ class SubsamplingOrNUTS(Sampler):
     """The default for a GLM without groups. docs/tall.md states the rule."""
 
     def plan(self, model: Model, request: Request) -> Plan:
-        if isinstance(model, GLM) and model.family in RATES and model.n_rows >= MIN_ROWS:
+        if isinstance(model, GLM) and model.family in RATES and model.n_rows >= max(MIN_ROWS, 10 * model.dim):
             try:
                 return make_plan(model, request, Rules(), must_beat_nuts=True)
             except UnsuitableError:
@@ -83,25 +83,13 @@ class SubsamplingOrNUTS(Sampler):
 
 class SubsamplingPlan(Plan):
     def __init__(
-        self,
-        model: GLM,
-        warmup: int,
-        surrogate: Surrogate,
-        correction: Correction | None,
-        tuning: Tuning,
-        starts: FloatArray,
+        self, surrogate: Surrogate, correction: Correction | None, tuning: Tuning, starts: FloatArray, warmup: int
     ) -> None:
-        super().__init__(model, "Subsampling", warmup)
-        self.glm, self.surrogate, self.correction, self.tuning, self.starts = (
-            model,
-            surrogate,
-            correction,
-            tuning,
-            starts,
-        )
+        super().__init__(surrogate.model, "Subsampling", warmup)
+        self.surrogate, self.correction, self.tuning, self.starts = surrogate, correction, tuning, starts
 
     def kernel(self, chain: int) -> Kernel:
-        return self.tuning.kernel(self.glm, self.surrogate, self.correction, self.starts[chain])
+        return self.tuning.kernel(self.surrogate, self.correction, self.starts[chain])
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
         posterior = super().result(draws, stats, kernels)
@@ -133,7 +121,7 @@ def make_plan(model: GLM, request: Request, rules: Rules, *, must_beat_nuts: boo
                 raise UnsuitableError("Most rows would be exact.")
             exact = survey.reaches > 0
         surrogate, correction = split_posterior(model, design, response, expansion, survey, exact, radius, threads)
-        trial = try_kernel(model, surrogate, correction, tune_trajectories(model, surrogate, request.rng), request.rng)
+        trial = try_kernel(surrogate, correction, tune_trajectories(surrogate, request.rng), request.rng)
         if trial.kept >= rules.min_kept:
             break
     # What makes these trajectories long would make those of NUTS long too.
@@ -142,10 +130,12 @@ def make_plan(model: GLM, request: Request, rules: Rules, *, must_beat_nuts: boo
         raise UnsuitableError("A draw would read the data too many times.")
 
     warmup = DEFAULT_WARMUP if request.warmup is None else request.warmup
-    near = np.array([_draw_in(surrogate, start) for start in starts])
+    # Without warm-up, a start may be a draw from the posterior, and must then stay where it is.
+    highest = surrogate.energy(np.zeros(model.dim)) + model.dim + (2 if warmup else 15)
+    near = np.array([_draw_in(surrogate, start, highest) for start in starts])
     if warmup == 0 and request.init is not None and not np.array_equal(near, starts):
         raise UnsuitableError("init lies far out in the posterior's tail, which Subsampling leaves only in warm-up.")
-    return SubsamplingPlan(model, warmup, surrogate, correction, trial.tuning, near)
+    return SubsamplingPlan(surrogate, correction, trial.tuning, near, warmup)
 
 
 def _check_conditioning(expansion: Expansion) -> None:
@@ -155,10 +145,8 @@ def _check_conditioning(expansion: Expansion) -> None:
         raise UnsuitableError("The columns of X are too nearly collinear, for this prior, to trust the Hessian.")
 
 
-def _draw_in(surrogate: Surrogate, start: FloatArray) -> FloatArray:
+def _draw_in(surrogate: Surrogate, start: FloatArray, highest: float) -> FloatArray:
     """Halve a start's distance until it is plausible. From far out, every long proposal would be rejected."""
-    dim = len(start)
-    highest = surrogate.energy(np.zeros(dim)) + dim + 15
     while not surrogate.energy(start) <= highest:
         start = np.nan_to_num(start) / 2
     return start

@@ -5,6 +5,8 @@ remainder. The surrogate keeps the remainders of a few exact rows, and the corre
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -24,15 +26,32 @@ from fastmc.tall.common import whitened_gram, whitened_prior
 _REACH_LIMITS = (1.0, 0.5, 0.3)  # at the last, no direction is more skewed than a log rate from 11 events
 _FULL_PASS_SHARE = 4  # a scattered row costs as much as this many consecutive ones
 
+_Quadratic = tuple[float, FloatArray, FloatArray]  # a log likelihood's value, gradient and curvature at z = 0
+
 
 @dataclass(frozen=True)
 class Surrogate:
     """N(centre, I) times exp(tilt), for the z that stands for point + factor @ z."""
 
+    model: GLM
     point: FloatArray
     factor: FloatArray
     centre: FloatArray
-    tilt: Density | None
+    design: Design  # the exact rows, whitened
+    response: Response  # with their predictors at `point` as offsets
+    exact: _Quadratic
+    others: _Quadratic | None  # for the gamma family, whose shape multiplies it
+
+    @cached_property
+    def tilt(self) -> Density | None:
+        rows = ExactRows(self.design.rows(self.response), Quadratic(*self.exact), self.point[-1], self.factor[-1, -1])
+        if self.others is None:
+            return rows if rows.n_rows else None
+        scale = self.model.priors.extra_scale
+        return FreeShape(rows, Quadratic(*self.others), self.model.dispersion, scale, self.centre[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "tilt"}
 
     def energy(self, z: FloatArray) -> float:
         """Minus the log density, up to a constant."""
@@ -44,12 +63,17 @@ class Surrogate:
 class Correction:
     """The rows left out of the surrogate."""
 
-    rows: Rows
+    design: Design
+    response: Response
     cumulative: FloatArray  # of the bounds, with zero for an exact row
     radius: float
     growth: float  # the largest reach
     most_draws: float  # beyond this many, a full pass is cheaper
     shift: FloatArray  # what the surrogate's centre was moved by, which the correction takes back
+
+    @property
+    def rows(self) -> Rows:
+        return self.design.rows(self.response)
 
 
 def choose_exact_rows(
@@ -88,14 +112,15 @@ def split_posterior(
 ) -> tuple[Surrogate, Correction | None]:
     """The correction is None if the surrogate is the posterior."""
     p = design.n_coefficients
-    whitened, block_rows = _whiten_rows(design, response, expansion, np.flatnonzero(exact), threads)
+    exact_design, exact_response = _whiten_rows(design, response, expansion, np.flatnonzero(exact), threads)
+    whitened = exact_design.rows(exact_response)
     origin = np.append(np.zeros(p), expansion.point[p:])
 
     def block_sums(start: int, stop: int) -> tuple[float, FloatArray, FloatArray, FloatArray]:
         return *whitened.sums(start, stop, origin, True), survey_block(whitened, start, stop, origin, np.eye(p))[3]
 
     value, gradient, hessian, skew = 0.0, np.zeros(model.dim), np.zeros((p, p)), np.zeros(p)
-    for sums in map_blocks(block_sums, whitened.n_rows, block_rows, threads):
+    for sums in map_blocks(block_sums, whitened.n_rows, design.block_rows, threads):
         value, gradient, hessian, skew = value + sums[0], gradient + sums[1], hessian + sums[2], skew + sums[3]
     hessian += np.tril(hessian, -1).T
 
@@ -105,26 +130,25 @@ def split_posterior(
     if (growth := float(survey.reaches.max(where=~exact, initial=0))) > 0:
         shift[:p] = -0.5 * (survey.skew - skew)  # to first order, the mean that the other rows' skewness gives
         most_draws = (len(exact) - whitened.n_rows) / _FULL_PASS_SHARE
-        correction = Correction(design.rows(response), cumulative, radius, growth, most_draws, shift)
+        correction = Correction(design, response, cumulative, radius, growth, most_draws, shift)
 
-    factor, centre = expansion.factor, expansion.shift + shift
-    own = ExactRows(whitened, Quadratic(value, gradient[:p], hessian), origin[-1], factor[-1, -1])
-    tilt: Density | None = own if whitened.n_rows else None
+    point, factor, own, others = expansion.point, expansion.factor, (value, gradient[:p], hessian), None
     if model.family == "gamma":
-        prior_value, prior_gradient = model.prior_density.evaluate(expansion.point)
-        others = Quadratic(
-            expansion.value - prior_value - model.dispersion.evaluate(origin[p:])[0] - value,
+        prior_value, prior_gradient = model.prior_density.evaluate(point)
+        others = (
+            expansion.value - prior_value - model.dispersion.evaluate(point[p:])[0] - value,
             (expansion.gradient - prior_gradient)[:p] @ factor[:p, :p] - gradient[:p],
             np.eye(p) - whitened_prior(model, expansion) - hessian,
         )
-        tilt = FreeShape(own, others, model.dispersion, model.priors.extra_scale, centre[p])
-    return Surrogate(expansion.point, factor, centre, tilt), correction
+    return Surrogate(
+        model, point, factor, expansion.shift + shift, exact_design, exact_response, own, others
+    ), correction
 
 
 def _whiten_rows(
     design: Design, response: Response, expansion: Expansion, chosen: np.ndarray, threads: int
-) -> tuple[Rows, int]:
-    """The chosen rows as a model in z, and its block size."""
+) -> tuple[Design, Response]:
+    """The chosen rows as a model in z."""
     p = design.n_coefficients
     factor, whitened = expansion.factor[:p, :p], np.empty((len(chosen), p))
     eta = np.zeros(len(chosen)) if response.offset is None else response.offset[chosen]
@@ -137,4 +161,4 @@ def _whiten_rows(
     list(map_blocks(fill, len(chosen), design.block_rows, threads))
     weights = None if response.weights is None else response.weights[chosen]
     part = replace(response, y=response.y[chosen], weights=weights, offset=eta)
-    return Design(whitened, False, np.zeros(p), np.ones(p)).rows(part), design.block_rows
+    return Design(whitened, False, np.zeros(p), np.ones(p)), part

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.tall.subsampling import SubsamplingKernel
-from fastmc.models import GLM
 from fastmc.tall.common import run_pilot
 from fastmc.tall.surrogate import Correction, Surrogate
 
@@ -32,12 +31,8 @@ class Tuning:
     most_steps: int = 1
     steps_per_draw: int = 1
 
-    def kernel(
-        self, model: GLM, surrogate: Surrogate, correction: Correction | None, start: FloatArray
-    ) -> SubsamplingKernel:
-        return SubsamplingKernel(
-            model, surrogate, correction, start, self.fewest_steps, self.most_steps, self.steps_per_draw
-        )
+    def kernel(self, surrogate: Surrogate, correction: Correction | None, start: FloatArray) -> SubsamplingKernel:
+        return SubsamplingKernel(surrogate, correction, start, self.fewest_steps, self.most_steps, self.steps_per_draw)
 
 
 @dataclass(frozen=True)
@@ -49,14 +44,14 @@ class Trial:
     cost: float  # of a draw, in rows of a full-data gradient
 
 
-def tune_trajectories(model: GLM, surrogate: Surrogate, rng: np.random.Generator) -> Tuning:
+def tune_trajectories(surrogate: Surrogate, rng: np.random.Generator) -> Tuning:
     """Steps short enough for the surrogate's walls, and trajectories long enough for its widest coordinate."""
     if surrogate.tilt is None:
         return Tuning()
     steps, stretch = 2 if surrogate.tilt.n_rows else 1, 1.0
     while steps <= MAX_STEPS:
         tuning = Tuning(steps, math.ceil(steps * (2 * stretch - 1)))
-        kernel = tuning.kernel(model, surrogate, None, np.zeros(model.dim))
+        kernel = tuning.kernel(surrogate, None, np.zeros_like(surrogate.centre))
         if run_pilot(kernel, rng, _SHORT_PILOT)[1]["acceptance_rate"] < _TARGET_ACCEPTANCE:
             steps *= 2
             continue
@@ -71,11 +66,9 @@ def tune_trajectories(model: GLM, surrogate: Surrogate, rng: np.random.Generator
     raise UnsuitableError(f"The posterior is too far from Gaussian for {MAX_STEPS} integrator steps.")
 
 
-def try_kernel(
-    model: GLM, surrogate: Surrogate, correction: Correction | None, tuning: Tuning, rng: np.random.Generator
-) -> Trial:
+def try_kernel(surrogate: Surrogate, correction: Correction | None, tuning: Tuning, rng: np.random.Generator) -> Trial:
     """Run the whole kernel, and choose enough transitions a draw for draws to be nearly independent."""
-    draws, stats = run_pilot(tuning.kernel(model, surrogate, correction, np.zeros(model.dim)), rng, _LONG_PILOT)
+    draws, stats = run_pilot(tuning.kernel(surrogate, correction, np.zeros_like(surrogate.centre)), rng, _LONG_PILOT)
     passed_rows = stats["full_passes"] * (correction.rows.n_rows if correction else 0)
     cost = stats["rows_read"] + (_DRAWN_ROW_COST - 1) * stats["rows_drawn"] + (_PASS_ROW_COST - 1) * passed_rows
     correlation = np.clip(max(_largest_correlation(draws), 1 - stats["acceptance_rate"]), 1e-3, 0.99)

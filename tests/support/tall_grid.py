@@ -7,7 +7,7 @@ from scipy import stats
 
 import fastmc as mc
 from bench.datasets.tall import respond
-from tests.support.checks import sample_quietly
+from tests.support.checks import sample_quietly, z_limit
 from tests.support.targets import extra_log_prior, row_log_likelihood
 
 PRIOR_MEAN, PRIOR_SD = np.array([0.2, -0.1]), np.array([2.0, 1.5])
@@ -68,3 +68,12 @@ LIMIT = stats.t.isf(1e-4 / 18, N_BATCHES - 1)
 
 def long_run(model, method, draws=10_000, thin=1):
     return sample_quietly(model, method, draws=draws, thin=thin, threads=1, rng=0)
+
+
+def assert_agree(first, second):
+    """Every mean and sd, within both Monte Carlo errors. False alarms: 1 seed in 10,000."""
+    z = [
+        (first[name] - second[name]) / np.hypot(first[error], second[error])
+        for name, error in (("mean", "mcse"), ("sd", "mcse_sd"))
+    ]
+    assert np.abs(z).max() < z_limit(np.size(z)), z

@@ -7,7 +7,7 @@ from scipy import stats
 import fastmc as mc
 from bench.datasets.tall import simulate, with_levels
 from tests.support.checks import assert_moments, interrupt_after, sample_quietly
-from tests.support.tall_grid import LIMIT, long_run, moment_errors, small_problem
+from tests.support.tall_grid import LIMIT, assert_agree, long_run, moment_errors, small_problem
 from tests.support.targets import FAMILIES, glm_data, standard_normal
 
 
@@ -92,10 +92,10 @@ def test_a_glm_on_fewer_rows_is_a_surrogate_despite_its_other_standardisation():
 
 @pytest.mark.parametrize("family", ["negative_binomial", "gaussian"])
 def test_delayed_acceptance_takes_any_family(family):
-    """The limit is six Monte Carlo errors. False alarms: under 1 seed in 10,000."""
+    """On the log scale, since a negative binomial's shape has no mean. False alarms: 1 seed in 10,000."""
     model = mc.GLM(*glm_data(family, 100, 1), family)
-    posterior = mc.sample(model, mc.tall.DelayedAcceptance(), rng=0)
-    assert max(errors_in_sds(posterior, mc.sample(model, rng=1))) < 0.18
+    runs = mc.sample(model, mc.tall.DelayedAcceptance(), rng=0), mc.sample(model, rng=1)
+    assert_agree(*(mc.diagnostics.describe_chains(model.unconstrain(run.draws)) for run in runs))
 
 
 def test_a_surrogates_exception_reaches_the_caller():
@@ -149,7 +149,7 @@ def test_ctrl_c_stops_consensus():
         (lambda m: mc.sample(standard_normal(1), mc.tall.DelayedAcceptance()), ValueError, "needs surrogate="),
         (lambda m: mc.sample(m, mc.tall.DelayedAcceptance(standard_normal(3))), ValueError, "has 3 parameters"),
         (
-            lambda m: mc.sample(m, mc.tall.DelayedAcceptance(standard_normal(2, bounds=[(-9, None)] * 2)), threads=1),
+            lambda m: mc.sample(m, mc.tall.DelayedAcceptance(standard_normal(2, bounds=[(-9, None)] * 2))),
             ValueError,
             "the model's bounds",
         ),

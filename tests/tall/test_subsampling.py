@@ -11,19 +11,12 @@ from bench.baseline import subsampling as baseline
 from bench.datasets.tall import AWKWARD, awkward_model, fertility, simulate, with_levels
 from bench.problems import flights
 from fastmc.tall import subsampling
-from tests.support.checks import ignoring_problems, interrupt_after, sample_quietly, z_limit
+from fastmc.tall.common import run_pilot
+from tests.support.checks import ignoring_problems, interrupt_after, sample_quietly
+from tests.support.tall_grid import assert_agree
 from tests.support.targets import glm_data, standard_normal
 
 FAMILIES = ["logistic", "probit", "poisson", "gamma"]
-
-
-def assert_agree(first, second):
-    """Every mean and sd, within both Monte Carlo errors. False alarms: 1 seed in 10,000."""
-    z = [
-        (first[name] - second[name]) / np.hypot(first[error], second[error])
-        for name, error in (("mean", "mcse"), ("sd", "mcse_sd"))
-    ]
-    assert np.abs(z).max() < z_limit(np.size(z)), z
 
 
 def assert_agrees_with_nuts(model, **options):
@@ -180,6 +173,25 @@ def test_thin_and_extend_give_the_draws_of_one_longer_run(rare_level, method):
         thinned = mc.sample(model, method, draws=4, thin=3, warmup=3, threads=2, rng=0).extend(6)
     np.testing.assert_array_equal(thinned.draws, whole.draws[:, 2::3])
     assert thinned.stats["rows_read"].sum() == whole.stats["rows_read"].sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("family", "method"),
+    [
+        ("logistic", mc.tall.Subsampling()),
+        ("gamma", mc.tall.Subsampling()),
+        ("gamma", mc.tall.Confidence(refresh=7)),
+        ("logistic", mc.tall.Firefly()),
+        ("poisson", mc.tall.DelayedAcceptance()),
+    ],
+)
+def test_a_pickled_plan_takes_up_a_chain(family, method):
+    model, rng = mc.GLM(*with_levels(1000, 3, 1, 6, family), family), np.random.default_rng(0)
+    plan = method.plan(model, mc.chains.Request(1, 20, None, 1, rng))
+    first, second = plan.kernel(0), pickle.loads(pickle.dumps(plan)).kernel(0)
+    run_pilot(first, rng, 10)
+    second.restore_state(first.export_state())
+    np.testing.assert_equal(*(run_pilot(kernel, np.random.default_rng(1), 30) for kernel in (first, second)))
 
 
 def test_min_ess_draws_more(rare_level):

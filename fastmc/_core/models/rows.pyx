@@ -18,6 +18,7 @@ cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
 
 cdef enum:
     CHUNK = 256  # rows standardised at a time; a multiple of every tile size
+    HASH_CHUNK = 32
 
 
 cdef class Rows:
@@ -155,3 +156,16 @@ def block_checksum(const double[:, :] x, uint64_t first_row, const uint64_t[::1]
                     inner += folded(&x[i, j]) * (2 * (first_row + i) + 1)
                 total += inner * column_factors[j]
     return total
+
+
+def hash_rows(const double[:, :] x, uint64_t[::1] hashes):
+    """Mix each row of x into its entry of hashes. Equal rows mix equally, whatever the strides."""
+    cdef Py_ssize_t first = 0, i, j
+    cdef uint64_t mixed
+    with nogil:
+        while first < x.shape[0]:
+            for j in range(x.shape[1]):
+                for i in range(first, min(first + HASH_CHUNK, x.shape[0])):
+                    mixed = hashes[i] + (<const uint64_t*> &x[i, j])[0] + 1
+                    hashes[i] = (mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15ULL
+            first += HASH_CHUNK

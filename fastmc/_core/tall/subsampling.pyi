@@ -6,7 +6,6 @@ from fastmc._core.tall.whitened import WhitenedKernel
 class SubsamplingKernel(WhitenedKernel):
     def __init__(
         self,
-        model: Any,
         surrogate: Any,
         correction: Any,
         start: FloatArray,

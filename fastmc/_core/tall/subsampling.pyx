@@ -60,7 +60,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
     cdef double* targets
     cdef double* work
 
-    def __init__(self, model, surrogate, correction, start, int64_t fewest_steps, int64_t most_steps,
+    def __init__(self, surrogate, correction, start, int64_t fewest_steps, int64_t most_steps,
                  int64_t steps_per_draw):
         """A quarter turn takes fewest_steps. With no correction, the chain samples the surrogate."""
         WhitenedKernel.__init__(self, surrogate.point, surrogate.factor, start, steps_per_draw)
@@ -74,8 +74,9 @@ cdef class SubsamplingKernel(WhitenedKernel):
             self.work = self.doubles(self.tilt.n_work)
             self.state.tilt = self.tilt.logp(self.z, self.force, self.work)
         if correction is not None:
-            self.prior, self.dispersion, self.reader = model.prior_density, model.dispersion, RowReader(correction.rows)
-            self.n_coefficients, self.cumulative = correction.rows.n_coefficients, correction.cumulative
+            self.prior, self.dispersion = surrogate.model.prior_density, surrogate.model.dispersion
+            self.reader = RowReader(correction.rows)
+            self.n_coefficients, self.cumulative = self.reader.rows.n_coefficients, correction.cumulative
             self.radius, self.growth, self.most_draws = correction.radius, correction.growth, correction.most_draws
             self.shift, self.targets = self.copy_of(correction.shift), self.doubles(BATCH)
             self.before, self.after = self.doubles(self.width), self.doubles(self.width)
