@@ -111,11 +111,17 @@ def compare(family):
     if family == "logistic":
         methods["Firefly"] = mc.tall.Firefly()
     runs = {name: timed(mc.sample, model, method, threads=1, rng=0) for name, method in methods.items()}
+    print(f"    (Subsampling's whole run takes {runs['Subsampling'][1]:.3f} s)")
     runs["consensus, 8 shards"] = timed(mc.tall.consensus, model, 8, threads=1, rng=0)
     for name, (posterior, elapsed) in runs.items():
         rows = per_step(posterior) if "n_steps" in posterior.stats else posterior.stats["rows_read"].mean()
         speed = posterior.summary()["ess_bulk"].min() / elapsed
         print(f"    {name:<24}{rows:>10,.1f} rows a step{speed:>10,.0f} ESS/s   {errors(posterior, runs['NUTS'][0])}")
+    for approximate in (mc.variational.laplace, mc.variational.expectation_propagation):
+        approximation, elapsed = timed(approximate, model, threads=1, rng=0)
+        print(
+            f"    {approximate.__name__:<24}{elapsed:>10.3f} s in all{'':>19}{errors(approximation, runs['NUTS'][0])}"
+        )
 
 
 def consensus_error():

@@ -62,9 +62,9 @@ def whitened_gram(design: Design, factor: FloatArray, weights: FloatArray, threa
 def run_pilot(kernel: Kernel, rng: np.random.Generator, count: int, warmup: int = 0) -> tuple[FloatArray, dict]:
     """Draws from one chain, and the mean of each of its statistics."""
     draws, stats = np.zeros((1, count, kernel.width)), np.zeros((1, count, len(kernel.stat_types)))
-    iterations, order, last = np.zeros(1, np.int64), np.zeros(1, np.intp), warmup + count
+    iterations, last = np.zeros(1, np.int64), warmup + count
     while iterations[0] < last:
-        advance([kernel], [rng], order, iterations, draws.view(np.uint8), stats, warmup, 1, last, 1, BLOCK_SECONDS)
+        advance([kernel], [rng], [0], iterations, draws.view(np.uint8), stats, warmup, 1, last, 1, BLOCK_SECONDS)
     return draws[0], dict(zip(kernel.stat_types, stats[0].mean(axis=0), strict=True))
 
 

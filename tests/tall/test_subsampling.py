@@ -1,7 +1,9 @@
 """The default for tall GLMs: when it is chosen, and that the driver's promises hold under it."""
 
+import multiprocessing
 import pickle
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -192,6 +194,15 @@ def test_a_pickled_plan_takes_up_a_chain(family, method):
     run_pilot(first, rng, 10)
     second.restore_state(first.export_state())
     np.testing.assert_equal(*(run_pilot(kernel, np.random.default_rng(1), 30) for kernel in (first, second)))
+
+
+@pytest.mark.slow
+def test_other_processes_give_the_same_draws(rare_level):
+    model, options = mc.GLM(*rare_level, "logistic"), {"draws": 20, "warmup": 5, "rng": 0}
+    with ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn")) as pool:
+        for method in (None, mc.tall.Confidence(refresh=7), mc.tall.Firefly(), mc.tall.DelayedAcceptance()):
+            remote = sample_quietly(model, method, executor=pool, **options)
+            np.testing.assert_array_equal(remote.draws, sample_quietly(model, method, **options).draws)
 
 
 def test_min_ess_draws_more(rare_level):

@@ -147,14 +147,14 @@ def block_checksum(const double[:, :] x, uint64_t first_row, const uint64_t[::1]
             for i in range(x.shape[0]):
                 inner = 0
                 for j in range(x.shape[1]):
-                    inner += folded(&x[i, j]) * column_factors[j]
+                    inner += folded(&x[i, j]) * (column_factors[j] | 1)
                 total += inner * (2 * (first_row + i) + 1)
         else:
             for j in range(x.shape[1]):
                 inner = 0
                 for i in range(x.shape[0]):
                     inner += folded(&x[i, j]) * (2 * (first_row + i) + 1)
-                total += inner * column_factors[j]
+                total += inner * (column_factors[j] | 1)
     return total
 
 
