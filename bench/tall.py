@@ -15,7 +15,7 @@ from bench.peers import numpyro_gradient
 from bench.problems import PRIOR_SD, flights, logistic_data
 
 MIN_ESS = 3000
-NUTS_ITERATIONS = 4 * (250 + 1000)  # a default run on a GLM
+NUTS_GRADIENTS = 4 * (250 + 1000) * 7  # a default run on an easy posterior of 20 parameters
 
 
 def fit(X, y, seed=0):
@@ -69,13 +69,12 @@ def scaling():
 
 
 def nuts_seconds(model):
-    """A default run, extrapolated from its gradient's time and a short chain's trajectories if it would be long."""
+    """A default run, extrapolated from its gradient's time if it would be long."""
     if model.n_rows < 1000:
         return seconds(lambda: mc.sample(model, mc.mcmc.NUTS(), threads=1, rng=0))
-    short = mc.sample(model, mc.mcmc.NUTS(), chains=1, warmup=25, draws=10, threads=1, rng=0)
-    point = model.unconstrain(short.draws[0, -1])
+    point = np.zeros(model.dim)
     gradient = statistics.median(seconds(lambda: model.density.evaluate(point)) for _ in range(7))
-    return NUTS_ITERATIONS * np.median(short.stats["n_steps"]) * gradient
+    return NUTS_GRADIENTS * gradient
 
 
 def awkward():
@@ -135,7 +134,7 @@ def consensus_error():
 
 
 def main():
-    warnings.simplefilter("ignore", mc.ConvergenceWarning)  # the short NUTS chains
+    warnings.simplefilter("ignore", mc.ConvergenceWarning)  # R-hat and the errors are printed instead
     if have("sklearn", "scikit-learn"):
         title = f"from X and y to an ESS of {MIN_ESS:,}"
         against_point_estimates(f"N = 1e6, d = 20, {title}", *logistic_data(10**6, 20), have("numpyro"))

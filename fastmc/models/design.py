@@ -55,7 +55,7 @@ class Design:
         return block
 
     def checksum(self) -> int:
-        factors = np.random.PCG64(0).random_raw(self.X.shape[1])
+        factors = np.asarray(np.random.PCG64(0).random_raw(self.X.shape[1]))
 
         def block_sum(start: int, stop: int) -> int:
             return block_checksum(self.X[start:stop], start, factors)
