@@ -25,11 +25,14 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 OPENMP_FLAGS = [(["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"])]
 OPENMP_PROBE = "#include <omp.h>\nint main(void) { return omp_get_max_threads() < 1; }\n"
 
+SANITIZE = bool(os.environ.get("FASTMC_SANITIZE"))  # see `make sanitize`
+SANITIZER_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
+
 DIRECTIVES = {
     "language_level": 3,
-    "boundscheck": False,
+    "boundscheck": SANITIZE,
     "wraparound": False,
-    "initializedcheck": False,
+    "initializedcheck": SANITIZE,
     "cdivision": True,
     "cpow": True,
     "auto_pickle": False,
@@ -88,8 +91,8 @@ class BuildExtensions(build_ext):
         sources = {module.name: module.sources for module in translated}
         for module in self.extensions:
             module.sources = sources[module.name]
-            module.extra_compile_args += compile_flags
-            module.extra_link_args += link_flags
+            module.extra_compile_args += compile_flags + SANITIZER_FLAGS
+            module.extra_link_args += link_flags + SANITIZER_FLAGS
         super().build_extensions()
 
     def find_openmp(self):

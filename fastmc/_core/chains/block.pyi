@@ -1,3 +1,6 @@
+from collections.abc import Collection
+from typing import SupportsIndex
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -6,7 +9,7 @@ from fastmc._core.chains.kernel import Kernel
 def advance(
     kernels: list[Kernel],
     streams: list[np.random.Generator],
-    order: list[int],
+    order: Collection[SupportsIndex],
     iterations: NDArray[np.int64],
     draws: NDArray[np.uint8],
     stats: NDArray[np.float64],
