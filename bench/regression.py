@@ -35,7 +35,7 @@ def fresh_then_refit(library, name):
     fit = library[1].format(formula=formula, family=family, bambi_family=bambi_family)
     script = SCRIPT.format(imports=library[0], package=package, name=name, fit=fit)
     start = time.time()
-    printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    printed = subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.PIPE, text=True).stdout
     first, second = map(float, printed.split()[-2:])
     return first - start, second - first
 
@@ -49,7 +49,7 @@ def small_model(name, rounds=3):
         report(f"{name}: {title}", costs, "s", targets={"Bambi": target})
 
 
-def insteval(draws=300, warmup=250):
+def insteval(draws=200, warmup=200):
     """One chain each, warm-up counted and NumPyro's compilation not. fastmc's time includes the formula."""
     rows = table("InstEval")
     _, formula, family, _ = MODELS["InstEval"]
@@ -61,7 +61,9 @@ def insteval(draws=300, warmup=250):
     def seconds_per_sample(chain, seed):
         start = time.perf_counter()
         found = np.asarray(chain(seed))
-        return (time.perf_counter() - start) / mc.diagnostics.ess_bulk(found[None]).min()
+        elapsed, ess = time.perf_counter() - start, mc.diagnostics.ess_bulk(found[None]).min()
+        print(f"    {elapsed:.1f} s for a least ESS of {ess:.0f}")
+        return elapsed / ess
 
     chains = {"fastmc": ours}
     for form in ("centred", "non-centred"):
