@@ -247,3 +247,6 @@ def test_the_compiled_loop_gives_way_to_ctrl_c():
 
 def test_importing_fastmc_leaves_scipy_optimize_unloaded():
     assert run_python("import sys, fastmc; print('scipy.optimize' in sys.modules)").strip() == "False"
+    assert mc.optimize.find_mode(mc.Target(lambda x: (x[0] - x @ x, 1 - 2 * x), 1, grad=True)).mode == pytest.approx(
+        0.5
+    )
