@@ -1,0 +1,286 @@
+"""A lower bound on the log evidence from gradient descent that is stopped early."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import logsumexp
+
+from fastmc._common.checks import check_choice, check_count, check_positive
+from fastmc._common.types import FloatArray, Seed
+from fastmc._core.chains.block import advance
+from fastmc._core.chains.kernel import Kernel
+from fastmc._core.models.density import Density
+from fastmc._core.variational.entropy import EntropyKernel
+from fastmc.chains.driver import BLOCK_SECONDS, make_streams
+from fastmc.importance.evaluation import evaluate, require_gradient, working_on
+from fastmc.importance.proposals import Gaussian, Proposal, check_room, read_proposal
+from fastmc.models import ContinuousModel
+from fastmc.nn import HighwayNetwork
+from fastmc.results.plots import pyplot
+from fastmc.results.problems import warn_of
+from fastmc.variational.stopping_conditions import (
+    global_curvature,
+    local_curvatures,
+    require_normalised_prior,
+    require_smooth,
+)
+
+MAX_EXACT_DIM = 500
+_PREFER_EXACT_DIM = 50
+_STEP_SHARE = 0.2  # the default step size times the curvature
+_LINEAR_LIMIT = 0.68  # log(1 - x) >= -x - x**2 up to here
+_LEAST_PILOTS, _MOST_PILOTS, _LEAST_KEPT = 32, 256, 16
+_FIRST_HORIZON = 32
+_RUNS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class EvidenceBound:
+    """An estimate of a lower bound on the log evidence. The gap below the evidence is unknown, and often large.
+
+    Attributes
+    ----------
+    bound, se : float
+        The estimate and its standard error.
+    steps : int
+        The stopping time.
+    step_size : float
+    estimator : {"exact", "linear"}
+    guarded : bool
+        Whether each step was checked by reversing it, for want of a global bound on the curvature.
+    log_weights : array of shape (runs,)
+        -inf for a run that was dropped.
+    points : array of shape (kept runs, dim)
+        Where the other runs stopped, on the user's scale: draws of an approximate posterior.
+    path : array
+        The pilot runs' estimate of the bound after 0, 1, 2, ... steps.
+    problems : list of str
+    """
+
+    bound: float
+    se: float
+    steps: int
+    step_size: float
+    estimator: str
+    guarded: bool
+    log_weights: FloatArray = field(repr=False)
+    points: FloatArray = field(repr=False)
+    path: FloatArray = field(repr=False)
+    problems: list[str]
+    exact: ClassVar[bool] = False
+
+    def markov_bound(self, risk: float = 0.05) -> float:
+        """A number that exceeds the log evidence with probability at most `risk`, by Markov's inequality."""
+        if self.estimator != "exact":
+            raise ValueError("The linear estimator bounds the evidence only on average. Use estimator='exact'.")
+        return float(logsumexp(self.log_weights) + math.log(check_positive("risk", risk, 1) / len(self.log_weights)))
+
+    def plot(self) -> Any:
+        """The pilot runs' bound against the steps, and the reported one with 2 standard errors. Returns the figure."""
+        figure, axes = pyplot().subplots(layout="constrained")
+        axes.plot(self.path, label="pilot runs")
+        axes.errorbar(self.steps, self.bound, 2 * self.se, fmt="o", label="fresh runs")
+        finite = self.path[np.isfinite(self.path)]
+        depth = finite.max() - np.quantile(finite, 0.2) + 3 * self.se + 1  # the first steps lie far below
+        axes.set(xlabel="steps", ylabel="lower bound on the log evidence")
+        axes.set_ylim(self.bound - depth, max(finite.max(), self.bound + 2 * self.se) + 0.4 * depth)
+        axes.legend()
+        return figure
+
+
+@dataclass(frozen=True)
+class _Descent:
+    """What all runs share."""
+
+    density: Density
+    step_size: float
+    exact: bool
+    guarded: bool
+    threads: int
+
+
+class _Runs:
+    def __init__(
+        self, descent: _Descent, points: FloatArray, log_start: FloatArray, rng: np.random.Generator, positions: bool
+    ) -> None:
+        settings = descent.step_size, descent.exact, descent.guarded, positions
+        starts = zip(points, log_start, strict=True)
+        self.kernels: list[Kernel] = [EntropyKernel(descent.density, x, value, *settings) for x, value in starts]
+        self.streams, self.threads = rng.spawn(len(points)), min(descent.threads, len(points))
+        self.iterations = np.zeros(len(points), np.int64)
+
+    def record(self, first: int, last: int) -> FloatArray:
+        """Carry on to step `last`, and return each run's draws from step `first`."""
+        draws = np.empty((len(self.kernels), last + 1 - first, self.kernels[0].width))
+        raw, stats = draws.view(np.uint8), np.empty((len(draws), last + 1 - first, 0))
+        schedule = first, 1, last + 1, self.threads, BLOCK_SECONDS
+        while behind := np.flatnonzero(self.iterations <= last).tolist():
+            advance(self.kernels, self.streams, behind, self.iterations, raw, stats, *schedule)
+        return draws
+
+
+def early_stopping(
+    model: ContinuousModel,
+    *,
+    start: Any = None,
+    step_size: float | None = None,
+    runs: int = 64,
+    max_steps: int = 2000,
+    curvature: float | None = None,
+    estimator: str = "auto",
+    threads: int | None = None,
+    rng: Seed = None,
+) -> EvidenceBound:
+    """Bound the log evidence from below by tracking the entropy that gradient descent loses.
+
+    Runs that start from `start` and stop early are draws of an approximate posterior, whose evidence lower bound
+    this estimates. Pilot runs choose the stopping time and fresh ones give the bound. It is often loose by many
+    nats, so compare models with `importance.smc`.
+
+    Parameters
+    ----------
+    model : model with a smooth gradient
+        The evidence is the integral of its density, so the prior must be proper and every constant included.
+    start : distribution with rvs and logpdf, optional
+        By default the prior of a `GLM` or `HighwayNetwork`. Other models need one.
+    step_size : float, optional
+        A constant, in the model's unconstrained coordinates. By default a fifth of 1 / curvature.
+    runs : int
+    max_steps : int
+        The latest stopping time to consider.
+    curvature : float, optional
+        A bound, true everywhere, on the eigenvalues of minus the Hessian in those coordinates. Logistic and probit
+        GLMs know theirs. Without one, every step is checked by reversing it; runs that fail get weight zero.
+    estimator : {"auto", "exact", "linear"}
+        "exact" takes each step's determinant from ``2 * dim`` gradients, for at most 500 parameters. "linear" takes a
+        lower estimate from two, and needs ``step_size * curvature <= 0.68``; "auto" uses it, where it is allowed,
+        above 50 parameters.
+    threads : int, optional
+    rng : seed or Generator, optional
+
+    Returns
+    -------
+    EvidenceBound
+
+    References
+    ----------
+    Duvenaud, Maclaurin and Adams (2016). Early stopping as nonparametric variational inference. AISTATS.
+    """
+    if callable(step_size):
+        raise TypeError("step_size must be one number: a rate that depends on the state would break the bound.")
+    step_size = None if step_size is None else check_positive("step_size", step_size)
+    curvature = None if curvature is None else check_positive("curvature", curvature)
+    runs, max_steps = check_count("runs", runs, minimum=2), check_count("max_steps", max_steps, maximum=10**6)
+    check_choice("estimator", estimator, ["auto", "exact", "linear"])
+    generator, _ = make_streams(rng, 0)
+
+    with working_on(model, threads) as threads, np.errstate(all="ignore"):
+        require_gradient(model, "early_stopping", "importance.smc")
+        check_room(runs + 3 * min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), model.dim)
+        proposal = _read_start(model, start)
+        points, log_start = proposal.draw(min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), generator)
+        usable = np.isfinite(log_start + evaluate(model.density, points, threads))
+        if usable.sum() < len(points) / 2:
+            raise ValueError("The log density is not finite at most draws of start. Pass a start= inside its support.")
+        probes = points[usable][:_LEAST_PILOTS]
+        require_smooth(model, probes)
+        require_normalised_prior(model, points[usable], log_start[usable] - np.log(usable.mean()), generator)
+        descent = _plan(model, probes, step_size, curvature, estimator, threads, generator)
+        problems = model.check_gradient(probes[:2])
+
+        path = _pilot_path(_Runs(descent, points, log_start, generator, positions=False), max_steps)
+        steps = int(path.argmax())
+        groups = (min(runs - done, _RUNS_AT_ONCE) for done in range(0, runs, _RUNS_AT_ONCE))
+        fresh = (_Runs(descent, *proposal.draw(count, generator), generator, positions=True) for count in groups)
+        ends = np.concatenate([group.record(steps, steps)[:, 0] for group in fresh])
+
+    log_weights = ends[:, 0].copy()
+    kept = np.isfinite(log_weights)
+    if (n_kept := int(kept.sum())) < 2:
+        raise ValueError(f"Only {n_kept} of {runs} runs lasted {steps} steps. Use more runs, or a smaller step_size.")
+    if n_kept < _LEAST_KEPT:
+        problems.append(f"The standard error rests on only {n_kept} runs, and is unreliable. Use more runs.")
+    if steps == max_steps:
+        problems.append(
+            f"The bound was still rising after {max_steps:,} steps, so it is needlessly loose. "
+            "Raise max_steps, or pass a start= nearer the posterior."
+        )
+    warn_of(problems)
+    return EvidenceBound(
+        bound=float(log_weights[kept].mean() + math.log(n_kept / runs)),
+        se=math.sqrt((log_weights[kept].var(ddof=1) + 1 - n_kept / runs) / n_kept),
+        steps=steps,
+        step_size=descent.step_size,
+        estimator="exact" if descent.exact else "linear",
+        guarded=descent.guarded,
+        log_weights=log_weights,
+        points=model.constrain(ends[kept, 1:]),
+        path=path,
+        problems=problems,
+    )
+
+
+def _read_start(model: ContinuousModel, start: Any) -> Proposal:
+    if start is None and isinstance(model, HighwayNetwork):
+        return Gaussian(*model.prior())
+    return read_proposal(model, start, "start")
+
+
+def _plan(
+    model: ContinuousModel,
+    probes: FloatArray,
+    step_size: float | None,
+    curvature: float | None,
+    estimator: str,
+    threads: int,
+    rng: np.random.Generator,
+) -> _Descent:
+    """Choose the step and the estimator, or refuse a choice under which the result would be no bound."""
+    if curvature is None:
+        curvature = global_curvature(model)
+    elif (seen := local_curvatures(model.density, probes, rng).max(initial=0)) > 1.001 * curvature:
+        raise ValueError(f"curvature={curvature:g} is no bound: the log density curves by {seen:g} at a start.")
+    if step_size is None and curvature is not None:
+        step_size = _STEP_SHARE / curvature
+    elif step_size is None:
+        # The guard drops runs that start where it is far steeper. They would have lowered the bound anyway.
+        typical = np.median(np.abs(local_curvatures(model.density, probes, rng)))
+        step_size = _STEP_SHARE / float(np.fmax(typical, 1 / probes.var(axis=0).min()))
+
+    share = math.inf if curvature is None else step_size * curvature
+    if curvature is not None and share >= 1:
+        raise ValueError(
+            f"step_size times the curvature is {share:.3g}, and steps are invertible only below 1. "
+            f"Use a step_size under {1 / curvature:.3g}."
+        )
+    exact = estimator == "exact" or (estimator == "auto" and (model.dim <= _PREFER_EXACT_DIM or share > _LINEAR_LIMIT))
+    needs = f"a global bound on the curvature (curvature=), with step_size * curvature at most {_LINEAR_LIMIT}"
+    if not exact and share > _LINEAR_LIMIT:
+        raise ValueError(f"The linear estimator needs {needs}.")
+    if exact and model.dim > MAX_EXACT_DIM:
+        raise ValueError(
+            f"Exact determinants take at most {MAX_EXACT_DIM} parameters, not {model.dim:,}. "
+            f"The linear estimator takes any number, but needs {needs}."
+        )
+    return _Descent(model.density, step_size, exact, curvature is None, threads)
+
+
+def _pilot_path(pilots: _Runs, max_steps: int) -> FloatArray:
+    """The bound after each step, until it has gone as long again without a new best."""
+    path, last = np.empty(0), min(_FIRST_HORIZON, max_steps)
+    while True:
+        weights = pilots.record(len(path), last)[:, :, 0]
+        kept = np.isfinite(weights)
+        share = kept.mean(axis=0)
+        bounds = np.where(kept, weights, 0).mean(axis=0) / share + np.log(share)
+        path = np.append(path, np.where(share >= 0.25, bounds, -np.inf))
+        if path[1] == -np.inf:
+            raise ValueError(
+                "Most runs could not be reversed after one step, so the steps are not invertible. "
+                "Use a smaller step_size, and compute the gradient in float64."
+            )
+        if last == max_steps or 2 * path.argmax() < last:
+            return path
+        last = min(last + last // 2, max_steps)
