@@ -1,4 +1,4 @@
-"""Diverse selections of digits from determinantal models, beside uniform ones.
+"""Diverse selections of digits and representative ones, beside uniform ones.
 
 The images are Alpaydin and Kaynak's, from the UCI Machine Learning Repository, as scikit-learn ships them.
 """
@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import fastmc as mc
 
-SIZE = 12
+SIZE = 10
 digits = load_digits()
 images, labels = digits.images[:1000], digits.target[:1000]
 similarity = rbf_kernel(images.reshape(1000, -1) / 16, gamma=0.05)
@@ -20,7 +20,7 @@ similarity = rbf_kernel(images.reshape(1000, -1) / 16, gamma=0.05)
 models = {
     "Uniform": mc.subsets.Modular(np.zeros(1000)),
     "Determinantal": mc.subsets.LogDet(similarity),
-    "Determinantal, 10 log det": 10 * mc.subsets.LogDet(similarity),
+    "Facility location": 2 * mc.subsets.FacilityLocation(similarity[:, :200] ** 4),
 }
 figure, axes = plt.subplots(1, len(models), figsize=(12, 3), layout="constrained")
 for panel, (name, F) in zip(axes, models.items(), strict=True):

@@ -8,9 +8,9 @@ from scipy.special import expit
 
 import fastmc as mc
 from fastmc import subsets
-from fastmc.chains import Request
 from fastmc.subsets.starts import dispersed_starts
-from tests.support.checks import sample_quietly
+from tests.chains.test_executor import PicklingThreads, assert_same
+from tests.support.checks import ignoring_problems, sample_quietly
 from tests.support.subsets import CASES, N, all_masks, assert_shares, case, curie_weiss, pairs_of, probabilities
 
 
@@ -109,11 +109,16 @@ def test_draws_depend_on_the_seed_alone(name, size):
     assert (whole.draws[0] != whole.draws[1]).any()
 
 
-def test_exported_state_holds_the_terms_caches():
-    plan = subsets.Gibbs().plan(case("sum")[0], Request(2, 0, None, 1, np.random.default_rng(0)))
-    empty, full = plan.kernel(0), plan.kernel(1)
-    empty.restore_state(full.export_state())
-    np.testing.assert_array_equal(empty.state.gains(), plan.kernel(1).state.gains())
+@pytest.mark.parametrize(("name", "size"), [("sum", None), ("g-prior", 4), ("log det", 4)])
+def test_an_executor_gives_the_same_draws(name, size):
+    F = case(name, size)[0]
+    here = sample_quietly(F, draws=300, rng=0)
+    with PicklingThreads(2) as pool:
+        there = sample_quietly(F, draws=100, executor=pool, rng=0)
+        with ignoring_problems():
+            there.extend(200)
+    assert_same(here, there)
+    np.testing.assert_array_equal(here.inclusion, there.inclusion)
 
 
 def test_min_ess_draws_more():

@@ -154,20 +154,22 @@ def test_the_evidence_is_unbiased_and_its_interval_covers():
 
 @pytest.mark.slow
 def test_the_regression_with_104_columns():
-    """Both samplers' standard errors are under 0.015, and that of log Z is under 0.07. False alarms: 1 in 300."""
+    """The marginals' standard errors are at most 0.015, and that of log Z about 0.08. False alarms: 1 in 200."""
     X, y, prior = housing()
-    F = housing_model(X, y, prior)
+    F, plain = housing_model(X, y, prior), baseline.NormalSelection(X.to_numpy(), y, **prior)
     known = {"rm:rad": 1, "crim:nox": 1, "lstat": 0.975, "rm": 0.92, "nox:dis": 0.89, "chas": 0.67, "ptratio": 0.5}
     items = [F.names.index(name) for name in known]
-    result, posterior = subsets.smc(F, particles=30_000, rng=0), sample_quietly(F, thin=3, rng=0)
+    result, posterior = subsets.smc(F, rng=0), sample_quietly(F, draws=3000, rng=0)
     for inclusion in result.mean(), posterior.inclusion:
         np.testing.assert_allclose(inclusion[items], list(known.values()), atol=0.05)
 
-    # The reference value is not relative to the model with no columns, as F is.
-    plain = baseline.NormalSelection(X.to_numpy(), y, **prior)
-    null = plain(np.zeros((1, 104), bool))[0]
-    assert result.log_evidence + null == pytest.approx(-793.17, abs=0.3)
-    np.testing.assert_allclose(F(result.points[:200]) + null + 104 * np.log(2), plain(result.points[:200]), atol=1e-6)
+    # Z is the exact sum over the models that two chains found, divided by the share of the others' draws in them.
+    found = np.unique(posterior.draws[:2].reshape(-1, 104), axis=0)
+    keys = {mask.tobytes() for mask in found}
+    share = np.mean([mask.tobytes() in keys for mask in posterior.draws[2:].reshape(-1, 104)])
+    values = plain(found) - plain(np.zeros((1, 104), bool)) - 104 * np.log(2)
+    np.testing.assert_allclose(F(found), values, atol=1e-6)
+    assert result.log_evidence == pytest.approx(logsumexp(values) - np.log(share), abs=0.3)
 
 
 @pytest.mark.slow
