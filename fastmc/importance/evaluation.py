@@ -39,7 +39,7 @@ def run_once(kernels: Sequence[Kernel], streams: Sequence[np.random.Generator], 
     """Run one iteration of each kernel, and record nothing. Ctrl-C takes effect between blocks."""
     n = len(kernels)
     iterations, draws, stats = np.zeros(n, np.int64), np.empty((n, 1, 1), np.uint8), np.empty((n, 1, 1))
-    while len(waiting := np.flatnonzero(iterations == 0)):
+    while waiting := np.flatnonzero(iterations == 0).tolist():
         advance(list(kernels), list(streams), waiting, iterations, draws, stats, 2, 1, 1, threads, BLOCK_SECONDS)
 
 

@@ -88,16 +88,17 @@ class ConstrainedGaussian:
         self.model, self.gaussian = model, gaussian
 
     def rvs(self, size: int = 1, random_state: Seed = None) -> FloatArray:
-        """Draws of shape (size, dim), under SciPy's names."""
+        """Draws with one column for each of the model's names, under SciPy's names."""
         check_room(check_count("size", size), self.model.dim)
         return self.model.constrain(self.gaussian.draw(int(size), np.random.default_rng(random_state))[0])
 
     def logpdf(self, x: ArrayLike) -> FloatArray:
         """The log density at points of shape (..., dim); -inf outside the bounds."""
         thetas = check_finite("x", as_floats("x", x))
-        if thetas.shape[-1:] != (self.model.dim,):
-            raise ValueError(f"x has shape {thetas.shape}, but its last axis must have length {self.model.dim}.")
-        points, inside = _unconstrain_inside(self.model, thetas.reshape(-1, self.model.dim))
+        width = len(self.model.names)  # derived quantities may follow the parameters
+        if thetas.shape[-1:] not in ((width,), (_n_free(self.model),)):
+            raise ValueError(f"x has shape {thetas.shape}, but its last axis must have length {width}.")
+        points, inside = _unconstrain_inside(self.model, thetas.reshape(-1, thetas.shape[-1]))
         values = self.gaussian.log_density(points) - log_jacobian(self.model, points)
         return np.where(inside, values, -np.inf).reshape(thetas.shape[:-1])[()]
 
@@ -146,7 +147,7 @@ class _UsersProposal(Proposal):
         return points, np.where(inside, values + log_jacobian(self.model, points), np.inf)
 
     def log_density(self, points: FloatArray) -> FloatArray:
-        return self._logpdf(self.model.constrain(points)) + log_jacobian(self.model, points)
+        return self._logpdf(self.model.constrain(points)[:, : self.model.dim]) + log_jacobian(self.model, points)
 
     def _logpdf(self, thetas: FloatArray) -> FloatArray:
         values = as_floats(f"{self.name}.logpdf()", self.distribution.logpdf(thetas.copy()))
@@ -177,7 +178,17 @@ def read_proposal(model: ContinuousModel, distribution: Any, name: str) -> Propo
             f"{name} must have rvs and logpdf methods, as scipy.stats distributions have, and a "
             f"{type(distribution).__name__} does not."
         )
+    if _n_free(model) != model.dim:
+        raise ValueError(
+            "This model's parameters are tied together, as in a simplex, so they have no density on the user's "
+            f"scale. Pass {name}= a variational fit of this same model."
+        )
     return _UsersProposal(model, distribution, name)
+
+
+def _n_free(model: ContinuousModel) -> int:
+    """The values on the user's scale that fix a point. A PyMC model can have more of them than dimensions."""
+    return getattr(model, "n_free", model.dim)
 
 
 def is_plain_glm(model: ContinuousModel) -> TypeGuard[GLM]:
@@ -214,7 +225,7 @@ def _unconstrain_inside(model: ContinuousModel, thetas: FloatArray) -> tuple[Flo
     """Unconstrained points, with the origin in place of those outside the bounds, and which are inside."""
     with suppress(ValueError):
         return np.ascontiguousarray(model.unconstrain(thetas)), np.ones(len(thetas), bool)
-    points, inside = np.zeros(thetas.shape), np.zeros(len(thetas), bool)
+    points, inside = np.zeros((len(thetas), model.dim)), np.zeros(len(thetas), bool)
     if isinstance(model, UserModel):
         inside[:] = model.bounds.contains(thetas).all(axis=1)
         points[inside] = model.unconstrain(thetas[inside])
