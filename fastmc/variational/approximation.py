@@ -12,7 +12,7 @@ from fastmc._common.checks import check_count, check_memory
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names
 from fastmc.diagnostics.pareto import pareto_threshold
-from fastmc.importance import diagnose
+from fastmc.importance.diagnosis import diagnose, is_heavy_tailed
 from fastmc.importance.evaluation import evaluate
 from fastmc.importance.proposals import ConstrainedGaussian, Gaussian, check_room
 from fastmc.models import ContinuousModel
@@ -23,7 +23,6 @@ from fastmc.results.weighted import QUANTILES
 
 CHECK_DRAWS = 4000
 MAX_KL = 0.5
-_NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws
 MAX_DENSE_DIM = 2000
 VALUES_PER_BLOCK = 1 << 21
 _CLOUD_PAIRS = 4096
@@ -81,8 +80,7 @@ class Approximation(ABC):
             with np.errstate(over="ignore", invalid="ignore"):
                 self.elbo, self.elbo_se = float(log_weights.mean()), float(log_weights.std(ddof=1) / math.sqrt(n))
             self.pareto_k, self.kl = found.pareto_k, max(found.log_mean - self.elbo, 0.0)
-            # k has no scale. The faint skew of a near-perfect fit often puts it above 1, in weights that hardly differ.
-            heavy_tail = found.pareto_k > pareto_threshold(n) and found.ess < _NEARLY_EQUAL * n
+            heavy_tail = is_heavy_tailed(found.pareto_k, found.ess, n)
         remedy = "Its spread is probably wrong, and its means may be. Compare with an exact sampler."
         if n_outside:
             self.problems.append(

@@ -235,7 +235,7 @@ def test_evidence_and_ep_on_flights():
     """The samplers' own errors are under 0.02 sd. False alarms: about 1 seed in 1,000."""
     model = mc.GLM(*flights(), "logistic")
     fitted = mc.variational.expectation_propagation(model, rng=0)
-    weighted, tempered = quietly(sample, model, fitted, rng=1), smc(model, start=fitted, rng=2)
+    weighted, tempered = sample(model, fitted, rng=1), smc(model, start=fitted, rng=2)
     assert max(weighted.log_evidence_se, tempered.log_evidence_se) < 0.1
     difference = weighted.log_evidence - tempered.log_evidence
     assert abs(difference) < 5 * np.hypot(weighted.log_evidence_se, tempered.log_evidence_se)
