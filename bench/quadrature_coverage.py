@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
-from bench.baseline.integrands import GENZ, ROUGH, SMOOTH
+from bench.baseline.integrands import GAUSSIAN, GENZ, ROUGH, SMOOTH
 from fastmc import ConvergenceWarning
-from fastmc.quadrature import Uniform, design
+from fastmc.quadrature import Gaussian, Uniform, design
 
 LEAST_COVERAGE = 0.9
 LEAST_GAIN = {2: 50, 5: 2}  # over Sobol points, on smooth families
@@ -41,6 +41,25 @@ def study(dim, families, n=100, designs=40, each=10, **options):
     return cells
 
 
+def gaussian_study(dim, correlation, families, designs=40, each=5):
+    """For each family: its coverage and width. Axes i and j have the correlation to the power abs(i - j)."""
+    rng, rows = np.random.default_rng([2019, dim]), []
+    cov = correlation ** np.abs(np.subtract.outer(range(dim), range(dim)))
+    for _ in range(designs):
+        rule = design(Gaussian(np.zeros(dim), cov), 100, rng=rng)
+        standard = np.linalg.solve(np.linalg.cholesky(cov), rule.nodes.T).T
+        functions, exact = zip(*(family(dim, rng) for family in families for _ in range(each)), strict=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            result = rule.integrate(np.column_stack([f(standard) for f in functions]))
+        rows.append([result.value - exact, result.interval()[1] - result.value])
+    records = np.abs(rows).reshape(designs, 2, len(families), each).transpose(2, 1, 0, 3)
+    return {
+        family: (np.mean(error <= half), np.linalg.norm(half) / np.linalg.norm(error))
+        for family, (error, half) in zip(families, records, strict=True)
+    }
+
+
 def main():
     print("  100 nodes; 400 integrands a row, on 40 designs")
     print(f"    {'dim':<5}{'family':<15}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
@@ -52,3 +71,8 @@ def main():
             if family in SMOOTH and dim in LEAST_GAIN:
                 line += f"   target {LEAST_GAIN[dim]}x: {'met' if cell.gain >= LEAST_GAIN[dim] else 'MISSED'}"
             print(line)
+    print("  Under Gaussians; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
+    for dim, correlation in ((2, 0), (5, 0), (20, 0), (2, 0.8), (5, 0.8)):
+        cells = gaussian_study(dim, correlation, GAUSSIAN).items()
+        listed = "; ".join(f"{family.__name__} {coverage:.1%}, {width:.1f}" for family, (coverage, width) in cells)
+        print(f"    dim {dim}, correlation {correlation}: {listed}")

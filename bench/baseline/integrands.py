@@ -1,4 +1,5 @@
-"""Random integrands on the unit cube with exact integrals: Genz's (1984) six families, and rough ones.
+"""Random integrands with exact integrals: Genz's (1984) six families and rough ones on the unit cube, and others
+under the standard normal distribution.
 
 Each family maps (dim, rng) to (f, integral).
 """
@@ -7,7 +8,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy.special import erf
+from scipy.special import chndtr, erf, ndtr
 
 # The sums of the coefficients that set each Genz family's difficulty, as in Novak and Ritter (1996).
 DIFFICULTY = {"oscillatory": 9.0, "product": 7.25, "corner": 1.85, "gaussian": 7.03, "kink": 20.4, "jump": 4.3}
@@ -86,3 +87,42 @@ def weierstrass(dim, rng):
 SMOOTH = [oscillatory, product_peak, corner_peak, gaussian_peak]
 GENZ = [*SMOOTH, kink, jump]
 ROUGH = [cusp, ball, hinge, weierstrass]
+
+
+def _direction(dim, rng):
+    a = rng.standard_normal(dim)
+    return a / np.linalg.norm(a)
+
+
+def lognormal(dim, rng):
+    a = _direction(dim, rng) * rng.uniform(0.5, 1.5)
+    return lambda z: np.exp(z @ a), np.exp(a @ a / 2)
+
+
+def quadratic(dim, rng):
+    root = rng.standard_normal((dim, dim))
+    return lambda z: ((z @ root) ** 2).sum(axis=1), (root**2).sum()
+
+
+def quartic(dim, rng):
+    a = rng.random(dim)
+    return lambda z: z**4 @ a, 3 * a.sum()
+
+
+def maximum(dim, rng):
+    signs, t = rng.choice([-1, 1], dim), np.linspace(-10, 10, 401)
+    masses = np.exp(-(t**2) / 2) * ndtr(t) ** (dim - 1)
+    return lambda z: (z * signs).max(axis=1), np.average(t, weights=masses)
+
+
+def half_space(dim, rng):
+    a, edge = _direction(dim, rng), rng.uniform(-1.3, 1.3)
+    return lambda z: 1.0 * (z @ a < edge), ndtr(edge)
+
+
+def normal_ball(dim, rng):
+    centre, square = 0.3 * rng.standard_normal(dim), dim + rng.uniform(-0.7, 0.7) * np.sqrt(2 * dim)
+    return lambda z: 1.0 * (((z - centre) ** 2).sum(axis=1) < square), chndtr(square, dim, centre @ centre)
+
+
+GAUSSIAN = [lognormal, quadratic, quartic, maximum, half_space, normal_ball]

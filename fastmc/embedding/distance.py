@@ -8,7 +8,7 @@ from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc.embedding.variable import RandomVariable
 from fastmc.quadrature.kernels import RBF, CovarianceFunction, check_kernel
-from fastmc.quadrature.points import distinct_rows, spread, stratified_rows
+from fastmc.quadrature.points import align_columns, distinct_rows, spread, stratified_rows
 
 MAX_POINTS = 250_000  # distinct ones in all; the time grows as their square
 _POINTS_FOR_MEDIAN = 512
@@ -20,7 +20,7 @@ def _pool(x: Any, y: Any) -> tuple[FloatArray, FloatArray, FloatArray]:
     rows = [v.points.reshape(len(v.points), -1) for v in (first, second)]
     if rows[0].shape[1] != rows[1].shape[1]:
         raise ValueError(f"x has values of shape {first.shape}, but y has {second.shape}.")
-    points = np.concatenate(rows)
+    points = np.concatenate([rows[0], align_columns(rows[1], second._names, first._names)])
     kept, inverse = distinct_rows(points)
     x_places, y_places = np.split(inverse, [len(rows[0])])
     return (
@@ -66,7 +66,7 @@ def mmd(x: Any, y: Any, kernel: CovarianceFunction | None = None, *, threads: in
     Parameters
     ----------
     x, y : RandomVariable, or anything that makes one
-        At most 250,000 distinct points in all.
+        At most 250,000 distinct points in all. Columns with the same names are matched by name.
     kernel : RBF or Matern, optional
         By default ``median_kernel(x, y)``; a kernel without a length scale gets that one's. Distances are
         comparable only under one kernel, so pass it when there are several.

@@ -110,6 +110,10 @@ class RandomVariable(NDArrayOperatorsMixin):
     def _rows(self) -> FloatArray:
         return self._points.reshape(len(self._points), -1)
 
+    @property
+    def _names(self) -> Sequence[str]:
+        return flat_names(self._variables or [Variable("x", self.shape)])
+
     def __repr__(self) -> str:
         mean, sd = (np.array2string(np.array(x), precision=4, threshold=6) for x in (self.mean(), self.std()))
         return f"<RandomVariable: {len(self._points):,} points, mean {mean}, sd {sd}>"
@@ -250,8 +254,7 @@ class RandomVariable(NDArrayOperatorsMixin):
 
     def plot(self) -> Any:
         """Draw the density of each element, or its probabilities if it has few values. Returns the figure."""
-        names = flat_names(self._variables or [Variable("x", self.shape)])
-        return plot_densities(self._rows, self._probabilities("plot"), names)
+        return plot_densities(self._rows, self._probabilities("plot"), self._names)
 
 
 def apply(f: Callable[..., ArrayLike], *variables: Any) -> RandomVariable:

@@ -1,6 +1,6 @@
 """Draws as a measure: kernel means by passes over them, and their Monte Carlo error."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,13 @@ from fastmc.diagnostics import mcse
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
+from fastmc.quadrature.trends import axial_powers, radial_powers
 from fastmc.results.posterior import Posterior
 from fastmc.results.weighted import WeightedSample
 
 MAX_EXACT = 1 << 15  # draws for which every pair is visited
 SUBSAMPLE = 1 << 14
+_NUMBERS_PER_BLOCK = 1 << 16
 
 
 class Draws(Measure):
@@ -41,13 +43,23 @@ class Draws(Measure):
     def scale(self) -> FloatArray:  # type: ignore[override]
         return spread(self.points, self.weights)
 
-    def excess_radii(self, x: FloatArray) -> FloatArray:
-        radii = np.zeros(len(x))
-        for column, values, scale in zip(self.points.T, x.T, self.scale, strict=True):
-            standard, wanted = (column - column[0]) / scale, (values - column[0]) / scale
-            centre = self.weights @ standard
-            radii += (wanted - centre) ** 2 - self.weights @ (standard - centre) ** 2  # zero if the column is constant
-        return radii
+    def _mean_of(self, f: Callable[[FloatArray], FloatArray]) -> FloatArray:
+        block = max(_NUMBERS_PER_BLOCK // self.dim, 1)
+        parts = (slice(start, start + block) for start in range(0, len(self.points), block))
+        return np.sum([self.weights[part] @ f(self.points[part]) for part in parts], axis=0)
+
+    @cached_property
+    def _centre(self) -> FloatArray:
+        return self.points[0] + self._mean_of(lambda x: x - self.points[0])  # exact for a constant column
+
+    def standardise(self, x: FloatArray) -> FloatArray:
+        return (x - self._centre) / self.scale
+
+    def radial_means(self) -> FloatArray:
+        return self._mean_of(lambda x: radial_powers(self.standardise(x)))
+
+    def axial_means(self, direction: FloatArray) -> FloatArray:
+        return self._mean_of(lambda x: axial_powers(self.standardise(x) @ direction))
 
     @cached_property
     def _distinct(self) -> tuple[FloatArray, FloatArray, np.ndarray]:

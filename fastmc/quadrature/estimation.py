@@ -10,11 +10,14 @@ from fastmc.quadrature.draws import SUBSAMPLE, Draws
 from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.integral import Integral
 from fastmc.quadrature.kernels import CovarianceFunction
-from fastmc.quadrature.measures import Measure
+from fastmc.quadrature.measures import Measure, Uniform
+from fastmc.quadrature.trends import axial_powers, radial_powers, steepest_directions, trend_bias
 from fastmc.results.problems import name_some
 
 STRETCHES = 2.0 ** np.arange(-7, 5.5, 0.5)  # of the default length scales, among which the likelihood chooses
 MIN_FREEDOM = 3
+MIN_NODES = 8  # fewer can agree with each other by symmetry alone
+MIN_NODES_FOR_TAILS = 50  # among fewer, three nodes can hold half the variance of any f
 MIN_EFFECTIVE_DRAWS = 20
 
 
@@ -65,7 +68,8 @@ def estimate(node_set: NodeSet, kernel: CovarianceFunction, fits: bool, values: 
     )
     problems = list(measure.problems)
     if node_set.masses is None:
-        problems += _problems(n, units == 0, freedom, shape)
+        heavy = _has_heavy_tail(standard - value, weights.T, variance) & (not isinstance(measure, Uniform))
+        problems += _problems(n, units == 0, freedom, heavy, shape)
     sd = np.sqrt(variance + monte_carlo**2)
     if isinstance(measure, Draws):
         if measure.n_chains and draws_freedom.min() < min(MIN_EFFECTIVE_DRAWS, len(measure.points) / 20):
@@ -122,14 +126,15 @@ def _with_kernel(node_set: NodeSet, kernel: CovarianceFunction, columns: FloatAr
     if len(nodes) == 1:
         yield from [Output(0, np.inf, 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
-    amplitudes = (system.residuals(columns) ** 2).sum(axis=0) / (len(nodes) - 1)
+    residuals = system.residuals(columns)
+    amplitudes = (residuals**2).sum(axis=0) / (len(nodes) - 1)
     model_variances = amplitudes * node_set.least_squared_mmd(kernel, system, means, threads)
-    model_variances += _radial_bias(measure.excess_radii(nodes), weights, columns) ** 2
+    model_variances += _squared_biases(node_set, system, weights, columns, residuals)
     left_out, coefficients = system.left_out_errors(columns), system.coefficients(columns)
     for values, errors, series, model_variance in zip(
         columns.T, left_out.T, coefficients.T, model_variances, strict=True
     ):
-        variance, freedom = _jackknife(values, weights, errors)
+        variance, freedom = _jackknife(values, weights, errors, least_share=1 if kernel.nu == np.inf else 0.25)
         monte_carlo = 0.0, np.inf
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.
@@ -139,34 +144,49 @@ def _with_kernel(node_set: NodeSet, kernel: CovarianceFunction, columns: FloatAr
         yield Output(weights @ values, model_variance + variance, freedom, weights, kernel.lengthscale, *monte_carlo)
 
 
-def _radial_bias(radii: FloatArray, weights: FloatArray, columns: FloatArray) -> FloatArray:
-    """The rule's known error on the squared radius, times the slope of each column on that radius.
+def _squared_biases(
+    node_set: NodeSet, system: GramSystem, weights: FloatArray, columns: FloatArray, residuals: FloatArray
+) -> FloatArray:
+    """For each column, from its trends away from the centre and along the line on which it is steepest."""
+    measure = node_set.measure
+    standard = measure.standardise(node_set.nodes)
+    radial = trend_bias(system, weights, radial_powers(standard) - measure.radial_means(), residuals)
+    axial = [
+        trend_bias(system, weights, axial_powers(standard @ direction) - measure.axial_means(direction), column)
+        for direction, column in zip(steepest_directions(standard, columns), residuals.T, strict=True)
+    ]
+    return radial**2 + np.square(axial)
 
-    With few nodes for the dimension, nearly all lie nearer the centre than the measure's mass does. They then share
-    a bias, which leaving one out cannot show.
-    """
-    offsets = radii - radii.mean()
-    if not offsets.any():
-        return np.zeros(columns.shape[1])
-    return weights @ radii * (offsets @ columns) / (offsets @ offsets)
 
-
-def _jackknife(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> tuple[float, float]:
+def _jackknife(
+    values: FloatArray, weights: FloatArray, left_out_errors: FloatArray, least_share: float
+) -> tuple[float, float]:
     """The variance that a stationary model misses at kinks, jumps and peaks, and its degrees of freedom.
 
     Leaving a node out shifts the estimate by its weight times its left-out error, and doubles the gap around it.
     Where the nodes resolve f, even across a jump, the real error is at most half of that shift. Where they do not,
     it is all of it, as in plain Monte Carlo, and is known only from the few nodes that dominate the sum.
+    The RBF's interpolant rings far from a kink or a jump, so it earns no such discount.
     """
     squares, n = (weights * left_out_errors) ** 2, len(values)
     if not squares.any():
         return 0.0, n - 1
     unresolved = min(np.mean(left_out_errors**2) / values.var(), 1)
     dominant_nodes = 1 / ((squares / squares.sum()) ** 2).sum()
-    return (0.25 + 0.75 * unresolved) * squares.sum(), min(dominant_nodes / unresolved, n - 1)
+    return (least_share + (1 - least_share) * unresolved) * squares.sum(), min(dominant_nodes / unresolved, n - 1)
 
 
-def _problems(n: int, constant: np.ndarray, freedom: FloatArray, shape: tuple[int, ...]) -> list[str]:
+def _has_heavy_tail(deviations: FloatArray, weights: FloatArray, variances: FloatArray) -> np.ndarray:
+    """Whether the three most extreme values hold most of a column's variance, and the rule's error is not tiny."""
+    terms = np.abs(weights) * deviations**2
+    extremes = np.take_along_axis(terms, np.argsort(np.abs(deviations), axis=0)[-3:], axis=0).sum(axis=0)
+    totals = terms.sum(axis=0)
+    return (extremes > totals / 2) & (variances > 1e-4 * totals) & (len(terms) >= MIN_NODES_FOR_TAILS)
+
+
+def _problems(
+    n: int, constant: np.ndarray, freedom: FloatArray, heavy: np.ndarray, shape: tuple[int, ...]
+) -> list[str]:
     def which(flagged: np.ndarray) -> str:
         return name_some([f"f{list(index)}" for index in np.ndindex(shape)], flagged) if shape else "f"
 
@@ -176,9 +196,14 @@ def _problems(n: int, constant: np.ndarray, freedom: FloatArray, shape: tuple[in
             f"The value of {which(constant)} is the same at all {n} nodes. That is exact for a constant, but the "
             "error bar cannot show a feature that every node misses."
         )
-    if (few := (freedom < MIN_FREEDOM) & ~constant).any():
+    if (few := ((freedom < MIN_FREEDOM) | (n < MIN_NODES)) & ~constant).any():
         problems.append(
-            f"The integral of {which(few)} rests on a few nodes, which the others do not predict, so the error bar "
-            "is unreliable. Use more nodes, or a measure that has its mass where f is large."
+            f"The integral of {which(few)} rests on a few nodes, so the error bar is unreliable. "
+            "Use more nodes, or a measure that has its mass where f is large."
+        )
+    if (heavy := heavy & ~few).any():
+        problems.append(
+            f"Most of the variance of {which(heavy)} comes from its three most extreme values, so the error bar may "
+            "miss a tail beyond the nodes. Use more nodes, or a measure that has its mass where f is large."
         )
     return problems

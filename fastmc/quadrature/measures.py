@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,7 @@ from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern, check_ker
 from fastmc.quadrature.points import as_points, normalise, spread
 
 MAX_AXES = 1000
+_LEAST_EIGENVALUE = 1e-5  # of a correlation matrix; whitening any less would blow up its rounding
 _WIDEST_RATIO = 1e50  # of a length scale to the spread; further out, squares overflow and nothing else changes
 
 
@@ -59,8 +61,16 @@ class Measure(ABC):
         """Points among which to choose nodes; None asks for the default number."""
 
     @abstractmethod
-    def excess_radii(self, x: FloatArray) -> FloatArray:
-        """Squared distances from the mean in standard deviations, less their own mean under the measure."""
+    def standardise(self, x: FloatArray) -> FloatArray:
+        """Points in coordinates in which the measure has mean zero and unit spread."""
+
+    @abstractmethod
+    def radial_means(self) -> FloatArray:
+        """The mean of `trends.radial_powers`, in standard coordinates."""
+
+    @abstractmethod
+    def axial_means(self, direction: FloatArray) -> FloatArray:
+        """The mean of `trends.axial_powers`, along a direction in standard coordinates."""
 
     def stand_in(self, rng: np.random.Generator) -> "Measure":
         """This measure, or a random approximation if `total` would take too long."""
@@ -119,8 +129,15 @@ class Uniform(Measure):
     def candidates(self, count: int | None, n_nodes: int, rng: np.random.Generator) -> FloatArray:
         return self.low + (self.high - self.low) * _sobol(self.dim, count, n_nodes, rng)
 
-    def excess_radii(self, x: FloatArray) -> FloatArray:
-        return (((x - self.low / 2 - self.high / 2) / self.scale) ** 2).sum(axis=1) - self.dim
+    def standardise(self, x: FloatArray) -> FloatArray:
+        return (x - self.low) / self.scale - math.sqrt(3)
+
+    def radial_means(self) -> FloatArray:
+        return self.dim * np.array([1, self.dim + 0.8, 1.8])
+
+    def axial_means(self, direction: FloatArray) -> FloatArray:
+        variance = direction @ direction
+        return np.array([0, variance, 0, 3 * variance**2 - 1.2 * (direction**4).sum()])
 
 
 def _as_covariance(name: str, values: ArrayLike, dim: int) -> FloatArray:
@@ -190,15 +207,44 @@ class GaussianMixture(Measure):
         points = ndtri(uniforms[:, :-1])
         # The best nodes can lie further out than any of a few thousand draws, and an f that grows needs them.
         points[len(points) // 2 :] *= 1 + 0.7 / self.dim**0.5
-        components = np.searchsorted(np.cumsum(self.weights)[:-1], uniforms[:, -1])
+        # A rare component may hold much of the integral, so each gets some candidates.
+        shares = 0.9 * self.weights + 0.1 * (self.weights > 0) / np.count_nonzero(self.weights)
+        components = np.searchsorted(np.cumsum(shares)[:-1], uniforms[:, -1])
         for component, (centre, cov) in enumerate(zip(self.centres, self.covs, strict=True)):
             sd, chosen = np.sqrt(np.diag(cov)), components == component
             values, vectors = np.linalg.eigh(cov / np.outer(sd, sd))
             points[chosen] = centre + points[chosen] @ (vectors * np.sqrt(np.maximum(values, 0))).T * sd
         return points
 
-    def excess_radii(self, x: FloatArray) -> FloatArray:
-        return (((x - self.weights @ self.centres) / self.scale) ** 2).sum(axis=1) - self.dim
+    @cached_property
+    def _whitened(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The symmetric matrix that removes the mixture's correlations, and the centres and covariances after it."""
+        centres = (self.centres - self.weights @ self.centres) / self.scale
+        covs = self.covs / self.scale / self.scale[:, None]
+        values, vectors = np.linalg.eigh(np.tensordot(self.weights, covs, 1) + centres.T * self.weights @ centres)
+        matrix = vectors / np.sqrt(np.maximum(values, _LEAST_EIGENVALUE)) @ vectors.T
+        return matrix, centres @ matrix, matrix @ covs @ matrix
+
+    def standardise(self, x: FloatArray) -> FloatArray:
+        return (x - self.weights @ self.centres) / self.scale @ self._whitened[0]
+
+    def radial_means(self) -> FloatArray:
+        _, centres, covs = self._whitened
+        _, squares, _, fourths = _normal_moments(centres, np.diagonal(covs, axis1=1, axis2=2)).sum(axis=2)
+        variances = 2 * (covs**2).sum(axis=(1, 2)) + 4 * np.einsum("ai,aij,aj->a", centres, covs, centres)
+        return np.array([squares, squares**2 + variances, fourths]) @ self.weights
+
+    def axial_means(self, direction: FloatArray) -> FloatArray:
+        _, centres, covs = self._whitened
+        return _normal_moments(centres @ direction, covs @ direction @ direction) @ self.weights
+
+
+def _normal_moments(mean: FloatArray, variance: FloatArray) -> FloatArray:
+    """The first four, along a new first axis."""
+    square = mean**2
+    return np.array(
+        [mean, square + variance, mean * (square + 3 * variance), square * (square + 6 * variance) + 3 * variance**2]
+    )
 
 
 class Gaussian(GaussianMixture):

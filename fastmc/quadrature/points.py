@@ -1,5 +1,6 @@
 """Checks and small operations on arrays of weighted points."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,14 @@ def as_points(name: str, values: Any, dim: int | None = None) -> FloatArray:
     if points.shape[1] > MAX_DIM:
         raise ValueError(f"{name} has {points.shape[1]:,} columns, and the limit is {MAX_DIM:,}.")
     return np.ascontiguousarray(points)
+
+
+def align_columns(points: FloatArray, names: Sequence[str] | None, wanted: Sequence[str] | None) -> FloatArray:
+    """The columns in the wanted order, if both lists have the same distinct names; otherwise as they are."""
+    if names and wanted and sorted(set(names)) == sorted(wanted):
+        places = {name: place for place, name in enumerate(names)}
+        return np.take(points, [places[name] for name in wanted], axis=1)
+    return points
 
 
 def normalise(name: str, weights: FloatArray) -> FloatArray:

@@ -1,11 +1,12 @@
 """Quadrature rules: designing one, and applying it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmc._common.arrays import column_names
 from fastmc._common.checks import check_choice, check_count, check_memory
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
@@ -17,7 +18,7 @@ from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.nodes import frank_wolfe_nodes, sequential_nodes
 from fastmc.quadrature.plots import plot_nodes
-from fastmc.quadrature.points import as_points, distinct_rows
+from fastmc.quadrature.points import align_columns, as_points, distinct_rows
 from fastmc.results.problems import warn_of
 
 METHODS = ("sequential", "frank_wolfe", "frank_wolfe_line_search")
@@ -141,7 +142,7 @@ def design(
             spacing = 7 * n ** (-1 / target.dim) * target.scale
             resolved = resolved.with_lengthscale(np.minimum(resolved.lengthscale, spacing))
         search = target.stand_in(generator)
-        pool = _candidates(search, candidates, n, generator)
+        pool = _candidates(search, target.names, candidates, n, generator)
         if isinstance(target, Draws) and candidates is None and len(pool) <= n:
             points, masses = target.support
             if len(points) <= n and (weights == "bayesian" or masses.min() > 0):  # the draws are their own best rule
@@ -162,14 +163,16 @@ def design(
     return Rule(node_set, chosen[kept], float(np.sqrt(squared)), resolved, method, fits)
 
 
-def _candidates(measure: Measure, candidates: Any, n: int, rng: np.random.Generator) -> FloatArray:
+def _candidates(
+    measure: Measure, names: Sequence[str] | None, candidates: Any, n: int, rng: np.random.Generator
+) -> FloatArray:
     if candidates is None:
         return measure.candidates(None, n, rng)
     if np.ndim(candidates) == 0:
         count = check_count("candidates", candidates, minimum=n, maximum=2**30)
         check_memory(100.0 * count * (measure.dim + 1), f"{count:,} candidates", "Ask for fewer.")
         return measure.candidates(count, n, rng)
-    points = as_points("candidates", candidates, measure.dim)
+    points = align_columns(as_points("candidates", candidates, measure.dim), column_names(candidates), names)
     # Sorting one column is much the cheaper way to learn that no row repeats.
     if np.diff(np.sort(points[:, 0])).all():
         return points

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import pdist
@@ -34,3 +35,8 @@ def test_bad_pairs_are_refused():
         mmd(np.arange(300_000), [0])
     with pytest.raises(TypeError, match="kernel"):
         mmd(X, Y, 1.0)
+
+
+def test_named_columns_are_matched_by_name():
+    table = pd.DataFrame(np.random.default_rng(0).normal([0, 5, 9], size=(50, 3)), columns=["a", "b", "c"])
+    assert mmd(table, table[["b", "c", "a"]]) == 0

@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design
+from fastmc.quadrature.draws import Draws
+from fastmc.quadrature.trends import axial_powers, radial_powers
 from tests.support.quadrature import SMOOTHNESSES, factor, gram, make_kernel
 
 
@@ -64,6 +66,28 @@ def test_the_default_kernel_is_matern_unless_there_are_correlations():
     assert isinstance(design(correlated, 5, rng=0).kernel, RBF)
     with pytest.raises(ValueError, match="correlations"):
         design(correlated, 5, kernel=Matern())
+
+
+def test_polynomial_means_match_gauss_rules():
+    def grid(nodes, weights):
+        return np.dstack(np.meshgrid(nodes, nodes)).reshape(-1, 2), np.outer(
+            weights, weights
+        ).ravel() / weights.sum() ** 2
+
+    box, box_weights = grid(*np.polynomial.legendre.leggauss(3))
+    normal, normal_weights = grid(*np.polynomial.hermite_e.hermegauss(3))
+    centres, covs = np.array([[1, 50], [-2, 10]]), np.array([[[1, 8], [8, 100]], [[3, -5], [-5, 30]]])
+    points = np.concatenate([m + normal @ np.linalg.cholesky(c).T for m, c in zip(centres, covs, strict=True)])
+    masses, direction = np.outer([0.3, 0.7], normal_weights).ravel(), np.array([0.6, -0.8])
+    for measure, x, weights in (
+        (Uniform([1, -5], [3, 5]), box * [1, 5] + [2, 0], box_weights),
+        (GaussianMixture([0.3, 0.7], centres, covs), points, masses),
+        (Draws(points, masses), points, masses),
+    ):
+        standard = measure.standardise(x)
+        assert_allclose([weights @ standard, weights @ standard**2], [[0, 0], [1, 1]], atol=1e-12)
+        assert_allclose(measure.radial_means(), weights @ radial_powers(standard))
+        assert_allclose(measure.axial_means(direction), weights @ axial_powers(standard @ direction), atol=1e-12)
 
 
 def test_measures_keep_their_own_copies():

@@ -1,0 +1,42 @@
+"""The bias that all nodes share, which leaving one out cannot show.
+
+Nodes seldom reach as far into the tails as the mass does, least of all in many dimensions. The rule's error on a
+polynomial is known exactly, so the polynomial trends in f say how much that matters.
+"""
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc.quadrature.gram import GramSystem
+
+_NODES_PER_FUNCTION = 4  # with fewer, the fit is noise, and so the higher powers are left out
+
+
+def radial_powers(standard: FloatArray) -> FloatArray:
+    """For each row: its squared length, the square of that, and the sum of its fourth powers."""
+    squares = standard**2
+    radii = squares.sum(axis=1)
+    return np.column_stack([radii, radii**2, (squares**2).sum(axis=1)])
+
+
+def axial_powers(positions: FloatArray) -> FloatArray:
+    """The first four powers of each position along a line."""
+    return np.vander(positions, 5, increasing=True)[:, 1:]
+
+
+def steepest_directions(standard: FloatArray, columns: FloatArray) -> FloatArray:
+    """For each column of values, a row with the unit gradient of its linear fit, or zeros."""
+    slopes = np.linalg.lstsq(standard - standard.mean(axis=0), columns - columns.mean(axis=0), rcond=1e-9)[0].T
+    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+    return slopes / np.where(lengths > 1e-9, lengths, np.inf)
+
+
+def trend_bias(system: GramSystem, weights: FloatArray, excesses: FloatArray, residuals: FloatArray) -> FloatArray:
+    """How far the estimates would move if the process's mean were a fitted sum of some functions, not a constant.
+
+    `excesses` has a column for each function: its values at the nodes, less its mean under the measure.
+    """
+    excesses = excesses[:, : max(len(weights) // _NODES_PER_FUNCTION, 1)]
+    scaled = excesses / np.maximum(np.abs(excesses).max(axis=0), np.finfo(float).tiny)
+    # On few axes, or on draws with few values, some of the functions coincide.
+    return weights @ scaled @ np.linalg.lstsq(system.residuals(scaled), residuals, rcond=1e-9)[0]
