@@ -2,6 +2,9 @@ from libc.stdint cimport int64_t
 
 from fastmc._core.memory cimport Arena
 
+cdef enum:
+    LOOKAHEAD = 64
+
 
 cdef class Density(Arena):
     # A log density on the unconstrained space. It is read-only once built, so all chains share one.
@@ -37,3 +40,7 @@ cdef class RowDensity(Density):
 
     # A hint that these rows will be asked for soon. By default it does nothing.
     cdef void prefetch_rows(self, const int64_t* rows, Py_ssize_t m) noexcept nogil
+
+    # batch with unit scales, where `rows` goes on to list the next LOOKAHEAD rows that will be asked for.
+    cdef double batch_ahead(self, const double* x, const int64_t* rows, Py_ssize_t m, double* grad,
+                            double* work) except? -1 nogil

@@ -41,6 +41,12 @@ cdef class RowDensity(Density):
     cdef void prefetch_rows(self, const int64_t* rows, Py_ssize_t m) noexcept nogil:
         pass
 
+    cdef double batch_ahead(self, const double* x, const int64_t* rows, Py_ssize_t m, double* grad,
+                            double* work) except? -1 nogil:
+        cdef double total = self.batch(x, rows, NULL, m, grad, NULL, NULL, work)
+        self.prefetch_rows(rows + m, min(m, LOOKAHEAD))
+        return total
+
     def evaluate_prior(self, point):
         """The log prior at one point, and its gradient."""
         cdef const double[::1] x = as_point(point, self.dim)

@@ -1,10 +1,14 @@
 """A GLM's log likelihood over chosen rows, read where they lie."""
 
-from libc.math cimport exp, log, log1p
-from libc.stdint cimport int64_t
-from libc.string cimport memset
+import numpy as np
 
-from fastmc._core.models.density cimport Density, RowDensity
+cimport cython
+from libc.math cimport exp, log, log1p
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy, memset
+
+from fastmc._core.models.density cimport LOOKAHEAD, Density, RowDensity
+from fastmc._core.models.gather cimport Gather, Source, fetch_row
 from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, Family, GLMVector
 from fastmc._core.models.glm_base cimport Dispersion
 from fastmc._core.models.rows cimport Rows
@@ -15,19 +19,23 @@ cdef extern from *:
     void __builtin_prefetch(const void* address) nogil
 
 cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
+cdef const Gather* gather = <Gather*> vector_table("models.gather_vector")
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 cdef enum:
-    CHUNK = 32  # rows at a time; a multiple of every vector width
+    CHUNK = 16  # rows at a time; a multiple of every vector width
     PASS = 256  # rows in each batch of a full pass
 
 ctypedef struct Chunk:
     double[CHUNK] eta, y, weights, values, slopes, extra_slopes
 
 
+@cython.final
 cdef class GLMRows(RowDensity):
     # Scratch: a chunk of centred rows, the coefficients on those, and three vectors of dim.
     cdef Rows rows
+    cdef Source source
+    cdef const uint8_t[::1] small_y  # y itself if bytes can hold it, since those stay in the cache; or None
     cdef Density prior
     cdef Dispersion unit  # of one row with y = 1
     cdef double constant
@@ -37,6 +45,11 @@ cdef class GLMRows(RowDensity):
         self.rows, self.prior, self.constant = rows, prior, constant
         self.unit = Dispersion(GAUSSIAN if rows.kind == GAUSSIAN else GAMMA, 0, 1)
         self.dim, self.n_rows, self.has_gradient = prior.dim, rows.n_rows, True
+        self.source = Source(
+            &rows.x[0, 0], &rows.centre[0], rows.n_columns, rows.x.strides[0] // 8, rows.x.strides[1] // 8
+        )
+        small_y = np.clip(rows.y, 0, 255).astype(np.uint8)
+        self.small_y = small_y if np.array_equal(small_y, rows.y) else None
         self.n_work = (CHUNK + 4) * self.dim + prior.n_work
 
     cdef double log_prior(self, const double* x, double* grad, double* work) except? -1 nogil:
@@ -59,74 +72,109 @@ cdef class GLMRows(RowDensity):
 
     cdef double batch(self, const double* x, const int64_t* rows, const double* scales, Py_ssize_t m,
                       double* grad, double* grad_squares, double* values, double* work) except? -1 nogil:
-        cdef Py_ssize_t p = self.rows.n_columns, lead = self.rows.intercept, first = 0, count, k, j
-        cdef bint has_extra = self.dim > lead + p
+        return self.sum_rows(x, rows, scales, m, m, grad, grad_squares, values, work)
+
+    cdef double batch_ahead(self, const double* x, const int64_t* rows, Py_ssize_t m, double* grad,
+                            double* work) except? -1 nogil:
+        return self.sum_rows(x, rows, NULL, m, m + LOOKAHEAD, grad, NULL, NULL, work)
+
+    cdef double sum_rows(self, const double* x, const int64_t* rows, const double* scales, Py_ssize_t m,
+                         Py_ssize_t n_listed, double* grad, double* grad_squares, double* values,
+                         double* work) except? -1 nogil:
+        cdef Py_ssize_t p = self.rows.n_columns, lead = self.rows.intercept, first = 0, count, n_later, k, j
+        cdef bint has_extra = self.dim > lead + p, has_dispersion = has_extra or self.constant != 0
+        cdef bint is_plain = scales == NULL and self.rows.weights is None and values == NULL and not has_dispersion
         cdef Family family = Family(self.rows.kind, x[lead + p] if has_extra else 0)
         cdef const double* inverse_scale = &self.rows.inverse_scale[0]
+        cdef const int64_t* later
         cdef double* beta = work + CHUNK * self.dim
-        cdef double* part = beta + self.dim
-        cdef double total = 0, unused = 0, term
+        cdef double* sums = beta + self.dim  # the gradient, before its columns are scaled
+        cdef double total = 0, unused = 0
         cdef Chunk chunk
         for j in range(p):
             beta[j] = x[lead + j] * inverse_scale[j]
-        if grad != NULL:
-            memset(grad, 0, self.dim * sizeof(double))
+        memset(sums, 0, self.dim * sizeof(double))
         if grad_squares != NULL:
             memset(grad_squares, 0, self.dim * sizeof(double))
         while first < m:
             count = min(CHUNK, m - first)
-            self.prefetch_rows(rows + first + count, m - first - count)
-            self.gather(rows + first, scales if scales == NULL else scales + first, count, x, beta, &chunk, work)
-            total += vector.terms(
-                &family, count + (CHUNK - count) % vector.lanes, chunk.eta, chunk.y, chunk.weights, chunk.values,
-                chunk.slopes, NULL, &unused,
+            # Each row is asked for three times: far ahead, so that address translations overlap; during the
+            # chunk before its own; and now, since a busy core drops such hints.
+            for k in range(first, first + count):
+                fetch_row(&self.source, rows[k])
+            for k in range(first + LOOKAHEAD - CHUNK, min(first + LOOKAHEAD - CHUNK + count, n_listed)):
+                __builtin_prefetch(self.source.x + rows[k] * self.source.row_step)
+            later, n_later = rows + first + CHUNK, min(count, n_listed - first - CHUNK)
+            self.prefetch_responses(later, n_later)
+            self.load(rows + first, count, x[0] if lead else 0, &chunk)
+            gather.predict(&self.source, rows + first, count, beta, work, chunk.eta, later, min(n_later, CHUNK // 2))
+            if is_plain and count == CHUNK:
+                total += vector.terms(&family, CHUNK, chunk.eta, chunk.y, NULL, NULL, chunk.slopes, NULL, &unused)
+            else:
+                self.weigh(rows + first, scales if scales == NULL else scales + first, count, &chunk)
+                total += vector.terms(
+                    &family, (count + 7) & -8, chunk.eta, chunk.y, chunk.weights, chunk.values,
+                    chunk.slopes, NULL, &unused,
+                )
+            gather.accumulate(
+                &self.source, work, count, chunk.slopes, sums + lead, later + CHUNK // 2, n_later - CHUNK // 2
             )
-            if has_extra or self.constant != 0:
+            if has_dispersion:
                 total += self.add_dispersion(&family, count, &chunk)
+            if lead:
+                sums[0] += add_up(count, chunk.slopes)
+            if has_extra:
+                sums[lead + p] += add_up(count, chunk.extra_slopes)
             if values != NULL:
                 for k in range(count):
                     values[first + k] = chunk.values[k]
-            if grad != NULL:
-                algebra.matvec_transposed(count, p, work, chunk.slopes, part)
-                for j in range(p):
-                    grad[lead + j] += part[j] * inverse_scale[j]
-                if lead:
-                    grad[0] += add_up(count, chunk.slopes)
-                if has_extra:
-                    grad[lead + p] += add_up(count, chunk.extra_slopes)
             if grad_squares != NULL:
-                for k in range(count):
-                    for j in range(p):
-                        term = chunk.slopes[k] * work[k * p + j] * inverse_scale[j]
-                        grad_squares[lead + j] += term * term
-                if lead:
-                    grad_squares[0] += algebra.dot(count, chunk.slopes, chunk.slopes)
-                if has_extra:
-                    grad_squares[lead + p] += algebra.dot(count, chunk.extra_slopes, chunk.extra_slopes)
+                self.add_squares(&chunk, count, work, grad_squares)
             first += count
+        if grad != NULL:
+            memcpy(grad, sums, self.dim * sizeof(double))
+            for j in range(p):
+                grad[lead + j] *= inverse_scale[j]
         return total
 
-    cdef void gather(self, const int64_t* rows, const double* scales, Py_ssize_t count, const double* x,
-                     const double* beta, Chunk* chunk, double* centred) noexcept nogil:
-        cdef Py_ssize_t p = self.rows.n_columns, step = self.rows.x.strides[1] // 8, k, j
-        cdef const double* centre = &self.rows.centre[0]
-        cdef const double* row
-        for k in range(count):
-            row = &self.rows.x[rows[k], 0]
-            for j in range(p):
-                centred[k * p + j] = row[j * step] - centre[j]
-            chunk.y[k] = self.rows.y[rows[k]]
-            chunk.weights[k] = 1 if scales == NULL else scales[k]
-        algebra.matvec(count, p, centred, beta, chunk.eta)
-        for k in range(count):
-            if self.rows.intercept:
-                chunk.eta[k] += x[0]
-            if self.rows.offset is not None:
+    cdef inline void load(self, const int64_t* rows, Py_ssize_t count, double intercept, Chunk* chunk) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(CHUNK):
+            chunk.eta[k] = intercept
+        if self.small_y is None:
+            for k in range(count):
+                chunk.y[k] = self.rows.y[rows[k]]
+        else:
+            for k in range(count):
+                chunk.y[k] = self.small_y[rows[k]]
+        if self.rows.offset is not None:
+            for k in range(count):
                 chunk.eta[k] += self.rows.offset[rows[k]]
-            if self.rows.weights is not None:
+
+    cdef inline void weigh(self, const int64_t* rows, const double* scales, Py_ssize_t count,
+                           Chunk* chunk) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(count):
+            chunk.weights[k] = 1 if scales == NULL else scales[k]
+        if self.rows.weights is not None:
+            for k in range(count):
                 chunk.weights[k] *= self.rows.weights[rows[k]]
         for k in range(count, CHUNK):
             chunk.eta[k], chunk.y[k], chunk.weights[k] = 0, 1, 0
+
+    cdef void add_squares(self, const Chunk* chunk, Py_ssize_t count, const double* centred,
+                          double* squares) noexcept nogil:
+        cdef Py_ssize_t p = self.rows.n_columns, lead = self.rows.intercept, k, j
+        cdef const double* inverse_scale = &self.rows.inverse_scale[0]
+        cdef double term
+        for k in range(count):
+            for j in range(p):
+                term = chunk.slopes[k] * centred[k * p + j] * inverse_scale[j]
+                squares[lead + j] += term * term
+        if lead:
+            squares[0] += algebra.dot(count, chunk.slopes, chunk.slopes)
+        if self.dim > lead + p:
+            squares[lead + p] += algebra.dot(count, chunk.extra_slopes, chunk.extra_slopes)
 
     cdef double add_dispersion(self, const Family* family, Py_ssize_t count, Chunk* chunk) except? -1 nogil:
         # Adds each row's share of Dispersion to its value, and finds its whole slope in log_extra.
@@ -156,18 +204,24 @@ cdef class GLMRows(RowDensity):
         return total
 
     cdef void prefetch_rows(self, const int64_t* rows, Py_ssize_t m) noexcept nogil:
-        cdef Py_ssize_t step = self.rows.x.strides[1] // 8, k, j
-        cdef const double* row
-        for k in range(min(m, CHUNK)):
-            row, j = &self.rows.x[rows[k], 0], self.rows.n_columns - 1
-            __builtin_prefetch(row)
-            while j > 0:
-                __builtin_prefetch(row + j * step)
-                j -= 8 if step == 1 else 1
-            __builtin_prefetch(&self.rows.y[rows[k]])
-            if self.rows.offset is not None:
+        cdef Py_ssize_t k
+        for k in range(min(m, LOOKAHEAD - CHUNK)):
+            __builtin_prefetch(self.source.x + rows[k] * self.source.row_step)
+        self.prefetch_responses(rows, min(m, CHUNK))
+
+    cdef inline void prefetch_responses(self, const int64_t* rows, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t k
+        if self.small_y is None:
+            for k in range(count):
+                __builtin_prefetch(&self.rows.y[rows[k]])
+        else:
+            for k in range(count):
+                __builtin_prefetch(&self.small_y[rows[k]])
+        if self.rows.offset is not None:
+            for k in range(count):
                 __builtin_prefetch(&self.rows.offset[rows[k]])
-            if self.rows.weights is not None:
+        if self.rows.weights is not None:
+            for k in range(count):
                 __builtin_prefetch(&self.rows.weights[rows[k]])
 
 
