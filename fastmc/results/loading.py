@@ -6,11 +6,13 @@ from typing import Any
 from fastmc.results.archive import read_archive
 from fastmc.results.posterior import Posterior
 from fastmc.results.subsets import SetPosterior
+from fastmc.results.timed import TimedPosterior
 from fastmc.results.weighted import WeightedSample
 
 _KINDS: dict[str, Any] = {
     Posterior.kind: Posterior,
     SetPosterior.kind: SetPosterior,
+    TimedPosterior.kind: TimedPosterior,
     WeightedSample.kind: WeightedSample,
 }
 

@@ -1,0 +1,191 @@
+"""What the stochastic-gradient samplers share: their arguments, and the choice of what the user left open."""
+
+import copy
+import math
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.checks import check_count, check_positive
+from fastmc._common.types import FloatArray
+from fastmc._core.chains.kernel import Kernel
+from fastmc._core.sgmcmc.diffusion import DivergenceError
+from fastmc._core.sgmcmc.gradient import Gradient
+from fastmc.chains import Plan, Request, Sampler
+from fastmc.chains.driver import Run
+from fastmc.chains.starts import require_continuous
+from fastmc.mcmc import NUTS
+from fastmc.models import ContinuousModel, Model, RowModel
+from fastmc.optimize import Expansion, ModeNotFoundError
+from fastmc.optimize.mode import find_mode
+from fastmc.sgmcmc import pilot
+from fastmc.sgmcmc.bias import bias_problems
+from fastmc.sgmcmc.estimator import Estimator, whole_density
+from fastmc.sgmcmc.plan import DiffusionPlan, durations
+from fastmc.sgmcmc.settings import Decay, Pace
+from fastmc.sgmcmc.starts import check_gradient, plain_starts, whitened_starts
+from fastmc.sgmcmc.variates import make_variates
+
+PLAIN_BATCH = 128
+PLAIN_WARMUP, TUNED_WARMUP = 1000, 100
+EXCESS_VARIANCE = 0.01  # what gradient noise may add
+_NONLINEAR = (0.03, 0.3)  # each of these that the pilot exceeds halves the step
+_MAX_TRIALS = 4
+_TRIAL_CHAINS, _TRIAL_DRAWS = 4, 500
+_MAX_STEPS_PER_DRAW = 1000
+
+
+class StochasticGradientSampler(Sampler):
+    def __init__(
+        self,
+        step_size: float | None,
+        batch_size: int | None,
+        precondition: bool,
+        schedule: Decay | None,
+        steps_per_draw: int | None,
+    ) -> None:
+        if not isinstance(precondition, bool | np.bool_):
+            raise TypeError(f"precondition must be True or False, not {precondition!r}.")
+        if not (schedule is None or isinstance(schedule, Decay)):
+            raise TypeError(f"schedule must be a fastmc.sgmcmc.Decay or None, not {schedule!r}.")
+        if step_size is None and not (precondition and self.default_step()):
+            reason = " when precondition=False" if self.default_step() else ""
+            raise ValueError(f"{type(self).__name__} needs a step_size{reason}.")
+        self.step_size = None if step_size is None else check_positive("step_size", step_size)
+        self.batch_size = None if batch_size is None else check_count("batch_size", batch_size)
+        self.precondition, self.schedule = bool(precondition), schedule
+        self.steps_per_draw = None if steps_per_draw is None else check_count("steps_per_draw", steps_per_draw)
+
+    @abstractmethod
+    def kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel: ...
+
+    def default_step(self) -> float | None:
+        """A step with little bias on a standard normal, if the method knows of one."""
+        return None
+
+    def time_per_draw(self) -> float:
+        """How long the process takes to forget its position on a standard normal."""
+        return 2.0
+
+    def noise_gain(self, h: float) -> float:
+        """The variance that a standard normal's draws gain from each unit of variance in the gradient."""
+        return h / 2
+
+    def _shared_settings(self) -> dict[str, Any]:
+        names = ["step_size", "batch_size", "precondition", "schedule", "steps_per_draw"]
+        return {name: getattr(self, name) for name in names}
+
+    def plan(self, model: Model, request: Request) -> Plan:
+        method = type(self).__name__
+        model = require_continuous(model, method)
+        if not whole_density(model).has_gradient:
+            raise ValueError(f"{method} needs a gradient. Give the model grad=, or use AdaptiveMetropolis.")
+        if self.batch_size is not None and not isinstance(model, RowModel):
+            raise ValueError(f"batch_size needs a model with rows, such as a DataTarget, not a {type(model).__name__}.")
+        starts = plain_starts(model, request)
+        problems = check_gradient(model, starts[0], request.rng)
+        expansion = self._find_mode(model, starts[0], request.threads, problems) if self.precondition else None
+        if expansion is None:
+            n_rows, size = getattr(model, "n_rows", 0), self.batch_size or PLAIN_BATCH
+            estimator, step_size = Estimator(model, size if size < n_rows else None), self.step_size
+        else:
+            given = None if request.init is None else starts
+            starts = whitened_starts(model, expansion, given, request.chains, request.rng)
+            if (tuned := self._tune(model, expansion, starts, request)) is None:
+                return NUTS().plan(model, request)
+            estimator, step_size = tuned
+        assert step_size is not None
+        warmup = request.warmup
+        if warmup is None:
+            warmup = PLAIN_WARMUP if self.step_size or self.steps_per_draw else TUNED_WARMUP
+        pace = self._pace(step_size, self.schedule, self.steps_per_draw)
+        return DiffusionPlan(method, copy.copy(self).kernel, estimator, starts, pace, warmup, request.rng, problems)
+
+    def _find_mode(
+        self, model: ContinuousModel, start: FloatArray, threads: int, problems: list[str]
+    ) -> Expansion | None:
+        """None, perhaps with a new problem, if there is no mode but the user's step can do without."""
+        if isinstance(model, RowModel) and not model.has_mode:
+            if self.step_size is not None:
+                return None
+            reason = f"A {type(model).__name__} has many."
+        else:
+            try:
+                return find_mode(model, start, threads, spacing=1.0)
+            except ModeNotFoundError as error:
+                reason = str(error)
+        if self.step_size is None:
+            raise ModeNotFoundError(
+                " ".join([f"{type(self).__name__} has no usable mode to tune itself at.", reason, *problems])
+                + " Pass a step_size, with precondition=False."
+            )
+        problems.append(
+            f"There is no usable mode, so step_size was taken on the model's own scale, as with precondition=False. "
+            f"{reason}"
+        )
+        return None
+
+    def _pace(self, step_size: float, schedule: Decay | None, steps_per_draw: int | None) -> Pace:
+        needed = 1 if self.step_size else min(math.ceil(self.time_per_draw() / step_size), _MAX_STEPS_PER_DRAW)
+        exponent, delay = (0.0, 1.0) if schedule is None else (schedule.exponent, schedule.delay)
+        return Pace(step_size, exponent, delay, steps_per_draw or needed)
+
+    def _tune(
+        self, model: ContinuousModel, expansion: Expansion, starts: FloatArray, request: Request
+    ) -> tuple[Estimator, float] | None:
+        """The estimator and the step. None if the user chose nothing, and batches would save too little."""
+        rng = request.rng
+        variates = make_variates(model, expansion, request.threads, rng) if isinstance(model, RowModel) else None
+        whitened = Estimator(model, None, (expansion.point, expansion.factor), variates)
+        noise = 0.0 if variates is None else pilot.row_noise(whitened, rng)
+        step_size = self.step_size or self.default_step()
+        assert step_size is not None
+        estimator = self._with_batch(whitened, noise, step_size)
+        if self.step_size is not None:
+            return estimator, step_size
+        if estimator.batch_size is not None and self.batch_size is not None:
+            for _ in range(30):
+                step_size /= 2 if self.noise_gain(step_size) * noise > 2 * EXCESS_VARIANCE * self.batch_size else 1
+        elif isinstance(model, RowModel) and estimator.batch_size is None and not (self.batch_size or self.schedule):
+            return None
+        departure = pilot.nonlinearity(self._with_batch(whitened, noise, step_size, ignore_user=True), rng)
+        step_size /= 2 ** sum(departure > limit for limit in _NONLINEAR)
+        for _ in range(_MAX_TRIALS):
+            if self._passes_trial(estimator, starts, step_size, request):
+                break
+            step_size /= 2
+        return estimator, step_size
+
+    def _with_batch(self, estimator: Estimator, noise: float, h: float, ignore_user: bool = False) -> Estimator:
+        """With the user's batch, or one whose noise adds little at this step; or with all rows if that is as cheap."""
+        if estimator.variates is None or (shares := estimator.variates.shares) is None:
+            return estimator
+        if self.batch_size is not None and not ignore_user:
+            return replace(estimator, batch_size=self.batch_size) if self.batch_size < len(shares) else estimator
+        size = max(self.noise_gain(h) * noise / EXCESS_VARIANCE, pilot.MIN_BATCH)
+        saves = size + np.count_nonzero(shares == 0) <= len(shares) / 4
+        return replace(estimator, batch_size=math.ceil(size)) if saves else estimator
+
+    def _passes_trial(self, estimator: Estimator, starts: FloatArray, step_size: float, request: Request) -> bool:
+        """Whether short chains stay finite and pass the Stein checks, made stricter since failing costs only time."""
+        starts, pace = np.resize(starts, (_TRIAL_CHAINS, starts.shape[1])), self._pace(step_size, None, None)
+        plan = _Trial("trial", self.kernel, estimator, starts, pace, TUNED_WARMUP // 2, request.rng)
+        run = Run(plan, request.rng.spawn(_TRIAL_CHAINS), 1, request.threads, progress=False)
+        try:
+            run.sample(_TRIAL_DRAWS)
+        except DivergenceError:
+            return False
+        if run.interrupted:
+            raise KeyboardInterrupt
+        return plan.passed
+
+
+class _Trial(DiffusionPlan):
+    passed = False
+
+    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+        rng = np.random.default_rng(self.check_seed)
+        self.passed = not bias_problems(self.estimator, draws, durations(stats), rng, false_alarm=0.05, tolerance=0.05)
+        return []

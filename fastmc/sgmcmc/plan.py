@@ -1,0 +1,65 @@
+"""A stochastic-gradient sampler set up for one model."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc._core.chains.kernel import Kernel
+from fastmc._core.sgmcmc.gradient import Gradient
+from fastmc.chains import Plan
+from fastmc.results import Posterior
+from fastmc.results.timed import TimedPosterior
+from fastmc.sgmcmc.bias import bias_problems
+from fastmc.sgmcmc.estimator import Estimator
+from fastmc.sgmcmc.settings import Pace
+
+KernelMaker = Callable[[Gradient, FloatArray, Pace], Kernel]
+
+
+def durations(stats: dict[str, np.ndarray]) -> FloatArray:
+    """The time that each draw stands for, which is the same in every chain."""
+    return stats["step_size"][0] * stats["n_steps"][0]
+
+
+class DiffusionPlan(Plan):
+    exact = False
+
+    def __init__(
+        self,
+        method: str,
+        make_kernel: KernelMaker,
+        estimator: Estimator,
+        starts: FloatArray,
+        pace: Pace,
+        warmup: int,
+        rng: np.random.Generator,
+        problems: Sequence[str] = (),
+    ) -> None:
+        super().__init__(estimator.model, method, warmup, problems)
+        self.make_kernel, self.estimator, self.starts, self.pace = make_kernel, estimator, starts, pace
+        self.check_seed = rng.integers(2**63)  # so that an extended run is checked as a longer one would be
+
+    def kernel(self, chain: int) -> Kernel:
+        return self.make_kernel(self.estimator.gradient, self.starts[chain], self.pace)
+
+    def constrain(self, draws: FloatArray) -> FloatArray:
+        with np.errstate(over="ignore"):  # a chain that has run away is reported as such
+            return self.model.constrain(self.estimator.to_model(draws))
+
+    def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
+        if not self.pace.exponent:
+            return super().result(draws, stats, kernels)
+        weights = np.tile(durations(stats), (len(draws), 1))
+        return TimedPosterior(
+            self.constrain(draws),
+            self.model.variables,
+            self.method,
+            exact=False,
+            stats=stats,
+            weights=weights / weights.sum(),
+            problems=self.problems,
+        )
+
+    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+        return bias_problems(self.estimator, draws, durations(stats), np.random.default_rng(self.check_seed))
