@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 
 def check_count(name: str, value: Any, minimum: int = 1, maximum: int = 2**53) -> int:
     """A whole number; 1e4 will do."""
@@ -26,6 +28,13 @@ def check_positive(name: str, value: Any, below: float = math.inf) -> float:
         limit = "finite" if below == math.inf else f"below {below:g}"
         raise ValueError(f"{name} must be positive and {limit}, not {value}.")
     return float(value)
+
+
+def check_rng(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"rng must be a non-negative integer or a numpy.random.Generator, not {rng!r}.") from None
 
 
 def suggest(word: object, options: Iterable[str]) -> str:
