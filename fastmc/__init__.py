@@ -5,8 +5,10 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from fastmc._config import show_config
+from fastmc._include import get_include
 from fastmc._version import __version__
 from fastmc.models import GLM, DataTarget, Target
+from fastmc.models.pymc import from_pymc
 from fastmc.results import ConvergenceWarning, Posterior, WeightedSample, load
 from fastmc.sampling import sample
 
@@ -22,6 +24,8 @@ __all__ = [
     "WeightedSample",
     "__version__",
     "compare",
+    "from_pymc",
+    "get_include",
     "load",
     "regress",
     "sample",

@@ -77,7 +77,8 @@ def sample(
     thin = check_count("thin", thin)
     min_ess = None if min_ess is None else check_positive("min_ess", min_ess)
     threads = resolve_threads(threads, calls_python=model.calls_python or bool(method and method.calls_python))
-    check_room(chains, draws, model.dim)  # a lower bound, before any set-up; the driver knows the rest
+    # A lower bound, before any set-up; the driver knows the rest.
+    check_room(chains, draws, model.dim if model.source is None else 8 * len(model.names))
     if executor is not None:
         check_executor(executor, model)
 

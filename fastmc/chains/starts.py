@@ -89,10 +89,11 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
 def read_init(model: ContinuousModel, init: Any, chains: int) -> FloatArray:
     """A user's init as one unconstrained point for each chain."""
     thetas = check_finite("init", np.atleast_1d(as_floats("init", init)))
-    if thetas.shape not in ((model.dim,), (chains, model.dim)):
-        raise ValueError(f"init has shape {thetas.shape}, not ({model.dim},) or ({chains}, {model.dim}).")
+    width = model.dim if thetas.shape[-1] == model.dim else len(model.names)  # a PyMC model's draws may be wider
+    if thetas.shape not in ((width,), (chains, width)):
+        raise ValueError(f"init has shape {thetas.shape}, not ({width},) or ({chains}, {width}).")
     try:
-        return model.unconstrain(np.array(np.broadcast_to(thetas, (chains, model.dim)), order="C"))
+        return model.unconstrain(np.array(np.broadcast_to(thetas, (chains, width)), order="C"))
     except ValueError as error:
         raise ValueError(f"In init, {error}") from None
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmc._common.source import Source
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable, flat_names
 from fastmc._core.models.density import Density
@@ -21,6 +22,7 @@ class Model:
     dim: int
     variables: tuple[Variable, ...]
     calls_python = False
+    source: Source | None = None  # what a PyMC model's results carry beside their draws
 
     @property
     def names(self) -> list[str]:

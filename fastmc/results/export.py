@@ -1,36 +1,56 @@
 """Results in ArviZ's layout."""
 
-from collections.abc import Mapping, Sequence
+import importlib.metadata
+import importlib.util
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastmc._common.extras import import_extra
+from fastmc._common.source import Source
 from fastmc._common.variables import Variable
 
 _SAMPLE_DIMS = ("chain", "draw")
 
 
-def to_datatree(
+def to_arviz(
     variables: Sequence[Variable],
     draws: np.ndarray,
     stats: Mapping[str, np.ndarray],
     method: str,
     exact: bool,
+    source: Source | None,
 ) -> Any:
     xarray = import_extra("xarray", "arviz")
-    coords: dict[str, Any] = {dim: np.arange(n) for dim, n in zip(_SAMPLE_DIMS, draws.shape, strict=False)}
-    sample_stats = xarray.Dataset({name: (_SAMPLE_DIMS, values) for name, values in stats.items()}, coords)
-    arrays, start = {}, 0
-    for variable in variables:
-        values = draws[:, :, start : start + variable.size].reshape(draws.shape[:2] + variable.shape)
-        arrays[_allowed(variable.name)] = (_SAMPLE_DIMS + tuple(map(_allowed, variable.axis_names)), values)
-        for dim, n in zip(variable.axis_names, variable.shape, strict=True):
-            coords[_allowed(dim)] = list(variable.coords.get(dim, range(n)))
-        start += variable.size
-    attrs = {"inference_library": "fastmc", "method": method, "exact": int(exact)}
-    posterior = xarray.Dataset(arrays, coords, attrs)
-    return xarray.DataTree.from_dict({"posterior": posterior, "sample_stats": sample_stats})
+    for_pymc_5 = source is not None and _has_pymc_5()
+    source = source or Source({}, {}, {}, ())
+    rename: Callable[[str], str] = str if for_pymc_5 else _allowed
+
+    def dataset(entries: Iterable[tuple[Variable, np.ndarray]], leading: Mapping[str, np.ndarray]) -> Any:
+        arrays, coords = {}, dict[str, Any](leading)
+        for variable, values in entries:
+            arrays[rename(variable.name)] = (*leading, *map(rename, variable.axis_names)), values
+            for dim, n in zip(variable.axis_names, variable.shape, strict=True):
+                coords[rename(dim)] = source.coords.get(dim, list(variable.coords.get(dim, range(n))))
+        return xarray.Dataset(arrays, coords)
+
+    samples = {dim: np.arange(n) for dim, n in zip(_SAMPLE_DIMS, draws.shape, strict=False)}
+    columns = np.split(draws, np.cumsum([variable.size for variable in variables])[:-1], axis=2)
+    shaped = [
+        (v, values.reshape(draws.shape[:2] + v.shape).astype(source.dtypes.get(v.name, draws.dtype), copy=False))
+        for v, values in zip(variables, columns, strict=True)
+    ]
+    groups = {
+        "posterior": dataset(shaped, samples).assign_attrs(inference_library="fastmc", method=method, exact=int(exact)),
+        "sample_stats": xarray.Dataset({name: (_SAMPLE_DIMS, values) for name, values in stats.items()}, samples),
+        **{name: dataset(entries, {}) for name, entries in source.groups.items() if entries},
+    }
+    return import_extra("arviz", "pymc").InferenceData(**groups) if for_pymc_5 else xarray.DataTree.from_dict(groups)
+
+
+def _has_pymc_5() -> bool:
+    return importlib.util.find_spec("pymc") is not None and importlib.metadata.version("pymc").startswith("5.")
 
 
 def _allowed(name: str) -> str:

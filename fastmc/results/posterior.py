@@ -8,11 +8,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastmc._common.checks import check_count
+from fastmc._common.source import Source
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable, flat_names, select
 from fastmc.diagnostics import describe_chains
 from fastmc.results import archive, export, plots
 from fastmc.results.problems import mixing_problems, warn_of
+from fastmc.results.source import decode_source, encode_source
 from fastmc.results.summary import Summary
 
 
@@ -56,6 +58,7 @@ class Posterior:
         self.method, self.exact, self.weights = method, exact, weights
         self.stats, self.problems = dict(stats or {}), list(problems)
         self.resume: Callable[[int], Self] | None = None  # set by the driver; it runs the chains further
+        self.source: Source | None = None  # for a PyMC model
 
     def __getitem__(self, name: str) -> np.ndarray:
         return select(self.variables, self.draws, name)
@@ -86,7 +89,10 @@ class Posterior:
 
     def mixing_problems(self) -> list[str]:
         """The problems that R-hat and the effective sample size show."""
-        return mixing_problems(self.summary(), self.draws)
+        if self.source is None:
+            return mixing_problems(self.summary(), self.draws)
+        derived = [variable.name in self.source.derived for variable in self.variables]
+        return mixing_problems(self.summary(), self.draws, np.repeat(derived, [v.size for v in self.variables]))
 
     def extend(self, draws: int) -> Self:
         """Continue every chain for `draws` more draws, in place, and return this result.
@@ -114,15 +120,19 @@ class Posterior:
         return plots.plot_chains(self.draws[:, :, chosen], self.summary(), chosen, kind)
 
     def to_arviz(self) -> Any:
-        """An ``xarray.DataTree`` with the groups "posterior" and "sample_stats"."""
-        return export.to_datatree(self.variables, self.draws, self.stats, self.method, self.exact)
+        """An ``xarray.DataTree`` with the groups "posterior" and "sample_stats".
+
+        For a PyMC model it also has "observed_data" and "constant_data", and where the installed PyMC is
+        version 5, which reads nothing else, it is an ``arviz.InferenceData``.
+        """
+        return export.to_arviz(self.variables, self.draws, self.stats, self.method, self.exact, self.source)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write to exactly this path, replacing any file there. Read it with ``fastmc.load``."""
         archive.write_archive(path, self.kind, *self.to_archive())
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        header = {
+        header: dict[str, Any] = {
             "variables": archive.encode_variables(self.variables),
             "method": self.method,
             "exact": self.exact,
@@ -130,11 +140,14 @@ class Posterior:
             "stats": list(self.stats),
         }
         arrays = {"draws": self.draws} | {f"stats/{name}": values for name, values in self.stats.items()}
+        if self.source is not None:
+            header["source"], source_arrays = encode_source(self.source)
+            arrays |= source_arrays
         return header, arrays if self.weights is None else arrays | {"weights": self.weights}
 
     @classmethod
     def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(
+        posterior = cls(
             arrays["draws"],
             archive.decode_variables(header["variables"]),
             header["method"],
@@ -143,3 +156,6 @@ class Posterior:
             weights=arrays.get("weights"),
             problems=header["problems"],
         )
+        if "source" in header:
+            posterior.source = decode_source(header["source"], arrays)
+        return posterior

@@ -12,6 +12,7 @@ from fastmc.results.summary import Summary
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+_ROUNDING = 1e-15
 
 
 class ConvergenceWarning(UserWarning):
@@ -38,13 +39,20 @@ def smallest_ess(summary: Summary) -> np.ndarray:
     return np.fmin(summary["ess_bulk"], summary["ess_tail"])
 
 
-def mixing_problems(summary: Summary, draws: np.ndarray) -> list[str]:
-    """What R-hat and ESS have to say about draws shaped (chain, draw, parameter)."""
+def mixing_problems(summary: Summary, draws: np.ndarray, derived: np.ndarray | None = None) -> list[str]:
+    """What R-hat and ESS have to say about draws shaped (chain, draw, parameter).
+
+    `derived` marks functions of the parameters, which may be constant, or so up to rounding, in a healthy chain.
+    """
     if draws.shape[1] < MIN_DRAWS:
         return [f"Convergence cannot be checked with fewer than {MIN_DRAWS} draws a chain. Take more draws."]
     problems = []
     names, r_hat, ess = summary.names, summary["r_hat"], smallest_ess(summary)
-    if draws.dtype.kind == "f" and (stuck := np.isnan(r_hat)).any():
+    stuck = np.isnan(r_hat)
+    if derived is not None and (draws != draws[:, :1]).any(axis=(1, 2)).all():
+        fixed = derived & (stuck | (summary["sd"] <= _ROUNDING * np.abs(summary["mean"])))
+        stuck, r_hat, ess = stuck & ~fixed, np.where(fixed, np.nan, r_hat), np.where(fixed, np.nan, ess)
+    if draws.dtype.kind == "f" and stuck.any():
         problems.append(
             f"A chain is stuck: it never moved in {name_some(names, stuck)}. "
             "Check the log density near the start, or try another init."

@@ -1,0 +1,59 @@
+"""A PyMC model's names, dimensions, coordinates and data, in fastmc's terms."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pymc.backends.arviz import find_constants, find_observations
+
+from fastmc._common.checks import suggest
+from fastmc._common.source import Source
+from fastmc._common.variables import Variable
+
+
+def check_continuous(model: Any) -> None:
+    if not model.free_RVs:
+        raise ValueError("The PyMC model has no free variables, so there is nothing to sample.")
+    if discrete := [repr(rv.name) for rv in model.free_RVs if np.dtype(rv.dtype).kind != "f"]:
+        raise ValueError(
+            f"fastmc samples only continuous PyMC variables, and cannot take the discrete {', '.join(discrete)}. "
+            "Sum them out, for example with pm.Mixture, and drop missing values from discrete observations."
+        )
+
+
+def choose_deterministics(model: Any, wanted: Any) -> list[Any]:
+    if isinstance(wanted, bool):
+        return list(model.deterministics) if wanted else []
+    if not isinstance(wanted, Iterable):
+        raise TypeError(f"deterministics must be True, False or a list of names, not {wanted!r}.")
+    names, known = [wanted] if isinstance(wanted, str) else list(wanted), [d.name for d in model.deterministics]
+    for name in names:
+        if name not in known:
+            raise ValueError(f"The PyMC model has no deterministic {name!r}.{suggest(name, known)}")
+    return [deterministic for deterministic in model.deterministics if deterministic.name in names]
+
+
+def describe_variable(model: Any, name: str, shape: tuple[int, ...]) -> Variable:
+    declared = dict(enumerate(model.named_vars_to_dims.get(name) or ()))
+    dims = tuple(declared.get(axis) or f"{name}_dim_{axis}" for axis in range(len(shape)))
+    coords = {dim: tuple(labels) for dim in dims if (labels := model.coords.get(dim)) is not None}
+    for dim, length in zip(dims, shape, strict=True):
+        if dim in coords and len(coords[dim]) != length:
+            raise ValueError(f"{name!r} has length {length} along {dim!r}, which has {len(coords[dim])} labels.")
+    return Variable(name, shape, dims, coords)
+
+
+def describe_source(model: Any, reported: Sequence[Any]) -> Source:
+    groups = {
+        group: tuple((describe_variable(model, name, np.shape(data)), np.array(data)) for name, data in found.items())
+        for group, found in [("observed_data", find_observations(model)), ("constant_data", find_constants(model))]
+    }
+    labels = {dim: pd.Index(values).to_numpy() for dim, values in model.coords.items() if values is not None}
+    untransformed = {rv.name for rv in model.free_RVs if model.rvs_to_transforms[rv] is None}
+    return Source(
+        groups,
+        {dim: values for dim, values in labels.items() if values.dtype.kind in "mM"},
+        {variable.name: variable.dtype for variable in reported},
+        tuple(variable.name for variable in reported if variable.name not in untransformed),
+    )
