@@ -9,12 +9,21 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if SNIPPET.search(page.read_text())]
+PEER_IMPORT = re.compile(r"^(?:import|from) (jax|pymc)\b", re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def peers_of(page):
+    return set(PEER_IMPORT.findall(page.read_text()))
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * bool(peers_of(page))) for page in PAGES]
+)
 @pytest.mark.usefixtures("close_figures")
 def test_snippets_run(page, tmp_path, monkeypatch):
     """A page's snippets share one namespace. An unexpected ConvergenceWarning fails the test."""
+    for peer in peers_of(page):
+        pytest.importorskip(peer)
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "snippets.py"
     script.write_text("\n".join(SNIPPET.findall(page.read_text())))
