@@ -10,9 +10,10 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
+from pytensor.compile.mode import get_mode
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import clone_replace, rewrite_graph
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 
 from fastmc._common.types import FloatArray
@@ -126,6 +127,14 @@ class Graphs:
         lengths = _join([as_tensor(graph).shape for graph in reported])
         flat = iter(lengths.eval({vector: np.zeros(len(self.origin))}, mode="FAST_COMPILE", on_unused_input="ignore"))
         return [tuple(int(next(flat)) for _ in range(graph.ndim)) for graph in reported]
+
+    def check_indices(self) -> None:
+        """Index once with NumPy, which raises IndexError where the compiled code would read past an array's end."""
+        vector, _, graphs = self._of_point([self.logp, *self.reported])
+        indexed = [v for v in ancestors(graphs) if v.owner and type(v.owner.op).__name__.startswith("Advanced")]
+        if indexed:
+            mode = get_mode("FAST_COMPILE").including("local_remove_check_parameter")
+            _join(indexed).eval({vector: np.zeros(len(self.origin))}, mode=mode, on_unused_input="ignore")
 
     def density(self) -> VectorFunction:
         """point -> the log density with its Jacobian, then its gradient if every operation has one."""

@@ -33,6 +33,7 @@ class PyMCModel(ContinuousModel):
         chosen = layout.choose_deterministics(model, deterministics)
         reported = [*model.free_RVs, *chosen]
         self.graphs = Graphs(model, chosen)
+        self.graphs.check_indices()
         shapes = self.graphs.reported_shapes()
         self.variables = tuple(
             layout.describe_variable(model, variable.name, shape)
@@ -43,7 +44,7 @@ class PyMCModel(ContinuousModel):
         self.dim, self.n_free, self._width = len(self.graphs.origin), sum(sizes[: len(model.free_RVs)]), sum(sizes)
         self._logp = self.graphs.density()
         self.calls_python = self._logp.calls_python
-        self.density.evaluate(np.zeros(self.dim))  # so that a wrong shape or index is reported now
+        self.density.evaluate(np.zeros(self.dim))  # so that a wrong shape is reported now
 
     @property
     def density(self) -> Density:
