@@ -23,6 +23,9 @@ _DOUBLES = types.CPointer(types.float64)
 _ROWS_PER_BLOCK = 64  # Ctrl-C takes effect between blocks
 _compiling = threading.RLock()  # PyTensor is not thread-safe, and a Dask worker unpickles on several threads
 
+# Advice about PyTensor's generated code, which numba pins on this module and users cannot act on.
+warnings.filterwarnings("ignore", category=numba.NumbaPerformanceWarning, module=__name__)
+
 
 class VectorFunction:
     """A function from a vector of `n_in` doubles to one of `n_out`. Any number of threads may call it at once."""
