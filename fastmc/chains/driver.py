@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastmc._common.checks import check_memory
+from fastmc._common.checks import check_memory, check_rng
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import Seed
 from fastmc._core.chains.block import advance
@@ -23,7 +23,7 @@ _COPIES = 3  # the kernels' draws, the user's, and one in transit
 def make_streams(rng: Seed, chains: int) -> tuple[np.random.Generator, list[np.random.Generator]]:
     """A stream for set-up, and one for each chain."""
     # Spawning from rng directly would ignore a Generator's state, and use only its first seed.
-    parent = np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=4))
+    parent = np.random.default_rng(check_rng(rng).integers(2**63, size=4))
     return parent, parent.spawn(chains)
 
 
@@ -123,10 +123,12 @@ class Run:
         while (n_running := np.count_nonzero(self.iterations < last)) > 0:
             # Those behind go first, so that an interrupted run has draws from every chain.
             order = np.argsort(self.iterations, kind="stable")[:n_running].tolist()
-            advance(
+            n_paused = advance(
                 self.kernels, self.streams, order, self.iterations, raw_draws, self.stats, warmup, self.thin, last,
                 self.threads, BLOCK_SECONDS,
             )  # fmt: skip
+            if n_paused == n_running:  # waiting for all lets one pass over the data serve them
+                self.plan.serve({chain: self.kernels[chain] for chain in sorted(order)})
             yield
 
     def _result(self, draws: int) -> Posterior:

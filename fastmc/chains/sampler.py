@@ -1,7 +1,7 @@
 """What a sampler gives the driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,10 @@ class Plan(ABC):
 
     @abstractmethod
     def kernel(self, chain: int) -> Kernel: ...
+
+    def serve(self, kernels: Mapping[int, Kernel]) -> None:
+        """Let at least one of these kernels, by chain, go on. Called when every unfinished chain has paused."""
+        raise NotImplementedError(f"A kernel of {self.method} paused, and its plan cannot serve it.")
 
     def constrain(self, draws: np.ndarray) -> np.ndarray:
         """The kernels' draws on the user's scale."""

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 from numpy.random cimport bitgen_t
 
 from fastmc._core.chains.kernel cimport FINISHED, Kernel
+from fastmc._core.chains.pausing cimport PAUSED
 from fastmc._core.memory cimport Arena
 from fastmc._core.platform cimport seconds
 from fastmc._core.random cimport stream_of
@@ -24,14 +25,18 @@ ctypedef struct Schedule:
 
 
 cdef int take_turn(Chain* chain, const Schedule* schedule) except -1 nogil:
+    # Returns 1 if the kernel paused.
     cdef double now = seconds(), before, stop = now + schedule.turn
     cdef int64_t iteration = chain.iterations[0], kept, row
-    cdef int steps_per_look = 1, countdown = 1
+    cdef int steps_per_look = 1, countdown = 1, outcome
     if now > schedule.deadline:
         return 0
     try:
         while iteration < schedule.last_iteration:
-            if (<Kernel> chain.kernel).step(chain.rng) == FINISHED:
+            outcome = (<Kernel> chain.kernel).step(chain.rng)
+            if outcome == PAUSED:
+                return 1
+            if outcome == FINISHED:
                 iteration += 1
                 kept = iteration - schedule.warmup
                 if kept >= 0 and kept % schedule.thin == 0:
@@ -55,8 +60,11 @@ cdef int take_turn(Chain* chain, const Schedule* schedule) except -1 nogil:
 def advance(list kernels, list streams, order, int64_t[::1] iterations, unsigned char[:, :, ::1] draws,
             double[:, :, ::1] stats, int64_t warmup, int64_t thin, int64_t last_iteration, int threads,
             double duration):
-    """Run the chains listed in `order` for about `duration` seconds, or to `last_iteration`."""
-    cdef Py_ssize_t i, c, n = len(order)
+    """Run the chains listed in `order` for about `duration` seconds, or to `last_iteration`.
+
+    Returns how many of them paused.
+    """
+    cdef Py_ssize_t i, c, n = len(order), n_paused = 0
     if last_iteration > warmup + thin * draws.shape[1]:
         raise ValueError("draws has no room for that many iterations.")
     cdef Arena arena = Arena()
@@ -73,7 +81,8 @@ def advance(list kernels, list streams, order, int64_t[::1] iterations, unsigned
     if threads == 1:  # stays out of the OpenMP runtime, which a forked child cannot enter
         with nogil:
             for i in range(n):
-                take_turn(&chains[i], &schedule)
+                n_paused += take_turn(&chains[i], &schedule)
     else:
         for i in prange(n, nogil=True, num_threads=threads, schedule="dynamic"):
-            take_turn(&chains[i], &schedule)
+            n_paused += take_turn(&chains[i], &schedule)
+    return n_paused
