@@ -14,7 +14,7 @@ from fastmc._core.chains.block import advance
 from fastmc._core.platform import VECTOR_LEVEL
 from fastmc.chains.driver import BLOCK_SECONDS, Run
 from fastmc.chains.sampler import Plan
-from fastmc.models import Model
+from fastmc.models import GLM, Model
 
 # Short pieces give progress and lose little to Ctrl-C; long ones send the model less often.
 FIRST_PIECE_SECONDS, LONGEST_PIECE_SECONDS = 1.0, 30.0
@@ -25,6 +25,11 @@ def check_executor(executor: Any, model: Model) -> None:
     if not isinstance(executor, Executor):
         hint = " For Dask, pass client.get_executor()." if hasattr(executor, "get_executor") else ""
         raise TypeError(f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}.{hint}")
+    if isinstance(model, GLM) and model.scan:
+        raise ValueError(
+            "Leave executor= out for a GLM on Dask collections. Its passes run on Dask's workers already, and its "
+            "chains run here, on the rows that those fetch."
+        )
     if not isinstance(executor, ThreadPoolExecutor):
         model.check_sendable()
 

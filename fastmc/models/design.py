@@ -1,5 +1,6 @@
 """A GLM's predictors: read in place, standardised on the fly, and merged where rows repeat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,12 +56,12 @@ class Design:
         return block
 
     def checksum(self) -> int:
-        factors = np.asarray(np.random.PCG64(0).random_raw(self.X.shape[1]))
+        return checksum(self.X, self.block_rows)
 
-        def block_sum(start: int, stop: int) -> int:
-            return block_checksum(self.X[start:stop], start, factors)
 
-        return sum(map_blocks(block_sum, len(self.X), self.block_rows, 1))
+def checksum(X: FloatArray, block_rows: int) -> int:
+    factors = np.asarray(np.random.PCG64(0).random_raw(X.shape[1]))
+    return sum(map_blocks(lambda start, stop: block_checksum(X[start:stop], start, factors), len(X), block_rows, 1))
 
 
 def read_predictors(table: Any, names: Any) -> tuple[FloatArray, list[str]]:
@@ -71,33 +72,55 @@ def read_predictors(table: Any, names: Any) -> tuple[FloatArray, list[str]]:
         raise ValueError(f"X must have shape (rows, columns), not {X.shape}.")
     if len(X) == 0:
         raise ValueError("X has no rows.")
-    if X.shape[1] > MAX_COLUMNS:
-        raise ValueError(f"X has {X.shape[1]:,} columns, and a GLM takes at most {MAX_COLUMNS:,}.")
+    return X, name_columns(X.shape[1], column_names(table), names)
+
+
+def name_columns(count: int, own: list[str] | None, names: Any) -> list[str]:
+    """The names that the user gave, or else the table's own."""
+    if count > MAX_COLUMNS:
+        raise ValueError(f"X has {count:,} columns, and a GLM takes at most {MAX_COLUMNS:,}.")
     if names is None:
-        return X, column_names(table) or [f"x{j}" for j in range(X.shape[1])]
+        return own or [f"x{j}" for j in range(count)]
     if isinstance(names, str) or not hasattr(names, "__len__"):
         raise TypeError(f"names must be a list with one name for each column of X, not {names!r}.")
-    if len(names) != X.shape[1]:
-        raise ValueError(f"names has {len(names)} entries, but needs one for each of X's {X.shape[1]} columns.")
-    return X, [str(name) for name in names]
+    if len(names) != count:
+        raise ValueError(f"names has {len(names)} entries, but needs one for each of X's {count} columns.")
+    return [str(name) for name in names]
 
 
 def make_design(X: FloatArray, columns: list[str], intercept: bool, response: Response) -> Design:
     """Find each column's mean and spread in one pass, which also shows any value that is not finite."""
-    # Measuring from a row of the data keeps the digits of a column far from zero.
-    origin = X[0 if response.weights is None else np.argmax(response.weights)].copy()
-    shifted = Design(X, intercept, origin, np.ones(X.shape[1]))
-    blocks = np.array(list(map_blocks(shifted.rows(response).moments, len(X), shifted.block_rows, 1)))
+    shifted = Design(X, intercept, origin_row(X, response), np.ones(X.shape[1]))
+    return standardise(shifted, column_moments(shifted, response)[None], response.total_weight, columns)
+
+
+def origin_row(X: FloatArray, response: Response) -> FloatArray:
+    """Measuring from a row of the data keeps the digits of a column far from zero."""
+    return X[0 if response.weights is None else np.argmax(response.weights)].copy()
+
+
+def column_moments(shifted: Design, response: Response) -> FloatArray:
+    """`Rows.moments` of all the rows."""
+    return _pooled(np.array(list(map_blocks(shifted.rows(response).moments, len(shifted.X), shifted.block_rows, 1))))
+
+
+def _pooled(blocks: FloatArray) -> FloatArray:
     with np.errstate(all="ignore"):
-        mean, mean_square = blocks[:, :, :2].sum(axis=0).T / response.total_weight
-        least, greatest = blocks[:, :, 2].min(axis=0), blocks[:, :, 3].max(axis=0)
-        spread = np.where(least == greatest, np.abs(least), np.sqrt(mean_square - mean**2))
+        return np.column_stack([blocks[:, :, :2].sum(axis=0), blocks[:, :, 2].min(axis=0), blocks[:, :, 3].max(axis=0)])
+
+
+def standardise(shifted: Design, blocks: FloatArray, total_weight: float, columns: list[str]) -> Design:
+    """From the moments of blocks of rows, all measured from shifted.centre."""
+    origin, (total, squares, least, greatest) = shifted.centre, _pooled(blocks).T
+    with np.errstate(all="ignore"):
+        mean = total / total_weight
+        spread = np.where(least == greatest, np.abs(least), np.sqrt(squares / total_weight - mean**2))
     spread[least > greatest] = 1.0  # a constant column
     spread[spread < 4 * np.spacing(np.abs(origin))] = 1.0  # or one that varies only by rounding
-    if not (usable := np.isfinite(mean) & (spread > 1e-140) & (spread < 1e140)).all():
-        check_finite("X", X, columns)
+    if not (usable := np.isfinite(mean) & (spread > 1e-140) & (np.maximum(spread, np.abs(origin)) < 1e140)).all():
+        check_finite("X", shifted.X, columns)
         raise ValueError(f"Column {columns[np.argmin(usable)]!r} of X is too large or small to square. Rescale it.")
-    return Design(X, intercept, origin + mean if intercept else np.zeros_like(mean), spread)
+    return replace(shifted, centre=origin + mean if shifted.intercept else np.zeros_like(mean), scale=spread)
 
 
 def scattered_rows(n_rows: int, count: int) -> np.ndarray:
@@ -109,6 +132,12 @@ def take_rows(design: Design, response: Response, rows: np.ndarray) -> tuple[Des
     """A copy of some rows, standardised as before. The response's constant is dropped."""
     weights, offset = (None if values is None else values[rows] for values in (response.weights, response.offset))
     return replace(design, X=design.X[rows]), Response(response.family, response.y[rows], weights, offset, 0.0)
+
+
+def join_rows(design: Design, parts: Sequence[tuple[FloatArray, Response]]) -> tuple[Design, Response]:
+    """Several copies of rows as one, standardised as `design` is."""
+    matrices, responses = zip(*parts, strict=True)
+    return replace(design, X=np.concatenate(matrices)), Response.join(responses)
 
 
 def merge_repeats(design: Design, response: Response, max_rows: int | None = None) -> tuple[Design, Response]:

@@ -1,6 +1,7 @@
 """The response distributions of a GLM: what they accept, and the constants of their likelihoods."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ FAMILIES = ["logistic", "probit", "poisson", "negative_binomial", "gamma", "gaus
 BINOMIAL = ("logistic", "probit")
 COUNTS = ("poisson", "negative_binomial")
 EXTRA_PARAMETERS = {"negative_binomial": "shape", "gamma": "shape", "gaussian": "sigma"}
+NO_DATA = "Every row has zero weight or zero trials, so there are no data."
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,39 @@ class Response:
             margin = min(0.5 / total, 0.5)
             link = logit if self.family == "logistic" else ndtri
             return float(link(min(max(mean, margin), 1 - margin))) - mean_offset
-        log_exposure = 0.0 if self.offset is None else logsumexp(self.offset, b=self.weights) - math.log(total)
-        return math.log(mean if self.family == "gamma" else max(mean, 0.5 / total)) - log_exposure
+        return math.log(mean if self.family == "gamma" else max(mean, 0.5 / total)) - self._log_mean_exposure()
 
-    def dispersion(self) -> Dispersion:
+    def _log_mean_exposure(self) -> float:
+        return 0.0 if self.offset is None else logsumexp(self.offset, b=self.weights) - math.log(self.total_weight)
+
+    def condensed(self) -> "Response":
+        """One row that has the same total weight, constant and `null_intercept`, alone or joined to others."""
+        offset = None
+        if self.offset is not None:
+            is_log = self.family not in (*BINOMIAL, "gaussian")
+            offset = np.array([self._log_mean_exposure() if is_log else self.mean(self.offset)])
+        return Response(
+            self.family, np.array([self.mean(self.y)]), np.array([self.total_weight]), offset, self.constant
+        )
+
+    @staticmethod
+    def join(parts: "Sequence[Response]") -> "Response":
+        weights = offset = None
+        if any(part.weights is not None for part in parts):
+            weights = np.concatenate([np.ones(len(part.y)) if part.weights is None else part.weights for part in parts])
+        if offsets := [part.offset for part in parts if part.offset is not None]:
+            offset = np.concatenate(offsets)
+        y, constant = np.concatenate([part.y for part in parts]), sum(part.constant for part in parts)
+        return Response(parts[0].family, y, weights, offset, constant)
+
+    def log_y_sum(self) -> float:
+        """Zero unless the family needs it."""
+        return _weighted_sum(np.log(self.y), self.weights) if self.family == "gamma" else 0.0
+
+    def dispersion(self, log_y_sum: float | None = None) -> Dispersion:
+        """Condensed rows must be given the `log_y_sum` of the originals."""
         if self.family == "gamma":
-            return Dispersion(self.kind, 0, self.total_weight, _weighted_sum(np.log(self.y), self.weights))
+            return Dispersion(self.kind, 0, self.total_weight, self.log_y_sum() if log_y_sum is None else log_y_sum)
         if self.family == "negative_binomial":
             counts, inverse = np.unique(self.y, return_inverse=True)
             return Dispersion(self.kind, self.constant, 0, 0, counts, np.bincount(inverse, self.weights))
@@ -80,6 +109,14 @@ def _is_count(values: FloatArray) -> np.ndarray:
 
 def make_response(family: str, n_rows: int, y: Any, weights: Any, offset: Any, trials: Any) -> Response:
     """Check a user's response against the family."""
+    response = read_response(family, n_rows, y, weights, offset, trials)
+    if response.weights is not None and not response.weights.any():
+        raise ValueError(NO_DATA)
+    return response
+
+
+def read_response(family: str, n_rows: int, y: Any, weights: Any, offset: Any, trials: Any) -> Response:
+    """`make_response` for some of the rows, which may all have weight zero."""
     y = as_vector("y", y, n_rows).copy()
     if offset is not None:
         offset = as_vector("offset", offset, n_rows, broadcast=True).copy()
@@ -106,6 +143,4 @@ def make_response(family: str, n_rows: int, y: Any, weights: Any, offset: Any, t
         check_each("y", y, y > 0, "a gamma response must be positive")
     else:
         check_each("y", y, np.abs(y) < 1e150, "its square must not overflow. Rescale it")
-    if weights is not None and not weights.any():
-        raise ValueError("Every row has zero weight or zero trials, so there are no data.")
     return Response(family, y, None if weights is None or (weights == 1).all() else weights, offset, constant)

@@ -16,15 +16,18 @@ from fastmc._core.models.glm_base import Dispersion, GLMPrior
 from fastmc._core.models.glm_rows import GLMRows
 from fastmc._core.models.grouped import GroupedGLM
 from fastmc._core.models.packed import PackedGLM
+from fastmc.models.chunks import is_dask, read_chunks
 from fastmc.models.design import Design, make_design, merge_repeats, read_predictors
 from fastmc.models.families import EXTRA_PARAMETERS, FAMILIES, Response, make_response
 from fastmc.models.gaussian import DecoupledRegression, SufficientStatistics, sufficient_statistics
-from fastmc.models.groups import merge_grouped, read_groups, sd_name
+from fastmc.models.groups import Grouping, merge_grouped, read_groups, sd_name
 from fastmc.models.priors import in_order, make_priors
 from fastmc.models.rows import RowModel
+from fastmc.models.scan import Scan, scan_chunks
 
 INTERCEPT = "Intercept"
 _MAX_PRIORS_SHOWN = 60
+_DASK_FAMILIES = ("logistic", "probit", "poisson", "gamma")
 
 
 class GLM(RowModel):
@@ -38,6 +41,7 @@ class GLM(RowModel):
     ----------
     X : array or DataFrame of shape (rows, columns)
         At most 5,000 columns. A float64 array is read in place, and must not change afterwards.
+        A Dask array or DataFrame is never gathered, and only `sample` takes such a model; see docs/dask.md.
     y : array of shape (rows,)
     family : {"logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"}
         Counts and "gamma" have a log link. A negative binomial's variance is mu + mu**2 / shape.
@@ -80,12 +84,17 @@ class GLM(RowModel):
         if not isinstance(intercept, bool | np.bool_):
             raise TypeError(f"intercept must be True or False, not {intercept!r}.")
         _refuse_categories(X)
-        matrix, columns = read_predictors(X, names)
-        if not (intercept or columns):
-            raise ValueError("With no columns in X and intercept=False, there is nothing to estimate.")
-        self.response = make_response(family, len(matrix), y, weights, offset, trials)
-        self.groups = read_groups(groups, len(matrix), len(columns))
-        self.design = make_design(matrix, columns, bool(intercept), self.response)
+        self.scan: Scan | None = None  # all that is kept of Dask collections
+        self.groups: tuple[Grouping, ...] | None = None
+        if is_dask(X):
+            _check_suits_dask(family, groups)
+            chunks = read_chunks(family, bool(intercept), names, X, y=y, weights=weights, offset=offset, trials=trials)
+            columns = _require_coefficients(intercept, chunks.columns)
+        else:
+            matrix, columns = read_predictors(X, names)
+            self.n_rows, columns = len(matrix), _require_coefficients(intercept, columns)
+            self.totals = make_response(family, self.n_rows, y, weights, offset, trials)
+            self.groups = read_groups(groups, self.n_rows, len(columns))
         extra = [EXTRA_PARAMETERS[family]] if family in EXTRA_PARAMETERS else []
         first, last = [INTERCEPT] * bool(intercept), extra + [sd_name(g.name) for g in self.groups or ()]
         if taken := [name for name in first + last if name in columns]:
@@ -96,10 +105,15 @@ class GLM(RowModel):
             in_order("prior_mean", prior_mean, first + columns),
             in_order("prior_scale", prior_scale, first + columns),
         )
-        self.priors = make_priors(self.design, self.response, means, sds, len(self.groups or ()))
+        if is_dask(X):  # the pass over X comes after every check that needs none
+            self.scan = scan_chunks(chunks)
+            self.n_rows, self.design, self.totals = self.scan.n_rows, self.scan.chunks.design, self.scan.totals
+        else:
+            self.design = make_design(matrix, columns, bool(intercept), self.response)
+        self.priors = make_priors(self.design, self.totals, means, sds, len(self.groups or ()))
         scalars = first + columns + last
         effects = [grouping.effects for grouping in self.groups or ()]
-        self.n_rows, self.dim = len(matrix), len(scalars) + sum(variable.size for variable in effects)
+        self.dim = len(scalars) + sum(variable.size for variable in effects)
         self.variables = make_variables([*scalars, *effects], self.dim)
         self._positive = slice(self.design.n_coefficients, len(scalars))
         self._checksum = self.design.checksum()
@@ -115,17 +129,31 @@ class GLM(RowModel):
         if self.groups:
             raise ValueError(f"{method} does not work for a GLM with groups. Use sample(model), which runs NUTS.")
 
+    def require_in_memory(self, method: str) -> None:
+        """Refuse Dask collections on behalf of a method that would have to gather them."""
+        if self.scan:
+            raise ValueError(
+                f"{method} needs the rows in memory, and this GLM's are in Dask chunks. Use sample(model), which "
+                "runs tall.Subsampling, or build the GLM from X.compute() if that fits."
+            )
+
+    @property
+    def response(self) -> Response:
+        """Every method that reads rows comes here. For Dask, `totals` is condensed and `design` has no rows."""
+        self.require_in_memory("This method")
+        return self.totals
+
     def check_data(self) -> None:
         if self.design.checksum() != self._checksum:
             raise ValueError("X has changed since this GLM was built, and is read in place. Build a new GLM.")
 
     @cached_property
     def prior_density(self) -> GLMPrior:
-        return self.priors.compile(self.design, self.response.kind)
+        return self.priors.compile(self.design, self.totals.kind)
 
     @cached_property
     def dispersion(self) -> Dispersion:
-        return self.response.dispersion()
+        return self.totals.dispersion(self.scan.log_y_sum if self.scan else None)
 
     @cached_property
     def merged(self) -> tuple[Design, Response]:
@@ -198,6 +226,22 @@ class GLM(RowModel):
         gradient[slopes] = gradient[slopes] * self.design.scale + gradient[0] * self.design.centre
         gradient[self._positive] = (gradient[self._positive] - 1) / extra
         return float(value + np.log(self.design.scale).sum() - np.log(extra).sum()), gradient
+
+
+def _require_coefficients(intercept: bool, columns: list[str]) -> list[str]:
+    if not (intercept or columns):
+        raise ValueError("With no columns in X and intercept=False, there is nothing to estimate.")
+    return columns
+
+
+def _check_suits_dask(family: str, groups: Any) -> None:
+    """Before any pass, refuse what Subsampling could not sample."""
+    remedy = "Pass X.compute() if that fits in memory."
+    if family not in _DASK_FAMILIES:
+        listed = ", ".join(map(repr, _DASK_FAMILIES))
+        raise ValueError(f"A GLM on Dask collections takes the families {listed}, not {family!r}. {remedy}")
+    if groups is not None:
+        raise ValueError(f"A GLM on Dask collections cannot have groups. {remedy}")
 
 
 def _refuse_categories(X: Any) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -9,16 +10,16 @@ from scipy.linalg import solve_triangular
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
 from fastmc.models import GLM
-from fastmc.models.design import Design, scattered_rows
+from fastmc.models.design import Design, scattered_rows, take_rows
 from fastmc.models.families import Response
 from fastmc.models.gaussian import triangular_root
 from fastmc.models.priors import DEFAULT_SCALE
-from fastmc.models.subset import with_rows
+from fastmc.models.scan import SUBSAMPLE_SHARE
+from fastmc.models.subset import with_data
 
 _TOLERANCE = 0.1  # on g' H^-1 g: within a third of a posterior sd of the mode
 _MAX_PASSES = 300
 _MAX_EXTRA_STEP = 2.0
-_SUBSAMPLE_SHARE = 32  # a first fit reads one row in this many
 _NUDGE = 1e-4
 
 
@@ -54,29 +55,43 @@ class Expansion:
         return self.point + solve_triangular(self.root, self.shift)
 
 
+_Sums = tuple[float, FloatArray, FloatArray]
+
+
+def _sum_rows(point: FloatArray, with_hessian: bool, threads: int, design: Design, response: Response) -> _Sums:
+    """`Rows.sums` of all the rows."""
+    p, rows = design.n_coefficients, design.rows(response)
+    value, gradient, hessian = 0.0, np.zeros(len(point)), np.zeros((p * with_hessian, p))
+    blocks = map_blocks(
+        lambda start, stop: rows.sums(start, stop, point, with_hessian), rows.n_rows, design.block_rows, threads
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        for block_value, block_gradient, block_hessian in blocks:
+            value += block_value
+            gradient += block_gradient
+            hessian += block_hessian
+    return value, gradient, hessian
+
+
+def _sum_chunk(point: FloatArray, with_hessian: bool, k: int, design: Design, response: Response) -> _Sums:
+    return _sum_rows(point, with_hessian, 1, design, response)
+
+
 class Passes:
-    """The log posterior of a GLM and its derivatives, as sums over blocks of the given rows."""
+    """The log posterior of a GLM and its derivatives, as sums over blocks of the given rows, or its Dask chunks."""
 
     def __init__(self, model: GLM, design: Design, response: Response, threads: int) -> None:
-        self.model, self.design, self.rows, self.threads = model, design, design.rows(response), threads
+        self.model, self.design, self.response, self.threads = model, design, response, threads
 
-    def evaluate(self, point: FloatArray, with_hessian: bool) -> tuple[float, FloatArray, FloatArray]:
+    def evaluate(self, point: FloatArray, with_hessian: bool) -> _Sums:
         """The value, the gradient, and the lower triangle of the likelihood's negative Hessian."""
-        p = self.design.n_coefficients
-        value, gradient = self._without_rows(point)
-        hessian = np.zeros((p * with_hessian, p))
-        blocks = map_blocks(
-            lambda start, stop: self.rows.sums(start, stop, point, with_hessian),
-            self.rows.n_rows,
-            self.design.block_rows,
-            self.threads,
-        )
+        if self.model.scan:
+            value, gradient, hessian = self.model.scan.chunks.sum(partial(_sum_chunk, point, with_hessian))
+        else:
+            value, gradient, hessian = _sum_rows(point, with_hessian, self.threads, self.design, self.response)
+        other_value, other_gradient = self._without_rows(point)
         with np.errstate(over="ignore", invalid="ignore"):
-            for block_value, block_gradient, block_hessian in blocks:
-                value += block_value
-                gradient += block_gradient
-                hessian += block_hessian
-        return value, gradient, hessian
+            return value + other_value, gradient + other_gradient, hessian
 
     def _without_rows(self, point: FloatArray) -> tuple[float, FloatArray]:
         p = self.design.n_coefficients
@@ -142,7 +157,7 @@ def null_point(model: GLM) -> FloatArray:
     """No effects, and the intercept that fits the mean response."""
     point = np.zeros(model.dim)
     if model.design.intercept:
-        point[0] = model.response.null_intercept()
+        point[0] = model.totals.null_intercept()
     return point
 
 
@@ -157,26 +172,41 @@ def expand(model: GLM, threads: int = 1, *, merged: bool = False) -> Expansion:
 def expand_rows(model: GLM, design: Design, response: Response, threads: int) -> Expansion:
     """`expand` for a family other than the Gaussian, from the model's rows or a merged form of them."""
     passes = Passes(model, design, response, threads)
-    return newton(passes, null_point(model), _guess_from_subsample(passes))
+    count, guess = max(len(design.X) // SUBSAMPLE_SHARE, _fewest_to_guess_from(model)), None
+    if 8 * count <= len(design.X):
+        subsample = take_rows(model.design, model.response, scattered_rows(model.n_rows, count))
+        guess = _guess_from_subsample(passes, *subsample, SUBSAMPLE_SHARE)
+    return newton(passes, null_point(model), guess)
 
 
-def _guess_from_subsample(passes: Passes) -> Expansion | None:
-    """The expansion at a subsample's mode, which saves most of Newton's passes. None if it would not help."""
-    model, n_rows = passes.model, passes.rows.n_rows
-    count = max(n_rows // _SUBSAMPLE_SHARE, 50 * model.dim, 1000)
-    if 8 * count > n_rows:
-        return None
+def expand_chunks(model: GLM, threads: int) -> Expansion:
+    """`expand` for a model on Dask collections."""
+    assert model.scan
+    passes, (design, response) = Passes(model, model.design, model.totals, threads), model.scan.subsample
+    guess = None
+    if len(design.X) >= _fewest_to_guess_from(model):
+        guess = _guess_from_subsample(passes, design, response, model.n_rows / len(design.X))
+    return newton(passes, null_point(model), guess)
+
+
+def _fewest_to_guess_from(model: GLM) -> int:
+    return max(50 * model.dim, 1000)
+
+
+def _guess_from_subsample(passes: Passes, design: Design, response: Response, share: float) -> Expansion | None:
+    """The expansion at the mode of one row in `share`, which saves most of Newton's passes. None if it is no help."""
+    model = passes.model
     # A subsample may be separated where the whole is not, so its prior is no wider than the default.
     widest = DEFAULT_SCALE / np.concatenate([np.ones(int(model.design.intercept)), model.design.scale])
     widest[0] *= np.inf if model.design.intercept else 1
     priors = replace(model.priors, sd=np.minimum(model.priors.sd, widest))
-    part = with_rows(model, scattered_rows(model.n_rows, count), priors)
+    part = with_data(model, design, response, priors)
     guess = None
     if part.response.total_weight > 0:
         with suppress(ModeNotFoundError):
             guess = passes.expand_at(expand(part, passes.threads).mode)
     # Rows that the subsample missed can make its mode worse than no fit at all.
-    is_near = guess and np.square(guess.shift).sum() < 10 * _SUBSAMPLE_SHARE * model.dim
+    is_near = guess and np.square(guess.shift).sum() < 10 * share * model.dim
     if guess and not is_near and guess.value < passes.evaluate(null_point(model), with_hessian=False)[0]:
         return None
     return guess

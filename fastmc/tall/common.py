@@ -22,10 +22,12 @@ WALK_WARMUP = 100
 Walk = tuple[FloatArray, FloatArray, FloatArray, int, int]
 
 
-def require_glm(model: Model, method: str, families: Sequence[str] | None = None) -> GLM:
+def require_glm(model: Model, method: str, families: Sequence[str] | None = None, *, takes_dask: bool = False) -> GLM:
     if not isinstance(model, GLM):
         raise TypeError(f"{method} needs a fastmc.GLM, not a {type(model).__name__}.")
     model.require_ungrouped(method)
+    if not takes_dask:
+        model.require_in_memory(method)
     if families and model.family not in families:
         raise ValueError(
             f"{method} takes the families {', '.join(map(repr, families))}, not {model.family!r}. "
@@ -59,12 +61,16 @@ def whitened_gram(design: Design, factor: FloatArray, weights: FloatArray, threa
     return sum(map_blocks(block_sum, len(weights), design.block_rows, threads), np.zeros_like(factor))
 
 
-def run_pilot(kernel: Kernel, rng: np.random.Generator, count: int, warmup: int = 0) -> tuple[FloatArray, dict]:
-    """Draws from one chain, and the mean of each of its statistics."""
+def run_pilot(
+    kernel: Kernel, rng: np.random.Generator, count: int, warmup: int = 0, serve: Callable[[], None] | None = None
+) -> tuple[FloatArray, dict]:
+    """Draws from one chain, and the mean of each of its statistics. `serve` is called whenever the kernel pauses."""
     draws, stats = np.zeros((1, count, kernel.width)), np.zeros((1, count, len(kernel.stat_types)))
     iterations, last = np.zeros(1, np.int64), warmup + count
     while iterations[0] < last:
-        advance([kernel], [rng], [0], iterations, draws.view(np.uint8), stats, warmup, 1, last, 1, BLOCK_SECONDS)
+        if advance([kernel], [rng], [0], iterations, draws.view(np.uint8), stats, warmup, 1, last, 1, BLOCK_SECONDS):
+            assert serve
+            serve()
     return draws[0], dict(zip(kernel.stat_types, stats[0].mean(axis=0), strict=True))
 
 

@@ -1,15 +1,19 @@
 """Consensus Monte Carlo."""
 
 import math
+from concurrent.futures import Executor
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from fastmc._common.checks import check_count
+from fastmc._common.checks import check_count, check_rng
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc.chains import Request
 from fastmc.chains.driver import Run, check_room, make_streams
+from fastmc.chains.remote import check_executor
 from fastmc.models import GLM
 from fastmc.models.subset import with_rows
 from fastmc.results import Posterior
@@ -28,6 +32,7 @@ def consensus(
     chains: int = 4,
     draws: int = 1000,
     threads: int | None = None,
+    executor: Executor | None = None,
     rng: Seed = None,
 ) -> Posterior:
     """Sample random shards of the rows separately, and average their draws. Approximate.
@@ -41,7 +46,9 @@ def consensus(
     model : GLM
         Of any family, without groups.
     shards : int
-        At most 10,000. One shard's rows are copied at a time.
+        At most 10,000. One shard's rows are copied at a time, or all shards' for an executor.
+    executor : concurrent.futures.Executor, optional
+        Runs the shards, one task each and by default on one thread, with the draws of a local run.
     chains, draws, threads, rng
         As for `fastmc.sample`.
 
@@ -58,7 +65,10 @@ def consensus(
     model = require_glm(model, "consensus")
     rows = np.arange(model.n_rows) if model.response.weights is None else np.flatnonzero(model.response.weights)
     shards = check_count("shards", shards, maximum=min(MAX_SHARDS, len(rows)))
-    chains, draws, threads = check_count("chains", chains), check_count("draws", draws), resolve_threads(threads)
+    chains, draws = check_count("chains", chains), check_count("draws", draws)
+    if executor is not None:
+        check_executor(executor, model)
+    threads = resolve_threads(1 if executor and threads is None else threads)
     if chains * draws < _DRAWS_PER_PARAMETER * model.dim:
         raise ValueError(f"consensus needs {_DRAWS_PER_PARAMETER * model.dim:,} draws in all to weigh the shards.")
     check_room(chains, draws, 8 * model.dim)
@@ -68,19 +78,21 @@ def consensus(
     priors = replace(
         model.priors, sd=model.priors.sd * math.sqrt(shards), extra_scale=model.priors.extra_scale * widening
     )
-    parent = np.random.default_rng(rng)
+    parent = check_rng(rng)
     parent.shuffle(rows)
     precision, weighted = np.zeros((model.dim, model.dim)), np.zeros((chains, draws, model.dim))
     rows_read, troubled = np.zeros((chains, draws), np.int64), []
     with single_threaded_blas():
         model.check_data()
-        for part in np.array_split(rows, shards):
-            posterior = _sample_shard(with_rows(model, np.sort(part), priors), chains, draws, threads, parent)
-            points = model.unconstrain(posterior.draws)
+        parts = (with_rows(model, np.sort(part), priors) for part in np.array_split(rows, shards))
+        streams = (make_streams(parent, chains) for _ in range(shards))
+        task = partial(_sample_shard, draws, threads)
+        results = executor.map(task, list(parts), list(streams)) if executor else map(task, parts, streams)
+        for points, own_rows_read, problems in results:
             own = _precision(points.reshape(-1, model.dim))
             precision, weighted = precision + own, weighted + points @ own
-            rows_read += posterior.stats["rows_read"]
-            troubled += posterior.problems[:1]
+            rows_read += own_rows_read
+            troubled += problems[:1]
         weighted[..., model.design.n_coefficients :] -= (shards - 1) * slope
         combined = model.constrain(weighted @ np.linalg.inv(precision))
         result = Posterior(combined, model.variables, "Consensus", exact=False, stats={"rows_read": rows_read})
@@ -91,15 +103,19 @@ def consensus(
     return result
 
 
-def _sample_shard(shard: GLM, chains: int, draws: int, threads: int, rng: np.random.Generator) -> Posterior:
-    setup_rng, streams = make_streams(rng, chains)
-    run = Run(
-        SubsamplingOrNUTS().plan(shard, Request(chains, None, None, threads, setup_rng)), streams, 1, threads, False
-    )
-    posterior = run.sample(draws)
+def _sample_shard(
+    draws: int, threads: int, shard: GLM, streams: tuple[np.random.Generator, list[np.random.Generator]]
+) -> tuple[FloatArray, np.ndarray, list[str]]:
+    """Its unconstrained draws, the rows read for each, and its problems."""
+    setup_rng, chain_rngs = deepcopy(streams)  # a retry must find them unchanged
+    threads = resolve_threads(threads)  # again, since this may be a forked worker
+    with single_threaded_blas():
+        plan = SubsamplingOrNUTS().plan(shard, Request(len(chain_rngs), None, None, threads, setup_rng))
+        run = Run(plan, chain_rngs, 1, threads, False)
+        posterior = run.sample(draws)
     if run.interrupted:
         raise KeyboardInterrupt  # some shards are no answer
-    return posterior
+    return shard.unconstrain(posterior.draws), posterior.stats["rows_read"], posterior.problems
 
 
 def _precision(points: FloatArray) -> FloatArray:

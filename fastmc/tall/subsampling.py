@@ -1,7 +1,6 @@
 """Exact sampling of a GLM's posterior from a few rows a step."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,22 +8,20 @@ import numpy as np
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc.chains import Plan, Request, Sampler
+from fastmc.chains.starts import read_init
 from fastmc.mcmc import NUTS
 from fastmc.models import GLM, Model
-from fastmc.models.design import merge_repeats
-from fastmc.optimize import Expansion
-from fastmc.optimize.expansion import expand_rows
 from fastmc.results import Posterior
-from fastmc.tall.bounds import RATES, survey_rows
+from fastmc.tall.bounds import RATES
 from fastmc.tall.common import require_glm, whitened_starts
-from fastmc.tall.surrogate import Correction, Surrogate, choose_exact_rows, split_posterior
-from fastmc.tall.tuning import Tuning, UnsuitableError, try_kernel, tune_trajectories
+from fastmc.tall.splitters import make_splitter
+from fastmc.tall.streams import StreamedCorrection
+from fastmc.tall.surrogate import Surrogate
+from fastmc.tall.tuning import AnyCorrection, Tuning, UnsuitableError, try_kernel, tune_trajectories
 
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
 MIN_ROWS = 1000  # with fewer, or under ten a parameter, the default is NUTS
 NUTS_PASSES = 8  # about what a draw of NUTS takes on an easy posterior
-_MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
-_MERGED_BYTES_PER_ROW, _MERGED_BYTES = 8, 2**26  # a merged copy may take the larger of these
 _LONGEST_STAY = 30
 
 
@@ -42,7 +39,8 @@ class Subsampling(Sampler):
     """Sample a GLM's posterior while reading a few rows a step. Exact.
 
     It covers the logistic, probit, Poisson and gamma families, with offsets, weights and trials, and is what
-    ``sample`` chooses for them wherever it beats NUTS. It has no settings: pilot runs tune it.
+    ``sample`` chooses for them wherever it beats NUTS. It has no settings: pilot runs tune it. It is the one
+    method for a GLM on Dask collections, which it never gathers.
 
     Each transition moves on a surrogate, which is the Laplace approximation with the most influential rows kept
     exact. A Poisson number of the other rows, drawn in proportion to bounds on their departure from the
@@ -62,17 +60,20 @@ class Subsampling(Sampler):
     _rules = Rules()
 
     def plan(self, model: Model, request: Request) -> Plan:
-        model = require_glm(model, "Subsampling", list(RATES))
+        model = require_glm(model, "Subsampling", list(RATES), takes_dask=True)
         try:
             return make_plan(model, request, self._rules, must_beat_nuts=False)
         except UnsuitableError as error:
-            raise ValueError(f"{error} Leave method= out to use NUTS.") from None
+            remedy = "NUTS needs the rows in memory." if model.scan else "Leave method= out to use NUTS."
+            raise ValueError(f"{error} {remedy}") from None
 
 
 class SubsamplingOrNUTS(Sampler):
     """The default for a GLM without groups. docs/tall.md states the rule."""
 
     def plan(self, model: Model, request: Request) -> Plan:
+        if isinstance(model, GLM) and model.scan:
+            return Subsampling().plan(model, request)
         if isinstance(model, GLM) and model.family in RATES and model.n_rows >= max(MIN_ROWS, 10 * model.dim):
             try:
                 return make_plan(model, request, Rules(), must_beat_nuts=True)
@@ -83,13 +84,17 @@ class SubsamplingOrNUTS(Sampler):
 
 class SubsamplingPlan(Plan):
     def __init__(
-        self, surrogate: Surrogate, correction: Correction | None, tuning: Tuning, starts: FloatArray, warmup: int
+        self, surrogate: Surrogate, correction: AnyCorrection, tuning: Tuning, starts: FloatArray, warmup: int
     ) -> None:
         super().__init__(surrogate.model, "Subsampling", warmup)
         self.surrogate, self.correction, self.tuning, self.starts = surrogate, correction, tuning, starts
 
     def kernel(self, chain: int) -> Kernel:
         return self.tuning.kernel(self.surrogate, self.correction, self.starts[chain])
+
+    def serve(self, kernels: Mapping[int, Kernel]) -> None:
+        assert isinstance(self.correction, StreamedCorrection)
+        self.correction.supply.serve(kernels)
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
         posterior = super().result(draws, stats, kernels)
@@ -105,28 +110,18 @@ class SubsamplingPlan(Plan):
 
 def make_plan(model: GLM, request: Request, rules: Rules, *, must_beat_nuts: bool) -> SubsamplingPlan:
     """Raises UnsuitableError where NUTS should run instead."""
-    p, threads = model.design.n_coefficients, request.threads
-    max_rows = max(_MERGED_BYTES_PER_ROW * model.n_rows, _MERGED_BYTES) // (8 * p)
-    design, response = merge_repeats(model.design, model.response, max_rows)
-    expansion = expand_rows(model, design, response, threads)
-    _check_conditioning(expansion)
-    starts = whitened_starts(model, expansion, request)
-    radius, n_rows = math.sqrt(p) + rules.margin, len(design.X)
-    survey = survey_rows(design, response, expansion, radius, threads)
-
+    if request.init is not None:
+        read_init(model, request.init, request.chains)  # to refuse a bad one before any pass
+    splitter = make_splitter(model, request, rules.margin, must_beat_nuts)
+    starts = whitened_starts(model, splitter.expansion, request)
     for max_rate in (*rules.max_rates, 0):  # at 0 every row is exact, and the correction keeps every move
-        exact = choose_exact_rows(design, model.family, expansion, survey, max_rate, rules.max_skew, threads)
-        if 2 * np.count_nonzero(exact) > n_rows:
-            if must_beat_nuts:
-                raise UnsuitableError("Most rows would be exact.")
-            exact = survey.reaches > 0
-        surrogate, correction = split_posterior(model, design, response, expansion, survey, exact, radius, threads)
+        surrogate, correction = splitter.split(max_rate, rules.max_skew)
         trial = try_kernel(surrogate, correction, tune_trajectories(surrogate, request.rng), request.rng)
         if trial.kept >= rules.min_kept:
             break
     # What makes these trajectories long would make those of NUTS long too.
     passes = max(NUTS_PASSES, (trial.tuning.fewest_steps + trial.tuning.most_steps) / 2)
-    if must_beat_nuts and trial.cost > passes * n_rows:
+    if must_beat_nuts and trial.cost > passes * splitter.n_rows:
         raise UnsuitableError("A draw would read the data too many times.")
 
     warmup = DEFAULT_WARMUP if request.warmup is None else request.warmup
@@ -136,13 +131,6 @@ def make_plan(model: GLM, request: Request, rules: Rules, *, must_beat_nuts: boo
     if warmup == 0 and request.init is not None and not np.array_equal(near, starts):
         raise UnsuitableError("init lies far out in the posterior's tail, which Subsampling leaves only in warm-up.")
     return SubsamplingPlan(surrogate, correction, trial.tuning, near, warmup)
-
-
-def _check_conditioning(expansion: Expansion) -> None:
-    # The correction trusts the Hessian, so it could not see an error in it.
-    amplified = np.linalg.norm(expansion.root, axis=0)[:, None] * expansion.factor
-    if np.finfo(float).eps * np.square(amplified).sum() > _MAX_ROUNDING:
-        raise UnsuitableError("The columns of X are too nearly collinear, for this prior, to trust the Hessian.")
 
 
 def _draw_in(surrogate: Surrogate, start: FloatArray, highest: float) -> FloatArray:

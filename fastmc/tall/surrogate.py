@@ -6,7 +6,7 @@ remainder. The surrogate keeps the remainders of a few exact rows, and the corre
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,8 +23,7 @@ from fastmc.optimize import Expansion
 from fastmc.tall.bounds import RATES, Survey
 from fastmc.tall.common import whitened_gram, whitened_prior
 
-_REACH_LIMITS = (1.0, 0.5, 0.3)  # at the last, no direction is more skewed than a log rate from 11 events
-_FULL_PASS_SHARE = 4  # a scattered row costs as much as this many consecutive ones
+REACH_LIMITS = (1.0, 0.5, 0.3)  # at the last, no direction is more skewed than a log rate from 11 events
 
 _Quadratic = tuple[float, FloatArray, FloatArray]  # a log likelihood's value, gradient and curvature at z = 0
 
@@ -63,6 +62,8 @@ class Surrogate:
 class Correction:
     """The rows left out of the surrogate."""
 
+    is_streamed: ClassVar[bool] = False
+
     design: Design
     response: Response
     cumulative: FloatArray  # of the bounds, with zero for an exact row
@@ -75,6 +76,14 @@ class Correction:
     def rows(self) -> Rows:
         return self.design.rows(self.response)
 
+    @property
+    def n_rows(self) -> int:
+        return len(self.cumulative)
+
+    @property
+    def total(self) -> float:
+        return self.cumulative[-1]
+
 
 def choose_exact_rows(
     design: Design, family: str, expansion: Expansion, survey: Survey, max_rate: float, max_skew: float, threads: int
@@ -84,35 +93,51 @@ def choose_exact_rows(
     Gaussian proposals stick in a heavier tail. One arises where rows of long reach supply much of a direction's
     precision, as in a level with few events, however many rows it has and however small each bound is.
     """
-    p = design.n_coefficients
-    exact = ~(survey.bounds <= max_rate / (1.5 * p**1.5))
-    for limit in _REACH_LIMITS:
-        exact |= survey.reaches > limit
-        suspects = np.flatnonzero((survey.reaches > _REACH_LIMITS[-1]) & ~exact)
-        reaches = survey.reaches[suspects]
-        skews = survey.curvatures[suspects] * reaches
-        if skews.sum() <= max_skew:
-            break
-        weights = np.zeros(len(exact), np.float32)
-        weights[suspects] = skews * (RATES[family] / reaches) ** 2
-        if np.linalg.eigvalsh(whitened_gram(design, expansion.factor[:p, :p], weights, threads))[-1] <= max_skew:
+    for limit in REACH_LIMITS:
+        exact = flag_exact_rows(survey, design.n_coefficients, max_rate, limit)
+        matrix = skew_matrix(design, family, expansion, survey, exact, max_skew, threads)
+        if not matrix.any() or np.linalg.eigvalsh(matrix)[-1] <= max_skew:
             break
     return exact
 
 
-def split_posterior(
-    model: GLM,
+def flag_exact_rows(survey: Survey, p: int, max_rate: float, max_reach: float) -> np.ndarray:
+    return ~(survey.bounds <= max_rate / (1.5 * p**1.5)) | (survey.reaches > max_reach)
+
+
+def skew_matrix(
     design: Design,
-    response: Response,
+    family: str,
     expansion: Expansion,
     survey: Survey,
     exact: np.ndarray,
-    radius: float,
+    negligible: float,
     threads: int,
-) -> tuple[Surrogate, Correction | None]:
-    """The correction is None if the surrogate is the posterior."""
+) -> FloatArray:
+    """How skewed the other rows of long reach make each direction. Zero if its trace is at most `negligible`."""
     p = design.n_coefficients
-    exact_design, exact_response = _whiten_rows(design, response, expansion, np.flatnonzero(exact), threads)
+    suspects = np.flatnonzero((survey.reaches > REACH_LIMITS[-1]) & ~exact)
+    reaches = survey.reaches[suspects]
+    skews = survey.curvatures[suspects] * reaches
+    if skews.sum() <= negligible:
+        return np.zeros((p, p))
+    weights = np.zeros(len(exact), np.float32)
+    weights[suspects] = skews * (RATES[family] / reaches) ** 2
+    return whitened_gram(design, expansion.factor[:p, :p], weights, threads)
+
+
+def make_surrogate(
+    model: GLM,
+    design: Design,
+    response: Response,
+    chosen: np.ndarray,
+    expansion: Expansion,
+    total_skew: FloatArray | None,
+    threads: int,
+) -> tuple[Surrogate, FloatArray]:
+    """The surrogate with the chosen rows exact, and its centre's shift. total_skew is None if no rows are left."""
+    p = design.n_coefficients
+    exact_design, exact_response = _whiten_rows(design, response, expansion, chosen, threads)
     whitened = exact_design.rows(exact_response)
     origin = np.append(np.zeros(p), expansion.point[p:])
 
@@ -124,13 +149,9 @@ def split_posterior(
         value, gradient, hessian, skew = value + sums[0], gradient + sums[1], hessian + sums[2], skew + sums[3]
     hessian += np.tril(hessian, -1).T
 
-    cumulative = np.where(exact, 0, survey.bounds)
-    np.cumsum(cumulative, out=cumulative)
-    shift, correction = np.zeros(model.dim), None
-    if (growth := float(survey.reaches.max(where=~exact, initial=0))) > 0:
-        shift[:p] = -0.5 * (survey.skew - skew)  # to first order, the mean that the other rows' skewness gives
-        most_draws = (len(exact) - whitened.n_rows) / _FULL_PASS_SHARE
-        correction = Correction(design, response, cumulative, radius, growth, most_draws, shift)
+    shift = np.zeros(model.dim)
+    if total_skew is not None:
+        shift[:p] = -0.5 * (total_skew - skew)  # to first order, the mean that the other rows' skewness gives
 
     point, factor, own, others = expansion.point, expansion.factor, (value, gradient[:p], hessian), None
     if model.family == "gamma":
@@ -140,9 +161,7 @@ def split_posterior(
             (expansion.gradient - prior_gradient)[:p] @ factor[:p, :p] - gradient[:p],
             np.eye(p) - whitened_prior(model, expansion) - hessian,
         )
-    return Surrogate(
-        model, point, factor, expansion.shift + shift, exact_design, exact_response, own, others
-    ), correction
+    return Surrogate(model, point, factor, expansion.shift + shift, exact_design, exact_response, own, others), shift
 
 
 def _whiten_rows(

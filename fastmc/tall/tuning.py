@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.tall.subsampling import SubsamplingKernel
 from fastmc.tall.common import run_pilot
+from fastmc.tall.streams import PILOT, StreamedCorrection
 from fastmc.tall.surrogate import Correction, Surrogate
+
+AnyCorrection = Correction | StreamedCorrection | None
 
 MAX_STEPS = 256
 _TARGET_ACCEPTANCE = 0.85
@@ -31,7 +35,7 @@ class Tuning:
     most_steps: int = 1
     steps_per_draw: int = 1
 
-    def kernel(self, surrogate: Surrogate, correction: Correction | None, start: FloatArray) -> SubsamplingKernel:
+    def kernel(self, surrogate: Surrogate, correction: AnyCorrection, start: FloatArray) -> SubsamplingKernel:
         return SubsamplingKernel(surrogate, correction, start, self.fewest_steps, self.most_steps, self.steps_per_draw)
 
 
@@ -66,10 +70,12 @@ def tune_trajectories(surrogate: Surrogate, rng: np.random.Generator) -> Tuning:
     raise UnsuitableError(f"The posterior is too far from Gaussian for {MAX_STEPS} integrator steps.")
 
 
-def try_kernel(surrogate: Surrogate, correction: Correction | None, tuning: Tuning, rng: np.random.Generator) -> Trial:
+def try_kernel(surrogate: Surrogate, correction: AnyCorrection, tuning: Tuning, rng: np.random.Generator) -> Trial:
     """Run the whole kernel, and choose enough transitions a draw for draws to be nearly independent."""
-    draws, stats = run_pilot(tuning.kernel(surrogate, correction, np.zeros_like(surrogate.centre)), rng, _LONG_PILOT)
-    passed_rows = stats["full_passes"] * (correction.rows.n_rows if correction else 0)
+    kernel = tuning.kernel(surrogate, correction, np.zeros_like(surrogate.centre))
+    serve = partial(correction.supply.serve, {PILOT: kernel}) if isinstance(correction, StreamedCorrection) else None
+    draws, stats = run_pilot(kernel, rng, _LONG_PILOT, serve=serve)
+    passed_rows = stats["full_passes"] * (correction.n_rows if correction else 0)
     cost = stats["rows_read"] + (_DRAWN_ROW_COST - 1) * stats["rows_drawn"] + (_PASS_ROW_COST - 1) * passed_rows
     correlation = np.clip(max(_largest_correlation(draws), 1 - stats["acceptance_rate"]), 1e-3, 0.99)
     steps = math.ceil(math.log(_TARGET_CORRELATION) / math.log(correlation))

@@ -7,6 +7,10 @@ from scipy import stats
 
 import fastmc as mc
 from bench.datasets.tall import respond
+from fastmc.chains import Sampler
+from fastmc.optimize import expand
+from fastmc.tall.bounds import survey_rows
+from fastmc.tall.subsampling import Rules, make_plan
 from tests.support.checks import sample_quietly, z_limit
 from tests.support.targets import extra_log_prior, row_log_likelihood
 
@@ -14,12 +18,8 @@ PRIOR_MEAN, PRIOR_SD = np.array([0.2, -0.1]), np.array([2.0, 1.5])
 N_BATCHES = 100
 
 
-@functools.cache
-def small_problem(family, dressed=False):
-    """A model, and its posterior's means, sds and standardised third moments.
-
-    A dressed one has offsets, weights (some zero), and trials if the family takes them.
-    """
+def small_data(family, dressed):
+    """x, y and GLM's options. Dressed data have offsets, weights (some zero), and trials if the family takes them."""
     rng = np.random.default_rng(4)
     n_rows = 60 if dressed or family == "gamma" else 120
     x = 0.5 + rng.standard_normal(n_rows)
@@ -32,7 +32,19 @@ def small_problem(family, dressed=False):
     if family == "gamma":
         y = rng.gamma(0.4, np.exp(eta) / 0.4)  # a small shape makes the coefficients' posterior skewed
     options = {"offset": offset, "weights": weights, "trials": trials if is_binomial else None} if dressed else {}
-    model = mc.GLM(x, y, family, prior_mean=PRIOR_MEAN, prior_scale=PRIOR_SD, **options)
+    return x, y, {name: values for name, values in options.items() if values is not None}
+
+
+def small_model(family, x, y, options):
+    return mc.GLM(x, y, family, prior_mean=PRIOR_MEAN, prior_scale=PRIOR_SD, **options)
+
+
+@functools.cache
+def small_problem(family, dressed=False):
+    """A model, and its posterior's means, sds and standardised third moments."""
+    x, y, options = small_data(family, dressed)
+    model, ones = small_model(family, x, y, options), np.ones(len(x))
+    offset, weights, trials = options.get("offset", 0 * ones), options.get("weights", ones), options.get("trials", ones)
 
     axes = [np.linspace(-8, 1.5, 121), np.linspace(-1.5, 5, 121)]
     if family == "gamma":
@@ -51,6 +63,26 @@ def small_problem(family, dressed=False):
     sd = np.sqrt([(mass * (values - m) ** 2).sum() for values, m in zip(grid, mean, strict=True)])
     skew = np.array([(mass * ((values - m) / s) ** 3).sum() for values, m, s in zip(grid, mean, sd, strict=True)])
     return model, (mean, sd, skew)
+
+
+class Forced(Sampler):
+    """Subsampling with a few exact rows, a radius that chains often leave, and any change to its correction.
+
+    For a model on Dask, `twin` is the same model in memory.
+    """
+
+    def __init__(self, change=lambda correction: correction, margin=-0.4, twin=None):
+        self.change, self.margin, self.twin = change, margin, twin
+
+    def plan(self, model, request):
+        twin = self.twin or model
+        bounds = survey_rows(twin.design, twin.response, expand(twin), 2**0.5 + self.margin, 1).bounds
+        rules = Rules(
+            max_rates=(1.5 * 2**1.5 * np.sort(bounds)[-4:-2].mean(),), min_kept=0, max_skew=np.inf, margin=self.margin
+        )
+        self.made = make_plan(model, request, rules, must_beat_nuts=False)
+        self.made.correction = self.change(self.made.correction)
+        return self.made
 
 
 def moment_errors(posterior, moments):

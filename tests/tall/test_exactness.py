@@ -7,28 +7,10 @@ import pytest
 
 import fastmc as mc
 from fastmc.chains import Sampler
-from fastmc.optimize import expand
-from fastmc.tall.bounds import survey_rows
 from fastmc.tall.subsampling import Rules, make_plan
-from tests.support.tall_grid import LIMIT, long_run, moment_errors, small_problem
+from tests.support.tall_grid import LIMIT, Forced, long_run, moment_errors, small_problem
 
 FAMILIES = ["logistic", "probit", "poisson", "gamma"]
-
-
-class Forced(Sampler):
-    """Subsampling with a few exact rows, a radius that chains often leave, and any change to its correction."""
-
-    def __init__(self, change=lambda correction: correction, margin=-0.4):
-        self.change, self.margin = change, margin
-
-    def plan(self, model, request):
-        bounds = survey_rows(model.design, model.response, expand(model), 2**0.5 + self.margin, 1).bounds
-        rules = Rules(
-            max_rates=(1.5 * 2**1.5 * np.sort(bounds)[-4:-2].mean(),), min_kept=0, max_skew=np.inf, margin=self.margin
-        )
-        self.made = make_plan(model, request, rules, must_beat_nuts=False)
-        self.made.correction = self.change(self.made.correction)
-        return self.made
 
 
 @pytest.mark.parametrize("dressed", [False, True])

@@ -10,6 +10,7 @@ from numpy.random cimport bitgen_t
 from numpy.random.c_distributions cimport random_poisson
 
 from fastmc._core.chains.kernel cimport UNFINISHED
+from fastmc._core.chains.pausing cimport PAUSED
 from fastmc._core.models.density cimport Density
 from fastmc._core.models.glm cimport Family
 from fastmc._core.platform cimport vector_table
@@ -21,7 +22,7 @@ from fastmc._core.tall.whitened cimport WhitenedKernel
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 cdef enum:  # what the next call of step does
-    PROPOSE, INTEGRATE, SUBSAMPLE, READ_ALL
+    PROPOSE, INTEGRATE, SUBSAMPLE, READ_ALL, AWAIT_PASS, DECIDE
 
 cdef enum:
     ROWS_PER_STEP = 16384  # of a full pass
@@ -41,14 +42,20 @@ ctypedef struct State:
 
 @cython.final
 cdef class SubsamplingKernel(WhitenedKernel):
-    """The surrogate is N(centre, I) times exp(tilt). fastmc/tall/surrogate.py builds it and the correction."""
+    """The surrogate is N(centre, I) times exp(tilt). fastmc/tall/surrogate.py builds it and the correction.
+
+    A streamed correction has no rows of its own. The kernel then pauses for `take_stream` or `take_pass`, and its
+    exported state is not complete.
+    """
 
     cdef Density tilt, prior, dispersion
     cdef RowReader reader
     cdef const double[::1] cumulative
-    cdef Py_ssize_t n_coefficients
+    cdef bint has_correction, is_streamed
+    cdef const int64_t[::1] stream  # the reader's rows, in the order drawn
+    cdef Py_ssize_t n_coefficients, n_unused
     cdef int64_t fewest_steps, most_steps
-    cdef double radius, growth, most_draws
+    cdef double total, radius, growth, most_draws
     cdef State* state
     cdef double* centre
     cdef double* shift
@@ -75,11 +82,29 @@ cdef class SubsamplingKernel(WhitenedKernel):
             self.state.tilt = self.tilt.logp(self.z, self.force, self.work)
         if correction is not None:
             self.prior, self.dispersion = surrogate.model.prior_density, surrogate.model.dispersion
-            self.reader = RowReader(correction.rows)
-            self.n_coefficients, self.cumulative = self.reader.rows.n_coefficients, correction.cumulative
+            self.has_correction, self.is_streamed = True, correction.is_streamed
+            if not self.is_streamed:
+                self.reader, self.cumulative = RowReader(correction.rows), correction.cumulative
+            self.n_coefficients, self.total = surrogate.design.n_coefficients, correction.total
             self.radius, self.growth, self.most_draws = correction.radius, correction.growth, correction.most_draws
             self.shift, self.targets = self.copy_of(correction.shift), self.doubles(BATCH)
             self.before, self.after = self.doubles(self.width), self.doubles(self.width)
+
+    def take_stream(self, rows, cumulative, stream):
+        """Each entry of `stream` is an independent draw of a row in proportion to its bound, and is used once."""
+        self.reader, self.cumulative = RowReader(rows), cumulative
+        self.stream, self.n_unused = stream, len(stream)
+
+    def awaited_pass(self):
+        """The two points between which it needs the rows' change in log likelihood, or None."""
+        if self.state.phase != AWAIT_PASS:
+            return None
+        return np.array([[self.before[j], self.after[j]] for j in range(self.width)]).T.copy()
+
+    def take_pass(self, double change, int64_t n_rows):
+        self.state.log_ratio += change
+        self.tally.rows_read += n_rows
+        self.state.phase = DECIDE
 
     cdef int step(self, bitgen_t* rng) except -1 nogil:
         cdef Py_ssize_t j
@@ -88,6 +113,10 @@ cdef class SubsamplingKernel(WhitenedKernel):
             return self.subsample(rng)
         if phase == READ_ALL:
             return self.read_all(rng)
+        if phase == AWAIT_PASS:
+            return PAUSED
+        if phase == DECIDE:
+            return self.decide(rng)
         if self.tilt is None:
             for j in range(self.width):
                 self.proposal[j] = self.centre[j] + normal(rng)
@@ -165,10 +194,10 @@ cdef class SubsamplingKernel(WhitenedKernel):
 
     cdef int begin_correction(self, bitgen_t* rng) except -1 nogil:
         self.state.n_passed += 1
-        if self.reader is None:
+        if not self.has_correction:
             return self.settle(True)
         self.state.bound = self.cubic_bound()
-        cdef double rate = self.cumulative[self.cumulative.shape[0] - 1] * self.state.bound
+        cdef double rate = self.total * self.state.bound
         if not rate <= self.most_draws:
             return self.begin_full_pass()
         self.state.log_ratio = (
@@ -202,10 +231,17 @@ cdef class SubsamplingKernel(WhitenedKernel):
         # Thinning keeps row i Poisson(forward) times, and the reverse move would at the rate forward - change.
         # The ratio of the two laws brings in exp(-change) for every row, drawn or not.
         cdef Py_ssize_t count = min(self.state.left, BATCH), p = self.n_coefficients, k
+        if not self.is_streamed:
+            self.draw_rows(rng, count)
+        elif self.n_unused == 0:
+            return PAUSED
+        else:
+            count = min(count, self.n_unused)
+            self.n_unused -= count
+            memcpy(self.reader.chosen, &self.stream[self.n_unused], count * sizeof(int64_t))
         cdef Family family = Family(self.reader.rows.kind, self.point[p] if self.width > p else 0)
         cdef double limit, change, forward
         cdef int64_t i
-        self.draw_rows(rng, count)
         self.reader.fetch(count, self.point, self.before, self.after)
         self.reader.remainders(&family, self.relative_shape(self.z), self.relative_shape(self.proposal))
         for k in range(count):
@@ -244,7 +280,10 @@ cdef class SubsamplingKernel(WhitenedKernel):
             + (self.dispersion.logp(self.after + p, NULL, NULL) - self.dispersion.logp(self.before + p, NULL, NULL))
         )
         self.tally.full_passes += 1
-        self.state.left, self.state.phase = self.reader.rows.n_rows, READ_ALL
+        if self.is_streamed:
+            self.state.phase = AWAIT_PASS
+        else:
+            self.state.left, self.state.phase = self.reader.rows.n_rows, READ_ALL
         return UNFINISHED
 
     cdef int read_all(self, bitgen_t* rng) noexcept nogil:

@@ -1,0 +1,146 @@
+"""A GLM's rows as Dask chunks, which are read where they lie. Scheduling and retries are Dask's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.arrays import as_floats, as_vector, check_finite, column_names
+from fastmc._common.extras import import_extra
+from fastmc._common.threads import single_threaded_blas
+from fastmc._common.types import FloatArray
+from fastmc.models.design import Design, checksum, name_columns
+from fastmc.models.families import Response, read_response
+
+_FAN_IN = 16
+
+# Takes a chunk's number and rows. Its tuple's entries add up over chunks with +, so a list collects.
+Summand = Callable[[int, Design, Response], tuple[Any, ...]]
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__") and values.__dask_graph__() is not None
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """`parts` has, for each chunk, its delayed X, y, weights, offset and trials."""
+
+    parts: list[tuple[Any, ...]]
+    family: str
+    columns: list[str]
+    design: Design  # has no rows, and says how to standardise them
+    checksums: dict[int, int] | None = None  # from the first pass, by chunk
+
+    def sum(self, summand: Summand, *, only: int | None = None, bulky: bool = False) -> tuple[Any, ...]:
+        """One pass over the chunks that have rows, or over `only` one. The result is () if there are no rows.
+
+        The order of additions is fixed, so the result does not depend on workers. Bulky terms go straight to the
+        client, so that no worker has to hold them all.
+        """
+        dask = import_extra("dask", "dask")
+        job = dask.delayed(_Job(summand, replace(self, parts=[])), traverse=False)
+        run, add = dask.delayed(_run), dask.delayed(_add)
+        terms = [run(job, k, *part) for k, part in enumerate(self.parts) if only in (None, k)]
+        while len(terms) > _FAN_IN and not bulky:
+            terms = [add(terms[k : k + _FAN_IN]) for k in range(0, len(terms), _FAN_IN)]
+        return _add(dask.compute(*terms))
+
+
+class _Job:
+    """What every task of a pass needs. Dask would take a dataclass apart, and call a function."""
+
+    def __init__(self, summand: Summand, chunks: Chunks) -> None:
+        self.summand, self.chunks = summand, chunks
+
+
+def _run(job: _Job, k: int, X: Any, y: Any, *others: Any) -> tuple[Any, ...]:
+    chunks = job.chunks
+    try:
+        X = as_floats("X", X)
+        X = X[:, None] if X.ndim == 1 else X
+        if X.shape[1:] != (len(chunks.columns),):
+            raise ValueError(f"X has shape {X.shape}, but should have {len(chunks.columns)} columns.")
+        response = read_response(chunks.family, len(X), y, *others)
+        if chunks.checksums is None:
+            check_finite("X", X, chunks.columns)
+    except ValueError as error:
+        raise ValueError(f"In chunk {k}, {error}") from None
+    design = replace(chunks.design, X=X)
+    if chunks.checksums is not None and chunk_checksum(design, response) != chunks.checksums.get(k, 0):
+        raise ValueError(
+            f"Chunk {k} has changed since this GLM was built. Every pass computes it again, so its files must stay "
+            "as they are and its tasks must be deterministic. Save or persist the data, and build a new GLM."
+        )
+    with single_threaded_blas():
+        return job.summand(k, design, response) if len(X) else ()
+
+
+def _add(terms: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return tuple(reduce(lambda a, b: a + b, entries) for entries in zip(*filter(None, terms), strict=True))
+
+
+def chunk_checksum(design: Design, response: Response) -> int:
+    """Zero for no rows."""
+    vectors = [values[:, None] for values in (response.y, response.weights, response.offset) if values is not None]
+    return design.checksum() + sum(checksum(values, 2**20) << 64 * (k + 2) for k, values in enumerate(vectors))
+
+
+def read_chunks(family: str, intercept: bool, names: Any, X: Any, **vectors: Any) -> Chunks:
+    """Line up y, weights, offset and trials with X's chunks of rows. Nothing is computed."""
+    is_table = hasattr(X, "iloc") or hasattr(X, "to_frame")
+    if not hasattr(X, "to_delayed"):
+        raise TypeError(f"X must be a Dask array or DataFrame, not a {type(X).__name__}. For xarray, pass X.data.")
+    if X.ndim not in (1, 2):
+        raise ValueError(f"X must have shape (rows, columns), not {X.shape}.")
+    n_columns = 1 if X.ndim == 1 else len(X.columns) if is_table else X.shape[1]
+    if np.isnan(n_columns):
+        raise ValueError("The number of X's columns is unknown. Call X.compute_chunk_sizes() first.")
+    columns = name_columns(n_columns, column_names(X) if is_table else None, names)
+    blocks, sizes = _blocks(X), _sizes(X)
+    parts = zip(blocks, *(_aligned(name, values, sizes, len(blocks)) for name, values in vectors.items()), strict=True)
+    design = Design(np.empty((0, n_columns)), intercept, np.zeros(n_columns), np.ones(n_columns))
+    return Chunks(list(parts), family, columns, design)
+
+
+def _sizes(values: Any) -> tuple[int, ...] | None:
+    """The rows in each chunk, if they are known."""
+    is_array = hasattr(values, "numblocks")
+    return values.chunks[0] if is_array and not np.isnan(values.shape[0]) else None
+
+
+def _blocks(values: Any) -> list[Any]:
+    if hasattr(values, "numblocks") and values.ndim == 2:
+        values = values.rechunk({1: -1})
+    # Optimised apart, X and y would each repeat the work they share, and could get different partitions.
+    return list(
+        np.ravel(blocks) if isinstance(blocks := values.to_delayed(optimize_graph=False), np.ndarray) else blocks
+    )
+
+
+def _aligned(name: str, values: Any, sizes: tuple[int, ...] | None, count: int) -> list[Any]:
+    """One of `values` for each of X's `count` chunks."""
+    if not is_dask(values):
+        if values is None or np.ndim(values) == 0:
+            return [values] * count
+        if sizes is None:
+            raise ValueError(
+                f"X's chunks have unknown lengths, so {name} must be a Dask collection with the same chunks. "
+                "Or find the lengths, with to_dask_array(lengths=True) or compute_chunk_sizes()."
+            )
+        vector: FloatArray = as_vector(name, values, sum(sizes))
+        return np.split(vector.copy(), np.cumsum(sizes)[:-1])
+    if not hasattr(values, "to_delayed") or values.ndim not in (1, 2):
+        raise TypeError(f"{name} must be a Dask array or Series with one value for each row of X.")
+    if sizes and (own := _sizes(values)):
+        if sum(own) != sum(sizes):
+            raise ValueError(f"{name} has {sum(own):,} rows, but X has {sum(sizes):,}.")
+        values = values.rechunk({0: sizes})
+    if len(blocks := _blocks(values)) != count:
+        raise ValueError(
+            f"{name} has {len(blocks):,} chunks and X has {count:,}. With unknown lengths they must match."
+        )
+    return blocks
