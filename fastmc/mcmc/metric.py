@@ -16,7 +16,8 @@ DENSE_LIMIT = 256  # above this dimension, a learnt metric is diagonal plus low 
 MAX_RANK = 64
 _MIN_POINTS = 16  # for anything but a diagonal
 _MIN_STRETCH = 1.3  # a low-rank direction must be at least this far from 1
-_REQUIRED_GAIN = 0.9  # correlations must cut the held-out divergence to this share
+_CLEAR_LEAD = 0.9
+_CHEAP_DIM = 40  # up to here, correlations add little to the cost of a step
 
 
 class LowRank(NamedTuple):
@@ -52,13 +53,12 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
         held_out = _centred(points[half:]), _centred(gradients[half:])
         # Almost no shrinkage suits a nearly Gaussian posterior; much suits a noisy estimate.
         scores = {
-            shrinkage: _divergence(_fit(points[:half], gradients[:half], fallback, shrinkage), *held_out)
-            / (1 if shrinkage is None else _REQUIRED_GAIN)
+            shrinkage: _score(_fit(points[:half], gradients[:half], fallback, shrinkage), *held_out)
             for shrinkage in [None] * (form == "auto") + [1e-9, min(dim / half, 1.0)]
         }
         best = min(scores, key=scores.__getitem__)
         # A fit to the whole window beats one to half of it, so the current metric needs a clear lead.
-        if form == "auto" and _divergence(current, *held_out) < _REQUIRED_GAIN * scores[best]:
+        if form == "auto" and _score(current, *held_out) < _CLEAR_LEAD * scores[best]:
             return None
         metric = _fit(points, gradients, fallback, best)
     if dim <= DENSE_LIMIT and 3 * len(metric.stretch) > dim:
@@ -74,13 +74,16 @@ def _stretched(rows: FloatArray, directions: FloatArray, stretch: FloatArray) ->
     return rows + (rows @ directions.T * (stretch - 1)) @ directions
 
 
-def _divergence(metric: Metric, points: FloatArray, gradients: FloatArray) -> float:
+def _score(metric: Metric, points: FloatArray, gradients: FloatArray) -> float:
+    """The Fisher divergence, with a handicap for the time that correlations add to every step."""
     if isinstance(metric, LowRank):
         whitened = _stretched(points / metric.scale, metric.directions, 1 / metric.stretch)
         forces = _stretched(gradients * metric.scale, metric.directions, metric.stretch)
     else:
         whitened, forces = np.linalg.solve(metric, points.T).T, gradients @ metric
-    return float(np.nan_to_num(np.square(whitened + forces).mean(), nan=np.inf))
+    is_diagonal = isinstance(metric, LowRank) and len(metric.stretch) == 0
+    handicap = 1.0 if is_diagonal else 1.1 if points.shape[1] <= _CHEAP_DIM else 2.0
+    return handicap * float(np.nan_to_num(np.square(whitened + forces).mean(), nan=np.inf))
 
 
 def _fit(points: FloatArray, gradients: FloatArray, fallback: FloatArray, shrinkage: float | None) -> LowRank:

@@ -149,3 +149,14 @@ def test_a_model_pickles_after_use(family):
     model = mc.GLM(*glm_data(family, 40, 2), family)
     theta = np.full(model.dim, 0.3)
     assert model.log_density(theta)[0] == pickle.loads(pickle.dumps(model)).log_density(theta)[0]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rows_of_weight_zero_may_hold_any_placeholder(family):
+    X, y = glm_data(family, 30, 1)
+    y = y * (1e6 if family == "gamma" else 1)
+    weights = np.arange(30) > 1
+    X[:2, 0] = -99999, 99999
+    padded, clean = mc.GLM(X, y, family, weights=weights), mc.GLM(X[2:], y[2:], family)
+    theta = np.array([0.1, 0.5, 50])[: clean.dim]
+    np.testing.assert_allclose(np.hstack(padded.log_density(theta)), np.hstack(clean.log_density(theta)), rtol=1e-10)

@@ -89,7 +89,7 @@ cdef inline Terms family_terms(int kind, vd eta, vd y, double extra, double log_
         terms.slope = y - terms.curvature
         terms.extra_slope = vset(0)
     elif kind == GAMMA:
-        terms.curvature = extra * y * capped_exp(-eta)
+        terms.curvature = vmin(vset(1e300), extra * y * capped_exp(-eta))
         terms.value = extra * (1.0 - eta) - terms.curvature
         terms.slope = terms.curvature - extra
         terms.extra_slope = terms.value
