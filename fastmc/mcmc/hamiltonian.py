@@ -22,6 +22,7 @@ from fastmc.results import Posterior
 DEFAULT_WARMUP = 1000
 WHITENED_WARMUP = 250
 _ROWS_PER_PARAMETER = 10  # with fewer, the curvature at the mode is a poor guide
+_MANY_LEVELS = 50  # with fewer, a grouping's sd is uncertain enough for long steps to diverge
 
 
 class HamiltonianSampler(Sampler):
@@ -48,6 +49,8 @@ class HamiltonianSampler(Sampler):
             is_whitened = factor is start.factor and model.response.total_weight >= _ROWS_PER_PARAMETER * model.dim
             if not model.groups:  # few events leave walls, at which all but short steps diverge
                 is_whitened, target_accept = (is_whitened, 0.8) if start.is_nearly_normal() else (False, 0.95)
+            elif min(len(grouping.levels) for grouping in model.groups) >= _MANY_LEVELS and start.is_nearly_normal():
+                target_accept = 0.8
         default_warmup = WHITENED_WARMUP if is_whitened else DEFAULT_WARMUP
         tuning = Tuning(
             model.dim,
@@ -96,7 +99,8 @@ class NUTS(HamiltonianSampler):
         The leapfrog step, in the metric's whitened units. By default it is tuned during warm-up.
     target_accept : float, optional
         The mean acceptance that tuning aims for. Raise it, to 0.95 or 0.99, if trajectories diverge. The default
-        is 0.9, but for a GLM without groups 0.8 if its posterior is nearly normal, and otherwise 0.95.
+        is 0.9. It is 0.8 for a GLM whose posterior is nearly normal and whose groupings, if any, each have 50
+        levels or more, and 0.95 for any other GLM without groups.
     max_depth : int
         A trajectory has at most ``2**max_depth - 1`` steps.
     metric : {"auto", "diagonal", "dense", "fixed"}
