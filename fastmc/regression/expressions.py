@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from formulaic.transforms import C as mark_categorical
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from fastmc._common.checks import suggest
 from fastmc.regression.tables import clean, factorize, no_such_column, plain_label, positions
@@ -28,6 +28,13 @@ def _categorical(data: Any, contrasts: Any = None, *, levels: Any = None, spans_
             raise ValueError(f"{labels[places.argmin()]!r} is not among its levels")
         data = pd.Series(pd.Categorical.from_codes(np.append(places, -1)[codes], levels))
     return mark_categorical(data, contrasts, spans_intercept=spans_intercept)
+
+
+def _truth(column: Any) -> Any:
+    """Boolean columns are held as 0.0 and 1.0, which ~, & and | do not take."""
+    if not column.isin([0, 1]).all():
+        raise ValueError("~, & and | apply to comparisons, and to columns of booleans")
+    return column == 1
 
 
 FUNCTIONS = (
@@ -80,11 +87,47 @@ class _FindColumns(ast.NodeTransformer):
         match node:
             case ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
                 return ast.Name(self.aliases.alias(name), ast.Load())
-        function = node.func
-        self.generic_visit(node)
-        if isinstance(function, ast.Name):  # a column named "scale" does not hide scale()
-            node.func = function
+        # A column named "C" or "np" neither hides C() or np.log(), nor is read by them.
+        if not isinstance(node.func, ast.Name) and ast.unparse(node.func) not in _KNOWN:
+            node.func = self.visit(node.func)
+        node.args, node.keywords = list(map(self.visit, node.args)), list(map(self.visit, node.keywords))
         return node
+
+
+class _Bind(ast.NodeTransformer):
+    """Readies a tree to run among `names`, giving each call of a transform that learns a part of `state`.
+
+    formulaic's stateful_eval is not used. It parses a call's quoted text again, as code that nothing has checked,
+    and of two equal calls it gives only one its state.
+    """
+
+    def __init__(self, names: dict[str, Any], columns: Collection[str], state: dict[str, Any]) -> None:
+        self.names, self.columns, self.state, self.n_calls = names, columns, state, 0
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        function = self.names.get(ast.unparse(node.func))
+        self.generic_visit(node)
+        if function is not None and getattr(function, "__is_stateful_transform__", False):
+            name, self.n_calls = f"_transform_{self.n_calls}_", self.n_calls + 1
+            self.names[name] = functools.partial(function, _state=self.state.setdefault(name, {}))
+            node.func = ast.Name(name, ast.Load())
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if isinstance(node.op, ast.Invert):
+            node.operand = self._as_truth(node.operand)
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.BitAnd | ast.BitOr):
+            node.left, node.right = self._as_truth(node.left), self._as_truth(node.right)
+        return self.generic_visit(node)
+
+    def _as_truth(self, node: ast.expr) -> ast.expr:
+        if not (isinstance(node, ast.Name) and node.id in self.columns):
+            return node
+        self.names[name := f"_truth{node.id}"] = _truth(self.names[node.id])
+        return ast.Name(name, ast.Load())
 
 
 class Expression:
@@ -104,15 +147,15 @@ class Expression:
         aliases = _Aliases()
         try:
             parsed = ast.parse(aliases.unquote(text).strip(), mode="eval")
-            tree = _FindColumns(available, aliases).visit(parsed).body
+            self.code, self.columns = ast.unparse(_FindColumns(available, aliases).visit(parsed)), aliases.names
+            tree = ast.parse(self.code, mode="eval").body  # exactly what `evaluate` will run
+            self.is_portable = self._is_portable(tree)
         except (SyntaxError, RecursionError) as error:
             raise ValueError(f"Cannot read {text!r} in the formula. Put `backticks` around unusual names.") from error
         if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
             raise ValueError(f"In {text!r}, write a power with ** in place of ^.")
-        self.text, self.code, self.columns = text, ast.unparse(tree), aliases.names
-        self.is_column = self.code in self.columns
+        self.text, self.is_column = text, self.code in self.columns
         self.name = self.columns.get(self.code, text)
-        self.is_portable = self._is_portable(tree)
         self.borrowed: dict[str, Any] = {}
 
     def _is_portable(self, node: ast.expr | None) -> bool:
@@ -168,8 +211,9 @@ class Expression:
             return rows[self.name]
         names = FUNCTIONS | self.borrowed | {alias: rows[column].copy() for alias, column in self.columns.items()}
         try:
+            tree = _Bind(names, self.columns, state).visit(ast.parse(self.code, mode="eval"))
             with np.errstate(all="ignore"):  # the caller names any row that is not finite
-                return stateful_eval(self.code, names, None, state, None)
+                return eval(compile(ast.fix_missing_locations(tree), "<formula>", "eval"), names)
         except Exception as error:
             raise ValueError(f"Cannot compute {self.text!r}: {error}") from error
 

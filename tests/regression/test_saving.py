@@ -19,6 +19,8 @@ TABLE = policies().assign(**{"car age": lambda t: t.age % 7, "day": pd.Timestamp
         "bs(age, df=5) + cr(years, df=3, constraints='center') + standardize(`car age`)",
         "0 + C(`car age`, Treatment(3)) + I((age > 40) & (zone == 'city')) + sin(2 * np.pi * age ** (1 / 3))",
         "C(zone, levels=['town', 'city', 'farm']):age",
+        "I(scale(age) + scale(age)**2) + I(~young)",
+        r"""center((zone == 'a"b') + (zone == '\\') + (zone == "'`") + age)""",  # quoted text is never read as code
     ],
 )
 def test_a_loaded_fit_predicts_any_rows_as_the_fit_did(right, tmp_path):
@@ -58,6 +60,11 @@ def test_a_formula_with_other_code_keeps_its_draws_but_does_not_predict(tmp_path
         "I((lambda: open('marker', 'w'))())",
         "I(f\"{open('marker', 'w')}\")",
         "log.__class__",
+        "log(age).to_csv('marker')",
+        "np.log(*[open('marker', 'w')])",
+        "C(age, **{'levels': open('marker', 'w')})",
+        "I(age[open('marker', 'w')])",
+        "I((log := open)('marker', 'w'))",
         "I(age + 9**9**2)",
         "I([age] * 10)",
     ],
