@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -38,7 +39,7 @@ class Encoder:
     def __init__(self, formula: Formula, available: Collection[str]) -> None:
         self.formula = formula
         self.expressions = {text: Expression(text, available) for text in formula.inputs}
-        self.kinds: dict[str, str] = {}  # of the columns; those that only label groups may change kind
+        self.kinds: dict[str, str] = {}  # of the columns; text and numbers that only label groups may change kind
         self.states: dict[str, dict[str, Any]] = {text: {} for text in formula.inputs}
         self.levels: dict[str, list[Any]] = {}  # of the categorical factors
         self.group_levels: list[list[Any]] = []
@@ -58,17 +59,17 @@ class Encoder:
         """Encode the rows of the fit, which are complete. `index` labels them in errors."""
         values = {text: part.evaluate(rows, self.states[text]) for text, part in self.expressions.items()}
         for text, part in self.expressions.items():
-            if not part.is_column or text in self.formula.factors + self.formula.offsets:
-                self.kinds |= {name: tables.kind_of(rows[name]) for name in part.columns.values()}
+            kinds = {name: tables.kind_of(rows[name]) for name in part.columns.values()}
+            is_label = part.is_column and text not in self.formula.factors + self.formula.offsets
+            if not is_label or kinds[part.name] == tables.TIME:
+                self.kinds |= kinds
         for text in self.formula.factors:
             if is_categorical(values[text]):
                 self.levels[text] = labels_of(self.expressions[text].name, values[text], index)[1]
         groupings = [self._grouping(parts, values, index) for parts in self.formula.groupings]
         self.group_levels = [list(grouping.levels) for grouping in groupings]
-        X, spec = self._matrix(values, index)
-        self.names = list(spec.column_names[self.formula.intercept :])
-        for term, _, names in spec.structure[self.formula.intercept :]:
-            self.term_columns[":".join(factor.expr for factor in term.factors)] = list(names)
+        X, terms = self._matrix(values, index)
+        self.names, self.term_columns = [name for _, names in terms for name in names], dict(terms)
         for text in self.unportable:
             if not self._is_rowwise(text, rows, values[text]):
                 self.obstacle = (
@@ -90,14 +91,16 @@ class Encoder:
         """Encode complete new rows."""
         states = copy.deepcopy(self.states)
         values = {text: part.evaluate(rows, states[text]) for text, part in self.expressions.items()}
-        X, spec = self._matrix(values, index)
-        if list(spec.column_names[self.formula.intercept :]) != self.names:
+        X, terms = self._matrix(values, index)
+        if [name for _, names in terms for name in names] != self.names:
             raise ValueError("The formula gives other columns for these rows than it gave in the fit.")
         codes = []
         for parts, known in zip(self.formula.groupings, self.group_levels, strict=True):
             grouping = self._grouping(parts, values, index)
             places = tables.positions(grouping.levels, known)
-            places[places < 0] = len(known) + np.arange(np.count_nonzero(places < 0))
+            unseen = [label for label, place in zip(grouping.levels, places, strict=True) if place < 0]
+            tables.refuse_respelt(grouping.name, unseen, known)
+            places[places < 0] = len(known) + np.arange(len(unseen))
             codes.append(places[grouping.codes])
         return Predictors(X, self._offset(values, index), codes)
 
@@ -118,20 +121,28 @@ class Encoder:
             raise ValueError("An offset must give one number for each row.")
         return np.hstack(terms).sum(axis=1) if terms else None
 
-    def _matrix(self, values: Mapping[str, Any], index: Any) -> tuple[FloatArray, Any]:
-        """formulaic sees only finished factors, with fixed levels and no missing values."""
+    def _matrix(self, values: Mapping[str, Any], index: Any) -> tuple[FloatArray, list[tuple[str, list[str]]]]:
+        """X, and each term's name with those of its columns.
+
+        formulaic sees only finished factors, with fixed levels and no missing values. It sees them under numbered
+        aliases, since it would take a column named "1" for the intercept.
+        """
+        aliases = {text: f"\0{number}\0" for number, text in enumerate(self.formula.factors)}
+        names = {alias: self.expressions[text].name for text, alias in aliases.items()}
         factors, widths = {}, {}
-        for text in self.formula.factors:
-            name, value = self.expressions[text].name, values[text]
+
+        def restore(label: str) -> str:
+            return re.sub("\0[0-9]+\0", lambda match: names.get(match[0], match[0]), label)
+
+        for text, alias in aliases.items():
+            name, value = names[alias], values[text]
             if text in self.levels:
-                factors[name], widths[text] = (
-                    _with_levels(name, value, self.levels[text], index),
-                    len(self.levels[text]),
-                )
+                factors[alias] = _with_levels(name, value, self.levels[text], index)
+                widths[text] = len(self.levels[text])
             else:
                 numbers = numbers_of(name, value, index)
                 is_plain = numbers.shape[1] == 1 and not isinstance(value, FactorValues)
-                factors[name], widths[text] = numbers[:, 0] if is_plain else value, numbers.shape[1]
+                factors[alias], widths[text] = numbers[:, 0] if is_plain else value, numbers.shape[1]
         sizes = [math.prod(widths[text] for text in term) for term in self.formula.terms]
         remedy = "For many levels use a varying intercept, + (1 | group)."
         if max(sizes, default=0) > MAX_COLUMNS + 1:
@@ -139,16 +150,18 @@ class Encoder:
             raise ValueError(f"{widest!r} needs {max(sizes):,} columns, and a GLM takes {MAX_COLUMNS:,}. {remedy}")
         check_memory(16.0 * len(index) * sum(sizes), "The formula's columns", remedy)
         terms = [Term([Factor("1", eval_method="literal")])] * self.formula.intercept + [
-            Term([Factor(self.expressions[text].name, eval_method="lookup") for text in term])
-            for term in self.formula.terms
+            Term([Factor(aliases[text], eval_method="lookup") for text in term]) for term in self.formula.terms
         ]
         try:
             matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(
                 pd.DataFrame(index=pd.RangeIndex(len(index))), context=factors, output="numpy", na_action="ignore"
             )
         except FormulaicError as error:
-            raise ValueError(f"Cannot build the formula's columns: {error}") from error
-        return np.asarray(matrix, np.float64)[:, self.formula.intercept :], matrix.model_spec
+            raise ValueError(f"Cannot build the formula's columns: {restore(str(error))}") from error
+        return np.asarray(matrix, np.float64)[:, self.formula.intercept :], [
+            (restore(":".join(factor.expr for factor in term.factors)), list(map(restore, columns)))
+            for term, _, columns in matrix.model_spec.structure[self.formula.intercept :]
+        ]
 
     def _is_rowwise(self, text: str, rows: Any, value: Any) -> bool:
         """Whether parts of the table give what the whole gave; x - x.mean() does not."""

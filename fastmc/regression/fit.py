@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fastmc._common.arrays import check_each
-from fastmc._common.checks import check_choice, check_count, check_memory, check_positive
+from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc.models import GLM
 from fastmc.models.families import BINOMIAL, FAMILIES
@@ -225,7 +225,7 @@ class Fit:
         return np.where(column.isna(), np.nan, totals)
 
     def _linear(self, predictors: Predictors, rng: Seed, n_draws: int | None = None) -> LinearPredictor:
-        generator, weights = np.random.default_rng(rng), self.posterior.weights
+        generator, weights = check_rng(rng), self.posterior.weights
         draws = self.posterior.draws.reshape(-1, len(self.posterior.names))
         if weights is not None:
             draws = draws[systematic_resample(weights.ravel() / weights.sum(), len(draws), generator)]

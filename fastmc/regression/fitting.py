@@ -121,7 +121,7 @@ def regress(
     )
     ones = np.broadcast_to(1.0, len(y))
     data = Observations(index, predictors, y.copy(), counts.get("trials", ones), counts.get("weights", ones))
-    if success:
+    if success is not None:
         notes.insert(0, f"Success is {response.name} = {success!r}.")
     if trials is not None and not isinstance(trials, str):
         trials = float(trials) if np.ndim(trials) == 0 else True
@@ -160,7 +160,9 @@ def _check_text_column(expression: Expression, rows: Any, table: Any) -> None:
     name = expression.name
     was_declared = not expression.is_column or isinstance(table[name].dtype, pd.CategoricalDtype)
     if not was_declared and tables.kind_of(rows[name]) == tables.TEXT:
-        tables.refuse_numbers_in_text(name, tables.factorize(rows[name])[1])
+        levels = tables.factorize(rows[name])[1]
+        tables.refuse_numbers_in_text(name, levels)
+        tables.refuse_lookalikes(name, levels)
 
 
 def _read_response(

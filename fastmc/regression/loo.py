@@ -80,19 +80,24 @@ def _total(values: FloatArray, weights: FloatArray) -> tuple[float, float]:
     return float(total), float(np.sqrt((weights * np.square(values - total / weights.sum())).sum()))
 
 
-def compare(fits: Mapping[str, Any] | Iterable[Any]) -> Any:
+def compare(fits: Mapping[str, Any] | Iterable[Any], *, threads: int | None = None) -> Any:
     """Rank fits of the same response on the same rows by leave-one-out cross-validation.
 
     Parameters
     ----------
     fits : dict or list of Fit
         A dict's keys name them; otherwise their formulas do.
+    threads : int, optional
 
     Returns
     -------
     pandas.DataFrame
         Best first: "elpd", "se" and "p_loo" as in `Loo`; "difference" from the best elpd, with the paired
         "difference_se"; and "unreliable", the number of rows with a high Pareto k.
+
+    References
+    ----------
+    Vehtari, Gelman and Gabry (2017), Statistics and Computing 27, for the paired standard error.
     """
     if not isinstance(fits, Iterable):
         raise TypeError(f"fits must be a list or dict of fits, not a {type(fits).__name__}.")
@@ -104,7 +109,7 @@ def compare(fits: Mapping[str, Any] | Iterable[Any]) -> Any:
     names = list(fits) if isinstance(fits, Mapping) else _distinct_names(models)
     for name, fit in zip(names[1:], models[1:], strict=True):
         _check_same_rows(f"{names[0]!r} and {name!r}", models[0].observations, fit.observations)
-    scores = [fit.loo() for fit in models]
+    scores = [fit.loo(threads=threads) for fit in models]
     best, weights = max(scores, key=lambda loo: loo.elpd).pointwise.to_numpy(), models[0].observations.weights
     rows = [[s.elpd, s.se, s.p_loo, *_total(s.pointwise.to_numpy() - best, weights), s.n_unreliable] for s in scores]
     table = pd.DataFrame(rows, names, ["elpd", "se", "p_loo", "difference", "difference_se", "unreliable"])

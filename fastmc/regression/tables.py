@@ -3,6 +3,8 @@
 import datetime
 import decimal
 import numbers
+import reprlib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -36,7 +38,7 @@ def no_such_column(name: str, columns: Iterable[str]) -> ValueError:
     columns = list(columns)
     alike = [column for column in columns if column.strip().lower() == name.lower()]
     hint = f" Did you mean {alike[0]!r}?" if alike else suggest(name, columns)
-    return ValueError(f"The table has no column {name!r}.{hint}")
+    return ValueError(f"The table has no column {name!r}.{hint or f' It has {reprlib.repr(columns)}.'}")
 
 
 def read_columns(table: Any, names: Iterable[str]) -> Any:
@@ -83,7 +85,8 @@ def plain_label(value: Any) -> Any:
         return int(value)
     if isinstance(value, numbers.Real):
         return int(float(value)) if float(value).is_integer() else float(value)
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def _categorical(codes: np.ndarray, distinct: Iterable[Any], *, keep_order: bool) -> Any:
@@ -132,6 +135,22 @@ def positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
     return np.array([places.get(str(label), -1) for label in labels], np.int64)
 
 
+def refuse_respelt(name: str, unseen: Sequence[Any], known: Sequence[Any]) -> None:
+    """A reader that turned "007" into 7, or kept 7 as "7.0", would otherwise make an old group pass for a new one."""
+    if not unseen:
+        return
+    if days := {f"{label} 00:00:00" for label in known} & {*unseen}:
+        raise ValueError(f"{name!r} held text in the fit, but now holds dates, such as {min(days)!r}.")
+    values = [pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce") for labels in (known, unseen)]
+    by_value = dict(zip(values[0], known, strict=True))
+    for label, value in zip(unseen, values[1], strict=True):
+        if abs(value) < 2**53 and value in by_value and isinstance(label, str) != isinstance(by_value[value], str):
+            raise ValueError(
+                f"{name!r} is {label!r}, where the fit had {by_value[value]!r}. Give that column the same type in "
+                "both tables, as with dtype= in pandas.read_csv."
+            )
+
+
 def refuse_numbers_in_text(name: str, levels: Sequence[Any]) -> None:
     """A numeric column read as text would otherwise get a coefficient for every value."""
     text = pd.Series(levels, dtype=object).astype(str)
@@ -141,6 +160,17 @@ def refuse_numbers_in_text(name: str, levels: Sequence[Any]) -> None:
             f"Column {name!r} looks like numbers, but holds text, such as {odd[0]!r}. Convert it with "
             "pandas.to_numeric, or wrap it in C(...) to give each value its own coefficient."
         )
+
+
+def refuse_lookalikes(name: str, levels: Sequence[str]) -> None:
+    """A stray "FARM" among "farm" would otherwise split the level, and might become the unprinted baseline."""
+    seen: dict[str, str] = {}
+    for level in levels:
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip("."), level)) != level:
+            raise ValueError(
+                f"Column {name!r} holds both {other!r} and {level!r}. Spell them alike, or wrap it in C(...) if "
+                "they are different levels."
+            )
 
 
 def describe_row(index: Any, position: int) -> str:

@@ -45,7 +45,7 @@ FORMS = {
     "dict": lambda t: t.to_dict("list"),
     "records": lambda t: t.to_records(),
     "missing elsewhere": lambda t: t.assign(note=np.nan),
-    "columns named like transforms": lambda t: t.assign(log=1, offset=2),
+    "columns named like transforms": lambda t: t.assign(log=np.nan, offset=np.nan),
 }
 
 
@@ -65,6 +65,33 @@ def test_awkward_names(clean_fit):
     fit = regress_briefly(formula, TABLE.rename(columns=names))
     np.testing.assert_array_equal(fit.posterior.draws, clean_fit.posterior.draws)
     assert fit.summary().names[1:] == ["class", "a | b[T.farm]", "a | b[T.town]", "is.young", "sd(7)"]
+
+
+def test_a_column_named_1_is_not_the_intercept():
+    fit = regress_briefly("y ~ .", {0: TABLE.age, 1: TABLE.years, "y": TABLE.claims}, priors={"1": 0.5})
+    assert fit.summary().names == ["Intercept", "0", "1"]
+    np.testing.assert_array_equal(fit.model.design.X, TABLE[["age", "years"]])
+
+
+def test_a_column_named_np_leaves_numpy_in_reach():
+    fit = regress_briefly("claims ~ np.log(np)", TABLE.assign(np=TABLE.years))
+    np.testing.assert_array_equal(fit.model.design.X[:, 0], np.log(TABLE.years))
+
+
+def test_conditions_on_boolean_columns():
+    fit = regress_briefly("claims ~ I(~young) + I(young & (age > 40)) + I((age > 40) | young)", TABLE)
+    young, old = TABLE.young, TABLE.age > 40
+    np.testing.assert_array_equal(fit.model.design.X, np.column_stack([~young, young & old, young | old]))
+
+
+def test_an_accent_is_one_level_however_it_is_encoded():
+    table = TABLE.assign(zone=np.where(TABLE.young, "caf\u00e9", np.where(TABLE.age > 40, "cafe\u0301", "bar")))
+    assert regress_briefly("claims ~ zone", table).summary().names == ["Intercept", "zone[T.caf\u00e9]"]
+
+
+def test_a_success_of_zero_is_stated():
+    fit = regress_briefly("y ~ age", TABLE.assign(y=pd.Categorical(1 * TABLE.young, [1, 0])), "logistic")
+    assert "Success is y = 0" in repr(fit)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +199,7 @@ ODD = TABLE.assign(
     height=[*map(str, range(119)), "n/a"],
     day=pd.date_range("2020-01-01", periods=120),
     empty=np.nan,
+    typed=["FARM", *TABLE.zone[1:]],
     **{"net pay": 1.0},
 )
 
@@ -203,6 +231,9 @@ ODD = TABLE.assign(
         ("claims ~ C(zone, levels=['city', 'town'])", {}, "'farm' is not among its levels"),
         ("claims ~ price", {}, "looks like numbers, but holds text, such as '1,000'"),
         ("claims ~ height", {}, "such as 'n/a'"),
+        ("claims ~ typed", {}, "both 'FARM' and 'farm'"),
+        ("claims ~ I(~age)", {}, "columns of booleans"),
+        ("q ~ age", {}, r"no column 'q'. It has \['age', 'years'"),
         ("claims ~ day", {}, "must be numbers, but holds dates"),
         ("claims ~ empty", {}, "120 of 120 rows have missing values"),
         ("claims ~ C(price):C(height)", {}, "14,400 columns.*varying intercept"),

@@ -74,6 +74,22 @@ def test_levels_match_across_numeric_types():
     np.testing.assert_allclose(fit.predict(new), fit.predict()[:9])
 
 
+def test_an_old_group_in_another_type_never_passes_for_a_new_one():
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(TABLE.age % 3, "D")
+    table = TABLE.assign(
+        day=days, text=days.astype(str), number=TABLE.age % 3, padded=[f"00{a % 3}" for a in TABLE.age]
+    )
+    fit = regress_briefly("claims ~ (1 | day)", table)
+    np.testing.assert_allclose(fit.predict({"day": table.text}), fit.predict())
+    for fitted, new, message in [
+        ("text", "day", "now holds dates"),
+        ("padded", "number", "is 0, where the fit had '000'"),
+        ("number", "padded", "is '000', where the fit had 0"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            regress_briefly(f"claims ~ (1 | {fitted})", table).predict({fitted: table[new]})
+
+
 def test_a_term_that_depends_on_other_rows_cannot_predict():
     fit = regress_briefly("claims ~ I(age - age.mean())", TABLE)
     with pytest.raises(ValueError, match="depends on the other rows"):
