@@ -3,7 +3,14 @@
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.diagnostics.chains import _VALUES_PER_BATCH, MIN_DRAWS, QUANTILES, _ess, _r_hat, _split
+from fastmc.diagnostics.chains import (
+    MIN_DRAWS,
+    QUANTILES,
+    VALUES_PER_BATCH,
+    ess_of_halves,
+    r_hat_of_halves,
+    split_chains,
+)
 
 
 def describe_indicators(draws: np.ndarray, independent: bool) -> dict[str, FloatArray]:
@@ -20,12 +27,12 @@ def describe_indicators(draws: np.ndarray, independent: bool) -> dict[str, Float
     if not independent and n_draws < MIN_DRAWS:
         ess[:] = np.nan
     elif not independent:
-        varying, batch = np.flatnonzero(sd), max(8, _VALUES_PER_BATCH // total)
+        varying, batch = np.flatnonzero(sd), max(8, VALUES_PER_BATCH // total)
         with np.errstate(all="ignore"):
             for start in range(0, len(varying), batch):
                 items = varying[start : start + batch]
-                halves = _split(np.array(np.moveaxis(draws[:, :, items], 2, 0), np.float64, order="C"))
-                ess[items], r_hat[items] = _ess(halves), _r_hat(halves)
+                halves = split_chains(np.array(np.moveaxis(draws[:, :, items], 2, 0), np.float64, order="C"))
+                ess[items], r_hat[items] = ess_of_halves(halves), r_hat_of_halves(halves)
     quantiles = {name: (mean > 1 - share).astype(float) for name, share in QUANTILES.items()}
     checks = {"mcse": sd / np.sqrt(ess), "ess_bulk": ess, "ess_tail": ess, "r_hat": r_hat}
     return {"mean": mean, "sd": sd, **quantiles, **checks}

@@ -15,7 +15,7 @@ from fastmc._core.diagnostics.series import effective_sizes, normal_scores
 MIN_DRAWS = 4
 QUANTILES = {"q2.5": 0.025, "q50": 0.5, "q97.5": 0.975}
 COLUMNS = ["mean", "sd", *QUANTILES, "mcse", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"]
-_VALUES_PER_BATCH = 1 << 15  # keeps a batch's temporaries in cache
+VALUES_PER_BATCH = 1 << 15  # keeps a batch's temporaries in cache
 
 
 def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
@@ -44,7 +44,7 @@ def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
     scores = ndtri((np.arange(2 * n_ranked) / 2 + 5 / 8) / (n_ranked + 1 / 4))
 
     table = {name: np.full(flat.shape[2], np.nan) for name in COLUMNS}
-    batch = max(1, _VALUES_PER_BATCH // (n_chains * n_draws))
+    batch = max(1, VALUES_PER_BATCH // (n_chains * n_draws))
     with np.errstate(all="ignore"):
         for start in range(0, flat.shape[2], batch):
             series = np.array(np.moveaxis(flat[:, :, start : start + batch], 2, 0), np.float64, order="C")
@@ -61,7 +61,7 @@ def _describe_batch(series: FloatArray, scores: FloatArray, continuous: bool) ->
     unit = np.ldexp(1.0, np.frexp(np.maximum(-lowest, highest).max(axis=1))[1] - 1)
     series /= unit[:, None, None]
 
-    halves = _split(series)
+    halves = split_chains(series)
     pooled, ranked = series.reshape(n_series, -1), halves.reshape(n_series, -1)
     order = np.argsort(ranked, axis=1)
     ascending = np.sort(pooled, axis=1) if n_draws % 2 else np.take_along_axis(ranked, order, axis=1)
@@ -75,14 +75,14 @@ def _describe_batch(series: FloatArray, scores: FloatArray, continuous: bool) ->
         return table
 
     plain, folded = (z.reshape(halves.shape) for z in normal_scores(ranked, order, scores))
-    tails = [_ess(halves <= _quantile(ascending, share)[:, None, None]) for share in (0.05, 0.95)]
+    tails = [ess_of_halves(halves <= _quantile(ascending, share)[:, None, None]) for share in (0.05, 0.95)]
     variance_of_squares = squares.var(axis=(1, 2))
     checks = {
-        "mcse": unit * sd / np.sqrt(_ess(halves)),
-        "mcse_sd": unit * np.sqrt(variance_of_squares / _ess(_split(squares)) / (4 * variance)),
-        "ess_bulk": _ess(plain),
+        "mcse": unit * sd / np.sqrt(ess_of_halves(halves)),
+        "mcse_sd": unit * np.sqrt(variance_of_squares / ess_of_halves(split_chains(squares)) / (4 * variance)),
+        "ess_bulk": ess_of_halves(plain),
         "ess_tail": np.fmin(*tails),
-        "r_hat": np.fmax(_r_hat(plain), _r_hat(folded)),
+        "r_hat": np.fmax(r_hat_of_halves(plain), r_hat_of_halves(folded)),
     }
     usable = np.isfinite(mean) & (highest.max(axis=1) > lowest.min(axis=1))
     if continuous:
@@ -90,7 +90,7 @@ def _describe_batch(series: FloatArray, scores: FloatArray, continuous: bool) ->
     return table | {name: np.where(usable, values, np.nan) for name, values in checks.items()}
 
 
-def _split(series: FloatArray) -> FloatArray:
+def split_chains(series: FloatArray) -> FloatArray:
     """Each chain as two, which exposes drift. An odd chain loses its middle draw."""
     n_series, n_chains, n_draws = series.shape
     even = np.delete(series, n_draws // 2, axis=2) if n_draws % 2 else series
@@ -104,7 +104,7 @@ def _quantile(ascending: FloatArray, share: float) -> FloatArray:
     return low + (high - low) * (share * last - below)
 
 
-def _r_hat(halves: FloatArray) -> FloatArray:
+def r_hat_of_halves(halves: FloatArray) -> FloatArray:
     n_draws = halves.shape[2]
     means = halves.mean(axis=2)
     centred = halves - means[:, :, None]
@@ -112,7 +112,7 @@ def _r_hat(halves: FloatArray) -> FloatArray:
     return np.sqrt(means.var(axis=1, ddof=1) / within + (n_draws - 1) / n_draws)
 
 
-def _ess(halves: np.ndarray) -> FloatArray:
+def ess_of_halves(halves: np.ndarray) -> FloatArray:
     n_draws = halves.shape[2]
     means = halves.mean(axis=2)
     centred, between = halves - means[:, :, None], means.var(axis=1, ddof=1)
