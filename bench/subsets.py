@@ -117,13 +117,22 @@ def determinantal(distances):
 def variable_selection(particles=10_000):
     X, y, prior = housing()
     F, plain = housing_model(X, y, prior), baseline.NormalSelection(X.to_numpy(), y, **prior)
-    # Without Gibbs sweeps, so that both sides run the same method and every evaluation is from scratch.
-    smc = partial(mc.subsets.smc, F, particles=particles, sweep_below=0, threads=1)
+
+    def evaluations(seed, **settings):
+        """Only those from scratch count, so the default's Gibbs sweeps add time and no work."""
+        return mc.subsets.smc(F, particles=particles, threads=1, rng=seed, **settings).stats["n_evaluations"]
+
     works = {
-        "fastmc": lambda seed: smc(rng=seed).stats["n_evaluations"],
+        "fastmc": evaluations,
+        "sweep_below=0": partial(evaluations, sweep_below=0),  # the published method, as the baseline runs it
         "NumPy": lambda seed: baseline.binary_smc(plain, F.dim, particles, np.random.default_rng(seed))[2],
     }
-    compare("Variable-selection SMC, 104 columns", "evaluations/s", works, {"NumPy": 10}, rounds=3)
+    costs = harness.interleave({name: cost(work) for name, work in works.items()}, 3)
+    for ours in "fastmc", "sweep_below=0":
+        pair = {name: costs[name] for name in (ours, "NumPy")}
+        harness.report(
+            "Variable-selection SMC, 104 columns", pair, "evaluations/s", lambda s: 1 / s, {"NumPy": 10}, ours
+        )
 
 
 def two_threads(F):
