@@ -12,9 +12,13 @@ from fastmc.chains import Plan, Request, Sampler
 from fastmc.models import Model
 from fastmc.results.subsets import SetPosterior
 from fastmc.subsets.base import SetModel, nan_problems, require_sets
-from fastmc.subsets.starts import dispersed_starts, given_starts
+from fastmc.subsets.starts import dispersed_starts, given_starts, is_isolated
 
 DEFAULT_WARMUP = 600
+_TRAPPED = (
+    "A chain cannot leave its start, because f rules out every set that differs from it in one item. Use "
+    "with_size for a fixed size, make one item of any that must change together, or use fastmc.subsets.smc."
+)
 
 
 class Gibbs(Sampler):
@@ -54,6 +58,8 @@ class GibbsPlan(Plan):
     def __init__(self, model: SetModel, starts: list[np.ndarray], warmup: int, steps_per_draw: int | None) -> None:
         super().__init__(model, "Gibbs", warmup)
         self.starts, self.steps_per_draw = starts, steps_per_draw
+        # Chains that are all trapped at one set agree, so no diagnostic of the draws would show it.
+        self.is_trapped = model.calls_python and model.size is None and any(is_isolated(model, s) for s in starts)
 
     def kernel(self, chain: int) -> Kernel:
         state = self.model.state()
@@ -73,5 +79,5 @@ class GibbsPlan(Plan):
             inclusion=inclusion,
             independent=False,
             stats=stats,
-            problems=nan_problems(sum(kernel.state.n_nan for kernel in kernels)),
+            problems=nan_problems(sum(kernel.state.n_nan for kernel in kernels)) + [_TRAPPED] * self.is_trapped,
         )

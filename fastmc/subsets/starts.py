@@ -32,7 +32,11 @@ def dispersed_starts(model: SetModel, chains: int, rng: np.random.Generator) -> 
         return [_start_of_size(state, model.size, rng) for _ in range(chains)]
     starts: list[np.ndarray] = []
     for chain in range(chains):
-        _find_finite(state, rng)
+        sizes = [0, 1, n, *rng.integers(n + 1, size=_TRIES)]
+        if model.calls_python and chain > 0:
+            # A user's constraints may leave sets that flips cannot reach from the empty one.
+            sizes = sorted(sizes, reverse=True) if chain == 1 else sizes[::-1]
+        _find_finite(state, sizes, rng)
         if chain == 0:
             while state.flip_allowed(rng.permutation(state.members), n):
                 pass
@@ -46,12 +50,19 @@ def dispersed_starts(model: SetModel, chains: int, rng: np.random.Generator) -> 
     return starts
 
 
+def is_isolated(model: SetModel, items: np.ndarray) -> bool:
+    """Whether F is -inf at every set that is one flip from this one."""
+    state = model.state()
+    state.assign(items)
+    return state.flip_allowed(np.arange(model.dim), 1) == 0
+
+
 def _outsiders(state: SetState, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(np.delete(np.arange(state.n), state.members))
 
 
-def _find_finite(state: SetState, rng: np.random.Generator) -> None:
-    for size in [0, 1, state.n, *rng.integers(state.n + 1, size=_TRIES)]:
+def _find_finite(state: SetState, sizes: list[int], rng: np.random.Generator) -> None:
+    for size in sizes:
         if state.assign(rng.permutation(state.n)[:size]) > -np.inf:
             return
     raise ValueError(f"No start was found: {_NO_START}")

@@ -84,6 +84,18 @@ def test_chains_start_at_a_minimal_and_a_maximal_set(name):
     assert np.isinf(values[codes[1] + bits[codes[1] & bits == 0]]).all()
 
 
+def test_items_that_change_only_together_are_reported():
+    tied = subsets.SetFunction(lambda S: 0.0 if S[0] == S[1] else -np.inf, 4)
+    assert "chains disagree" in sample_quietly(tied, draws=100, warmup=0, rng=0).problems[0]
+
+
+def test_chains_that_are_all_trapped_at_one_set_are_reported():
+    pairs = subsets.SetFunction(lambda S: 0.0 if (S[::2] == S[1::2]).all() else -np.inf, 6)
+    assert "cannot leave its start" in sample_quietly(pairs, draws=100, warmup=0, init=set(), rng=0).problems[0]
+    required = subsets.SetFunction(lambda S: 0.0 if S[0] and not S[1] else -np.inf, 4)
+    assert mc.sample(required, warmup=0, rng=0).problems == []
+
+
 def test_init():
     posterior = sample_quietly(curie_weiss(20, 0.5), chains=2, draws=10, warmup=0, init=set(range(20)), rng=0)
     assert posterior.stats["size"].min() > 17
