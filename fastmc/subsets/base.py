@@ -147,19 +147,16 @@ class Combination(SetModel):
         if first.dim != last.dim:
             raise ValueError(f"Cannot add a function of {first.dim} items to one of {last.dim}.")
         super().__init__(first.dim, None)
-        named = [part for _, part in parts if part.variables != self.variables]
-        if len(named) == 2 and named[0].names != named[1].names:
-            one, other = next(pair for pair in zip(first.names, last.names, strict=True) if pair[0] != pair[1])
-            raise ValueError(f"The functions name their items differently: {one!r} against {other!r}. Align them.")
         sizes = {size, first.size, last.size} - {None}
         if len(sizes) > 1:
             raise ValueError(f"A set cannot have two fixed sizes, {' and '.join(sorted(map(str, sizes)))}.")
-        self.variables, self.size = (named or [self])[0].variables, next(iter(sizes), None)
+        self.variables, self.size = shared_variables(first, last), next(iter(sizes), None)
 
         kept = [(scale, part) for scale, part in parts if scale != 0]
         self._terms = [(scale * own, term) for scale, part in kept for own, term in part.terms]
-        self.utilities = sum((scale * part.utilities for scale, part in kept), self.utilities)
-        self.by_size = sum((scale * part.by_size for scale, part in kept), self.by_size + constant)
+        with np.errstate(over="ignore", invalid="ignore"):  # evaluation refuses +inf and NaN
+            self.utilities = sum((scale * part.utilities for scale, part in kept), self.utilities)
+            self.by_size = sum((scale * part.by_size for scale, part in kept), self.by_size + constant)
         self.calls_python = any(term.calls_python for _, term in self._terms)
         if any(scale < 0 and term.rank < self.dim for scale, term in self._terms):
             raise ValueError("This function is -inf on some sets, so a negative multiple defines no distribution.")
@@ -177,6 +174,16 @@ class Combination(SetModel):
         parts = [f"{scale:g} * {term!r}" for scale, term in self.terms]
         text = " + ".join(parts or [f"Modular({self.dim} items)"])
         return f"<SetModel: {text}{'' if self.size is None else f', with size {self.size}'}>"
+
+
+def shared_variables(first: SetModel, second: SetModel) -> Any:
+    """The items' names, from whichever function has any."""
+    unnamed = make_variables(None, first.dim, "item")
+    named = [model for model in (first, second) if model.variables != unnamed]
+    if len(named) == 2 and first.names != second.names:
+        one, other = next(pair for pair in zip(first.names, second.names, strict=True) if pair[0] != pair[1])
+        raise ValueError(f"The inputs name their items differently: {one!r} against {other!r}. Align them.")
+    return named[0].variables if named else unnamed
 
 
 def _finite(number: float) -> float:

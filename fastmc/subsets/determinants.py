@@ -103,7 +103,8 @@ class LogDet(Term):
             raise ValueError(f"features has shape {rows.shape}, but one side must be at most {MAX_RANK:,}.")
         self = cls.__new__(cls)
         Term.__init__(self, len(rows), row_labels(features, names))
-        reciprocals = self._take_lengths(np.linalg.norm(rows, axis=1))
+        with np.errstate(over="ignore"):
+            reciprocals = self._take_lengths(np.linalg.norm(rows, axis=1))
         self._matrix, self._is_root = np.pad(rows * reciprocals[:, None], ((0, 2), (0, 0))), True
         vectors, values, _ = patiently(thin_svd, self._matrix[:-2])
         kept = values > _EPSILON * max(rows.shape) * values[0]
@@ -141,6 +142,14 @@ class LogDet(Term):
         return len(self._singular_values)
 
     def core(self) -> SetState:
+        # What SINGULAR rules out is negligible, unless the items are so long that a tiny share of one counts.
+        is_faint = self.rank > 0 and self._singular_values[-1] ** 2 < 100 * SINGULAR * self.dim
+        if is_faint and self.utilities.max() > np.log(1e-3 / SINGULAR):
+            raise ValueError(
+                f"Items have lengths of up to {np.exp(self.utilities.max() / 2):.2g} and are nearly dependent, so "
+                "rounding swamps their determinants. Put the features on similar scales. Until then only Spectral "
+                "can use this function."
+            )
         return GramState(self._matrix, self._is_root, self.rank, SINGULAR, det_power=1)
 
     def spectrum(self, utilities: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -11,7 +11,7 @@ from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_choice, check_count
 from fastmc._core.subsets.functions import CONCAVE, ConcaveState, CutState, FacilityState, PythonState, pad_rows
 from fastmc._core.subsets.state import SetState
-from fastmc.subsets.base import SetModel, Term
+from fastmc.subsets.base import SetModel, Term, shared_variables
 from fastmc.subsets.inputs import canonical, check_entries, read_dense, read_sparse, row_labels, symmetrised
 
 
@@ -78,7 +78,11 @@ class FLID(FacilityLocation):
 
     def __init__(self, u: ArrayLike, W: ArrayLike, *, names: Any = None) -> None:
         super().__init__(W, names=names)
-        self.utilities = as_vector("u", u, self.dim, broadcast=True) - self._padded.sum(axis=1)
+        utilities = as_vector("u", u, self.dim, broadcast=True)
+        self.variables = shared_variables(self, Modular(utilities, names=row_labels(u, names)))
+        with np.errstate(over="ignore"):
+            self.utilities = utilities - self._padded.sum(axis=1)
+        check_each("u less the sum of W", self.utilities, np.isfinite(self.utilities), "it must be finite: rescale it")
 
 
 class ConcaveOfModular(Term):

@@ -23,6 +23,7 @@ from fastmc.subsets.proposal import ConditionalsFitter
 MAX_FITTED_ITEMS = 2000
 _MAX_FITTED_SETS = 4096
 _ENOUGH_DISTINCT, _LEAST_PROGRESS = 0.95, 0.02
+_MAX_VALUE = 1e13  # float64 holds a larger F only to 0.002 or worse
 
 
 def smc(
@@ -82,6 +83,11 @@ def smc(
         "n_steps": population.n_steps,
     }
     problems = nan_problems(sum(state.n_nan for state in population.states))
+    if abs(typical := population.values[run.weights.argmax()]) > _MAX_VALUE:
+        problems.append(
+            f"F is about {typical:.2g}, so rounding hides the differences between sets. Remove any huge constant; "
+            "a utility 50 above the other gains is enough to force an item in."
+        )
     result = run.result(population.masks.view(bool), model.variables, "SMC", stats, problems)
     warn_of(result.problems)
     return result

@@ -126,6 +126,10 @@ def _inner_products(X: FloatArray, y: FloatArray, centre: bool) -> FloatArray:
             gram += rows.T @ rows
     if not np.isfinite(gram).all():
         raise ValueError("X or y is too large to square. Rescale it.")
+    for column in np.flatnonzero(gram.diagonal() < 1e-290):
+        name, values = ("y", y) if column == X.shape[1] else (f"Column {column} of X", X[:, column])
+        if (values != origin[column]).any():
+            raise ValueError(f"{name} is too small to square. Rescale it.")
     return gram
 
 

@@ -134,6 +134,23 @@ def test_names_come_from_tables_and_must_agree():
         subsets.LogDet(table) + subsets.Modular(table["x"][::-1])
 
 
+def test_flid_matches_the_names_of_its_utilities():
+    u = pd.Series([1, 2], index=["b", "a"])
+    assert subsets.FLID(u, np.eye(2)).names == ["b", "a"]
+    with pytest.raises(ValueError, match="'a' against 'b'"):
+        subsets.FLID(u, pd.DataFrame(np.eye(2), index=["a", "b"]))
+
+
+def test_features_that_one_huge_column_swamps_are_sampled_exactly_or_refused():
+    features = np.random.default_rng(0).normal(size=(30, 3))
+    features[:, 0] = 1.7e9 + 86400 * np.arange(30)
+    F, (vectors, values, _) = subsets.LogDet.from_features(features), np.linalg.svd(features, full_matrices=False)
+    np.testing.assert_allclose(mc.sample(F, rng=0).inclusion, vectors**2 @ (1 / (1 + values**-2)), atol=1e-5)
+    for call in lambda: F({0, 1}), lambda: subsets.smc(F), lambda: mc.sample(F, subsets.Gibbs()):
+        with pytest.raises(ValueError, match="similar scales"):
+            call()
+
+
 def test_large_sparse_input_stays_sparse():
     n = 200_000
     path = sparse.diags_array([np.ones(n - 1)] * 2, offsets=[1, -1])
@@ -174,6 +191,7 @@ X3, Y3 = np.arange(6.0).reshape(3, 2) ** 2, [1, 0, 3]
         (lambda: subsets.Modular([1e308, 1e308])([1, 1]), "overflows"),
         (lambda: subsets.VariableSelection(X3, [1, 2]), "must have 3 values"),
         (lambda: subsets.VariableSelection(X3, [0.1] * 3), "y is constant"),
+        (lambda: subsets.VariableSelection(X3 * [1, 1e-170], Y3), "Column 1 of X is too small"),
         (lambda: subsets.VariableSelection(X3, Y3, scale=1), "does not apply"),
         (lambda: subsets.VariableSelection(X3, Y3, model_prior=1), "below 1"),
         (lambda: subsets.VariableSelection(X3[:, [0, 0]], Y3, prior="normal", scale=1e9), "collinear"),

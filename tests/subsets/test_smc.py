@@ -10,6 +10,7 @@ from bench.baseline import subsets as baseline
 from bench.subsets import housing, housing_model
 from fastmc import subsets
 from fastmc._core.subsets.conditionals import Conditionals
+from fastmc._core.subsets.sweeps import sweep
 from fastmc.subsets.proposal import ConditionalsFitter
 from tests.support.checks import interrupt_after, sample_quietly
 from tests.support.subsets import (
@@ -66,6 +67,28 @@ def test_gibbs_steps_alone_are_right(monkeypatch):
         result = subsets.smc(F, particles=4000, rng=0)
         assert len(result.stats["acceptance_rate"]) == 0
         assert_evidence(result, log_z)
+
+
+@pytest.mark.parametrize("size", [None, 3])
+@pytest.mark.parametrize("name", ["facility", "g-prior", "collinear"])
+def test_a_sweep_leaves_a_tempered_distribution_invariant(name, size):
+    """Exact draws stay exact and independent. False alarms: 1 seed in 100,000 for each case."""
+    (F, values), rng, beta, count = case(name, size), np.random.default_rng(0), 0.4, 20_000
+    log_start, every = -0.3 * (np.arange(N + 1.0) - 3) ** 2, all_masks(N)
+    exact = probabilities(beta * values + (1 - beta) * log_start[every.sum(axis=1)])
+    before = rng.choice(2**N, count, p=exact)
+    masks, found, sizes = every[before], values[before], every[before].sum(axis=1)
+    sweep(F.state(), masks.view(np.uint8), found, sizes, log_start, beta, size is not None, rng)
+    after = masks @ (1 << np.arange(N))
+    assert (after != before).mean() > 0.8
+    assert_shares(pairs_of(masks).mean(axis=0), exact @ pairs_of(every), count)
+    np.testing.assert_allclose(found, values[after], atol=1e-8)
+    np.testing.assert_array_equal(sizes, masks.sum(axis=1))
+
+
+def test_values_too_large_to_tell_apart_are_reported():
+    with pytest.warns(mc.ConvergenceWarning, match="rounding hides"):
+        subsets.smc(subsets.Modular([1e30, 1, -1]), particles=1000, rng=0)
 
 
 def test_a_constraint_that_rules_out_almost_every_set():
