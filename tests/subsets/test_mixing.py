@@ -44,6 +44,21 @@ def test_theorem_one_by_hand():
     assert (bound.theorem, bound.steps) == (1, np.ceil(2 * N**2 * np.e * np.log(10 / least)))
 
 
+def test_theorem_one_doubles_the_exponent_without_curvature():
+    F, values = case("cut")  # its weights have both signs
+    bound = subsets.mixing_bound(F, 0.1)
+    assert bound.bounds[0] == pytest.approx(
+        2 * N**2 * np.exp(2 * bound.zeta) * np.log(10 / probabilities(values).min())
+    )
+
+
+def test_the_cheap_bound_allows_for_sets_that_only_interactions_make_rare(monkeypatch):
+    monkeypatch.setattr(mixing, "MAX_ENUMERATED", 0)
+    F = subsets.FLID(0, np.ones((N, 2)))
+    bound, least = subsets.mixing_bound(F, 0.1), probabilities(F(all_masks(N))).min()
+    assert bound.bounds[0] >= 2 * N**2 * np.exp(bound.zeta) * np.log(10 / least)
+
+
 def test_a_long_weak_ring_has_a_certificate():
     n = 50_000
     ring = sparse.diags_array([0.2] * 4, offsets=[1, -1, n - 1, 1 - n], shape=(n, n))
