@@ -127,7 +127,7 @@ def variable_selection(particles=10_000):
         "sweep_below=0": partial(evaluations, sweep_below=0),  # the published method, as the baseline runs it
         "NumPy": lambda seed: baseline.binary_smc(plain, F.dim, particles, np.random.default_rng(seed))[2],
     }
-    costs = harness.interleave({name: cost(work) for name, work in works.items()}, 3)
+    costs = harness.interleave({name: cost(work) for name, work in works.items()}, 2)
     for ours in "fastmc", "sweep_below=0":
         pair = {name: costs[name] for name in (ours, "NumPy")}
         harness.report(
