@@ -34,6 +34,7 @@ cdef class Ascent(Kernel):
     cdef double rate
     cdef double* mean  # followed by the scale's parameters
     cdef double* scale
+    cdef double* origin  # where the mean began. Sums of a mean far from zero would round its sd away.
     cdef double* total
     cdef double* noise
     cdef double* even
@@ -48,7 +49,7 @@ cdef class Ascent(Kernel):
     def __init__(self, Density density not None, mean, scale):
         self.density, self.dim, self.n_parameters = density, density.dim, density.dim + scale.size
         self.mean, self.total = self.doubles(self.n_parameters), self.doubles(self.n_parameters)
-        self.scale = self.mean + self.dim
+        self.scale, self.origin = self.mean + self.dim, self.copy_of(mean)
         view(self.mean, self.dim)[:], view(self.scale, scale.size)[:] = mean, scale.ravel()
         self.noise, self.even, self.odd = self.doubles(self.dim), self.doubles(self.dim), self.doubles(self.dim)
         self.spare, self.work = self.doubles(3 * self.dim), self.doubles(density.n_work)
@@ -70,7 +71,7 @@ cdef class Ascent(Kernel):
     def average(self):
         """The mean, and the scale's parameters, averaged over the second half of the stage."""
         values = view(self.total, self.n_parameters) / (self.n_steps // 2)
-        return values[:self.dim], values[self.dim:]
+        return view(self.origin, self.dim) + values[:self.dim], values[self.dim:]
 
     cdef void offset(self, double* out) noexcept nogil:
         pass
@@ -117,9 +118,12 @@ cdef class Ascent(Kernel):
     cdef int step(self, bitgen_t* rng) except -1 nogil:
         cdef bint defined = self.estimate(rng)
         cdef bint clipped = defined and self.update()
+        cdef double* scale_total = self.total + self.dim
         self.n_done += 1
         if 2 * self.n_done > self.n_steps:
-            algebra.add_scaled(self.n_parameters, self.total, 1, self.mean, self.total)
+            algebra.add_scaled(self.dim, self.mean, -1, self.origin, self.spare)
+            algebra.add_scaled(self.dim, self.total, 1, self.spare, self.total)
+            algebra.add_scaled(self.n_parameters - self.dim, scale_total, 1, self.scale, scale_total)
             self.n_clipped += clipped
             self.n_undefined += not defined
         return FINISHED if self.n_done == self.n_steps else UNFINISHED
