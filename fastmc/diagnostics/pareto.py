@@ -29,7 +29,8 @@ def check_log_weights(log_weights: ArrayLike, axis: int = -1) -> FloatArray:
     if not np.isfinite(largest).all():
         check_each("log_weights", values, values < np.inf, "a log weight must be finite or -inf")
         raise ValueError("Every log weight is -inf: no draw fell where the target is positive. Widen the proposal.")
-    return np.subtract(np.moveaxis(values, axis, -1), np.moveaxis(largest, axis, -1), order="C")
+    with np.errstate(over="ignore"):  # to -inf, which is a weight of zero
+        return np.subtract(np.moveaxis(values, axis, -1), np.moveaxis(largest, axis, -1), order="C")
 
 
 def pareto_smooth(log_weights: ArrayLike, *, axis: int = -1, r_eff: float = 1.0) -> tuple[FloatArray, FloatArray]:

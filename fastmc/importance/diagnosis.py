@@ -13,7 +13,6 @@ from fastmc._common.types import FloatArray
 from fastmc.diagnostics.pareto import check_log_weights, pareto_smooth, pareto_threshold
 
 MAX_Q_N = 0.01
-_NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws
 
 
 class ErrorBounds(NamedTuple):
@@ -54,7 +53,8 @@ class Diagnosis:
         never exceeds log n, so it runs low just when the proposal is poor.
     pareto_k : float
         The index of the weights' tail: above 0.5 their variance is infinite, and above 0.7 smoothing fails.
-        A high value is a problem unless the weights are nearly equal, with an ESS above 95% of n.
+        It has no scale, so a faint skew in nearly equal weights also raises it. Weights alone cannot tell that
+        from a heavy tail, and both are reported.
     weights : array
         Pareto-smoothed, and summing to one.
     log_mean, log_mean_se : float
@@ -96,11 +96,6 @@ class Diagnosis:
         return "\n".join([figures, *([f"Problem: {problem}" for problem in self.problems] or [verdict])])
 
 
-def is_heavy_tailed(k: float, ess: float, n: int) -> bool:
-    # k has no scale. The faint skew left by a very good proposal often puts it above 1, in weights that barely vary.
-    return k > pareto_threshold(n) and ess < _NEARLY_EQUAL * n
-
-
 def diagnose(log_weights: ArrayLike) -> Diagnosis:
     """Check the weights of independent draws from a proposal.
 
@@ -135,10 +130,10 @@ def diagnose(log_weights: ArrayLike) -> Diagnosis:
             "The tail of the weights cannot be checked: there are too few draws with weight, or the largest "
             "weights are tied. Take more draws, or use a proposal closer to the target."
         )
-    elif is_heavy_tailed(float(k), ess, n):
+    elif k > pareto_threshold(n):
         problems.append(
-            f"Pareto k is {k:.2f}, above {pareto_threshold(n):.2f}: the weights have a heavy tail, so estimates "
-            "and their standard errors are unreliable. Use a wider proposal, or smc()."
+            f"Pareto k is {k:.2f}, above {pareto_threshold(n):.2f}: the weights may have a heavy tail, which makes "
+            "estimates and their standard errors unreliable. Use a wider proposal, or smc()."
         )
     if 1 / total > MAX_Q_N:
         problems.append(

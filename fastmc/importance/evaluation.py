@@ -13,7 +13,7 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
 from fastmc.chains.driver import BLOCK_SECONDS
-from fastmc.models import ContinuousModel
+from fastmc.models import GLM, ContinuousModel
 
 _UNUSED_STREAM = np.random.default_rng(0)
 
@@ -45,16 +45,32 @@ def run_once(kernels: Sequence[Kernel], streams: Sequence[np.random.Generator], 
 
 def evaluate(density: Density, points: FloatArray, threads: int, gradients: FloatArray | None = None) -> FloatArray:
     """The log density at each row, with NaN read as -inf. `gradients`, if given, is filled."""
+    values = evaluate_raw(density, points, threads, gradients)
+    replace_nan(values)
+    return values
+
+
+def evaluate_raw(density: Density, points: FloatArray, threads: int, gradients: FloatArray | None = None) -> FloatArray:
     points, values = np.ascontiguousarray(points), np.empty(len(points))
     size = max(-(-len(points) // threads), 1)
     parts = [slice(first, first + size) for first in range(0, len(points), size)]
     kernels = [Evaluator(density, points[p], values[p], None if gradients is None else gradients[p]) for p in parts]
     run_once(kernels, [_UNUSED_STREAM] * len(kernels), threads)
-    return check_log_densities(values)
+    return values
 
 
-def check_log_densities(values: FloatArray) -> FloatArray:
+def replace_nan(values: FloatArray) -> int:
+    """Make each NaN log density -inf, and count them. Refuses +inf."""
     if (values == np.inf).any():
         raise ValueError("The log density is +inf at a point. It must be finite, or -inf outside the support.")
-    values[np.isnan(values)] = -np.inf
-    return values
+    is_nan = np.isnan(values)
+    values[is_nan] = -np.inf
+    return int(is_nan.sum())
+
+
+def nan_problems(model: ContinuousModel, n_nan: int) -> list[str]:
+    problem = (
+        f"The log density was NaN at {n_nan:,} points, which the evidence and the weights leave out. "
+        "If they lie outside the support, return -inf there or declare bounds=."
+    )
+    return [problem] if n_nan and not isinstance(model, GLM) else []  # a GLM's is overflow, where it has no mass

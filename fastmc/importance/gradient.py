@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.checks import check_count, check_positive
+from fastmc._common.checks import check_count, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
-from fastmc.importance.evaluation import evaluate, require_gradient, working_on
+from fastmc.importance.evaluation import evaluate_raw, nan_problems, replace_nan, require_gradient, working_on
 from fastmc.importance.plain import weighted_result
 from fastmc.importance.proposals import Gaussian, Proposal, check_room, has_groups, read_proposal
 from fastmc.importance.sequential import MAX_DIM
@@ -70,7 +70,7 @@ def gradient_sample(
     """
     n, rounds = check_count("particles", particles, 10, MAX_PARTICLES), check_count("rounds", rounds)
     drift, scale = check_positive("drift", drift, below=2), check_positive("scale", scale)
-    generator = np.random.default_rng(rng)
+    generator = check_rng(rng)
     with working_on(model, threads) as threads:
         require_gradient(model, "gradient_sample", "smc()")
         if model.dim > min(MAX_DIM, n / 2):
@@ -79,10 +79,12 @@ def gradient_sample(
         points, log_proposal = _first_proposal(model, start, threads).draw(n, generator)
         fit = _RunningCovariance(points)
         kept: list[tuple[FloatArray, FloatArray]] = []
-        n_warmup = n_settled = 0
+        n_warmup = n_settled = n_nan = 0
         while True:
             gradients = np.zeros(points.shape)
-            log_weights = evaluate(model.density, points, threads, gradients) - log_proposal
+            values = evaluate_raw(model.density, points, threads, gradients)
+            n_nan += replace_nan(values)
+            log_weights = values - log_proposal
             if (largest := log_weights.max()) == -np.inf:
                 raise ValueError(f"The target is zero at all {n:,} points of a round. Use a start that overlaps it.")
             power = next_step(np.full(n, 1 / n), log_weights - largest, 1.0, _WARMUP_ESS)
@@ -98,9 +100,12 @@ def gradient_sample(
             points, log_proposal = _propose(points[ancestors], gradients[ancestors], factor, drift, scale, generator)
 
         points, log_weights = map(np.concatenate, zip(*kept, strict=True))
-        problems = model.check_gradient(points[[np.argmax(log_weights)]])
+        problems = nan_problems(model, n_nan) + model.check_gradient(points[[np.argmax(log_weights)]])
         method = "gradient importance sampling"
-        return weighted_result(model, points, log_weights, method, problems, evaluations=n * (n_warmup + rounds))
+        evaluations = n * (n_warmup + rounds)
+        return weighted_result(
+            model, points, log_weights, method, problems, threads, generator, evaluations=evaluations
+        )
 
 
 def _first_proposal(model: ContinuousModel, start: Any, threads: int) -> Proposal:

@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.checks import check_count
+from fastmc._common.checks import check_count, check_rng
 from fastmc._common.types import FloatArray, Seed
-from fastmc.importance.diagnosis import diagnose
-from fastmc.importance.evaluation import evaluate, working_on
-from fastmc.importance.proposals import check_room, read_proposal
+from fastmc.diagnostics.pareto import check_log_weights, pareto_threshold
+from fastmc.importance.diagnosis import Diagnosis, diagnose
+from fastmc.importance.evaluation import evaluate, evaluate_raw, nan_problems, replace_nan, working_on
+from fastmc.importance.proposals import Gaussian, Proposal, check_room, lower_factor, read_proposal, uncovered
+from fastmc.importance.tails import NEARLY_EQUAL, probe
 from fastmc.models import ContinuousModel
 from fastmc.results.problems import warn_of
-from fastmc.results.weighted import WeightedSample
+from fastmc.results.weighted import WeightedSample, systematic_resample
+
+_MAX_MISFIT = 0.05
+_N_STEPS = 1000
 
 
 def sample(
@@ -41,12 +46,36 @@ def sample(
     ----------
     Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampling, JMLR 25.
     """
-    n = check_count("n", n)
+    n, generator = check_count("n", n), check_rng(rng)
     with working_on(model, threads) as threads:
         check_room(n, model.dim)
-        points, log_proposal = read_proposal(model, proposal, "proposal").draw(n, np.random.default_rng(rng))
-        log_weights = evaluate(model.density, points, threads) - log_proposal
-        return weighted_result(model, points, log_weights, "importance sampling")
+        source = read_proposal(model, proposal, "proposal")
+        points, log_proposal = source.draw(n, generator)
+        values = evaluate_raw(model.density, points, threads)
+        problems = nan_problems(model, replace_nan(values))
+        log_weights = values - log_proposal
+        if source.may_vanish and _misses_mass(model, source, points, values, log_weights, threads, generator):
+            problems.append(uncovered("proposal"))
+        return weighted_result(model, points, log_weights, "importance sampling", problems, threads, generator)
+
+
+def _misses_mass(
+    model: ContinuousModel,
+    source: Proposal,
+    points: FloatArray,
+    values: FloatArray,
+    log_weights: FloatArray,
+    threads: int,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether a step from the weighted points can leave the proposal's support and keep a typical density."""
+    chosen = rng.permutation(systematic_resample(np.exp(check_log_weights(log_weights)), _N_STEPS, rng))
+    # Differences of points have the target's own scale and correlations.
+    stepped = points[chosen] + 0.5 * (points[np.roll(chosen, 1)] - points[np.roll(chosen, 2)])
+    with np.errstate(all="ignore"):
+        outside = source.log_density(stepped) == -np.inf
+        gains = evaluate(model.density, stepped[outside], threads) - values[chosen[outside]]
+    return bool(np.exp(np.minimum(gains, 0)).sum() > 1)  # the number that Metropolis would accept
 
 
 def weighted_result(
@@ -54,11 +83,14 @@ def weighted_result(
     points: FloatArray,
     log_weights: FloatArray,
     method: str,
-    problems: Sequence[str] = (),
+    problems: Sequence[str],
+    threads: int,
+    rng: np.random.Generator,
     **stats: Any,
 ) -> WeightedSample:
     """Diagnose the weights of these unconstrained points, and warn of any problems."""
     found = diagnose(log_weights)
+    is_excused = _is_faint_skew(model, points, found, threads, rng)
     result = WeightedSample(
         model.constrain(points),
         found.weights,
@@ -67,7 +99,24 @@ def weighted_result(
         log_evidence=found.log_mean,
         log_evidence_se=found.log_mean_se,
         stats={"log_weights": log_weights, "pareto_k": found.pareto_k, "q_n": found.q_n, "kl": found.kl, **stats},
-        problems=[*problems, *found.problems],
+        problems=[*problems, *([] if is_excused else found.problems)],
     )
     warn_of(result.problems)
     return result
+
+
+def _is_faint_skew(
+    model: ContinuousModel, points: FloatArray, found: Diagnosis, threads: int, rng: np.random.Generator
+) -> bool:
+    """Whether a high k is the only problem, in nearly equal weights, and draws from further out find nothing."""
+    only_k = len(found.problems) == 1 and pareto_threshold(found.n) < found.pareto_k < np.inf
+    if not only_k or found.ess < NEARLY_EQUAL * found.n or found.n < 10 * model.dim:
+        return False
+    mean = found.weights @ points
+    factor = lower_factor((points - mean).T * np.sqrt(found.weights))
+    if not np.diag(factor).all():
+        return False
+    misfit = probe(model, Gaussian(mean, factor), max(found.n, 4000), threads, rng)[1]
+    # The normal's own moments come from found.ess draws, which adds to the noise.
+    is_clear = misfit.ess > found.ess / 4
+    return is_clear and not misfit._replace(ess=1 / (1 / misfit.ess + 1 / found.ess)).exceeds(_MAX_MISFIT)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
 from fastmc._common.arrays import as_floats, check_finite
-from fastmc._common.checks import check_count, check_memory
+from fastmc._common.checks import check_count, check_memory, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.importance.evaluation import NormalDensity
 from fastmc._core.models.density import Density
@@ -24,6 +24,8 @@ from fastmc.optimize import Expansion
 
 class Proposal(ABC):
     """A normalised distribution of unconstrained points."""
+
+    may_vanish = False  # somewhere within the model's bounds
 
     @abstractmethod
     def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
@@ -90,7 +92,7 @@ class ConstrainedGaussian:
     def rvs(self, size: int = 1, random_state: Seed = None) -> FloatArray:
         """Draws with one column for each of the model's names, under SciPy's names."""
         check_room(check_count("size", size), self.model.dim)
-        return self.model.constrain(self.gaussian.draw(int(size), np.random.default_rng(random_state))[0])
+        return self.model.constrain(self.gaussian.draw(int(size), check_rng(random_state))[0])
 
     def logpdf(self, x: ArrayLike) -> FloatArray:
         """The log density at points of shape (..., dim); -inf outside the bounds."""
@@ -130,6 +132,8 @@ class _Prior(Proposal):
 class _UsersProposal(Proposal):
     """Anything with SciPy's rvs and logpdf on the user's scale. A univariate one serves every coordinate."""
 
+    may_vanish = True
+
     def __init__(self, model: ContinuousModel, distribution: Any, name: str) -> None:
         self.model, self.distribution, self.name = model, distribution, name
         self.is_univariate = hasattr(distribution, "ppf")
@@ -137,7 +141,7 @@ class _UsersProposal(Proposal):
     def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
         dim, what = self.model.dim, f"{self.name}.rvs()"
         thetas = as_floats(what, self.distribution.rvs(size=(n, dim) if self.is_univariate else n, random_state=rng))
-        if thetas.shape != (n, dim) and not (thetas.shape == (n * dim,) and 1 in (n, dim)):
+        if thetas.shape != (n, dim) and not (thetas.ndim < 2 and thetas.size == n * dim and 1 in (n, dim)):
             raise ValueError(f"{what} gave shape {thetas.shape} for {n} draws, but the model needs ({n}, {dim}).")
         thetas = check_finite(what, np.array(thetas.reshape(n, dim), order="C"))
         points, inside = _unconstrain_inside(self.model, thetas)
@@ -184,6 +188,14 @@ def read_proposal(model: ContinuousModel, distribution: Any, name: str) -> Propo
             f"scale. Pass {name}= a variational fit of this same model."
         )
     return _UsersProposal(model, distribution, name)
+
+
+def uncovered(name: str) -> str:
+    """The problem of a distribution, passed as `name`, that is zero where the target is not."""
+    return (
+        f"The target has mass where the {name} has none, and the evidence leaves that mass out. "
+        f"Use a {name} that covers the target, or declare its support with bounds=."
+    )
 
 
 def _n_free(model: ContinuousModel) -> int:

@@ -10,8 +10,9 @@ from fastmc._common.checks import check_count, check_memory, check_positive
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.importance.moves import Proposer
 from fastmc.chains.driver import make_streams
-from fastmc.importance.evaluation import check_log_densities, evaluate, run_once, working_on
-from fastmc.importance.proposals import Gaussian, Proposal, read_proposal
+from fastmc.importance.evaluation import evaluate, evaluate_raw, nan_problems, replace_nan, run_once, working_on
+from fastmc.importance.funnel import Funnel
+from fastmc.importance.proposals import Gaussian, Proposal, read_proposal, uncovered
 from fastmc.importance.tempering import MIN_PARTICLES, N_ISLANDS, island_slices, temper
 from fastmc.models import ContinuousModel
 from fastmc.results.problems import warn_of
@@ -70,9 +71,12 @@ class Particles:
         guide = compiled or Gaussian(median, spread).compile()
 
         gradients = [np.zeros(points.shape), np.zeros(points.shape)] if density.has_gradient else []
-        log_target = evaluate(density, points, threads, *gradients[:1])
+        log_target = evaluate_raw(density, points, threads, *gradients[:1])
+        self.n_nan = replace_nan(log_target)
         evaluate(guide, points, 1, *gradients[1:])
         self.states = np.ascontiguousarray(np.column_stack([log_target, log_start, points, *gradients]))
+        self.density, self.guide, self.funnel = density, guide, Funnel.of(model, threads)
+        self.evaluations = n
         self.proposals, self.outcomes = np.zeros_like(self.states), np.empty((n, 2))
         self.settings = MoveSettings(n, density.has_gradient, self.rng)
         arrays = self.states, self.settings.values, self.proposals, self.outcomes
@@ -124,7 +128,10 @@ class Particles:
         # Particles that end far out in the start's tail may have lagged behind the target. Longer moves show it.
         is_far = beta == 1 and np.median(self.states[:, _START]) < self.start_tail
         for _ in range(self.moves or MAX_MOVES):
-            accepted, scores = self._sweep(beta)
+            if self.funnel is not None:
+                self._slide(self.funnel, beta)
+            run_once(self.kernels, self.streams, self.threads)
+            accepted, scores = self._accept(beta)
             unmoved &= ~accepted
             memory *= max(1 - scores.mean() / (2 * self.dim), 0)
             acceptances.append(accepted.mean())
@@ -145,11 +152,21 @@ class Particles:
         shifts = np.array([crossings[own].mean() for own in self.islands])
         return float(abs(shifts.mean()) / max(shifts.std(ddof=1) / math.sqrt(N_ISLANDS), 1 / len(before)))
 
-    def _sweep(self, beta: float) -> tuple[np.ndarray, FloatArray]:
-        """One Metropolis step for each particle. Returns which moved, and their expected squared jumps."""
-        run_once(self.kernels, self.streams, self.threads)
+    def _slide(self, funnel: Funnel, beta: float) -> None:
+        """One Metropolis step along the funnel for each particle."""
+        points, self.outcomes[:, 0] = funnel.propose(self.points, math.sqrt(self.covariance[-1, -1]), self.rng)
+        gradients = np.zeros((2, *points.shape))
+        log_target = evaluate(self.density, points, self.threads, gradients[0])
+        log_start = evaluate(self.guide, points, 1, gradients[1])
+        self.proposals[:] = np.column_stack([log_target, log_start, points, *gradients])
+        self._accept(beta)
+
+    def _accept(self, beta: float) -> tuple[np.ndarray, FloatArray]:
+        """Accept or reject each particle's proposal. Returns which moved, and their expected squared jumps."""
+        self.evaluations += len(self.states)
         states, proposals = self.states, self.proposals
-        possible = check_log_densities(proposals[:, _TARGET]) > -np.inf
+        self.n_nan += replace_nan(proposals[:, _TARGET])
+        possible = proposals[:, _TARGET] > -np.inf
         with np.errstate(all="ignore"):
             if self.uncompiled_start is not None and possible.any():
                 proposals[possible, _START] = self.uncompiled_start.log_density(proposals[possible, 2 : 2 + self.dim])
@@ -176,10 +193,7 @@ class Particles:
                 "too low. Use a wider start or more particles, and check that the target is proper."
             )
         if self.left_start:
-            problems.append(
-                "The target has mass where the start has none, and the evidence leaves that mass out. "
-                "Use a start that covers the target, or declare its support with bounds=."
-            )
+            problems.append(uncovered("start"))
         return problems
 
 
@@ -235,8 +249,9 @@ def smc(
         population = Particles(model, read_proposal(model, start, "start"), n, moves, threads, rng)
         run = temper(population, population.rng, ess_fraction=ess_fraction)
         points = np.ascontiguousarray(population.points)
-        problems = population.problems() + (model.check_gradient(points[:1]) if model.density.has_gradient else [])
-        stats = population.stats | {"evaluations": n * (1 + sum(population.stats["moves"]))}
+        problems = nan_problems(model, population.n_nan) + population.problems()
+        problems += model.check_gradient(points[:1]) if model.density.has_gradient else []
+        stats = population.stats | {"evaluations": population.evaluations}
         result = run.result(model.constrain(points), model.variables, "SMC", stats, problems)
     warn_of(result.problems)
     return result

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastmc._common.checks import check_choice, check_count, check_memory
+from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
 from fastmc.results import archive, plots
@@ -106,7 +106,7 @@ class WeightedSample:
         """`n` points of equal weight, in random order, by systematic resampling. By default as many as there are."""
         n = len(self.points) if n is None else check_count("n", n)
         check_memory(n * (24.0 + self.points[0].nbytes), f"{n:,} points", "Ask for fewer.")
-        generator = np.random.default_rng(rng)
+        generator = check_rng(rng)
         return self.points[generator.permutation(systematic_resample(self.weights, n, generator))]
 
     def _describe(self, values: FloatArray) -> list[float]:

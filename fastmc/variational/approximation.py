@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.checks import check_count, check_memory
+from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names
 from fastmc.diagnostics.pareto import pareto_threshold
-from fastmc.importance.diagnosis import diagnose, is_heavy_tailed
-from fastmc.importance.evaluation import evaluate
+from fastmc.importance.diagnosis import diagnose
 from fastmc.importance.proposals import ConstrainedGaussian, Gaussian, check_room
+from fastmc.importance.tails import NEARLY_EQUAL, Misfit, probe
 from fastmc.models import ContinuousModel
 from fastmc.results import plots
 from fastmc.results.problems import warn_of
@@ -24,7 +25,7 @@ from fastmc.results.weighted import QUANTILES
 CHECK_DRAWS = 4000
 MAX_KL = 0.5
 MAX_DENSE_DIM = 2000
-VALUES_PER_BLOCK = 1 << 21
+MAX_MISFIT = 0.1
 _CLOUD_PAIRS = 4096
 
 
@@ -45,15 +46,15 @@ class Approximation(ABC):
         The evidence lower bound, and its standard error.
     pareto_k : float
         The tail index of the posterior over the approximation, at fresh draws. Above 0.7, the approximation
-        misses regions that the posterior favours (Yao, Vehtari, Simpson and Gelman 2018). That counts as
-        a problem unless the weights are nearly equal, with an ESS above 95% of the draws.
+        misses regions that the posterior favours (Yao, Vehtari, Simpson and Gelman 2018). A normal is excused
+        if its ESS is above 95% of the draws, and draws from far out in its tails confirm its means and sds.
     kl : float
         The importance-sampling estimate of the log evidence, less the ELBO. It estimates the divergence of the
         approximation from the posterior, and runs low when `pareto_k` is high.
     stats : dict
         The method's own figures.
     problems : list of str
-        Reasons not to trust the fit. Empty means that none was detected: no check sees a distant mode.
+        Reasons not to trust the fit. Empty means that none was detected: the check can miss a distant mode.
     """
 
     exact = False
@@ -65,32 +66,43 @@ class Approximation(ABC):
         log_weights: FloatArray,
         problems: Sequence[str],
         stats: Mapping[str, Any],
+        misfit: Misfit | None = None,
     ) -> None:
         self.variables, self.names = tuple(variables), flat_names(variables)
         self.method, self.problems, self.stats = method, list(problems), dict(stats)
-        self._check(log_weights)
+        self._check(log_weights, misfit)
         warn_of(self.problems)
 
-    def _check(self, log_weights: FloatArray) -> None:
+    def _check(self, log_weights: FloatArray, misfit: Misfit | None) -> None:
         n, n_outside = len(log_weights), np.count_nonzero(log_weights == -np.inf)
         self.elbo, self.elbo_se, self.pareto_k, self.kl = -math.inf, math.nan, math.inf, math.inf
-        heavy_tail = True
+        heavy_tail, nearly_equal = True, False
         if n_outside < n:
             found = diagnose(log_weights)
             with np.errstate(over="ignore", invalid="ignore"):
                 self.elbo, self.elbo_se = float(log_weights.mean()), float(log_weights.std(ddof=1) / math.sqrt(n))
             self.pareto_k, self.kl = found.pareto_k, max(found.log_mean - self.elbo, 0.0)
-            heavy_tail = is_heavy_tailed(found.pareto_k, found.ess, n)
+            heavy_tail, nearly_equal = found.pareto_k > pareto_threshold(n), found.ess >= NEARLY_EQUAL * n
         remedy = "Its spread is probably wrong, and its means may be. Compare with an exact sampler."
         if n_outside:
             self.problems.append(
                 f"The log density is -inf or NaN at {n_outside:,} of {n:,} draws from the approximation. "
                 "Declare the support with bounds=, or use an exact sampler."
             )
-        elif self.kl > MAX_KL or heavy_tail:
+        elif self.kl > MAX_KL or (heavy_tail and not nearly_equal):
             self.problems.append(
                 f"The approximation is poor: Pareto k is {self.pareto_k:.2f} (limit {pareto_threshold(n):.2f}) and "
                 f"the KL divergence at least {self.kl:.2g} (limit {MAX_KL:g}). {remedy}"
+            )
+        elif heavy_tail and misfit is None:
+            self.problems.append(
+                f"The check is inconclusive: the fit is close where it draws, but Pareto k is {self.pareto_k:.2f}. "
+                "That is either a harmless skew, or tails heavier than its own, which would make its sds too small."
+            )
+        elif misfit is not None and misfit.exceeds(MAX_MISFIT):
+            self.problems.append(
+                f"The approximation is poor: weighted draws put its sds off by up to {math.exp(misfit.log_sd):.2f} "
+                f"times, and its means by up to {misfit.mean:.2f} sds. Compare with an exact sampler."
             )
 
     @property
@@ -154,8 +166,8 @@ class GaussianApproximation(ConstrainedGaussian, Approximation):
         **stats: Any,
     ) -> None:
         ConstrainedGaussian.__init__(self, model, gaussian)
-        log_weights = log_weights_at_draws(model, gaussian, check_draws, threads, rng)
-        Approximation.__init__(self, model.variables, method, log_weights, problems, stats)
+        log_weights, misfit = probe(model, gaussian, check_draws, threads, rng)
+        Approximation.__init__(self, model.variables, method, log_weights, problems, stats, misfit)
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
         """Independent draws of shape (n, dim), on the user's scale."""
@@ -167,8 +179,9 @@ class GaussianApproximation(ConstrainedGaussian, Approximation):
         n = min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16))
         check_room(2 * n, dim)
         z = np.random.default_rng(0).standard_normal((n, dim))
-        z = np.linalg.qr(z)[0] if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0)
-        return self.model.constrain(self.gaussian.place(math.sqrt(n) * np.concatenate([z, -z])))
+        with single_threaded_blas():
+            z = np.linalg.qr(z)[0] if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0)
+            return self.model.constrain(self.gaussian.place(math.sqrt(n) * np.concatenate([z, -z])))
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
@@ -181,14 +194,3 @@ class GaussianApproximation(ConstrainedGaussian, Approximation):
         if self.model.dim > MAX_DENSE_DIM:
             raise ValueError(f"cov is given for at most {MAX_DENSE_DIM:,} parameters. Use sd, or sample().")
         return np.atleast_2d(np.cov(self._cloud().T, ddof=0))
-
-
-def log_weights_at_draws(
-    model: ContinuousModel, gaussian: Gaussian, n: int, threads: int, rng: np.random.Generator
-) -> FloatArray:
-    """Log density less log approximation at `n` fresh draws, whose mean estimates the ELBO."""
-    block, parts = max(VALUES_PER_BLOCK // model.dim, 1), []
-    for first in range(0, n, block):
-        points, log_proposal = gaussian.draw(min(block, n - first), rng)
-        parts.append(evaluate(model.density, points, threads) - log_proposal)
-    return np.concatenate(parts)

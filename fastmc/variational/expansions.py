@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmc._common.checks import check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc.chains import Request
 from fastmc.chains.starts import find_start, given_points
@@ -53,7 +54,7 @@ def laplace(
     """
     if not (skew is None or isinstance(skew, bool | np.bool_)):
         raise TypeError(f"skew must be True, False or None, not {skew!r}.")
-    check_draws, generator = read_check_draws(check_draws), np.random.default_rng(rng)
+    check_draws, generator = read_check_draws(check_draws), check_rng(rng)
     with working_on(model, threads) as threads:
         require_gradient(model, "laplace", "black_box()")
         if is_plain_glm(model):

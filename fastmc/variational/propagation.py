@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import roots_hermitenorm
 
+from fastmc._common.checks import check_rng
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.sites import Sites
@@ -66,7 +67,7 @@ def expectation_propagation(
         problems = []
         if last_change > _TOLERANCE:
             problems.append(f"Expectation propagation did not settle in {MAX_SWEEPS} sweeps. Use an exact sampler.")
-        generator, method = np.random.default_rng(rng), "expectation propagation"
+        generator, method = check_rng(rng), "expectation propagation"
         return GaussianApproximation(model, after, method, check_draws, threads, generator, problems, sweeps=sweeps)
 
 

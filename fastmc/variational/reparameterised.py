@@ -6,11 +6,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmc._common.checks import check_choice, check_count, check_memory, check_positive
+from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.gaussian import Ascent, FullRank, MeanField
-from fastmc.importance.evaluation import require_gradient, run_once, working_on
+from fastmc.importance.evaluation import evaluate, require_gradient, run_once, working_on
 from fastmc.importance.proposals import Gaussian, has_groups, is_plain_glm, lower_factor
 from fastmc.models import ContinuousModel, RowModel
 from fastmc.optimize import Expansion, ModeNotFoundError, expand
@@ -20,7 +20,6 @@ from fastmc.variational.approximation import (
     CHECK_DRAWS,
     MAX_DENSE_DIM,
     GaussianApproximation,
-    log_weights_at_draws,
     read_check_draws,
 )
 from fastmc.variational.expansions import first_point
@@ -84,7 +83,7 @@ def fit(
     """
     full_rank = check_choice("family", family, FAMILIES) == "full_rank"
     tolerance, max_steps = check_positive("tolerance", tolerance), check_count("max_steps", max_steps, minimum=2)
-    check_draws, generator = read_check_draws(check_draws), np.random.default_rng(rng)
+    check_draws, generator = read_check_draws(check_draws), check_rng(rng)
     with working_on(model, threads) as threads:
         require_gradient(model, "fit", "black_box()")
         if full_rank and model.dim > MAX_DENSE_DIM:
@@ -178,7 +177,12 @@ def _first_guess(
             guesses.append((in_family(expansion), expansion))
     for sd in (1.0, 0.1, 1e-3):
         guesses.append((Gaussian(point, sd * (np.eye(model.dim) if full_rank else np.ones(model.dim))), None))
-    return max(guesses, key=lambda guess: log_weights_at_draws(model, guess[0], 16, threads, rng).mean())
+
+    def rough_elbo(gaussian: Gaussian) -> float:
+        points, log_normal = gaussian.draw(16, rng)
+        return (evaluate(model.density, points, threads) - log_normal).mean()
+
+    return max(guesses, key=lambda guess: rough_elbo(guess[0]))
 
 
 def _first_batch_size(model: ContinuousModel, batch_size: int | None) -> int:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.checks import check_count, check_memory, check_positive
+from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.control import controlled_gradient
 from fastmc.importance.evaluation import evaluate, working_on
 from fastmc.importance.proposals import Gaussian, check_room
+from fastmc.importance.tails import block_sizes
 from fastmc.models import ContinuousModel, Model
 from fastmc.results.weighted import QUANTILES
 from fastmc.variational.approximation import (
     CHECK_DRAWS,
     MAX_DENSE_DIM,
-    VALUES_PER_BLOCK,
     Approximation,
     GaussianApproximation,
     read_check_draws,
@@ -70,13 +70,13 @@ class FactorisedApproximation(Approximation):
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
         """Independent draws of shape (n, dim), in the order of ``names``. Labels come as floats."""
-        n, generator = check_count("n", n), np.random.default_rng(rng)
+        n, generator = check_count("n", n), check_rng(rng)
         check_room(n, sum(own.size for own in self._fitted.values()))
         return np.hstack([latent.draw(own, n, generator)[0] for latent, own in self._fitted.items()], dtype=float)
 
 
 def black_box(
-    model: Iterable[Factor] | ContinuousModel,
+    model: Factor | Iterable[Factor] | ContinuousModel,
     *,
     draws: int = 32,
     batch_size: int | None = None,
@@ -126,8 +126,9 @@ def black_box(
     ----------
     Ranganath, Gerrish and Blei (2014), Black box variational inference, AISTATS.
     """
-    check_draws, generator = read_check_draws(check_draws), np.random.default_rng(rng)
+    check_draws, generator = read_check_draws(check_draws), check_rng(rng)
     ascent = _AdaGrad(draws, batch_size, learning_rate, tolerance, max_steps, generator)
+    model = [model] if isinstance(model, Factor) else model
     if isinstance(model, Model) or not isinstance(model, Iterable):
         return _fit_model(model, ascent, init, check_draws, threads)
     if init is not None:
@@ -135,8 +136,7 @@ def black_box(
     graph = FactorGraph(model)
     with single_threaded_blas():
         fitted, steps, problems = ascent.run(graph)
-        block = max(VALUES_PER_BLOCK // graph.width, 1)
-        sizes = [min(block, check_draws - first) for first in range(0, check_draws, block)]
+        sizes = block_sizes(check_draws, graph.width)
         log_weights = np.concatenate([graph.log_weights(fitted, size, generator) for size in sizes])
     return FactorisedApproximation(fitted, log_weights, problems, {"steps": steps})
 

@@ -73,6 +73,22 @@ def test_smc_from_the_prior_of_a_glm(family):
     assert_estimates(smc(model, threads=1, rng=2), *by_quadrature(model))
 
 
+def test_smc_reaches_the_neck_of_a_close_fit():
+    """Without moves along the funnel, the log evidence is about 10 too low. False alarms: 1 seed in 1,000."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 2))
+    model = mc.GLM(X, X @ [0.5, -0.3] + 0.01 * rng.standard_normal(40), "gaussian")
+    assert_estimates(smc(model, threads=1, rng=0), *by_quadrature(model, nodes=7))
+
+
+def test_a_proposal_that_is_zero_where_the_target_has_mass_is_reported():
+    """Each misses over 8% of the mass, and the last under 1e-5. False alarms: under 1 seed in 10,000."""
+    for proposal in (stats.expon(), stats.uniform(-2, 4)):
+        with pytest.warns(mc.ConvergenceWarning, match="mass where the proposal has none"):
+            sample(NORMAL, proposal, rng=0)
+    assert sample(NORMAL, stats.uniform(-5, 10), rng=0).problems == []
+
+
 def test_smc_agrees_with_the_numpy_baseline():
     """With an uncentred intercept prior. The baseline's sd is below twice ours. False alarms: 1 seed in 10,000."""
     X, y = logistic_data(100, 2)
@@ -141,10 +157,12 @@ def test_scale_and_position_do_not_matter():
     assert_estimates(result, np.log(2 * np.pi * sd.prod()), mean, sd)
 
 
-def test_nan_counts_as_outside_the_support():
+def test_nan_counts_as_outside_the_support_and_is_reported():
     """False alarms: 1 seed in 5,000."""
     model = mc.Target(lambda x: -0.5 * x[0] ** 2 if x[0] > 0 else np.nan, 1)
-    result = smc(model, start=stats.norm(-2, 3), rng=10)
+    for method in (sample, smc):
+        with pytest.warns(mc.ConvergenceWarning, match="NaN at"):
+            result = method(model, **{"start" if method is smc else "proposal": stats.norm(-2, 3)}, rng=10)
     assert_estimates(result, 0.5 * np.log(np.pi / 2), np.sqrt(2 / np.pi), np.sqrt(1 - 2 / np.pi))
 
 

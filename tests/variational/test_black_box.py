@@ -132,7 +132,8 @@ def test_a_posterior_in_the_family_is_matched_far_from_the_start():
     """At the optimum the gradient has no noise. False alarms: under 1 seed in 1,000."""
     rate, level, on = Gamma("rate"), Normal("level"), Bernoulli("on", (1, 2))
     counts = np.array([30, 41, 38, 35])
-    fitted = black_box(
+    fitted = quietly(
+        black_box,
         [
             Factor(lambda y, r: y * np.log(r) - r, counts, rate),
             Factor(lambda x: -0.5 * ((x - 100) / 5) ** 2, level),
@@ -141,6 +142,7 @@ def test_a_posterior_in_the_family_is_matched_far_from_the_start():
         tolerance=0.05,
         rng=5,
     )
+    assert all("inconclusive" in problem for problem in fitted.problems)
     assert fitted.names == ["rate", "level", "on[0, 0]", "on[0, 1]"]
     exact = [stats.gamma(145, scale=0.25), stats.norm(100, 5), *map(stats.bernoulli, special.expit([1, -2]))]
     np.testing.assert_allclose(fitted.mean, [law.mean() for law in exact], rtol=0.01)
@@ -149,6 +151,13 @@ def test_a_posterior_in_the_family_is_matched_far_from_the_start():
     log_evidence = special.gammaln(145) - 145 * np.log(4) + np.log(5 * (2 * np.pi) ** 0.5 * (1 + np.e) * (1 + np.e**-2))
     assert fitted.elbo == pytest.approx(log_evidence, abs=0.01)
     assert fitted.sample(7, rng=0).shape == (7, 4)
+
+
+def test_nearly_equal_weights_do_not_excuse_a_wide_component():
+    """The sd is 1.4 times too small, and k about 2. False alarms: 1 seed in 20, when a far draw cuts the ESS."""
+    factor = Factor(lambda x: np.logaddexp(-(x**2) / 2, np.log(0.001) - x**2 / 200), Normal("x"))
+    with pytest.warns(mc.ConvergenceWarning, match="inconclusive"):
+        black_box(factor, rng=0)
 
 
 def test_a_model_without_a_gradient():
