@@ -1,5 +1,6 @@
 """The second-order expansion of a GLM's log posterior near its mode, by Newton's method."""
 
+import copy
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +22,8 @@ _TOLERANCE = 0.1  # on g' H^-1 g: within a third of a posterior sd of the mode
 _MAX_PASSES = 300
 _MAX_EXTRA_STEP = 2.0
 _NUDGE = 1e-4
+_APART = 10.0  # in sds, between modes that no chain would cross
+_NEGLIGIBLE_LOG_MASS = 7.0
 
 
 class ModeNotFoundError(ValueError):
@@ -176,7 +179,7 @@ def expand_rows(model: GLM, design: Design, response: Response, threads: int) ->
     if 8 * count <= len(design.X):
         subsample = take_rows(model.design, model.response, scattered_rows(model.n_rows, count))
         guess = _guess_from_subsample(passes, *subsample, SUBSAMPLE_SHARE)
-    return newton(passes, null_point(model), guess)
+    return _main_mode(passes, newton(passes, null_point(model), guess))
 
 
 def expand_chunks(model: GLM, threads: int) -> Expansion:
@@ -186,7 +189,46 @@ def expand_chunks(model: GLM, threads: int) -> Expansion:
     guess = None
     if len(design.X) >= _fewest_to_guess_from(model):
         guess = _guess_from_subsample(passes, design, response, model.n_rows / len(design.X))
-    return newton(passes, null_point(model), guess)
+    return _main_mode(passes, newton(passes, null_point(model), guess))
+
+
+def _main_mode(passes: Passes, found: Expansion) -> Expansion:
+    """A gamma model whose prior conflicts with the data has two modes, and Newton's method may find the lesser.
+
+    One fits the data closely, with a large shape. The other stays near the prior, and explains the misfit as noise.
+    """
+    model = passes.model
+    if model.family != "gamma":
+        return found
+    root, mean = model.priors.root(model.design)
+    # Where the other mode is the greater, this is over the rows' number divided by the log of the shapes' ratio.
+    conflict = np.square(root @ (found.point[:-1] - mean)).sum()
+    if conflict < min(model.dim + 25, model.totals.total_weight / 30):
+        return found
+    vague = copy.copy(model)
+    vague.priors = replace(
+        model.priors, sd=model.priors.sd * np.maximum(1, 10 / model.priors.standardised(model.design)[1])
+    )
+    modes = [found]
+    with suppress(ModeNotFoundError):
+        free = newton(Passes(vague, passes.design, passes.response, passes.threads), found.point)
+        modes.append(newton(passes, free.point))
+    with suppress(ModeNotFoundError):
+        modes.append(newton(passes, np.append(mean, 0)))
+
+    def log_mass(mode: Expansion) -> float:
+        return mode.value - np.log(np.abs(np.diag(mode.root))).sum()
+
+    def are_apart(a: Expansion, b: Expansion) -> bool:
+        return all(np.linalg.norm(mode.root @ (a.point - b.point)) > _APART for mode in (a, b))
+
+    best = max(modes, key=log_mass)
+    if any(are_apart(best, mode) and log_mass(mode) > log_mass(best) - _NEGLIGIBLE_LOG_MASS for mode in modes):
+        raise ModeNotFoundError(
+            "The prior conflicts with the data, so that the posterior has two modes of like mass: one near the prior "
+            "with a small shape, and one near the data with a large shape. Check prior_mean and prior_scale."
+        )
+    return best if are_apart(best, found) else found
 
 
 def _fewest_to_guess_from(model: GLM) -> int:
