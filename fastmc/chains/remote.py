@@ -12,6 +12,7 @@ import numpy as np
 from fastmc._common.threads import single_threaded_blas
 from fastmc._core.chains.block import advance
 from fastmc._core.platform import VECTOR_LEVEL
+from fastmc._version import __version__
 from fastmc.chains.driver import BLOCK_SECONDS, Run
 from fastmc.chains.sampler import Plan
 from fastmc.models import GLM, Model
@@ -42,12 +43,15 @@ class Checkpoint:
     state: list[bytes]
     stream: np.random.Generator
     vector_level: str = VECTOR_LEVEL
+    version: str = __version__
 
 
 def run_piece(
     plan: Plan, chain: int, start: Checkpoint, thin: int, last: int, seconds: float
 ) -> tuple[Checkpoint, np.ndarray, np.ndarray]:
     """Advance one chain for about this long. Returns where it stopped, and its new draws and statistics."""
+    if start.version != __version__:
+        raise RuntimeError(f"A worker has fastmc {__version__} and the client {start.version}. They must match.")
     if start.vector_level != VECTOR_LEVEL:
         raise RuntimeError(
             f"A worker uses {VECTOR_LEVEL} instructions and the client {start.vector_level}, so their draws would "
@@ -74,20 +78,21 @@ def run_piece(
 
 
 class RemoteRun(Run):
-    """The local kernels only hold each chain's latest checkpoint."""
+    """The local kernels only mirror each chain's latest checkpoint."""
 
     def __init__(
         self, plan: Plan, streams: list[np.random.Generator], thin: int, executor: Executor, progress: bool | None
     ) -> None:
         super().__init__(plan, streams, thin, 1, progress)
         self.executor = executor
+        # One assignment replaces a chain's whole state, so Ctrl-C cannot leave half of it.
+        self.checkpoints = [Checkpoint(0, k.export_state(), s) for k, s in zip(self.kernels, streams, strict=True)]
 
     def _work_towards(self, last: int) -> Iterator[None]:
         pending: dict[Future[Any], tuple[int, float]] = {}
 
         def submit(chain: int, seconds: float) -> None:
-            if self.iterations[chain] < last:
-                start = Checkpoint(int(self.iterations[chain]), self.kernels[chain].export_state(), self.streams[chain])
+            if (start := self.checkpoints[chain]).iteration < last:
                 future = self.executor.submit(run_piece, self.plan, chain, start, self.thin, last, seconds)
                 pending[future] = chain, seconds
 
@@ -103,9 +108,11 @@ class RemoteRun(Run):
         finally:
             for future in pending:
                 future.cancel()
+            for chain, checkpoint in enumerate(self.checkpoints):
+                self.kernels[chain].restore_state(checkpoint.state)
+                self.iterations[chain] = checkpoint.iteration
 
     def _take(self, chain: int, end: Checkpoint, draws: np.ndarray, stats: np.ndarray) -> None:
-        kept = max(self.iterations[chain] - self.plan.warmup, 0) // self.thin
+        kept = max(self.checkpoints[chain].iteration - self.plan.warmup, 0) // self.thin
         self.draws[chain, kept : kept + len(draws)], self.stats[chain, kept : kept + len(draws)] = draws, stats
-        self.kernels[chain].restore_state(end.state)
-        self.streams[chain], self.iterations[chain] = end.stream, end.iteration
+        self.checkpoints[chain], self.iterations[chain] = end, end.iteration
