@@ -1,6 +1,6 @@
 """A GLM's rows as Dask chunks, which are read where they lie. Scheduling and retries are Dask's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -45,8 +45,8 @@ class Chunks:
         run, add = dask.delayed(_run), dask.delayed(_add)
         terms = [run(job, k, *part) for k, part in enumerate(self.parts) if only in (None, k)]
         while len(terms) > _FAN_IN and not bulky:
-            terms = [add(terms[k : k + _FAN_IN]) for k in range(0, len(terms), _FAN_IN)]
-        return _add(dask.compute(*terms))
+            terms = [add(*terms[k : k + _FAN_IN]) for k in range(0, len(terms), _FAN_IN)]
+        return _add(*dask.compute(*terms))
 
 
 class _Job:
@@ -78,7 +78,7 @@ def _run(job: _Job, k: int, X: Any, y: Any, *others: Any) -> tuple[Any, ...]:
         return job.summand(k, design, response) if len(X) else ()
 
 
-def _add(terms: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+def _add(*terms: tuple[Any, ...]) -> tuple[Any, ...]:
     with np.errstate(over="ignore", invalid="ignore"):
         return tuple(reduce(lambda a, b: a + b, entries) for entries in zip(*filter(None, terms), strict=True))
 

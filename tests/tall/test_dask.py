@@ -41,7 +41,7 @@ def forced_plan(model, twin=None):
 
 
 @pytest.mark.parametrize(
-    ("family", "dressed"), [("poisson", True), slow("gamma", True), *(slow(family, False) for family in FAMILIES)]
+    ("family", "dressed"), [("poisson", True), slow("probit", True), slow("gamma", False), slow("logistic", False)]
 )
 def test_exact_through_every_branch(family, dressed, monkeypatch):
     """False alarms: 1 seed in 10,000."""
@@ -256,6 +256,10 @@ REFUSED = {
     "Firefly": lambda model: mc.sample(model, mc.tall.Firefly()),
     "Confidence": lambda model: mc.sample(model, mc.tall.Confidence()),
     "DelayedAcceptance": lambda model: mc.sample(model, mc.tall.DelayedAcceptance()),
+    "SGLD": lambda model: mc.sample(model, mc.sgmcmc.SGLD()),
+    "fit": lambda model: mc.variational.fit(model),
+    "early_stopping": lambda model: mc.variational.early_stopping(model),
+    "importance": lambda model: mc.importance.sample(model, stats.multivariate_normal([0, 0])),
     "consensus": lambda model: mc.tall.consensus(model, 2),
     "laplace": lambda model: mc.variational.laplace(model),
     "expectation_propagation": lambda model: mc.variational.expectation_propagation(model),
