@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_vector
-from fastmc._common.checks import check_count, check_memory, check_positive
+from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.optimize.objective import Objective, RowObjective
@@ -16,14 +16,13 @@ from fastmc._core.optimize.search import LineSearch
 from fastmc.models import GLM, Model, RowModel
 from fastmc.optimize.expansion import null_point
 from fastmc.optimize.objectives import NoisyFunction, check_start, compile_function, read_point
+from fastmc.optimize.slopes import JOINT_SAMPLES, MAX_JOINT_DIM, exact_slopes, noisy_slopes
 from fastmc.results.problems import name_some, warn_of
 
 _HISTORY = ("loss", "learning_rate", "wolfe_probability", "nfev")
 _AVERAGED_SHARE = 0.25
 _FINAL_ROWS = 1 << 18  # `fun` reads all rows up to this many, and a sample of this many beyond
 _FINAL_BLOCK = 1 << 10
-_STEEP = 3.0  # a settled gradient is within this many sds of one batch's noise
-_FLAT = 1e-3  # without noise, it is below this, and this much smaller than at the start
 
 
 @dataclass(frozen=True)
@@ -100,30 +99,34 @@ def descend(
     check_memory(16.0 * len(_HISTORY) * budget, f"The history of {budget:,} evaluations", "Lower max_evaluations.")
     with single_threaded_blas():
         if isinstance(objective, RowModel):
-            problem, reserved = _model_problem(objective, x0, batch_size, np.random.default_rng(rng)), 0
+            problem, reserved = _model_problem(objective, x0, batch_size, check_rng(rng)), 0
         else:
-            problem, reserved = _function_problem(objective, x0, np.random.default_rng(rng)), 1  # for `fun`
+            problem, reserved = _function_problem(objective, x0, check_rng(rng)), 1  # for `fun`
         search = LineSearch(problem.objective, problem.start, learning_rate)
         check_start(first := search.evaluation, "x0")
 
         history, sums = np.empty((budget, len(_HISTORY))), np.zeros((3, len(problem.start)))
         budget -= reserved
         n_early = search.descend(budget, int((1 - _AVERAGED_SHARE) * budget), history, None)
-        n_late = search.descend(budget, budget, history[n_early:], sums)
+        n_late, samples = _finish(search, budget, history[n_early:], sums)
         last, (_, gradient, _, variance) = search.position, search.evaluation
         point = last
         if n_late and sums[2].any():
             point, gradient, variance = sums / n_late
         fun = problem.final_loss(point)
         problems = problem.check_gradient(point)
-        steep = _still_steep(gradient, variance, problem.prior_pull(point), np.abs(first[1]).max(), fun, n_late)
+        with np.errstate(all="ignore"):
+            if variance.any():
+                steep = noisy_slopes(gradient, variance, n_late, problem.prior_pull(point), samples)
+            else:
+                steep = exact_slopes(gradient, np.abs(first[1]).max(), fun)
 
     if not np.isfinite(fun):
         problems.append(f"The loss is {fun} at x, the average of the iterates. Use x_last, or check the objective.")
     elif steep.any():
         problems.append(
             f"The loss still slopes in {name_some(problem.names(), steep)}, so x is not a minimum. "
-            "Raise max_evaluations, or put the parameters on similar scales."
+            "Raise max_evaluations, or make the parameters similar in scale and less correlated."
         )
 
     columns = dict(zip(_HISTORY, history[: n_early + n_late].T.copy(), strict=True))
@@ -139,6 +142,16 @@ def descend(
         success=not problems,
         message=" ".join(problems) or "The budget is spent, and no slope remains that stands out from the noise.",
     )
+
+
+def _finish(search: LineSearch, budget: int, history: FloatArray, sums: FloatArray) -> tuple[int, FloatArray]:
+    """Spend the rest of the budget. Returns the number of searches, and gradients from along the way."""
+    count, samples, dim = 0, [], sums.shape[1]
+    stride = (budget - search.n_evaluations) // JOINT_SAMPLES if dim <= MAX_JOINT_DIM else budget
+    while search.n_evaluations < budget:
+        count += search.descend(budget, search.n_evaluations + max(stride, 1), history[count:], sums)
+        samples.append(search.evaluation[1])
+    return count, np.reshape(samples, (-1, dim))
 
 
 def _function_problem(function: Any, x0: ArrayLike | None, rng: np.random.Generator) -> _Problem:
@@ -170,8 +183,8 @@ def _model_problem(model: RowModel, x0: ArrayLike | None, batch_size: int, rng: 
         start = null_point(model)
         if model.family == "gaussian":  # the only family whose standardised coefficients keep y's units
             units[:-1], start[-1] = model.response.sd(), np.log(model.response.sd())
-    elif x0 is None and hasattr(model, "initial_point"):
-        start = model.unconstrain(model.initial_point(rng))
+    elif x0 is None and (own := model.initial_point(rng)) is not None:
+        start = own
     if x0 is not None:
         start = model.unconstrain(as_vector("x0", x0, model.dim).copy())
 
@@ -191,15 +204,3 @@ def _model_problem(model: RowModel, x0: ArrayLike | None, batch_size: int, rng: 
         names=lambda: model.names,
         check_gradient=lambda x: model.check_gradient((units * x)[None]) if model.n_rows <= _FINAL_ROWS else [],
     )
-
-
-def _still_steep(
-    gradient: FloatArray, variance: FloatArray, pull: FloatArray, first: float, fun: float, count: int
-) -> np.ndarray:
-    """Where the mean of `count` gradients is clearly not zero. `first` is the start's largest slope."""
-    if not variance.any():
-        rounding = 1e-7 * min(abs(fun), 1)  # a start at the minimum cannot be improved on
-        return np.abs(gradient) > max(_FLAT * min(first, 1), 1e-10 * first, rounding)
-    # Each coordinate is judged against its own noise, so that a badly scaled one is not overlooked. One that
-    # the data barely touch has little noise, and its slow drift towards the prior's mean changes no fit.
-    return (variance > 0) & (np.abs(gradient) > _STEEP * np.sqrt(variance * (1 + 3 / max(count, 1))) + pull)

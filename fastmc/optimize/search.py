@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_vector
-from fastmc._common.checks import check_positive
+from fastmc._common.checks import check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.optimize.search import WOLFE_THRESHOLD, LineSearch
 from fastmc._core.optimize.spline import Surrogate
@@ -117,7 +117,7 @@ def line_search(
     if learning_rate is None:
         learning_rate = previous.next_learning_rate if previous else 1.0
     search = LineSearch(
-        compile_function(objective, len(point), np.random.default_rng(rng)),
+        compile_function(objective, len(point), check_rng(rng)),
         point,
         check_positive("learning_rate", learning_rate),
         previous._average_rate if previous else 0.0,

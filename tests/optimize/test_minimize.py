@@ -70,6 +70,7 @@ def test_it_diverges_on_no_random_least_squares_problem():
         with ignoring_problems():
             result = minimize(objective, start := np.zeros(len(curvatures)), rng=seed)
         assert loss(result.x) < 1.05 * best + 0.2 * (loss(start) - best)
+        assert loss(result.x) < 1.15 * best or not result.success
 
 
 @pytest.mark.parametrize("curvature", [1e-8, 1, 1e8])
@@ -84,6 +85,22 @@ def test_a_direction_left_unsolved_is_named():
         assert not minimize(objective, [0, 0], rng=0).success
     with pytest.warns(mc.ConvergenceWarning, match=r"still slopes in 'x\[0\]'"):
         minimize(lambda x, rng: (x**2 @ [0.5, 0.5e8], x * [1, 1e8], 0, 0), [1, 1], max_evaluations=200)
+
+
+def test_many_unsolved_directions_do_not_hide_in_each_others_noise():
+    objective, loss, best = least_squares([1] * 80 + [1e8])
+    with pytest.warns(mc.ConvergenceWarning, match="still slopes"):
+        assert loss(minimize(objective, np.zeros(81), rng=0).x) > 10 * best
+
+
+@pytest.mark.parametrize("dim", [2, 100])
+def test_an_unsolved_valley_is_named_and_one_with_a_level_floor_is_not(dim):
+    rng = np.random.default_rng(0)
+    X, noise = rng.standard_normal((5000, 1)) + 1e-3 * rng.standard_normal((5000, dim)), rng.standard_normal(5000)
+    with pytest.warns(mc.ConvergenceWarning, match="less correlated"):
+        minimize(mc.GLM(X, X[:, :2] @ [1000, -1000] + noise, "gaussian", prior_scale=1e4), rng=0)
+    assert minimize(mc.GLM(X, X[:, 0] + noise, "gaussian"), rng=0).success
+    assert minimize(mc.GLM(X[:, [0, 0]] * [1, 3], X[:, 0] + noise, "gaussian"), rng=0).success
 
 
 def test_a_loss_with_no_minimum_is_reported():
@@ -143,7 +160,8 @@ def test_a_data_target_with_bounds():
         logprior=lambda rate: (-rate[0], [-1.0]),
         bounds=[(0, None)],
     )
-    assert minimize(model, [50.0], rng=0).x[0] == pytest.approx(5001 / (1 + y.sum()), rel=0.03)
+    for start in ([50.0], None):
+        assert minimize(model, start, rng=0).x[0] == pytest.approx(5001 / (1 + y.sum()), rel=0.03)
     with pytest.raises(ValueError, match="bounds"):
         minimize(model, [-1.0])
 
@@ -229,6 +247,7 @@ def test_bad_returns_are_refused(returned, error, message):
         ({"x0": []}, ValueError, "empty"),
         ({"x0": [np.nan]}, ValueError, "x0 is nan"),
         ({"learning_rate": 0}, ValueError, "learning_rate"),
+        ({"rng": "seed"}, TypeError, "rng must be"),
         ({"batch_size": 1}, ValueError, "batch_size"),
         ({"max_evaluations": 10**13}, ValueError, "GB"),
         ({"objective": mc.Target(np.sum, 1)}, TypeError, "model with rows"),
