@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.arrays import as_floats, check_finite
+from fastmc._common.arrays import as_floats, check_each, check_finite
 from fastmc._common.types import FloatArray
+
+_LARGEST = 1e100  # beyond this, a network's sums of squares could overflow
 
 
 @dataclass(frozen=True)
@@ -20,15 +22,20 @@ class Scaling:
     def of(cls, values: FloatArray, standardize: bool) -> "Scaling":
         if not standardize:
             return cls(np.zeros(values.shape[1]), np.ones(values.shape[1]))
+        values = values / 4  # exact, and no difference then overflows
         shifted = values - values[0]  # keeps the digits of a column far from zero, and a constant one exact
         size = np.abs(shifted).max(axis=0)
-        size[size == 0] = 1
+        size[size == 0] = 1 / 4
         shifted /= size  # so that the squares neither overflow nor vanish
         sd = shifted.std(axis=0)
-        return cls(values[0] + size * shifted.mean(axis=0), size * np.where(sd > 0, sd, 1))
+        return cls(4 * (values[0] + size * shifted.mean(axis=0)), 4 * (size * np.where(sd > 0, sd, 1)))
 
-    def __call__(self, values: FloatArray) -> FloatArray:
-        return np.ascontiguousarray((values - self.centre) / self.scale)
+    def __call__(self, name: str, values: FloatArray) -> FloatArray:
+        with np.errstate(all="ignore"):
+            scaled = np.ascontiguousarray((values - self.centre) / self.scale)
+        if not -_LARGEST < scaled.min() <= scaled.max() < _LARGEST:
+            check_each(name, values, np.abs(scaled) < _LARGEST, "it is too extreme for the network's arithmetic")
+        return scaled
 
 
 def text_columns(table: Any) -> list[str] | None:
@@ -47,10 +54,13 @@ def read_inputs(table: Any, columns: list[str] | None = None, n_columns: int | N
     X = as_floats("X", table)
     if X.ndim != 2:
         raise ValueError(f"X must have shape (rows, columns), not {X.shape}. Reshape your data: one column is (n, 1).")
-    if 0 in X.shape:
-        raise ValueError(f"X has no {'columns' if len(X) else 'rows'}: its shape is {X.shape}.")
+    if len(X) == 0:
+        raise ValueError(f"X has no rows: its shape is {X.shape}.")
+    # These two are worded as scikit-learn's checks require.
+    if X.shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
     if n_columns is not None and X.shape[1] != n_columns:
-        raise ValueError(f"X has {X.shape[1]} columns, but the network was built with {n_columns}.")
+        raise ValueError(f"X has {X.shape[1]} features, but HighwayNetwork is expecting {n_columns} features as input.")
     return np.ascontiguousarray(check_finite("X", X, names))
 
 

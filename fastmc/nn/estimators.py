@@ -1,6 +1,7 @@
 """Highway networks that follow scikit-learn's conventions, without depending on it."""
 
 import inspect
+import sys
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_vector
-from fastmc._common.checks import check_count, suggest
+from fastmc._common.checks import check_count, check_rng, suggest
 from fastmc._common.types import FloatArray, Seed
 from fastmc.nn.data import read_labels, read_targets
 from fastmc.nn.gates import Gates
@@ -59,7 +60,7 @@ _SHARED_DOC = """
 
 
 class NotFittedError(ValueError, AttributeError):
-    """An estimator was used before `fit`. It has the same bases as scikit-learn's error of this name."""
+    """An estimator was used before `fit`. It stands in for scikit-learn's error while that is not loaded."""
 
 
 class _HighwayEstimator:
@@ -111,7 +112,7 @@ class _HighwayEstimator:
             budget = check_count("max_evaluations", self.max_evaluations, minimum=3)
         if not isinstance(self.early_stopping, bool | np.bool_):
             raise TypeError(f"early_stopping must be True or False, not {self.early_stopping!r}.")
-        rng = np.random.default_rng(self.rng)
+        rng = check_rng(self.rng)
         self.theta_, self.n_iter_ = train(network, batch_size, budget, self.early_stopping, rng)
 
         self.network_, self.n_features_in_ = network, network.layers.sizes[0]
@@ -131,7 +132,8 @@ class _HighwayEstimator:
     @property
     def _fitted(self) -> HighwayNetwork:
         if "network_" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+            error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+            raise error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self.network_
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -200,4 +202,6 @@ class HighwayRegressor(_HighwayEstimator):
 
 def _average(values: np.ndarray, sample_weight: ArrayLike | None) -> FloatArray:
     weights = None if sample_weight is None else as_vector("sample_weight", sample_weight, len(values))
+    if weights is not None and not (weights.min() >= 0 and weights.any()):
+        raise ValueError("sample_weight must have no negative entry, and at least one positive one.")
     return np.average(values, axis=0, weights=weights)

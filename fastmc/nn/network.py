@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import entr, log_softmax
 
 from fastmc._common.arrays import as_vector, check_each
-from fastmc._common.checks import check_choice, check_count, check_memory, check_positive
+from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable
@@ -89,7 +89,7 @@ class HighwayNetwork(RowModel):
             raise TypeError(f"standardize must be True or False, not {standardize!r}.")
         inputs, self.columns = read_inputs(X), text_columns(X)
         self.n_rows, self._x_scaling = len(inputs), Scaling.of(inputs, standardize)
-        self._inputs = self._x_scaling(inputs)
+        self._inputs = self._x_scaling("X", inputs)
         if family == "categorical":
             if sigma is not None:
                 raise ValueError("sigma applies to the gaussian family, not to 'categorical'.")
@@ -102,7 +102,7 @@ class HighwayNetwork(RowModel):
             targets = read_targets(y, self.n_rows)
             self._y_shape, targets = targets.shape[1:], targets.reshape(self.n_rows, -1)
             self._y_scaling, n_outputs = Scaling.of(targets, standardize), targets.shape[1]
-            self._targets = self._y_scaling(targets)
+            self._targets = self._y_scaling("y", targets)
         self.sigma = None if sigma is None else as_vector("sigma", sigma, n_outputs, broadcast=True).copy()
         if self.sigma is not None:
             check_each("sigma", self.sigma, self.sigma > 0, "it must be positive")
@@ -155,7 +155,7 @@ class HighwayNetwork(RowModel):
 
     def initial_point(self, rng: Seed = None) -> FloatArray:
         """Random starting weights: Glorot's uniform draws, around the prior's mean."""
-        return np.append(self.layers.draw(np.random.default_rng(rng)), self._log_sigma_mean)
+        return np.append(self.layers.draw(check_rng(rng)), self._log_sigma_mean)
 
     def subset(self, rows: np.ndarray) -> "HighwayNetwork":
         """The same network, scaling and prior, with only these training rows."""
@@ -189,7 +189,9 @@ class HighwayNetwork(RowModel):
         return values.sum(), gradient, m * values.var(ddof=1), var_g
 
     def _read(self, X: ArrayLike | None) -> FloatArray:
-        return self._inputs if X is None else self._x_scaling(read_inputs(X, self.columns, self.layers.sizes[0]))
+        if X is None:
+            return self._inputs
+        return self._x_scaling("X", read_inputs(X, self.columns, self.layers.sizes[0]))
 
     def _forward(self, theta: FloatArray, inputs: FloatArray, with_gates: bool = False) -> FloatArray:
         def block(start: int, stop: int) -> FloatArray:
@@ -250,7 +252,7 @@ class HighwayNetwork(RowModel):
         if y is not None:
             if (targets := read_targets(y, n).reshape(n, -1)).shape != outputs.shape:
                 raise ValueError(f"y has {targets.shape[1]} columns, but the network predicts {outputs.shape[1]}.")
-            targets = self._y_scaling(targets)
+            targets = self._y_scaling("y", targets)
         sigma = np.exp(theta[self.layers.n_parameters :]) if self.sigma is None else self.sigma
         z = (targets - outputs) * (self._y_scaling.scale / sigma)
         return (0.5 * z**2 + np.log(np.sqrt(2 * np.pi) * sigma)).sum(axis=1)

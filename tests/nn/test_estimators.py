@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import base, datasets, linear_model, metrics, model_selection, pipeline, preprocessing
+from sklearn.utils.estimator_checks import check_estimator
 
 import fastmc as mc
 from fastmc.nn import HighwayClassifier, HighwayRegressor
@@ -55,6 +56,18 @@ def test_they_clone_and_work_in_pipelines_and_searches():
     assert search.best_params_ == {"width": 8}
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("estimator", [HighwayClassifier, HighwayRegressor])
+def test_scikit_learns_checks_pass(estimator):
+    differences = {
+        "check_complex_data": "refused with a TypeError",
+        "check_dtype_object": "a cell that is no number is refused with a ValueError",
+        "check_estimators_nan_inf": "refused, but the message spells it nan",
+        "check_supervised_y_2d": "y as a column is taken without a warning",
+    }
+    check_estimator(estimator(2, 8, max_evaluations=150, rng=0), expected_failed_checks=differences)
+
+
 def test_a_fit_that_learnt_nothing_says_so():
     X, y = datasets.make_circles(300, noise=0.05, factor=0.5, random_state=0)
     for estimator in (HighwayClassifier, HighwayRegressor):
@@ -86,6 +99,8 @@ def test_several_outputs_and_weighted_scores():
     expected = metrics.r2_score(y, fitted.predict(X), sample_weight=weights)
     assert fitted.score(X, y, weights) == pytest.approx(expected)
     assert expected > 0.9
+    with pytest.raises(ValueError, match="sample_weight"):
+        fitted.score(X, y, 0 * weights)
     np.testing.assert_allclose(HighwayRegressor(**SMALL).fit(X, np.full(200, 7)).predict(X), 7, atol=0.2)
 
 

@@ -199,7 +199,7 @@ def test_bad_rows_points_and_labels_are_refused():
         (lambda: network.batch_loss(theta, [75]), "from 0 to 74"),
         (lambda: network.batch_loss(theta, [0.5]), "whole numbers"),
         (lambda: network.predict(theta[1:]), "theta has shape"),
-        (lambda: network.predict(theta, X[:, :2]), "2 columns"),
+        (lambda: network.predict(theta, X[:, :2]), "2 features"),
         (lambda: network.loss(theta, X), "both X and y"),
         (lambda: network.loss(theta, X, LABELS + 1), "a class that"),
     ]:
