@@ -6,8 +6,7 @@ from fastmc._common.types import FloatArray
 
 MAX_JOINT_DIM, JOINT_SAMPLES = 10_000, 200
 _LEAST_SAMPLES = 40
-_STEEP = 3.0  # a settled slope is within this many sds of one batch's noise
-_FLAT = 1e-3  # without noise, it is below this, and this much smaller than at the start
+_FLAT = 1e-3  # without noise, a settled slope is below this, and this much smaller than at the start
 _RIDGES = 10.0 ** np.arange(0, -13, -2)
 _NAMED_SHARE = 0.3  # of a direction's largest entry
 
@@ -28,10 +27,15 @@ def noisy_slopes(
     towards the prior's mean changes no fit.
     """
     sd = np.sqrt(np.where(variance > 0, variance, np.inf))
-    steep = np.abs(gradient) > _STEEP * sd * np.sqrt(1 + 3 / max(count, 1)) + pull
+    steep = np.abs(gradient) > _limit(count) * sd + pull
     if steep.any() or len(samples) < _LEAST_SAMPLES or not np.abs(scaled := samples / sd).max() < 1e100:
         return steep
     return _steep_direction(scaled, pull / sd)
+
+
+def _limit(count: int) -> float:
+    """The steepest settled mean of `count` slopes, in sds of one: one sd is allowed, and five standard errors more."""
+    return 1 + 5 / max(count, 1) ** 0.5
 
 
 def _steep_direction(samples: FloatArray, pull: FloatArray) -> np.ndarray:
@@ -46,5 +50,5 @@ def _steep_direction(samples: FloatArray, pull: FloatArray) -> np.ndarray:
     directions = mean - ((axes @ mean) * sds**2 / (sds**2 + _RIDGES[:, None])) @ axes
     slopes, sizes = judging @ directions.T, np.abs(directions)
     noise = slopes.std(axis=0) + 1e-7 * sizes.sum(axis=1)  # less is rounding
-    steep = sizes[slopes.mean(axis=0) - sizes @ pull > _STEEP * noise]
+    steep = sizes[slopes.mean(axis=0) - sizes @ pull > _limit(len(judging)) * noise]
     return steep[0] >= _NAMED_SHARE * steep[0].max() if len(steep) else np.zeros(len(mean), bool)

@@ -21,7 +21,9 @@ from tests.support.training import least_squares, penalised_problem
     ],
 )
 def test_the_initial_rate_does_not_matter(name, limit):
-    """Medians of 5 seeds. About 1 run in 10 exceeds a limit, so false alarms: about 1 set of seeds in 20."""
+    """Medians of 5 seeds. Of last iterates, 10%, 8% and 15% exceed the three limits. False alarms over the seven
+    rates: at most 6%, 3% and 17% of sets of seeds.
+    """
     model, start, loss = penalised_problem(name)
     for rate in 10.0 ** np.arange(-4, 3):
         results = [minimize(model, start(seed), learning_rate=rate, batch_size=100, rng=seed) for seed in range(5)]
@@ -70,7 +72,7 @@ def test_it_diverges_on_no_random_least_squares_problem():
         with ignoring_problems():
             result = minimize(objective, start := np.zeros(len(curvatures)), rng=seed)
         assert loss(result.x) < 1.05 * best + 0.2 * (loss(start) - best)
-        assert loss(result.x) < 1.15 * best or not result.success
+        assert loss(result.x) < 1.05 * best or not result.success
 
 
 @pytest.mark.parametrize("curvature", [1e-8, 1, 1e8])
@@ -136,7 +138,7 @@ def test_a_models_batches_report_the_variance_that_they_have():
 
 @pytest.mark.parametrize("family", ["logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"])
 def test_every_glm_family_is_fitted_on_the_users_scale(family):
-    """Within 3 posterior sds of the mode, where 0.5 is typical. False alarms: under 1 seed in 1,000."""
+    """Within 3 posterior sds of the mode, where 0.6 is typical. False alarms: none in 600 runs, the worst at 1.6."""
     rng = np.random.default_rng(0)
     z = rng.standard_normal((3000, 2))
     X, eta = z * [86400, 1e-3] + [1.7e9, 0], 0.5 + z @ [0.5, -0.3]
