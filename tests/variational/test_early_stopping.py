@@ -64,7 +64,7 @@ def test_the_closed_forms_are_the_known_ones():
 
 @pytest.mark.parametrize("curvature", [None, CURVATURE])
 def test_the_bound_is_the_peak_of_the_exact_elbo(curvature):
-    """False alarms: about 1 seed in 1,000, mostly from the pilots missing the peak."""
+    """False alarms: about 1 seed in 1,300, by simulation."""
     result = early_stopping(LINEAR, start=PRIOR, step_size=STEP, curvature=curvature, rng=0)
     assert abs(result.bound + 59.03) < 4 * result.se
     assert result.se == pytest.approx(1.51 / 8, rel=0.5)
@@ -75,7 +75,7 @@ def test_the_bound_is_the_peak_of_the_exact_elbo(curvature):
 
 
 def test_the_default_step_gives_the_elbo_of_that_step():
-    """False alarms: 1 seed in 5,000."""
+    """False alarms: about 1 seed in 1,500, by simulation."""
     model = with_prior(lambda theta: (5 * CONSTANT - theta @ theta / 2, -theta))
     result = early_stopping(model, start=PRIOR, rng=0)
     assert 0.1 < result.step_size * CURVATURE < 0.3
