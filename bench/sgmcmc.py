@@ -13,6 +13,10 @@ from bench.problems import PRIOR_SD, logistic_data
 N_ROWS, DIM = 1_000_000, 20
 LANGEVIN_STEP, MOMENTUM_STEP, FRICTION = 1e-7, 1e-5, 300.0
 DRAWS = 200  # every contender keeps few states, or all if that is quicker for it
+PEER_SETTINGS = {  # the tuned ones did best on the held-out stories, among about 25 choices
+    "scikit-learn": {},
+    "scikit-learn, tuned": {"batch_size": 158, "learning_decay": 0.51, "max_doc_update_iter": 20},
+}
 
 
 def blackjax_chain(X, y, method, batch_size, n_steps):
@@ -87,7 +91,7 @@ def reuters():
     return counts[:316], counts[316:]
 
 
-def online_topics(train, like, duration, seed):
+def online_topics(train, like, duration, seed, settings):
     """scikit-learn's online LDA with the priors of `like`, after whole passes lasting `duration` CPU seconds."""
     from sklearn.decomposition import LatentDirichletAllocation
 
@@ -97,6 +101,7 @@ def online_topics(train, like, duration, seed):
         topic_word_prior=like.beta,
         total_samples=train.shape[0],
         random_state=seed,
+        **settings,
     )
     start, train = time.process_time(), train.astype(float)
     while time.process_time() - start < duration:
@@ -105,18 +110,22 @@ def online_topics(train, like, duration, seed):
 
 
 def compare_topics(methods=("sgrhmc", "sgrld", "cir"), seeds=range(3)):
-    """Median held-out perplexity of each method, and of scikit-learn given the time that the first took."""
-    (train, test), scores = reuters(), {name: [] for name in (*methods, "scikit-learn")}
+    """Perplexity and seconds by seed, for each method and for scikit-learn given the time that the first took."""
+    (train, test), scores = reuters(), {name: [] for name in (*methods, *PEER_SETTINGS)}
     for seed in seeds:
         for method in methods:
             start = time.process_time()
             model = mc.sgmcmc.LDA(20, method=method).fit(train, rng=seed)
             fits = {method: (model.topics, duration := time.process_time() - start)}
             if method == methods[0]:
-                fits["scikit-learn"] = online_topics(train, model, duration, seed), duration
+                for name, settings in PEER_SETTINGS.items():
+                    fits[name] = online_topics(train, model, duration, seed, settings), duration
             for name, (topics, taken) in fits.items():
                 scores[name].append((mc.sgmcmc.held_out_perplexity(topics, test, model.alpha, rng=0), taken))
-    return {name: np.median(pairs, axis=0) for name, pairs in scores.items()}
+    print("  Held-out perplexity on Reuters, 20 topics; lower is better")
+    for name, pairs in scores.items():
+        (median, taken), found = np.median(pairs, axis=0), np.array(pairs)[:, 0]
+        print(f"    {name:<28}{median:>12,.0f} ({found.min():,.0f} to {found.max():,.0f}) in {taken:.1f} s")
 
 
 def main():
@@ -127,6 +136,4 @@ def main():
         for batch_size in (32, 256):
             compare_steps(X, y, model, method, batch_size, with_peer)
     if have("lda") and have("sklearn", "scikit-learn"):
-        print("  Held-out perplexity on Reuters, 20 topics; lower is better")
-        for name, (perplexity, duration) in compare_topics().items():
-            print(f"    {name:<28}{perplexity:>12,.0f} in {duration:.1f} s")
+        compare_topics()

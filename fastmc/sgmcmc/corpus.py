@@ -34,11 +34,25 @@ def read_corpus(X: Any, n_words: int | None = None) -> Any:
             f"X is {counts.data[entry]:g} at row {row}, column {counts.indices[entry]}, but must hold counts of "
             "words: whole numbers, 0 or more, not tf-idf weights."
         )
-    if (lengths := counts.sum(axis=1)).max() > MAX_DOCUMENT_TOKENS:
+    with np.errstate(over="ignore"):
+        lengths = counts.sum(axis=1)
+    if lengths.max() > MAX_DOCUMENT_TOKENS:
         raise ValueError(
             f"Row {lengths.argmax()} of X has {lengths.max():.3g} tokens, and the most is {MAX_DOCUMENT_TOKENS:,}."
         )
     return counts.astype(np.int64)
+
+
+def match_words(counts: Any, names: list[str] | None, words: list[str] | None) -> Any:
+    """The columns, called `names`, in the order of `words`. Without both lists they go by position."""
+    if names is None or words is None or names == words:
+        return counts
+    places = {name: place for place, name in enumerate(names)}
+    if missing := [word for word in words if word not in places]:
+        raise ValueError(f"X has no column {missing[0]!r}. It needs the words that the topics were fitted to.")
+    if len(set(words)) < len(words):
+        raise ValueError("Some words share a name, so X must have its columns in the order that was fitted.")
+    return counts[:, [places[word] for word in words]].sorted_indices()
 
 
 def compile_corpus(counts: Any, n_topics: int, alpha: float) -> Documents:

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmc._common.arrays import as_floats, check_each, check_finite
-from fastmc._common.checks import check_choice, check_count, check_memory, check_positive
+from fastmc._common.arrays import as_floats, check_each, check_finite, column_names
+from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.sgmcmc.diffusion import DivergenceError
 from fastmc._core.sgmcmc.topics import cir_step, langevin_step, momentum_step
 from fastmc.chains.progress import progress_bar
 from fastmc.results.problems import warn_of
-from fastmc.sgmcmc.corpus import compile_corpus, read_corpus, split_tokens
+from fastmc.sgmcmc.corpus import compile_corpus, match_words, read_corpus, split_tokens
 from fastmc.sgmcmc.topic_start import first_topics
 
 MAX_TOPICS = 100_000
@@ -22,6 +22,7 @@ SCORING_SWEEPS = 100
 _MIN_STEPS, _PASSES = 200, 10
 _FIRST_RATE = 0.5
 _FLOOR = 1e-100
+_PRIOR_RANGE = (1e-12, 1e12)
 
 
 class LDA:
@@ -34,7 +35,7 @@ class LDA:
     ----------
     n_topics : int
     alpha, beta : float
-        The Dirichlet priors on a document's topics and on a topic's words.
+        The Dirichlet priors on a document's topics and on a topic's words, between 1e-12 and 1e12.
     method : {"sgrhmc", "sgrld", "cir"}
         The first two predict new documents best, but reflect at zero, which inflates rare words in the draws.
         "cir" takes exact Cox-Ingersoll-Ross transitions: choose it when the spread of `topic_draws` matters.
@@ -55,6 +56,8 @@ class LDA:
     topics : array of shape (n_topics, words)
         The posterior mean, from the average counts of the labels. Each row sums to one.
     topic_draws : array of shape (draws, n_topics, words)
+    words : list of str or None
+        The column names, if fitted to a DataFrame. Later DataFrames are matched to them by name.
     problems : list of str
 
     References
@@ -65,6 +68,7 @@ class LDA:
     exact = False
     topics: FloatArray
     topic_draws: FloatArray
+    words: list[str] | None = None
 
     def __init__(
         self,
@@ -80,7 +84,7 @@ class LDA:
         draws: int = 10,
     ) -> None:
         self.n_topics = check_count("n_topics", n_topics, maximum=MAX_TOPICS)
-        self.alpha, self.beta = check_positive("alpha", alpha, 1e12), check_positive("beta", beta, 1e12)
+        self.alpha, self.beta = _check_prior("alpha", alpha), _check_prior("beta", beta)
         self.method = check_choice("method", method, ["sgrhmc", "sgrld", "cir"])
         limit = math.inf if method == "cir" else 2
         self.step_size = None if step_size is None else check_positive("step_size", step_size, limit)
@@ -105,7 +109,7 @@ class LDA:
         check_memory(8.0 * (n_draws + 8) * n_words * self.n_topics, "The topics", "Use fewer words, topics or draws.")
         kept = {steps - 1 - k * (steps - warmup) // n_draws: n_draws - 1 - k for k in range(n_draws)}
         mean, draws = np.zeros((n_words, self.n_topics)), np.empty((n_draws, self.n_topics, n_words))
-        chain = self._chain(corpus, warmup // 2, np.random.default_rng(rng))
+        chain = self._chain(corpus, warmup // 2, check_rng(rng))
         with progress_bar(steps, "LDA", progress) as bar:
             for step, (weights, counts) in zip(range(steps), chain, strict=False):
                 if step >= warmup:
@@ -116,7 +120,7 @@ class LDA:
         # Given the labels the topics are Dirichlet, so averaging the counts leaves out the noise of the draws.
         mean = self.beta + mean / (steps - warmup)
         self.topics, self.topic_draws = np.ascontiguousarray((mean / mean.sum(axis=0)).T), draws
-        self.problems = []
+        self.words, self.problems = column_names(X), []
         if (steps - warmup) * self.batch_size < n_documents:
             self.problems.append(
                 f"The {steps - warmup:,} steps after warm-up read only part of the corpus, so the topics miss "
@@ -154,19 +158,27 @@ class LDA:
                 raise DivergenceError(f"The topics stopped being finite at step {step + 1:,}. Use a smaller step_size.")
             yield weights, counts
 
-    def _fitted_topics(self) -> FloatArray:
+    def _read_new(self, X: Any) -> Any:
         if not hasattr(self, "topics"):
             raise ValueError("This LDA has no topics yet. Call fit() first.")
-        return self.topics
+        return match_words(read_corpus(X, self.topics.shape[1]), column_names(X), self.words)
 
     def transform(self, X: Any, *, rng: Seed = None) -> FloatArray:
         """Each document's expected share of each topic, as an array of shape (documents, n_topics)."""
-        topics = self._fitted_topics()
-        return _shares(topics, read_corpus(X, topics.shape[1]), self.alpha, np.random.default_rng(rng))
+        corpus = self._read_new(X)
+        return _shares(self.topics, corpus, self.alpha, check_rng(rng))
 
     def perplexity(self, X: Any, *, rng: Seed = None) -> float:
         """The `held_out_perplexity` of new documents under the mean topics. Lower is better."""
-        return held_out_perplexity(self._fitted_topics(), X, self.alpha, rng=rng)
+        corpus = self._read_new(X)
+        return held_out_perplexity(self.topics, corpus, self.alpha, rng=rng)
+
+
+def _check_prior(name: str, value: float) -> float:
+    least, greatest = _PRIOR_RANGE
+    if (value := check_positive(name, value, greatest)) < least:
+        raise ValueError(f"{name} must be at least {least:g}, not {value:g}.")
+    return value
 
 
 def _batches(n_documents: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -199,11 +211,11 @@ def held_out_perplexity(topics: ArrayLike, X: Any, alpha: float, *, rng: Seed = 
     ----------
     Wallach, Murray, Salakhutdinov and Mimno (2009), Evaluation methods for topic models, ICML.
     """
-    stack, alpha = check_finite("topics", as_floats("topics", topics)), check_positive("alpha", alpha)
+    stack, alpha = check_finite("topics", as_floats("topics", topics)), _check_prior("alpha", alpha)
     if stack.ndim not in (2, 3) or stack.size == 0:
         raise ValueError(f"topics must have shape (n_topics, words) or (draws, n_topics, words), not {stack.shape}.")
     check_each("topics", stack, (stack >= 0) & stack.any(axis=-1, keepdims=True), "a topic needs positive weights")
-    stack, generator = stack.reshape(-1, *stack.shape[-2:]), np.random.default_rng(rng)
+    stack, generator = stack.reshape(-1, *stack.shape[-2:]), check_rng(rng)
     seen, hidden = split_tokens(read_corpus(X, stack.shape[2]), generator)
     hidden.eliminate_zeros()
     if hidden.nnz == 0:
@@ -211,7 +223,8 @@ def held_out_perplexity(topics: ArrayLike, X: Any, alpha: float, *, rng: Seed = 
     hidden = hidden.tocoo()
     probabilities = np.zeros(hidden.nnz)
     for draw in stack:
-        draw = draw / draw.sum(axis=1, keepdims=True)
+        draw = draw / draw.max(axis=1, keepdims=True)  # so that the sum cannot overflow
+        draw /= draw.sum(axis=1, keepdims=True)
         for share, topic in zip(_shares(draw, seen, alpha, generator).T, draw, strict=True):
             probabilities += share[hidden.row] * topic[hidden.col]
     with np.errstate(divide="ignore"):

@@ -34,7 +34,9 @@ def test_planted_topics_are_recovered(method):
     assert not model.exact
 
 
-@pytest.mark.parametrize(("method", "step_size"), [("cir", 3), ("sgrld", 0.05), ("sgrhmc", 0.3)])
+@pytest.mark.parametrize(
+    ("method", "step_size"), [("cir", 3), pytest.param("sgrld", 0.05, marks=pytest.mark.slow), ("sgrhmc", 0.3)]
+)
 def test_one_topic_has_a_dirichlet_posterior(method, step_size):
     """The limits are over four Monte Carlo errors beyond the step's bias. False alarms: under 1 seed in 1,000."""
     counts = np.array([[20, 5, 9], [10, 7, 30]])
@@ -83,6 +85,16 @@ def test_any_matrix_gives_the_same_topics(convert):
     np.testing.assert_allclose(model.transform(convert(counts), rng=0)[3], 1 / 3)
 
 
+@pytest.mark.parametrize("dtype", [int, pd.SparseDtype(int, 0)])
+def test_a_tables_words_are_matched_by_name(dtype):
+    table = pd.DataFrame(planted(20)[2]).add_prefix("w").astype(dtype)
+    model, shuffled = LDA(3, steps=10).fit(table, rng=0), table[np.roll(table.columns, 7)]
+    np.testing.assert_array_equal(model.transform(shuffled, rng=0), model.transform(table, rng=0))
+    assert model.perplexity(shuffled, rng=0) == model.perplexity(table, rng=0)
+    with pytest.raises(ValueError, match="no column 'w5'"):
+        model.transform(table.rename(columns={"w5": "other"}))
+
+
 def test_too_few_steps_are_reported():
     with pytest.warns(mc.ConvergenceWarning, match="only part of the corpus"):
         assert LDA(2, steps=4, batch_size=2).fit(planted(20)[2], rng=0).problems
@@ -100,6 +112,8 @@ def test_too_few_steps_are_reported():
         (lambda: LDA(10**5).fit(sparse.eye_array(2, 10**8)), "GB"),
         (lambda: LDA(2).transform([[1]]), "fit"),
         (lambda: LDA(2, steps=2).fit([[1, 2]]).transform([[1]]), "cover 2 words"),
+        (lambda: LDA(2).fit([[1, 2]], rng=-1), "rng must be"),
+        (lambda: LDA(2, beta=1e-300), "beta must be at least"),
         (lambda: LDA(2, method="gibbs"), "cir"),
         (lambda: LDA(2, step_size=5), "below 2"),
         (lambda: held_out_perplexity([[0, 0]], [[3, 3]], 0.1), "positive weights"),
@@ -112,13 +126,21 @@ def test_bad_input_is_refused(call, message):
 
 @pytest.mark.slow
 def test_reuters_perplexity_is_no_worse_than_online_variational_bayes():
-    """scikit-learn gets 50 passes, which is longer than our fit, and more no longer help it."""
+    """scikit-learn gets its tuned settings and 30 passes, a little longer than our fit.
+
+    Both depend on the mode that a seed finds, so means are compared. False alarms: about 1 set of seeds in 50.
+    """
     pytest.importorskip("lda", reason="the Reuters corpus comes with the lda package, in the peers group")
     from sklearn.decomposition import LatentDirichletAllocation
 
-    from bench.sgmcmc import reuters
+    from bench.sgmcmc import PEER_SETTINGS, reuters
 
     (train, test), model = reuters(), LDA(20)
-    priors = {"doc_topic_prior": model.alpha, "topic_word_prior": model.beta}
-    peer = LatentDirichletAllocation(20, learning_method="online", max_iter=50, random_state=0, **priors).fit(train)
-    assert model.fit(train, rng=0).perplexity(test, rng=0) < held_out_perplexity(peer.components_, test, 0.1, rng=0)
+    settings = PEER_SETTINGS["scikit-learn, tuned"] | {"doc_topic_prior": model.alpha, "topic_word_prior": model.beta}
+    ours, theirs = [], []
+    for seed in range(5):
+        peer = LatentDirichletAllocation(20, learning_method="online", max_iter=30, random_state=seed, **settings)
+        theirs.append(held_out_perplexity(peer.fit(train).components_, test, model.alpha, rng=0))
+        ours.append(model.fit(train, rng=seed).perplexity(test, rng=0))
+    print("perplexity by seed:", np.round(ours), "against", np.round(theirs))
+    assert np.mean(ours) < np.mean(theirs)
