@@ -31,9 +31,11 @@ class TimedPosterior(Posterior):
         """Equally weighted draws: as many as there are, evenly spaced in time, so that early ones repeat."""
         chosen = evenly_timed(self.weights[0], self.draws.shape[1])
         stats = {name: values[:, chosen] for name, values in self.stats.items()}
-        return Posterior(
+        posterior = Posterior(
             self.draws[:, chosen], self.variables, self.method, exact=self.exact, stats=stats, problems=self.problems
         )
+        posterior.source = self.source
+        return posterior
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:

@@ -51,7 +51,7 @@ class DiffusionPlan(Plan):
         if not self.pace.exponent:
             return super().result(draws, stats, kernels)
         weights = np.tile(durations(stats), (len(draws), 1))
-        return TimedPosterior(
+        posterior = TimedPosterior(
             self.constrain(draws),
             self.model.variables,
             self.method,
@@ -60,6 +60,8 @@ class DiffusionPlan(Plan):
             weights=weights / weights.sum(),
             problems=self.problems,
         )
+        posterior.source = self.model.source
+        return posterior
 
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
         return bias_problems(self.estimator, draws, durations(stats), np.random.default_rng(self.check_seed))
