@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, as_vector, check_each, check_finite
-from fastmc._common.checks import check_count
+from fastmc._common.checks import check_count, check_rng
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 
 MAX_POINTS = 100_000
 MAX_BLOCKS = 1000
+MAX_MAGNITUDE = 1e60  # the standard errors hold fourth powers
 _PAIRS_AT_ONCE = 1 << 16
 _FLIPS = 9999
 
@@ -41,7 +42,8 @@ def kernel_stein_discrepancy(points: ArrayLike, scores: ArrayLike, weights: Arra
     check_each("weights", w, w >= 0, "a weight cannot be negative")
     if not w.any():
         raise ValueError("Every weight is zero.")
-    w = w / w.sum()
+    w = w / w.max()  # so that the sum cannot overflow
+    w /= w.sum()
     with single_threaded_blas():
         return float(np.sqrt(max(sum(w[rows] @ gram @ w for rows, gram in _stein_kernel(x, s)), 0)))
 
@@ -66,7 +68,7 @@ def kernel_stein_test(points: ArrayLike, scores: ArrayLike, *, blocks: int = 50,
     blocks = min(check_count("blocks", blocks, minimum=2, maximum=MAX_BLOCKS), len(x))
     block_of, starts = _cut(len(x), blocks)
     sums = np.zeros((blocks, blocks))
-    signs = np.random.default_rng(rng).choice([-1.0, 1.0], (_FLIPS, blocks))
+    signs = check_rng(rng).choice([-1.0, 1.0], (_FLIPS, blocks))
     with single_threaded_blas():
         for rows, gram in _stein_kernel(x, s):
             np.add.at(sums, block_of[rows], np.add.reduceat(gram, starts, axis=1))
@@ -89,6 +91,10 @@ def stein_identities(points: ArrayLike, scores: ArrayLike, *, blocks: int = 50) 
         "shift" and "spread" for each coordinate, "mean_spread" over all, and the standard error of each under
         its name with "_se". For a Gaussian with independent coordinates, the shift is the error of the mean
         in sds, and the spread is the variance of the draws over the true one.
+
+    References
+    ----------
+    Stein (1981), Estimation of the mean of a multivariate normal distribution, Annals of Statistics.
     """
     x, s = _read_pair(points, scores, limited=False)
     blocks = min(check_count("blocks", blocks, minimum=2), len(x))
@@ -115,6 +121,8 @@ def _read_pair(points: ArrayLike, scores: ArrayLike, limited: bool = True) -> tu
         raise ValueError(f"points and scores must share a shape (n, dim) with n over 1, not {x.shape} and {s.shape}.")
     if limited and len(x) > MAX_POINTS:
         raise ValueError(f"Every pair is compared, so {len(x):,} points are too many. Thin them to {MAX_POINTS:,}.")
+    for name, array in (("points", x), ("scores", s)):
+        check_each(name, array, np.abs(array) < MAX_MAGNITUDE, f"sizes must be below {MAX_MAGNITUDE:g}")
     x, s = (np.ascontiguousarray(array).reshape(len(array), -1) for array in (x, s))
     return x - x.mean(axis=0), s
 

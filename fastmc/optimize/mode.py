@@ -1,9 +1,13 @@
 """The mode of any model with a gradient, and the curvature there from differences of that gradient."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import qr
 from scipy.optimize import minimize
 
+from fastmc._common.arrays import as_vector
+from fastmc._common.checks import check_positive
+from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
 from fastmc.models import GLM, ContinuousModel
@@ -16,15 +20,39 @@ _FIRST_SPACING = 1e-4  # nothing is known of the scales yet
 _TOLERANCE = 0.01  # on g' H^-1 g: within a tenth of an sd of the mode
 
 
+@single_threaded_blas()
 def find_mode(
-    model: ContinuousModel, start: FloatArray | None = None, threads: int = 1, *, spacing: float = 0.01
+    model: ContinuousModel, start: ArrayLike | None = None, threads: int | None = None, *, spacing: float = 0.01
 ) -> Expansion:
     """Expand the log density at a local mode, or raise ModeNotFoundError with the reason.
 
-    L-BFGS climbs from the unconstrained point `start`, by default the origin. The curvature then gives better
-    coordinates to climb in, until it is the identity in those. It is measured over `spacing` sds each way:
-    the default gives the Hessian, and 1 a whitening that also suits kinks and flat tops. A GLM goes to `expand`.
+    L-BFGS climbs, and the curvature then gives better coordinates to climb in, until it is the identity in those.
+    A GLM goes to `expand`, which needs neither `start` nor `spacing`.
+
+    Parameters
+    ----------
+    model : ContinuousModel
+        With a gradient, and at most 2,000 parameters.
+    start : array of shape (dim,), optional
+        An unconstrained point, by default the origin.
+    threads : int, optional
+        For a GLM's passes over its rows.
+    spacing : float
+        The curvature is measured over this many sds each way. The default gives the Hessian, and 1 a whitening
+        that also suits kinks and flat tops.
+
+    Returns
+    -------
+    Expansion
+        In the model's unconstrained parameters.
+
+    References
+    ----------
+    Liu and Nocedal (1989), On the limited memory BFGS method for large scale optimization.
     """
+    if not isinstance(model, ContinuousModel):
+        raise TypeError(f"find_mode needs a model of real parameters, such as a Target, not a {type(model).__name__}.")
+    threads, spacing = resolve_threads(threads), check_positive("spacing", spacing)
     if isinstance(model, GLM):
         return expand(model, threads)
     density = model.density
@@ -32,7 +60,8 @@ def find_mode(
         raise ValueError("Finding the mode needs a gradient. Pass grad= to the Target.")
     if model.dim > MAX_DIM:
         raise ModeNotFoundError(f"A dense Hessian takes at most {MAX_DIM:,} parameters, not {model.dim:,}.")
-    point, factor = np.zeros(model.dim) if start is None else start, np.eye(model.dim)
+    point = np.zeros(model.dim) if start is None else as_vector("start", start, model.dim).copy()
+    factor = np.eye(model.dim)
     with np.errstate(all="ignore"):
         if _evaluate(density, point) is None:
             raise ModeNotFoundError("The log density or its gradient is not finite at the start. Pass init=.")

@@ -17,7 +17,7 @@ from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.driver import Run
 from fastmc.chains.starts import require_continuous
 from fastmc.mcmc import NUTS
-from fastmc.models import ContinuousModel, Model, RowModel
+from fastmc.models import GLM, ContinuousModel, Model, RowModel
 from fastmc.optimize import Expansion, ModeNotFoundError
 from fastmc.optimize.mode import find_mode
 from fastmc.sgmcmc import pilot
@@ -80,6 +80,8 @@ class StochasticGradientSampler(Sampler):
     def plan(self, model: Model, request: Request) -> Plan:
         method = type(self).__name__
         model = require_continuous(model, method)
+        if isinstance(model, GLM):
+            model.require_ungrouped(method)
         if not whole_density(model).has_gradient:
             raise ValueError(f"{method} needs a gradient. Give the model grad=, or use AdaptiveMetropolis.")
         if self.batch_size is not None and not isinstance(model, RowModel):

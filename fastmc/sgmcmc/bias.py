@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fastmc._common.types import FloatArray
-from fastmc.diagnostics.stein import kernel_stein_test, stein_identities
+from fastmc.diagnostics.stein import MAX_MAGNITUDE, kernel_stein_test, stein_identities
 from fastmc.models import RowModel
 from fastmc.results.timed import evenly_timed
 from fastmc.sgmcmc.estimator import Estimator
@@ -43,7 +43,7 @@ def bias_problems(
         scores = _scorer(estimator, points).gradient.evaluate(points, rng)
         scale = points.std(axis=0)
         points, scores = points / scale, scores * scale
-        if not ((np.abs(points) < 1e60).all() and (np.abs(scores) < 1e60).all()):
+        if not ((np.abs(points) < MAX_MAGNITUDE).all() and (np.abs(scores) < MAX_MAGNITUDE).all()):
             return [f"The draws are biased: the chains have run away or stood still. {_REMEDY}"]
     names = estimator.model.names if estimator.whitening is None else None
     if findings := _failed_identities(points, scores, names, 0.7 * false_alarm, tolerance):

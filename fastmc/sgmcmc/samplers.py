@@ -29,7 +29,8 @@ class SGLD(StochasticGradientSampler):
         scale, and by default it is chosen. Without, it applies to the model's unconstrained parameters.
     batch_size : int, optional
         Rows drawn for each step, with replacement. By default enough that their noise adds 1% to the variance,
-        or 128 without `precondition`. A size of all rows or more gives the exact gradient.
+        or 128 without `precondition`. A size of all rows or more gives the exact gradient, and so does
+        `precondition` when most rows matter too much to be left out.
     precondition : bool
         Find the mode, whiten, and use control variates with weighted rows, for at most 2,000 parameters.
         False gives the textbook method.

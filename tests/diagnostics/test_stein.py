@@ -65,6 +65,7 @@ def test_the_identities_measure_shift_and_spread():
     [
         ((np.ones((3, 2)), np.ones((2, 3))), "share a shape"),
         (([1, np.nan], [1, 2]), "points is nan at row 1"),
+        (([1, 1e200], [1, 2]), "sizes must be below"),
         (([1, 2], [1, 2], [1, -1]), "negative"),
         (([1, 2], [1, 2], [0, 0]), "zero"),
         ((np.ones(100_001), np.ones(100_001)), "too many"),

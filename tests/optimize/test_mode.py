@@ -60,3 +60,13 @@ def test_a_wide_spacing_whitens_a_flat_top():
 def test_no_mode_is_refused(logp):
     with pytest.raises(ModeNotFoundError):
         find_mode(mc.Target(logp, 2, grad=True))
+
+
+def test_bad_arguments_are_refused():
+    bowl = mc.Target(lambda x: (-0.5 * x @ x, -x), 2, grad=True)
+    with pytest.raises(TypeError, match="not a function"):
+        find_mode(lambda x: -x @ x)
+    with pytest.raises(ValueError, match="start has shape"):
+        find_mode(bowl, [1, 2, 3])
+    with pytest.raises(ValueError, match="spacing must be positive"):
+        find_mode(bowl, spacing=0)

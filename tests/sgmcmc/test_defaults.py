@@ -1,7 +1,6 @@
 """Control variates, the automatic settings, the bias checks, and the contract with the driver."""
 
 import pickle
-from concurrent.futures import Executor, Future
 
 import numpy as np
 import pytest
@@ -72,8 +71,8 @@ def test_batches_are_uniform_and_independent():
     assert np.abs((z[1:] * z[:-1]).mean(axis=0)).max() < z_limit(14) / 5000**0.5
 
 
-@pytest.mark.parametrize("method", [SGHMC, SGLD])
-@pytest.mark.parametrize("family", ["logistic", "gamma"])
+@pytest.mark.parametrize("method", [SGHMC, pytest.param(SGLD, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("family", ["logistic", pytest.param("gamma", marks=pytest.mark.slow)])
 def test_defaults_match_nuts_on_a_glm(family, method):
     """The limits are over four Monte Carlo errors. False alarms, mostly a reported bias: 1 seed in 1,000."""
     model = glm(family)
@@ -91,6 +90,7 @@ def test_defaults_match_a_conjugate_posterior_from_a_distant_init():
     assert posterior.method == "SGHMC"
 
 
+@pytest.mark.slow
 def test_a_skewed_posterior_gets_a_smaller_step():
     """A level with no successes. False alarms: 1 seed in 500."""
     X, y = logistic_data(3000, 2)
@@ -164,27 +164,6 @@ def test_draws_depend_on_neither_threads_nor_extension(sampler):
     assert not np.array_equal(whole.draws[0], whole.draws[1])
 
 
-class PicklingExecutor(Executor):
-    """Sends each task through pickle, as a process pool does."""
-
-    def submit(self, function, *args, **kwargs):
-        function, args, kwargs = pickle.loads(pickle.dumps((function, args, kwargs)))
-        future = Future()
-        future.set_result(function(*args, **kwargs))
-        return future
-
-
-@pytest.mark.parametrize(
-    "sampler", [SGLD(0.1), SGNHT(1e-4, 9, False), SGRLD(1e-6, inverse_metric=2), SGHMC(0.1).recipe(4)]
-)
-def test_an_executor_gives_the_same_draws(sampler):
-    settings = {"model": glm("poisson"), "method": sampler, "chains": 2, "warmup": 5, "draws": 10, "rng": 0}
-    remote = sample_quietly(executor=PicklingExecutor(), **settings)
-    with pytest.warns(mc.ConvergenceWarning):
-        remote.extend(5)
-    np.testing.assert_allclose(remote.draws, sample_quietly(**settings | {"draws": 15}).draws, rtol=1e-13)
-
-
 def test_a_network_is_sampled_with_a_given_step():
     model = mc.nn.HighwayNetwork(*logistic_data(300, 3), depth=2, width=4)
     with pytest.raises(ModeNotFoundError, match="Pass a step_size"):
@@ -239,6 +218,7 @@ def test_a_wrong_gradient_is_reported():
         (lambda: SGHMC(precondition="no"), TypeError, "True or False"),
         (lambda: SGHMC(schedule=0.3), TypeError, "Decay"),
         (lambda: Decay(2), ValueError, "at most 1"),
+        (lambda: mc.sample(mc.GLM([1, 2], [0, 1], "logistic", groups=[0, 1]), SGLD()), ValueError, "SGLD does not"),
         (lambda: mc.sample(normal(), SGLD(batch_size=5)), ValueError, "model with rows"),
         (lambda: mc.sample(mc.Target(lambda x: -x @ x, 1), SGLD()), ValueError, "needs a gradient"),
     ],

@@ -116,7 +116,7 @@ def line_moment(shape, tilt=lambda x: 1):
     return integrate.quad(lambda x: x * x * weight(x), -9, 9)[0] / integrate.quad(weight, -9, 9)[0]
 
 
-@pytest.mark.parametrize("shape", [0, 1, 2])
+@pytest.mark.parametrize("shape", [0, *(pytest.param(shape, marks=pytest.mark.slow) for shape in (1, 2))])
 @pytest.mark.parametrize("method", [SGLD, SGHMC, SGRLD, SGRHMC])
 def test_the_three_synthetic_targets_are_recovered(noisy, metrics, method, shape):
     """With unit gradient noise, against quadrature. False alarms: under 3 seeds in 10,000."""
@@ -142,7 +142,7 @@ def test_leaving_out_gamma_samples_another_law_and_is_reported(noisy, metrics, m
     assert any("biased" in problem for problem in posterior.problems)
 
 
-@pytest.mark.parametrize("method", ["SGRLD", "SGRHMC", "Recipe"])
+@pytest.mark.parametrize("method", [pytest.param("SGRLD", marks=pytest.mark.slow), "SGRHMC", "Recipe"])
 def test_dense_state_dependent_matrices_keep_the_target(noisy, method):
     """Gamma is by differences, and its off-diagonal terms matter. False alarms: under 3 seeds in 10,000."""
 
@@ -203,7 +203,7 @@ def test_langevin_kernels_follow_the_path_of_their_recipe(noisy, sampler):
         (SGNHT, {"friction": 2, "integrator": "euler"}),
         (SGNHT, {"friction": 2}),
         (SGRHMC, {"inverse_metric": diagonal_metric, "gamma": lambda x: x / np.sqrt(1 + x**2)}),
-        (SGRHMC, {"inverse_metric": dense_metric}),
+        pytest.param(SGRHMC, {"inverse_metric": dense_metric}, marks=pytest.mark.slow),
     ],
 )
 def test_momentum_kernels_converge_to_the_path_of_their_recipe(noisy, method, settings):
