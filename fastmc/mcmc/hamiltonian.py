@@ -19,7 +19,7 @@ from fastmc.mcmc.tuning import Tuning
 from fastmc.models import GLM, Model
 from fastmc.results import Posterior
 
-DEFAULT_WARMUP = 1000
+SHORTEST_WARMUP, LONGEST_WARMUP = 400, 1000
 WHITENED_WARMUP = 250
 _ROWS_PER_PARAMETER = 10  # with fewer, the curvature at the mode is a poor guide
 _MANY_LEVELS = 50  # with fewer, a grouping's sd is uncertain enough for long steps to diverge
@@ -51,7 +51,10 @@ class HamiltonianSampler(Sampler):
                 is_whitened, target_accept = (is_whitened, 0.8) if start.is_nearly_normal() else (False, 0.95)
             elif min(len(grouping.levels) for grouping in model.groups) >= _MANY_LEVELS and start.is_nearly_normal():
                 target_accept = 0.8
-        default_warmup = WHITENED_WARMUP if is_whitened else DEFAULT_WARMUP
+        if isinstance(model, GLM):
+            default_warmup = WHITENED_WARMUP if is_whitened else LONGEST_WARMUP
+        else:  # correlations need a last window of some multiple of the dimension
+            default_warmup = int(np.clip(200 + 8 * model.dim, SHORTEST_WARMUP, LONGEST_WARMUP))
         tuning = Tuning(
             model.dim,
             default_warmup if request.warmup is None else request.warmup,
