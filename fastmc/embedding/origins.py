@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastmc._common.checks import check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc.quadrature.points import stratified_rows
 
@@ -64,4 +65,4 @@ class Origin(Factor):
         if is_result:
             super().__init__(weights, points[:, 0], contents, contents)
         else:
-            super().__init__(weights, points[:, 0], uuid.uuid4().bytes, contents + np.random.default_rng(rng).bytes(16))
+            super().__init__(weights, points[:, 0], uuid.uuid4().bytes, contents + check_rng(rng).bytes(16))

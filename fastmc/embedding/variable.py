@@ -8,7 +8,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, as_vector, check_each
-from fastmc._common.checks import check_count, check_memory
+from fastmc._common.checks import check_count, check_memory, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
 from fastmc.embedding.origins import Origin
@@ -216,13 +216,13 @@ class RandomVariable(NDArrayOperatorsMixin):
         draws = Draws(self._rows, self.weights)
         rule = design(draws, n, kernel=kernel, weights="non_negative", threads=threads, rng=rng)
         # Of rows with the same value take a random one, or the origins of an event's rows would all be alike.
-        order = np.random.default_rng(rng).permutation(len(self._points))
+        order = check_rng(rng).permutation(len(self._points))
         first, inverse = distinct_rows(np.concatenate([self._rows[order], rule.nodes]))
         return self._select(order[first[inverse[len(order) :]]], rule.weights, same_distribution=True)
 
     def resample(self, n: int, *, rng: Seed = None) -> "RandomVariable":
         """n points of equal weight in random order, by stratified resampling. Each keeps its origins."""
-        n, generator = check_count("n", n), np.random.default_rng(rng)
+        n, generator = check_count("n", n), check_rng(rng)
         check_memory(n * (40.0 + self._rows[0].nbytes), f"{n:,} points", "Ask for fewer.")
         rows = generator.permutation(stratified_rows(self._probabilities("resample"), generator.random(n)))
         return self._select(rows, np.full(n, 1 / n), same_distribution=True)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import column_names
-from fastmc._common.checks import check_choice, check_count, check_memory
+from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc.quadrature.draws import Draws, as_measure
@@ -133,7 +133,7 @@ def design(
     if check_choice("weights", weights, WEIGHTS) == "frank_wolfe" and method == "sequential":
         raise ValueError("weights='frank_wolfe' needs a Frank-Wolfe method. Did you mean weights='non_negative'?")
     n = check_count("n", n, maximum=MAX_NON_NEGATIVE_NODES if weights == "non_negative" else MAX_NODES)
-    threads, generator = resolve_threads(threads), np.random.default_rng(rng)
+    threads, generator = resolve_threads(threads), check_rng(rng)
     with single_threaded_blas():
         target = as_measure(measure)
         resolved, fits = target.resolve(kernel), kernel is None or kernel.lengthscale is None

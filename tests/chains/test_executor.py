@@ -1,6 +1,5 @@
 import ctypes
 import multiprocessing
-import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 import fastmc as mc
 from fastmc.chains import remote
 from tests.support.checks import ignoring_problems, interrupt_after, sample_quietly
+from tests.support.executors import PicklingThreads, assert_same
 from tests.support.targets import glm_data
 
 LOGISTIC = mc.GLM(*glm_data("logistic", 3000, 3), "logistic")
@@ -35,19 +35,6 @@ def fragile(x):
 def processes():
     with ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn")) as pool:
         yield pool
-
-
-class PicklingThreads(ThreadPoolExecutor):
-    """Sends copies as a process pool does, but shares this process's patched settings."""
-
-    def submit(self, function, *arguments):
-        return super().submit(function, *pickle.loads(pickle.dumps(arguments)))
-
-
-def assert_same(first, second):
-    np.testing.assert_array_equal(first.draws, second.draws)
-    np.testing.assert_equal(first.stats, second.stats)
-    assert first.problems == second.problems
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -9,8 +9,8 @@ import pytest
 import fastmc as mc
 from fastmc.chains import remote
 from fastmc.sgmcmc import SGHMC, SGLD, SGNHT, SGRHMC, SGRLD, Decay, Recipe
-from tests.chains.test_executor import PicklingThreads, assert_same
 from tests.support.checks import ignoring_problems, sample_quietly
+from tests.support.executors import PicklingThreads, assert_same
 from tests.support.row_models import robust_data, robust_regression
 from tests.support.targets import glm_data
 

@@ -9,8 +9,8 @@ from scipy.special import expit
 import fastmc as mc
 from fastmc import subsets
 from fastmc.subsets.starts import dispersed_starts
-from tests.chains.test_executor import PicklingThreads, assert_same
 from tests.support.checks import ignoring_problems, sample_quietly
+from tests.support.executors import PicklingThreads, assert_same
 from tests.support.subsets import CASES, N, all_masks, assert_shares, case, curie_weiss, pairs_of, probabilities
 
 
