@@ -15,6 +15,6 @@ class Source:
     # "observed_data" and "constant_data". PyMC's posterior predictive compares the latter, and the coordinates,
     # with the model's, and redraws from the prior whatever depends on one that is missing or different.
     groups: Mapping[str, Group]
-    coords: Mapping[str, np.ndarray]  # those that are dates or durations, which a saved Variable holds as text
+    coords: Mapping[str, np.ndarray]  # those that are not numbers or text, which a saved Variable holds as text
     dtypes: Mapping[str, str]  # of each variable, since draws hold integers and booleans as floats
     derived: tuple[str, ...]  # deterministics and transformed variables, in which an element may be constant

@@ -11,6 +11,8 @@ from fastmc._common.checks import suggest
 from fastmc._common.source import Source
 from fastmc._common.variables import Variable
 
+_PLAIN = (str, int, float, np.number, np.bool_)  # labels that a saved Variable keeps as they are
+
 
 def check_continuous(model: Any) -> None:
     if not model.free_RVs:
@@ -34,10 +36,15 @@ def choose_deterministics(model: Any, wanted: Any) -> list[Any]:
     return [deterministic for deterministic in model.deterministics if deterministic.name in names]
 
 
+def _labels(model: Any, dim: str) -> tuple[Any, ...]:
+    """NumPy counts its durations as numbers, which they are not to a saved file."""
+    return tuple(pd.Timedelta(label) if isinstance(label, np.timedelta64) else label for label in model.coords[dim])
+
+
 def describe_variable(model: Any, name: str, shape: tuple[int, ...]) -> Variable:
     declared = dict(enumerate(model.named_vars_to_dims.get(name) or ()))
     dims = tuple(declared.get(axis) or f"{name}_dim_{axis}" for axis in range(len(shape)))
-    coords = {dim: tuple(labels) for dim in dims if (labels := model.coords.get(dim)) is not None}
+    coords = {dim: _labels(model, dim) for dim in dims if model.coords.get(dim) is not None}
     for dim, length in zip(dims, shape, strict=True):
         if dim in coords and len(coords[dim]) != length:
             raise ValueError(f"{name!r} has length {length} along {dim!r}, which has {len(coords[dim])} labels.")
@@ -49,11 +56,15 @@ def describe_source(model: Any, reported: Sequence[Any]) -> Source:
         group: tuple((describe_variable(model, name, np.shape(data)), np.array(data)) for name, data in found.items())
         for group, found in [("observed_data", find_observations(model)), ("constant_data", find_constants(model))]
     }
-    labels = {dim: pd.Index(values).to_numpy() for dim, values in model.coords.items() if values is not None}
+    labels = {
+        dim: pd.Index(values, tupleize_cols=False).to_numpy()
+        for dim, values in model.coords.items()
+        if values is not None and not all(isinstance(label, _PLAIN) for label in _labels(model, dim))
+    }
     untransformed = {rv.name for rv in model.free_RVs if model.rvs_to_transforms[rv] is None}
     return Source(
         groups,
-        {dim: values for dim, values in labels.items() if values.dtype.kind in "mM"},
+        labels,
         {variable.name: variable.dtype for variable in reported},
         tuple(variable.name for variable in reported if variable.name not in untransformed),
     )
