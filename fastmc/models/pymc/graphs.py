@@ -170,7 +170,10 @@ def _substitute(graphs: Sequence[Any], variables: Sequence[Any], tensors: Sequen
 
 
 def _with_gradient(logp: Any, inputs: Sequence[Any]) -> list[Any]:
-    logp = rewrite_pregrad(rewrite_graph(logp, include=("lower_xtensor",)))
+    # Only where needed: asking for this rewrite before it is registered makes a later import of pymc.dims fail.
+    if any(type(variable.type).__name__ == "XTensorType" for variable in ancestors([logp])):
+        logp = rewrite_graph(logp, include=("lower_xtensor",))
+    logp = rewrite_pregrad(logp)
     try:
         return [logp, *pt.grad(logp, list(inputs), disconnected_inputs="ignore")]
     except (NotImplementedError, NullTypeGradError):
