@@ -143,7 +143,9 @@ def _fault_at(model: ContinuousModel, point: FloatArray, needs_gradient: bool) -
     value, gradient = model.density.evaluate(point)
     names, theta = model.names, model.constrain(point)
     if np.isfinite(value):
-        j = np.argmin(np.isfinite(gradient))
-        return f"the gradient in {names[j]!r} is {gradient[j]} at {names[j]} = {theta[j]:g}"
+        j = k = np.argmin(np.isfinite(gradient))
+        if getattr(model, "n_free", model.dim) != model.dim:  # a simplex has more columns than coordinates
+            k = np.argmax(model.constrain(point + (np.arange(model.dim) == j)) != theta)
+        return f"the gradient in {names[k]!r} is {gradient[j]} at {names[k]} = {theta[k]:g}"
     place = ", ".join(f"{name} = {coordinate:g}" for name, coordinate in zip(names[:10], theta, strict=False))
     return f"the log density is {value} at {place}{', ...' if model.dim > 10 else ''}"

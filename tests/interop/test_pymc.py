@@ -138,6 +138,21 @@ def test_ctrl_c_keeps_the_draws(shapes):
     assert "interrupted" in posterior.problems[0]
 
 
+def test_a_bad_gradient_after_a_simplex_names_its_variable(pm):
+    with pm.Model():
+        pm.Dirichlet("shares", np.ones(3))
+        pm.Potential("cusp", -pm.math.sqrt(abs(pm.Normal("x"))))
+        with pytest.raises(ValueError, match=r"gradient in 'x' is \S+ at x = 0\."):
+            mc.sample(mc.from_pymc(), init=[0.2, 0.3, 0.5, 0])
+
+
+def test_shrinking_steps_keep_the_models_data(shapes):
+    method = mc.sgmcmc.SGLD(schedule=mc.sgmcmc.Decay())
+    posterior = sample_quietly(shapes[1], method, draws=20, warmup=50, rng=0)
+    assert posterior.weights is not None
+    np.testing.assert_array_equal(posterior.to_arviz().constant_data["centre"], [1e6, -3])
+
+
 def test_a_proposal_over_tied_values_is_refused(shapes):
     with pytest.raises(ValueError, match="as in a simplex"):
         mc.importance.sample(shapes[1], stats.norm(), 100, rng=0)
@@ -193,7 +208,10 @@ def test_a_cholesky_factors_fixed_entries_are_no_problem(pm):
 
 
 def test_variables_with_named_dimensions(pm):
-    """False alarms: 1 seed in 10,000."""
+    """They can be imported after a plain model was compiled. False alarms: 1 seed in 10,000."""
+    with pm.Model():
+        pm.Normal("x")
+        mc.from_pymc()
     with warnings.catch_warnings(action="ignore"):
         import pymc.dims as pmd
 
