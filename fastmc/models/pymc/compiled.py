@@ -25,7 +25,8 @@ _compiling = threading.RLock()  # PyTensor is not thread-safe, and a Dask worker
 
 # Advice about PyTensor's generated code, which numba pins on this module and users cannot act on.
 warnings.filterwarnings("ignore", category=numba.NumbaPerformanceWarning, module=__name__)
-warnings.filterwarnings("ignore", "Cannot cache compiled function", numba.NumbaWarning, __name__)  # data over 1 MB
+# PyTensor sets this one too, for data over 1 MB, but within our catch_warnings, which then discards it.
+warnings.filterwarnings("ignore", ".*Cannot cache compiled function .numba_funcified_fgraph", numba.NumbaWarning)
 
 
 class VectorFunction:
