@@ -5,7 +5,8 @@ CYTHON_SOURCES = $(shell find fastmc -name '*.pyx' -o -name '*.pxd' -o -name '*.
 
 .PHONY: build demo test test-slow lint bench sanitize clean
 
-build: build/stamp
+build: $(VENV)/tools
+	@$(MAKE) --no-print-directory --silent build/stamp
 
 demo: build
 	$(BIN)/python examples/flights.py
@@ -46,12 +47,12 @@ $(VENV)/tools: pyproject.toml
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --group dev
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[arviz,formula,plot]'
-	touch $@
+	touch $@ build/stamp
 
 $(VENV)/peers: $(VENV)/tools
 	$(BIN)/python -m pip install --quiet --group peers
 	touch $@
 
-build/stamp: $(VENV)/tools setup.py $(CYTHON_SOURCES) $(shell find fastmc -name '*.h')
+build/stamp: setup.py $(CYTHON_SOURCES) $(shell find fastmc -name '*.h')
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
