@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# cython-lint looks for pycodestyle on the PATH.
+export PATH := $(PATH):$(abspath $(BIN))
 CYTHON_SOURCES = $(shell find fastmc -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 
 .PHONY: build demo test test-slow lint bench sanitize clean
