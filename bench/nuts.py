@@ -12,7 +12,7 @@ from bench.baseline.nuts import nuts
 from bench.harness import by_width, have, interleave, report
 from bench.problems import PRIOR_SD, logistic_data
 
-PEER_WARMUP = 300  # enough for these posteriors, and kinder to the peers than the usual 1000
+SHORT_WARMUP, LONG_WARMUP = 300, 1000  # the peers run with both, since either may suit them better
 
 
 def samplers(X, y, installed, with_default_numpyro):
@@ -24,17 +24,18 @@ def samplers(X, y, installed, with_default_numpyro):
 
     def baseline(seed):
         logp = logistic_posterior(X, y, PRIOR_SD)
-        return nuts(logp, np.zeros(X.shape[1]), peers.DRAWS, PEER_WARMUP, np.random.default_rng(seed))
+        return nuts(logp, np.zeros(X.shape[1]), peers.DRAWS, SHORT_WARMUP, np.random.default_rng(seed))
 
     chains = {"fastmc": ours, "NumPy": baseline}
-    if "numpyro" in installed:
-        if with_default_numpyro:
-            chains["NumPyro, default"] = peers.numpyro_nuts(X, y, PEER_WARMUP, dense=False)
-        chains["NumPyro, dense"] = peers.numpyro_nuts(X, y, PEER_WARMUP, dense=True)
-        if "blackjax" in installed:
-            chains["BlackJAX, dense"] = peers.blackjax_nuts(X, y, PEER_WARMUP)
-    if {"nutpie", "pymc"} <= installed:
-        chains["nutpie, low rank"] = peers.nutpie_nuts(X, y, PEER_WARMUP)
+    for warmup in (SHORT_WARMUP, LONG_WARMUP):
+        if "numpyro" in installed:
+            if with_default_numpyro:
+                chains[f"NumPyro, default, {warmup}"] = peers.numpyro_nuts(X, y, warmup, dense=False)
+            chains[f"NumPyro, dense, {warmup}"] = peers.numpyro_nuts(X, y, warmup, dense=True)
+            if "blackjax" in installed:
+                chains[f"BlackJAX, dense, {warmup}"] = peers.blackjax_nuts(X, y, warmup)
+        if {"nutpie", "pymc"} <= installed:
+            chains[f"nutpie, low rank, {warmup}"] = peers.nutpie_nuts(X, y, warmup)
     return chains
 
 
@@ -51,8 +52,7 @@ def measure(n_rows, n_columns, rounds, installed, target, default_target=None):
         return elapsed / table["ess_bulk"].min()
 
     costs = interleave({name: lambda seed, name=name: seconds_per_sample(name, seed) for name in chains}, rounds)
-    targets = {name: target for name in chains if name not in ("fastmc", "NumPy")}
-    targets["NumPyro, default"] = default_target
+    targets = {name: default_target if "default" in name else target for name in list(chains)[2:]}
     title = f"N = {n_rows:,}, d = {n_columns}"
     report(f"{title}: least bulk ESS", costs, "a second", lambda cost: 1 / cost, targets)
     # NUTS's draws can be antithetic, which flatters the bulk ESS but not this one.
@@ -62,5 +62,5 @@ def measure(n_rows, n_columns, rounds, installed, target, default_target=None):
 def main():
     warnings.simplefilter("ignore", mc.ConvergenceWarning)  # R-hat is noisy on a single chain
     installed = {peer for peer in ("numpyro", "blackjax", "nutpie", "pymc") if have(peer)}
-    measure(1000, 25, 7, installed, by_width(4, 2.5), by_width(12, 7))
+    measure(1000, 25, 5, installed, by_width(4, 2.5), by_width(12, 7))
     measure(100_000, 20, 3, installed, by_width(7, 4))
