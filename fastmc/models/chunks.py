@@ -34,8 +34,8 @@ class Chunks:
     design: Design  # has no rows, and says how to standardise them
     checksums: dict[int, int] | None = None  # from the first pass, by chunk
 
-    def sum(self, summand: Summand, *, only: int | None = None, bulky: bool = False) -> tuple[Any, ...]:
-        """One pass over the chunks that have rows, or over `only` one. The result is () if there are no rows.
+    def sum(self, summand: Summand, *, only: range | None = None, bulky: bool = False) -> tuple[Any, ...]:
+        """One pass over the chunks that have rows, or over `only` some. The result is () if there are no rows.
 
         The order of additions is fixed, so the result does not depend on workers. Bulky terms go straight to the
         client, so that no worker has to hold them all.
@@ -43,7 +43,7 @@ class Chunks:
         dask = import_extra("dask", "dask")
         job = dask.delayed(_Job(summand, replace(self, parts=[])), traverse=False)
         run, add = dask.delayed(_run), dask.delayed(_add)
-        terms = [run(job, k, *part) for k, part in enumerate(self.parts) if only in (None, k)]
+        terms = [run(job, k, *part) for k, part in enumerate(self.parts) if only is None or k in only]
         while len(terms) > _FAN_IN and not bulky:
             terms = [add(*terms[k : k + _FAN_IN]) for k in range(0, len(terms), _FAN_IN)]
         return _add(*dask.compute(*terms))
@@ -116,9 +116,19 @@ def _blocks(values: Any) -> list[Any]:
     if hasattr(values, "numblocks") and values.ndim == 2:
         values = values.rechunk({1: -1})
     # Optimised apart, X and y would each repeat the work they share, and could get different partitions.
-    return list(
-        np.ravel(blocks) if isinstance(blocks := values.to_delayed(optimize_graph=False), np.ndarray) else blocks
-    )
+    blocks = values.to_delayed(optimize_graph=False)
+    return _with_few_layers(list(blocks.ravel())) if isinstance(blocks, np.ndarray) else blocks
+
+
+def _with_few_layers(blocks: list[Any]) -> list[Any]:
+    """Each task of a pass copies its graph's list of layers, and an array joined from files has some for each chunk."""
+    graph = blocks[0].dask
+    # Annotations, such as retries, belong to layers.
+    if len(graph.layers) <= len(blocks) or any(layer.annotations for layer in graph.layers.values()):
+        return blocks
+    name = f"flat-{blocks[0].key[0]}"
+    flat = type(graph).from_collections(name, dict(graph))
+    return [type(block)(block.key, flat, layer=name) for block in blocks]
 
 
 def _aligned(name: str, values: Any, sizes: tuple[int, ...] | None, count: int) -> list[Any]:

@@ -42,16 +42,17 @@ def scan_chunks(chunks: Chunks) -> Scan:
 def _find_origin(chunks: Chunks) -> FloatArray:
     """A row to measure the others from. Reading one chunk also shows most faults before a whole pass would."""
     has_rows = False
-    for k in range(len(chunks.parts)):
-        if found := chunks.sum(_origin, only=k):
+    # A filter can empty most chunks, so the search takes twice as many each time, to keep the workers busy.
+    for power in range(len(chunks.parts).bit_length()):
+        if found := chunks.sum(_origin, only=range(2**power - 1, 2 ** (power + 1) - 1)):
             has_rows = True
-            if found[0] > 0:
-                return found[1]
+            if found[0]:
+                return found[0][0]
     raise ValueError(NO_DATA if has_rows else "X has no rows.")
 
 
-def _origin(k: int, design: Design, response: Response) -> tuple[float, FloatArray]:
-    return response.total_weight, origin_row(design.X, response)
+def _origin(k: int, design: Design, response: Response) -> tuple[list[FloatArray]]:
+    return ([origin_row(design.X, response)] if response.total_weight > 0 else [],)
 
 
 def _scan(quota: int, k: int, shifted: Design, response: Response) -> tuple[Any, ...]:

@@ -196,6 +196,34 @@ def test_chunks_of_zero_weight_count_for_nothing():
     assert_agree(mc.sample(model, rng=0).summary(), mc.sample(twin, rng=1).summary())
 
 
+def test_leading_empty_chunks_are_not_read_one_at_a_time(monkeypatch):
+    X, y = simulate(50, 2)
+    calls, compute = [], dask.compute
+    monkeypatch.setattr(dask, "compute", lambda *terms: calls.append(len(terms)) or compute(*terms))
+    model = mc.GLM(da.from_array(X, chunks=((0,) * 63 + (50,), 2)), y, "logistic")
+    assert len(calls) <= 8
+    assert_same_model(model, mc.GLM(X, y, "logistic"))
+
+
+@pytest.mark.parametrize("annotations", [{}, {"retries": 2}])
+def test_an_array_joined_from_files(annotations):
+    """Its graph has layers for each chunk. A copy of them for each chunk would take quadratic memory."""
+    X, y = simulate(200, 2)
+    reads = []
+
+    def read(k):
+        reads.append(k)
+        return np.column_stack([X, y])[k : k + 10]
+
+    with dask.annotate(**annotations):
+        table = da.concatenate([da.from_delayed(dask.delayed(read)(k), (10, 3), float) for k in range(0, 200, 10)])
+    model = mc.GLM(table[:, :2], table[:, 2], "logistic")
+    assert sorted(reads) == [0, *range(0, 200, 10)]
+    assert_same_model(model, mc.GLM(X, y, "logistic"))
+    layers = model.scan.chunks.parts[0][0].dask.layers.values()
+    assert any(layer.annotations == annotations for layer in layers) if annotations else len(layers) == 1
+
+
 def test_small_data_may_be_all_exact():
     """False alarms: 1 seed in 10,000."""
     X, y = simulate(12, 2)
