@@ -28,7 +28,8 @@ def as_table(name: str, table: Any) -> Any:
     elif getattr(getattr(table, "dtype", None), "names", None):
         table = pd.DataFrame(table)
     if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"{name} must be a DataFrame or a dict of columns, not a {type(table).__name__}.")
+        kind = f"{type(table).__module__.partition('.')[0]} {type(table).__name__}".removeprefix("builtins ")
+        raise TypeError(f"{name} must be a DataFrame or a dict of columns held in memory, not a {kind}.")
     table = table.copy(deep=False)
     table.columns = [str(column) for column in table.columns]
     return table

@@ -11,7 +11,7 @@ from bench.baseline import smc as baseline
 from bench.problems import flights, logistic_data
 from fastmc.importance import gradient_sample, sample, smc
 from fastmc.models.families import FAMILIES
-from tests.support.checks import run_python
+from tests.support.checks import interrupt_after
 from tests.support.evidence import (
     Regression,
     bounded,
@@ -231,21 +231,11 @@ def test_bad_input_is_refused(call, error, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("call", ["mc.importance.smc(model)", "mc.variational.fit(model, tolerance=1e-9)"])
+@pytest.mark.parametrize("call", [smc, lambda model: mc.variational.fit(model, tolerance=1e-9)], ids=["smc", "fit"])
 def test_ctrl_c_stops_a_long_run(call):
-    delay = run_python(f"""
-        import os, signal, threading, time
-        import fastmc as mc, fastmc.variational
-        from bench.problems import logistic_data
-
-        model, sent = mc.GLM(*logistic_data(150_000, 10), "logistic"), []
-        threading.Timer(0.7, lambda: (sent.append(time.process_time()), os.kill(os.getpid(), signal.SIGINT))).start()
-        try:
-            {call}
-        except KeyboardInterrupt:
-            print(time.process_time() - sent[0])
-    """)
-    assert float(delay) < 1
+    model = mc.GLM(*logistic_data(150_000, 10), "logistic")
+    with interrupt_after(0.7), pytest.raises(KeyboardInterrupt):
+        call(model)
 
 
 @pytest.mark.slow

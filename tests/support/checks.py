@@ -1,5 +1,6 @@
 """Statistical assertions with a stated false-alarm rate, and ways to run the sampler in tests."""
 
+import gc
 import signal
 import subprocess
 import sys
@@ -45,6 +46,7 @@ def interrupt_after(seconds):
     Both are CPU time, which a busy machine does not stretch.
     """
     previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    gc.disable()  # an interrupt that lands in a collector's callback, such as Hypothesis's, is swallowed
     start = time.process_time()
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
@@ -52,6 +54,7 @@ def interrupt_after(seconds):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
+        gc.enable()
     assert time.process_time() - start < seconds + 1
 
 
