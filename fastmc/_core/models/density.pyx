@@ -2,6 +2,10 @@
 
 import numpy as np
 
+cimport numpy as cnp
+
+cnp.import_array()
+
 
 cdef class Density(Arena):
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
@@ -10,14 +14,13 @@ cdef class Density(Arena):
 
     def evaluate(self, point):
         """The log density at one point, and its gradient or None."""
-        cdef const double[::1] x = as_point(point, self.dim)
-        gradient = np.zeros(self.dim)
-        cdef double[::1] grad = gradient
+        cdef cnp.ndarray x = as_point(point, self.dim), gradient = np.zeros(self.dim)  # dim may be 0
+        cdef double* grad = <double*> cnp.PyArray_DATA(gradient) if self.has_gradient else NULL
         cdef Arena scratch = Arena()
         cdef double* work = scratch.doubles(self.n_work)
         cdef double value
         with nogil:
-            value = self.logp(&x[0], &grad[0] if self.has_gradient else NULL, work)
+            value = self.logp(<double*> cnp.PyArray_DATA(x), grad, work)
         return value, gradient if self.has_gradient else None
 
 
