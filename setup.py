@@ -36,6 +36,7 @@ DIRECTIVES = {
     "cdivision": True,
     "cpow": True,
     "auto_pickle": False,
+    "show_performance_hints": not SANITIZE,
 }
 
 

@@ -72,7 +72,7 @@ def advance(list kernels, list streams, order, int64_t[::1] iterations, unsigned
     for i, c in enumerate(order):
         chains[i] = Chain(
             <PyObject*> <Kernel?> kernels[c], stream_of(streams[c]), &iterations[c], &draws[c, 0, 0],
-            &stats[c, 0, 0],
+            &stats[c, 0, 0] if stats.shape[2] else NULL,
         )
     cdef Schedule schedule = Schedule(
         warmup, thin, last_iteration, draws.shape[2], stats.shape[2],

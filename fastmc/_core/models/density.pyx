@@ -64,6 +64,8 @@ cdef class RowDensity(Density):
         cdef const int64_t[::1] chosen = as_rows(rows, self.n_rows)
         cdef const double[::1] factors = None if scales is None else as_point(scales, chosen.shape[0])
         outputs = np.zeros(chosen.shape[0]), np.zeros(self.dim), np.zeros(self.dim)
+        if chosen.shape[0] == 0:
+            return outputs
         cdef double[::1] values = outputs[0], grad = outputs[1], squares = outputs[2]
         cdef Arena scratch = Arena()
         cdef double* work = scratch.doubles(self.n_work)
@@ -79,6 +81,8 @@ cdef class RowDensity(Density):
         cdef const double[::1] x = as_point(point, self.dim)
         cdef const int64_t[::1] chosen = as_rows(rows, self.n_rows)
         outputs = np.zeros(chosen.shape[0]), np.zeros((chosen.shape[0], self.dim))
+        if chosen.shape[0] == 0:
+            return outputs
         cdef double[::1] values = outputs[0]
         cdef double[:, ::1] gradients = outputs[1]
         cdef Arena scratch = Arena()

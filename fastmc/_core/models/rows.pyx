@@ -119,6 +119,8 @@ cdef class Rows:
     def moments(self, Py_ssize_t start, Py_ssize_t stop):
         """Per standardised column: weighted sum, sum of squares, and least and greatest nonzero value."""
         moments = np.tile([0, 0, np.inf, -np.inf], (self.n_columns, 1))
+        if self.n_columns == 0:
+            return moments
         cdef double[:, ::1] view = moments
         cdef Tiles tiles = self.layout(False, True)
         cdef Arena scratch = Arena()

@@ -84,7 +84,7 @@ cdef class SetState(Arena):
     def assign(self, const int64_t[::1] items):
         """Become this set, and return F."""
         with nogil:
-            self.load(&items[0], items.shape[0])
+            self.load(&items[0] if items.shape[0] else NULL, items.shape[0])
         return self.value()
 
     def gains(self):
