@@ -12,7 +12,7 @@ from bench.baseline.nuts import nuts
 from bench.harness import by_width, have, interleave, report
 from bench.problems import PRIOR_SD, logistic_data
 
-SHORT_WARMUP, LONG_WARMUP = 300, 1000  # the peers run with both, since either may suit them better
+SHORT_WARMUP, LONG_WARMUP = 300, 1000  # each peer takes the one that gives it more bulk ESS a second at N = 1,000
 
 
 def samplers(X, y, installed, with_default_numpyro):
@@ -27,15 +27,14 @@ def samplers(X, y, installed, with_default_numpyro):
         return nuts(logp, np.zeros(X.shape[1]), peers.DRAWS, SHORT_WARMUP, np.random.default_rng(seed))
 
     chains = {"fastmc": ours, "NumPy": baseline}
-    for warmup in (SHORT_WARMUP, LONG_WARMUP):
-        if "numpyro" in installed:
-            if with_default_numpyro:
-                chains[f"NumPyro, default, {warmup}"] = peers.numpyro_nuts(X, y, warmup, dense=False)
-            chains[f"NumPyro, dense, {warmup}"] = peers.numpyro_nuts(X, y, warmup, dense=True)
-            if "blackjax" in installed:
-                chains[f"BlackJAX, dense, {warmup}"] = peers.blackjax_nuts(X, y, warmup)
-        if {"nutpie", "pymc"} <= installed:
-            chains[f"nutpie, low rank, {warmup}"] = peers.nutpie_nuts(X, y, warmup)
+    if "numpyro" in installed:
+        if with_default_numpyro:
+            chains["NumPyro, default"] = peers.numpyro_nuts(X, y, SHORT_WARMUP, dense=False)
+        chains["NumPyro, dense"] = peers.numpyro_nuts(X, y, LONG_WARMUP, dense=True)
+        if "blackjax" in installed:
+            chains["BlackJAX, dense"] = peers.blackjax_nuts(X, y, LONG_WARMUP)
+    if {"nutpie", "pymc"} <= installed:
+        chains["nutpie, low rank"] = peers.nutpie_nuts(X, y, SHORT_WARMUP)
     return chains
 
 
@@ -63,4 +62,4 @@ def main():
     warnings.simplefilter("ignore", mc.ConvergenceWarning)  # R-hat is noisy on a single chain
     installed = {peer for peer in ("numpyro", "blackjax", "nutpie", "pymc") if have(peer)}
     measure(1000, 25, 5, installed, by_width(4, 2.5), by_width(12, 7))
-    measure(100_000, 20, 3, installed, by_width(7, 4))
+    measure(100_000, 20, 1, installed, by_width(7, 4))
