@@ -71,9 +71,10 @@ def advance(list kernels, list streams, order, int64_t[::1] iterations, unsigned
     cdef Chain* chains = <Chain*> arena.reserve(n * sizeof(Chain))
     for i, c in enumerate(order):
         chains[i] = Chain(
-            <PyObject*> <Kernel?> kernels[c], stream_of(streams[c]), &iterations[c], &draws[c, 0, 0],
-            &stats[c, 0, 0] if stats.shape[2] else NULL,
+            <PyObject*> <Kernel?> kernels[c], stream_of(streams[c]), &iterations[c], &draws[c, 0, 0], NULL
         )
+        if stats.shape[2]:
+            chains[i].stats = &stats[c, 0, 0]
     cdef Schedule schedule = Schedule(
         warmup, thin, last_iteration, draws.shape[2], stats.shape[2],
         duration * min(threads, n) / n, seconds() + 2 * duration,
