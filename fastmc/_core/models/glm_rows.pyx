@@ -45,9 +45,10 @@ cdef class GLMRows(RowDensity):
         self.rows, self.prior, self.constant = rows, prior, constant
         self.unit = Dispersion(GAUSSIAN if rows.kind == GAUSSIAN else GAMMA, 0, 1)
         self.dim, self.n_rows, self.has_gradient = prior.dim, rows.n_rows, True
-        self.source = Source(
-            &rows.x[0, 0], &rows.centre[0], rows.n_columns, rows.x.strides[0] // 8, rows.x.strides[1] // 8
-        )
+        if rows.n_columns:  # otherwise it stays zeroed, and no column is read
+            self.source = Source(
+                &rows.x[0, 0], &rows.centre[0], rows.n_columns, rows.x.strides[0] // 8, rows.x.strides[1] // 8
+            )
         small_y = np.clip(rows.y, 0, 255).astype(np.uint8)
         self.small_y = small_y if np.array_equal(small_y, rows.y) else None
         self.n_work = (CHUNK + 4) * self.dim + prior.n_work
