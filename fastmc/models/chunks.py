@@ -1,5 +1,6 @@
 """A GLM's rows as Dask chunks, which are read where they lie. Scheduling and retries are Dask's."""
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -54,6 +55,13 @@ class _Job:
 
     def __init__(self, summand: Summand, chunks: Chunks) -> None:
         self.summand, self.chunks = summand, chunks
+
+    def __getstate__(self) -> bytes:
+        # Dask would send the arrays out of band, and they would arrive at addresses that C may not read doubles from.
+        return import_extra("cloudpickle", "dask").dumps(vars(self), protocol=4)
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
 
 def _run(job: _Job, k: int, X: Any, y: Any, *others: Any) -> tuple[Any, ...]:
