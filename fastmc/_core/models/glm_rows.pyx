@@ -86,7 +86,7 @@ cdef class GLMRows(RowDensity):
         cdef bint has_extra = self.dim > lead + p, has_dispersion = has_extra or self.constant != 0
         cdef bint is_plain = scales == NULL and self.rows.weights is None and values == NULL and not has_dispersion
         cdef Family family = Family(self.rows.kind, x[lead + p] if has_extra else 0)
-        cdef const double* inverse_scale = &self.rows.inverse_scale[0]
+        cdef const double* inverse_scale = &self.rows.inverse_scale[0] if self.rows.n_columns else NULL
         cdef const int64_t* later
         cdef double* beta = work + CHUNK * self.dim
         cdef double* sums = beta + self.dim  # the gradient, before its columns are scaled
@@ -166,7 +166,7 @@ cdef class GLMRows(RowDensity):
     cdef void add_squares(self, const Chunk* chunk, Py_ssize_t count, const double* centred,
                           double* squares) noexcept nogil:
         cdef Py_ssize_t p = self.rows.n_columns, lead = self.rows.intercept, k, j
-        cdef const double* inverse_scale = &self.rows.inverse_scale[0]
+        cdef const double* inverse_scale = &self.rows.inverse_scale[0] if self.rows.n_columns else NULL
         cdef double term
         for k in range(count):
             for j in range(p):
