@@ -2,6 +2,7 @@
 
 from cpython.exc cimport PyErr_CheckSignals
 
+from fastmc._core.memory cimport Arena
 from fastmc._core.models.density cimport Density
 from fastmc._core.models.glm cimport Family, GLMVector, Tiles
 from fastmc._core.models.glm_base cimport Dispersion, GLMPrior
@@ -14,6 +15,23 @@ cdef enum:
     ROWS_BETWEEN_SIGNALS = 16384
 
 
+cdef Tiles pack_rows(Arena owner, Rows rows) except *:
+    cdef Py_ssize_t size = vector.tile_rows, count = (rows.n_rows + size - 1) // size, start
+    cdef Tiles tiles = rows.layout(False, False)
+    cdef double* data = owner.doubles(count * tiles.stride)
+    for start in range(0, rows.n_rows, ROWS_BETWEEN_SIGNALS):
+        PyErr_CheckSignals()
+        with nogil:
+            rows.load(
+                start, min(start + ROWS_BETWEEN_SIGNALS, rows.n_rows), &tiles,
+                data + start // size * tiles.stride,
+            )
+    tiles.data, tiles.count = data, count
+    if rows.n_rows % size:
+        tiles.last_weights = owner.copy_of([i < rows.n_rows % size for i in range(size)])
+    return tiles
+
+
 cdef class PackedGLM(Density):
     cdef GLMPrior prior
     cdef Dispersion dispersion
@@ -24,19 +42,7 @@ cdef class PackedGLM(Density):
         self.prior, self.dispersion, self.kind = prior, dispersion, rows.kind
         self.dim, self.n_rows, self.has_gradient = prior.dim, rows.n_rows, True
         self.n_work = (rows.n_columns + 1) * vector.lanes
-        cdef Py_ssize_t size = vector.tile_rows, count = (rows.n_rows + size - 1) // size, start
-        self.tiles = rows.layout(False, False)
-        cdef double* data = self.doubles(count * self.tiles.stride)
-        for start in range(0, rows.n_rows, ROWS_BETWEEN_SIGNALS):
-            PyErr_CheckSignals()
-            with nogil:
-                rows.load(
-                    start, min(start + ROWS_BETWEEN_SIGNALS, rows.n_rows), &self.tiles,
-                    data + start // size * self.tiles.stride,
-                )
-        self.tiles.data, self.tiles.count = data, count
-        if rows.n_rows % size:
-            self.tiles.last_weights = self.copy_of([i < rows.n_rows % size for i in range(size)])
+        self.tiles = pack_rows(self, rows)
 
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
         cdef Py_ssize_t p = self.prior.n_coefficients

@@ -1,21 +1,18 @@
 """Cheap stand-ins for a log posterior."""
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport expm1
 
 from fastmc._core.models.density cimport Density
 from fastmc._core.models.glm cimport GAMMA, Family, GLMVector, Tiles
 from fastmc._core.models.glm_base cimport Dispersion, extra_log_prior
+from fastmc._core.models.packed cimport pack_rows
 from fastmc._core.models.rows cimport Rows
 from fastmc._core.platform cimport vector_table
 from fastmc._core.simd.algebra cimport Algebra
 
 cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
-
-cdef enum:
-    ROWS_BETWEEN_SIGNALS = 16384
 
 
 @cython.final
@@ -54,18 +51,7 @@ cdef class ExactRows(Density):
         self.quadratic, self.kind, self.log_shape, self.unit = quadratic, rows.kind, log_shape, unit
         self.dim, self.n_rows, self.has_gradient = quadratic.dim + (rows.kind == GAMMA), rows.n_rows, True
         self.n_work = (rows.n_columns + 1) * vector.lanes
-        cdef Py_ssize_t size = vector.tile_rows, count = (rows.n_rows + size - 1) // size, start
-        self.tiles = rows.layout(False, False)
-        cdef double* data = self.doubles(count * self.tiles.stride)
-        for start in range(0, rows.n_rows, ROWS_BETWEEN_SIGNALS):
-            PyErr_CheckSignals()
-            rows.load(
-                start, min(start + ROWS_BETWEEN_SIGNALS, rows.n_rows), &self.tiles,
-                data + start // size * self.tiles.stride,
-            )
-        self.tiles.data, self.tiles.count = data, count
-        if rows.n_rows % size:
-            self.tiles.last_weights = self.copy_of([i < rows.n_rows % size for i in range(size)])
+        self.tiles = pack_rows(self, rows)
 
     cdef double logp(self, const double* z, double* grad, double* work) except? -1 nogil:
         cdef Py_ssize_t p = self.quadratic.dim, j
