@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from fastmc._common.checks import check_memory, check_rng
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import Seed
-from fastmc._core.chains.block import advance
+from fastmc.chains.blocks import run_blocks
 from fastmc.chains.progress import progress_bar
 from fastmc.chains.sampler import Plan
 from fastmc.results import Posterior
 from fastmc.results.problems import smallest_ess
 
-BLOCK_SECONDS = 0.05
 MAX_GROWTH = 64  # min_ess may multiply the draws by this much
 _MAX_CHECKED_AFTER_INTERRUPT = 2_000_000  # values; about 0.2 s of diagnostics
 _COPIES = 3  # the kernels' draws, the user's, and one in transit
@@ -41,8 +41,7 @@ class Run:
     def __init__(
         self, plan: Plan, streams: list[np.random.Generator], thin: int, threads: int, progress: bool | None
     ) -> None:
-        self.plan, self.streams, self.thin, self.progress = plan, streams, thin, progress
-        self.threads = min(threads, len(streams))
+        self.plan, self.streams, self.thin, self.threads, self.progress = plan, streams, thin, threads, progress
         self.kernels = [plan.kernel(chain) for chain in range(len(streams))]
         self.iterations = np.zeros(len(streams), np.int64)
         kernel = self.kernels[0]
@@ -119,17 +118,10 @@ class Run:
 
     def _work_towards(self, last: int) -> Iterator[None]:
         """Bring every chain to iteration `last`, yielding after each block."""
-        raw_draws, warmup = self.draws.view(np.uint8), self.plan.warmup
-        while (n_running := np.count_nonzero(self.iterations < last)) > 0:
-            # Those behind go first, so that an interrupted run has draws from every chain.
-            order = np.argsort(self.iterations, kind="stable")[:n_running].tolist()
-            n_paused = advance(
-                self.kernels, self.streams, order, self.iterations, raw_draws, self.stats, warmup, self.thin, last,
-                self.threads, BLOCK_SECONDS,
-            )  # fmt: skip
-            if n_paused == n_running:  # waiting for all lets one pass over the data serve them
-                self.plan.serve({chain: self.kernels[chain] for chain in sorted(order)})
-            yield
+        return run_blocks(
+            self.kernels, self.streams, self.iterations, self.draws, self.stats, warmup=self.plan.warmup, last=last,
+            thin=self.thin, threads=self.threads, serve=partial(self.plan.serve, threads=self.threads),
+        )  # fmt: skip
 
     def _result(self, draws: int) -> Posterior:
         types = self.kernels[0].stat_types

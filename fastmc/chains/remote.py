@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.threads import single_threaded_blas
-from fastmc._core.chains.block import advance
 from fastmc._core.platform import VECTOR_LEVEL
 from fastmc._version import __version__
-from fastmc.chains.driver import BLOCK_SECONDS, Run
+from fastmc.chains.blocks import run_blocks
+from fastmc.chains.driver import Run
 from fastmc.chains.sampler import Plan
 from fastmc.models import GLM, Model
 
@@ -68,10 +68,11 @@ def run_piece(
         stats = np.empty((1, room, len(kernel.stat_types)))
         iterations, stop = np.array([start.iteration]), origin + room * thin
         deadline = time.monotonic() + seconds
-        while True:
-            raw_draws = draws.view(np.uint8)
-            advance([kernel], [stream], [0], iterations, raw_draws, stats, origin, thin, stop, 1, BLOCK_SECONDS)
-            if iterations[0] == stop or time.monotonic() > deadline:
+        for _ in run_blocks(
+            [kernel], [stream], iterations, draws, stats, warmup=origin, last=stop, thin=thin,
+            serve=lambda _: plan.serve({chain: kernel}, 1),
+        ):  # fmt: skip
+            if time.monotonic() > deadline:
                 break
     n_new = max(iterations[0] - origin, 0) // thin
     return Checkpoint(int(iterations[0]), kernel.export_state(), stream), draws[0, :n_new], stats[0, :n_new]

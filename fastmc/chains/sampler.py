@@ -35,7 +35,7 @@ class Plan(ABC):
     @abstractmethod
     def kernel(self, chain: int) -> Kernel: ...
 
-    def serve(self, kernels: Mapping[int, Kernel]) -> None:
+    def serve(self, kernels: Mapping[int, Kernel], threads: int) -> None:
         """Let at least one of these kernels, by chain, go on. Called when every unfinished chain has paused."""
         raise NotImplementedError(f"A kernel of {self.method} paused, and its plan cannot serve it.")
 

@@ -8,11 +8,10 @@ import numpy as np
 
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
-from fastmc._core.chains.block import advance
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
-from fastmc.chains.driver import BLOCK_SECONDS
+from fastmc.chains.blocks import run_blocks
 from fastmc.models import GLM, ContinuousModel
 
 _UNUSED_STREAM = np.random.default_rng(0)
@@ -39,8 +38,8 @@ def run_once(kernels: Sequence[Kernel], streams: Sequence[np.random.Generator], 
     """Run one iteration of each kernel, and record nothing. Ctrl-C takes effect between blocks."""
     n = len(kernels)
     iterations, draws, stats = np.zeros(n, np.int64), np.empty((n, 1, 1), np.uint8), np.empty((n, 1, 1))
-    while waiting := np.flatnonzero(iterations == 0).tolist():
-        advance(list(kernels), list(streams), waiting, iterations, draws, stats, 2, 1, 1, threads, BLOCK_SECONDS)
+    for _ in run_blocks(kernels, streams, iterations, draws, stats, warmup=2, last=1, threads=threads):
+        pass
 
 
 def evaluate(density: Density, points: FloatArray, threads: int, gradients: FloatArray | None = None) -> FloatArray:

@@ -7,10 +7,9 @@ import numpy as np
 from fastmc._common.checks import check_count
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
-from fastmc._core.chains.block import advance
 from fastmc._core.chains.kernel import Kernel
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.chains.driver import BLOCK_SECONDS
+from fastmc.chains.blocks import Serve, run_blocks
 from fastmc.chains.starts import read_init
 from fastmc.models import GLM, Model
 from fastmc.models.design import Design
@@ -62,15 +61,13 @@ def whitened_gram(design: Design, factor: FloatArray, weights: FloatArray, threa
 
 
 def run_pilot(
-    kernel: Kernel, rng: np.random.Generator, count: int, warmup: int = 0, serve: Callable[[], None] | None = None
+    kernel: Kernel, rng: np.random.Generator, count: int, warmup: int = 0, serve: Serve | None = None
 ) -> tuple[FloatArray, dict]:
     """Draws from one chain, and the mean of each of its statistics. `serve` is called whenever the kernel pauses."""
     draws, stats = np.zeros((1, count, kernel.width)), np.zeros((1, count, len(kernel.stat_types)))
     iterations, last = np.zeros(1, np.int64), warmup + count
-    while iterations[0] < last:
-        if advance([kernel], [rng], [0], iterations, draws.view(np.uint8), stats, warmup, 1, last, 1, BLOCK_SECONDS):
-            assert serve
-            serve()
+    for _ in run_blocks([kernel], [rng], iterations, draws, stats, warmup=warmup, last=last, serve=serve):
+        pass
     return draws[0], dict(zip(kernel.stat_types, stats[0].mean(axis=0), strict=True))
 
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -73,7 +72,7 @@ def tune_trajectories(surrogate: Surrogate, rng: np.random.Generator) -> Tuning:
 def try_kernel(surrogate: Surrogate, correction: AnyCorrection, tuning: Tuning, rng: np.random.Generator) -> Trial:
     """Run the whole kernel, and choose enough transitions a draw for draws to be nearly independent."""
     kernel = tuning.kernel(surrogate, correction, np.zeros_like(surrogate.centre))
-    serve = partial(correction.supply.serve, {PILOT: kernel}) if isinstance(correction, StreamedCorrection) else None
+    serve = (lambda _: correction.supply.serve({PILOT: kernel})) if isinstance(correction, StreamedCorrection) else None
     draws, stats = run_pilot(kernel, rng, _LONG_PILOT, serve=serve)
     passed_rows = stats["full_passes"] * (correction.n_rows if correction else 0)
     cost = stats["rows_read"] + (_DRAWN_ROW_COST - 1) * stats["rows_drawn"] + (_PASS_ROW_COST - 1) * passed_rows

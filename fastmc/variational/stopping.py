@@ -9,11 +9,11 @@ from scipy.special import logsumexp
 
 from fastmc._common.checks import check_choice, check_count, check_positive
 from fastmc._common.types import FloatArray, Seed
-from fastmc._core.chains.block import advance
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.models.density import Density
 from fastmc._core.variational.entropy import EntropyKernel
-from fastmc.chains.driver import BLOCK_SECONDS, make_streams
+from fastmc.chains.blocks import run_blocks
+from fastmc.chains.driver import make_streams
 from fastmc.importance.evaluation import evaluate, require_gradient, working_on
 from fastmc.importance.proposals import Gaussian, Proposal, check_room, read_proposal
 from fastmc.models import ContinuousModel
@@ -114,10 +114,11 @@ class _Runs:
     def record(self, first: int, last: int) -> FloatArray:
         """Carry on to step `last`, and return each run's draws from step `first`."""
         draws = np.empty((len(self.kernels), last + 1 - first, self.kernels[0].width))
-        raw, stats = draws.view(np.uint8), np.empty((len(draws), last + 1 - first, 0))
-        schedule = first, 1, last + 1, self.threads, BLOCK_SECONDS
-        while behind := np.flatnonzero(self.iterations <= last).tolist():
-            advance(self.kernels, self.streams, behind, self.iterations, raw, stats, *schedule)
+        stats = np.empty((len(draws), last + 1 - first, 0))
+        for _ in run_blocks(
+            self.kernels, self.streams, self.iterations, draws, stats, warmup=first, last=last + 1, threads=self.threads
+        ):
+            pass
         return draws
 
 

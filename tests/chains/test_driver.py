@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastmc as mc
-from fastmc.chains import Request, driver
+from fastmc.chains import Request, blocks, driver
 from fastmc.mcmc import HMC, NUTS, AdaptiveMetropolis
 from tests.support.checks import sample_quietly
 from tests.support.targets import glm_data, standard_normal
@@ -25,7 +25,7 @@ def test_draws_depend_on_the_seed_alone(sampler, monkeypatch):
     first = run(sampler, threads=1, chains=5)
     for threads in (2, 8):
         np.testing.assert_array_equal(run(sampler, threads=threads, chains=5).draws, first.draws)
-    monkeypatch.setattr(driver, "BLOCK_SECONDS", 1e-5)  # blocks now end in mid-trajectory
+    monkeypatch.setattr(blocks, "BLOCK_SECONDS", 1e-5)  # blocks now end in mid-trajectory
     np.testing.assert_equal(run(sampler, threads=1, chains=5).stats, first.stats)
     assert len(np.unique(first.draws[:, -1, 0])) == 5
     assert not np.isin(run(sampler, rng=1).draws, first.draws).any()

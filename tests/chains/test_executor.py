@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastmc as mc
-from fastmc.chains import remote
+from fastmc.chains import blocks, remote
 from tests.support.checks import ignoring_problems, interrupt_after, sample_quietly
 from tests.support.executors import PicklingThreads, assert_same
 from tests.support.targets import glm_data
@@ -48,7 +48,8 @@ def test_other_processes_give_the_draws_of_a_local_run(case, processes):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_chain_may_move_in_the_middle_of_an_iteration(case, monkeypatch):
-    for name, seconds in [("BLOCK_SECONDS", 1e-4), ("FIRST_PIECE_SECONDS", 0), ("_PIECE_BYTES", 100)]:
+    monkeypatch.setattr(blocks, "BLOCK_SECONDS", 1e-4)
+    for name, seconds in [("FIRST_PIECE_SECONDS", 0), ("_PIECE_BYTES", 100)]:
         monkeypatch.setattr(remote, name, seconds)
     model, method = CASES[case]()
     with PicklingThreads(1) as pool:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastmc as mc
-from fastmc.chains import remote
+from fastmc.chains import blocks, remote
 from fastmc.sgmcmc import SGHMC, SGLD, SGNHT, SGRHMC, SGRLD, Decay, Recipe
 from tests.support.checks import ignoring_problems, sample_quietly
 from tests.support.executors import PicklingThreads, assert_same
@@ -37,7 +37,8 @@ def assert_matches_a_local_run(case, executor):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_chain_may_move_between_any_two_steps(case, monkeypatch):
-    for name, value in [("BLOCK_SECONDS", 1e-4), ("FIRST_PIECE_SECONDS", 0), ("_PIECE_BYTES", 1000)]:
+    monkeypatch.setattr(blocks, "BLOCK_SECONDS", 1e-4)
+    for name, value in [("FIRST_PIECE_SECONDS", 0), ("_PIECE_BYTES", 1000)]:
         monkeypatch.setattr(remote, name, value)
     with PicklingThreads(1) as pool:
         assert_matches_a_local_run(case, pool)

@@ -5,8 +5,7 @@ from cython.parallel cimport prange
 from libc.stdint cimport int64_t
 from numpy.random cimport bitgen_t
 
-from fastmc._core.chains.kernel cimport FINISHED, Kernel
-from fastmc._core.chains.pausing cimport PAUSED
+from fastmc._core.chains.kernel cimport FINISHED, PAUSED, Kernel
 from fastmc._core.memory cimport Arena
 from fastmc._core.platform cimport seconds
 from fastmc._core.random cimport stream_of

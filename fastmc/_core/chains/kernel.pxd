@@ -5,6 +5,9 @@ from fastmc._core.memory cimport Arena
 cdef enum:  # what step returns
     UNFINISHED = 0  # call again: this iteration has more work to do
     FINISHED = 1  # one iteration is complete
+    # It cannot go on until its plan's `serve` has been called. Until then, step must return this again and
+    # change nothing, so that draws do not depend on when the driver serves it.
+    PAUSED = 2
 
 
 cdef class Kernel(Arena):

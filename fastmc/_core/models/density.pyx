@@ -12,6 +12,13 @@ cdef class Density(Arena):
         with gil:
             raise NotImplementedError(f"{type(self).__name__} does not define logp.")
 
+    cdef int logp_several(self, Py_ssize_t count, const double* x, double* values, double* grads,
+                          double* work) except -1 nogil:
+        cdef Py_ssize_t k
+        for k in range(count):
+            values[k] = self.logp(x + k * self.dim, grads + k * self.dim if grads != NULL else NULL, work)
+        return 0
+
     def evaluate(self, point):
         """The log density at one point, and its gradient or None."""
         cdef cnp.ndarray x = as_point(point, self.dim), gradient = np.zeros(self.dim)  # dim may be 0
@@ -22,6 +29,20 @@ cdef class Density(Arena):
         with nogil:
             value = self.logp(<double*> cnp.PyArray_DATA(x), grad, work)
         return value, gradient if self.has_gradient else None
+
+    def evaluate_several(self, points, bint with_gradients):
+        """The log density at each row, and the gradients or None. Ctrl-C must wait for all of them."""
+        cdef cnp.ndarray x = np.ascontiguousarray(points, np.float64).reshape(len(points), self.dim)
+        with_gradients = with_gradients and self.has_gradient
+        cdef cnp.ndarray values = np.empty(len(x)), gradients = np.zeros((len(x) * with_gradients, self.dim))
+        cdef double* grads = <double*> cnp.PyArray_DATA(gradients) if with_gradients else NULL
+        cdef Arena scratch = Arena()
+        cdef double* work = scratch.doubles(self.n_work)
+        with nogil:
+            self.logp_several(
+                x.shape[0], <double*> cnp.PyArray_DATA(x), <double*> cnp.PyArray_DATA(values), grads, work
+            )
+        return values, gradients if with_gradients else None
 
 
 cdef class RowDensity(Density):

@@ -8,6 +8,11 @@ from fastmc._core.simd.vector cimport (
 
 cdef enum:
     LINE = 8  # doubles in a cache line
+    MAX_FACTORS = 512  # in each lane of a LogisticSum's product, so that it cannot overflow
+
+# With equal weights the logistic's logarithms merge: the sum is total - log(product), each factor at most 2.
+ctypedef struct LogisticSum:
+    vd total, product
 
 ctypedef struct Terms:
     vd value, slope, curvature, extra_slope
@@ -108,10 +113,10 @@ cdef inline const double* prefetch_lines(const double* start, Py_ssize_t n_lines
     return start + n_lines * LINE
 
 
-cdef inline double unweighted_logistic(Py_ssize_t n, const double* eta, const double* y, double* slopes,
-                                       const double* ahead, Py_ssize_t lines) noexcept nogil:
-    # With equal weights the logarithms merge: one log of a product of factors, each at most 2.
-    cdef vd product = vset(1), total = vset(0), linear, small, response
+cdef inline void add_logistic(Py_ssize_t n, const double* eta, const double* y, LogisticSum* sum, double* slopes,
+                              bint wants_slopes, const double* ahead, Py_ssize_t lines) noexcept nogil:
+    # slopes is scratch even when they are not wanted.
+    cdef vd product = sum.product, total = sum.total, linear, small, response
     cdef Py_ssize_t i = 0
     while i < n:
         ahead = prefetch_lines(ahead, lines - lines // 2)
@@ -123,9 +128,16 @@ cdef inline double unweighted_logistic(Py_ssize_t n, const double* eta, const do
         linear, small, response = vload(eta + i), vload(slopes + i), vload(y + i)
         product *= 1.0 + small
         total += response * linear - vmax(vset(0), linear)
-        vstore(slopes + i, response - vif_less(linear, vset(0), small, vset(1)) / (1.0 + small))
+        if wants_slopes:
+            vstore(slopes + i, response - vif_less(linear, vset(0), small, vset(1)) / (1.0 + small))
         i += LANES
-    return vsum(total - vlog(product))
+    sum[0] = LogisticSum(total, product)
+
+
+cdef inline double take_logistic(LogisticSum* sum) noexcept nogil:
+    cdef double value = vsum(sum.total - vlog(sum.product))
+    sum[0] = LogisticSum(vset(0), vset(1))
+    return value
 
 
 cdef inline double prefetching_terms(const Family* family, Py_ssize_t n, const double* eta, const double* y,
@@ -133,8 +145,6 @@ cdef inline double prefetching_terms(const Family* family, Py_ssize_t n, const d
                                      double* extra_slope, const double* ahead, Py_ssize_t lines) noexcept nogil:
     # This reads little memory of its own, so each vector also fetches `lines` cache lines from `ahead` on.
     cdef int kind = family.kind
-    if kind == LOGISTIC and weights == NULL and values == NULL and curvatures == NULL and n <= 1000 * LANES:
-        return unweighted_logistic(n, eta, y, slopes, ahead, lines)
     cdef double log_extra = family.log_extra, extra = 0
     if kind >= NEGATIVE_BINOMIAL:
         extra = exp(-2 * log_extra if kind == GAUSSIAN else log_extra)  # the precision, or the shape
@@ -160,4 +170,8 @@ cdef inline double prefetching_terms(const Family* family, Py_ssize_t n, const d
 
 cdef double terms(const Family* family, Py_ssize_t n, const double* eta, const double* y, const double* weights,
                   double* values, double* slopes, double* curvatures, double* extra_slope) noexcept nogil:
+    cdef LogisticSum sum = LogisticSum(vset(0), vset(1))
+    if family.kind == LOGISTIC and weights == NULL and values == NULL and curvatures == NULL and n <= MAX_FACTORS:
+        add_logistic(n, eta, y, &sum, slopes, True, eta, 0)
+        return take_logistic(&sum)
     return prefetching_terms(family, n, eta, y, weights, values, slopes, curvatures, extra_slope, eta, 0)

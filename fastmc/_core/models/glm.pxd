@@ -19,6 +19,13 @@ ctypedef struct Tiles:
     bint weighted, has_offset
     const double* last_weights  # for an unweighted last tile that is padded; otherwise NULL
 
+# One point's sum over some tiles.
+ctypedef struct PointSum:
+    Family family
+    const double* coefficients
+    double* grad  # added to; NULL for every point of a call, or for none
+    double value, extra_slope  # added to
+
 ctypedef struct GLMVector:
     Py_ssize_t lanes, tile_rows
 
@@ -34,6 +41,10 @@ ctypedef struct GLMVector:
     # NULL. curvatures is NULL or has room for every row. work: (n_columns + 1) * lanes doubles.
     double (*tile_sum)(const Family* family, const Tiles* tiles, const double* coefficients, double* grad,
                        double* extra_slope, double* curvatures, double* work) noexcept nogil
+
+    # tile_sum at up to SEVERAL points, which take turns at each tile while it is in the cache. A point's
+    # bits do not depend on the others. work: count * (n_columns + 1) * lanes doubles.
+    void (*tile_sums)(const Tiles* tiles, Py_ssize_t count, PointSum* points, double* work) noexcept nogil
 
     # Adds X.T diag(curvatures) X to the lower triangle of hessian, n_columns square. Any intercept must
     # be a column here. work: 3 * count * tile_rows doubles.

@@ -1,7 +1,9 @@
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY
+from libc.string cimport memset
 
-from fastmc._core.models.glm cimport GLMVector, Tiles
+from fastmc._core.models.density cimport SEVERAL
+from fastmc._core.models.glm cimport GLMVector, PointSum, Tiles
 
 include "fastmc/_core/models/family_terms.pxi"
 
@@ -11,66 +13,102 @@ cdef enum:
     GRADIENT_LINES = (TILE // LINE + 3) // 4  # of each column of the next tile, fetched by the gradient loop
 
 
-cdef double tile_sum(const Family* family, const Tiles* tiles, const double* coefficients, double* grad,
-                     double* extra_slope, double* curvatures, double* work) noexcept nogil:
-    cdef Py_ssize_t p = tiles.n_columns, t, j, k
+cdef inline void predict(const Tiles* tiles, const double* tile, const double* coefficients, vd* eta) noexcept nogil:
+    cdef Py_ssize_t p = tiles.n_columns, j, k
     cdef const double* beta = coefficients + tiles.intercept
+    cdef vd sums[VECTORS]
+    for k in range(VECTORS):
+        sums[k] = vset(coefficients[0] if tiles.intercept else 0)
+    if tiles.has_offset:
+        for k in range(VECTORS):
+            sums[k] += vload(tile + (p + 1 + tiles.weighted) * TILE + k * LANES)
+    for j in range(p):
+        for k in range(VECTORS):
+            sums[k] += beta[j] * vload(tile + j * TILE + k * LANES)
+    for k in range(VECTORS):
+        eta[k] = sums[k]
+
+
+cdef inline void add_gradient(Py_ssize_t p, const double* tile, const vd* slopes, double* partial, const double* ahead,
+                              Py_ssize_t lines) noexcept nogil:
+    # partial holds one vector for each column, then one for the intercept.
+    cdef vd held[VECTORS]
+    cdef vd even = vload(partial + p * LANES), odd
+    cdef Py_ssize_t j, k
+    for k in range(VECTORS):
+        held[k] = slopes[k]
+        even += held[k]
+    vstore(partial + p * LANES, even)
+    for j in range(p):
+        ahead = prefetch_lines(ahead, lines)
+        even, odd = vload(partial + j * LANES), vset(0)
+        for k in range(VECTORS // 2):
+            even += held[2 * k] * vload(tile + j * TILE + 2 * k * LANES)
+            odd += held[2 * k + 1] * vload(tile + j * TILE + (2 * k + 1) * LANES)
+        vstore(partial + j * LANES, even + odd)
+
+
+cdef void sum_tiles(const Tiles* tiles, Py_ssize_t count, PointSum* points, double* curvatures,
+                    double* work) noexcept nogil:
+    cdef Py_ssize_t p = tiles.n_columns, n_partial = (p + 1) * LANES, t, c, j
+    cdef bint wants_gradient = points[0].grad != NULL, is_alone = count == 1 and wants_gradient
     cdef const double* tile
     cdef const double* weights
     cdef const double* ahead
-    # The next tile is fetched in order, mostly during the family's arithmetic. Fetching further ahead, or
-    # while the first loop waits for its own data, was a quarter slower from main memory.
-    cdef Py_ssize_t lines = (tiles.stride // LINE - p * GRADIENT_LINES + VECTORS - 1) // VECTORS
-    cdef vd sums[VECTORS]
+    # The next tile is fetched in order, mostly during the family's arithmetic, and each point fetches a share.
+    # Fetching further ahead, or while `predict` waits for its own data, was a quarter slower from main memory.
+    cdef Py_ssize_t lines = (tiles.stride // LINE - is_alone * p * GRADIENT_LINES - 1) // (count * VECTORS) + 1
     cdef vd eta[VECTORS]
     cdef vd slopes[VECTORS]
-    cdef vd even, odd
-    cdef double total = 0, intercept = coefficients[0] if tiles.intercept else 0
-    for j in range(p + 1):
-        vstore(work + j * LANES, vset(0))
+    cdef LogisticSum logistic[SEVERAL]
+    for c in range(count):
+        logistic[c] = LogisticSum(vset(0), vset(1))
+    if wants_gradient:
+        memset(work, 0, count * n_partial * sizeof(double))
     for t in range(tiles.count):
         tile = tiles.data + t * tiles.stride
-        for k in range(VECTORS):
-            sums[k] = vset(intercept)
-        if tiles.has_offset:
-            for k in range(VECTORS):
-                sums[k] += vload(tile + (p + 1 + tiles.weighted) * TILE + k * LANES)
-        for j in range(p):
-            for k in range(VECTORS):
-                sums[k] += beta[j] * vload(tile + j * TILE + k * LANES)
-        for k in range(VECTORS):
-            eta[k] = sums[k]
-
+        ahead = tile + tiles.stride
         if tiles.weighted:
             weights = tile + (p + 1) * TILE
         else:
             weights = tiles.last_weights if t == tiles.count - 1 else NULL
-        total += prefetching_terms(
-            family, TILE, <double*> eta, tile + p * TILE, weights, NULL, <double*> slopes,
-            curvatures + t * TILE if curvatures != NULL else NULL, extra_slope, tile + tiles.stride, lines,
-        )
-        if grad == NULL:
-            continue
+        for c in range(count):
+            predict(tiles, tile, points[c].coefficients, eta)
+            if points[c].family.kind == LOGISTIC and weights == NULL and curvatures == NULL:
+                add_logistic(TILE, <double*> eta, tile + p * TILE, &logistic[c], <double*> slopes, wants_gradient,
+                             ahead, lines)
+                if (t + 1) % (MAX_FACTORS // VECTORS) == 0:
+                    points[c].value += take_logistic(&logistic[c])
+            else:
+                points[c].value += prefetching_terms(
+                    &points[c].family, TILE, <double*> eta, tile + p * TILE, weights, NULL, <double*> slopes,
+                    curvatures + t * TILE if curvatures != NULL else NULL, &points[c].extra_slope, ahead, lines,
+                )
+            ahead += VECTORS * lines * LINE
+            if is_alone:
+                add_gradient(p, tile, slopes, work, ahead, GRADIENT_LINES)
+            elif wants_gradient:
+                add_gradient(p, tile, slopes, work + c * n_partial, ahead, 0)
+    for c in range(count):
+        if points[c].family.kind == LOGISTIC:
+            points[c].value += take_logistic(&logistic[c])
+        if wants_gradient:
+            for j in range(p):
+                points[c].grad[tiles.intercept + j] += vsum(vload(work + c * n_partial + j * LANES))
+            if tiles.intercept:
+                points[c].grad[0] += vsum(vload(work + c * n_partial + p * LANES))
 
-        even = vload(work + p * LANES)
-        for k in range(VECTORS):
-            sums[k] = slopes[k]
-            even += sums[k]
-        vstore(work + p * LANES, even)
-        ahead = tile + tiles.stride + VECTORS * lines * LINE
-        for j in range(p):
-            ahead = prefetch_lines(ahead, GRADIENT_LINES)
-            even, odd = vload(work + j * LANES), vset(0)
-            for k in range(VECTORS // 2):
-                even += sums[2 * k] * vload(tile + j * TILE + 2 * k * LANES)
-                odd += sums[2 * k + 1] * vload(tile + j * TILE + (2 * k + 1) * LANES)
-            vstore(work + j * LANES, even + odd)
-    if grad != NULL:
-        for j in range(p):
-            grad[tiles.intercept + j] += vsum(vload(work + j * LANES))
-        if tiles.intercept:
-            grad[0] += vsum(vload(work + p * LANES))
-    return total
+
+cdef double tile_sum(const Family* family, const Tiles* tiles, const double* coefficients, double* grad,
+                     double* extra_slope, double* curvatures, double* work) noexcept nogil:
+    cdef PointSum point = PointSum(Family(family.kind, family.log_extra), coefficients, grad, 0, 0)
+    sum_tiles(tiles, 1, &point, curvatures, work)
+    extra_slope[0] += point.extra_slope
+    return point.value
+
+
+cdef void tile_sums(const Tiles* tiles, Py_ssize_t count, PointSum* points, double* work) noexcept nogil:
+    sum_tiles(tiles, count, points, NULL, work)
 
 
 cdef void add_hessian(const Tiles* tiles, const double* curvatures, double* hessian,
@@ -137,5 +175,5 @@ cdef void scan_columns(const Tiles* tiles, double* moments) noexcept nogil:
             moments[4 * j + 3] = max(moments[4 * j + 3], (<double*> &greatest)[k])
 
 
-cdef GLMVector table = GLMVector(LANES, TILE, terms, tile_sum, add_hessian, scan_columns)
+cdef GLMVector table = GLMVector(LANES, TILE, terms, tile_sum, tile_sums, add_hessian, scan_columns)
 TABLE = PyCapsule_New(&table, NULL, NULL)

@@ -9,8 +9,7 @@ from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
 from numpy.random.c_distributions cimport random_poisson
 
-from fastmc._core.chains.kernel cimport UNFINISHED
-from fastmc._core.chains.pausing cimport PAUSED
+from fastmc._core.chains.kernel cimport PAUSED, UNFINISHED
 from fastmc._core.models.density cimport Density
 from fastmc._core.models.glm cimport Family
 from fastmc._core.platform cimport vector_table

@@ -1,0 +1,42 @@
+"""Driving kernels a block at a time, so that Ctrl-C and progress are handled in between."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from fastmc._core.chains.block import advance
+from fastmc._core.chains.kernel import Kernel
+
+BLOCK_SECONDS = 0.05
+
+Serve = Callable[[Mapping[int, Kernel]], None]
+
+
+def run_blocks(
+    kernels: Sequence[Kernel],
+    streams: Sequence[np.random.Generator],
+    iterations: np.ndarray,
+    draws: np.ndarray,
+    stats: np.ndarray,
+    *,
+    warmup: int,
+    last: int,
+    thin: int = 1,
+    threads: int = 1,
+    serve: Serve | None = None,
+) -> Iterator[None]:
+    """Bring every kernel to iteration `last`, yielding after each block.
+
+    `iterations` counts for each kernel, and `draws` and `stats`, shaped (kernel, draw, value), get what follows
+    `warmup`. `serve` is given the unfinished kernels, by index, whenever all of them have paused.
+    """
+    kernels, streams, raw_draws = list(kernels), list(streams), draws.view(np.uint8)
+    while (n_running := int(np.count_nonzero(iterations < last))) > 0:
+        # Those behind go first, so that an interrupted run has draws from every chain.
+        order = np.argsort(iterations, kind="stable")[:n_running].tolist()
+        schedule = warmup, thin, last, min(threads, len(kernels)), BLOCK_SECONDS
+        # Waiting for all of them lets one pass over the data serve them.
+        if advance(kernels, streams, order, iterations, raw_draws, stats, *schedule) == n_running:
+            assert serve, "A kernel paused, and nothing serves it."
+            serve({index: kernels[index] for index in sorted(order)})
+        yield
