@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from fastmc._common.checks import check_memory, check_rng
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import Seed
 from fastmc.chains.blocks import run_blocks
-from fastmc.chains.progress import progress_bar
 from fastmc.chains.sampler import Plan
 from fastmc.results import Posterior
 from fastmc.results.problems import smallest_ess

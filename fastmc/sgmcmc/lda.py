@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, check_each, check_finite, column_names
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
+from fastmc._common.progress import progress_bar
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.sgmcmc.diffusion import DivergenceError
 from fastmc._core.sgmcmc.topics import cir_step, langevin_step, momentum_step
-from fastmc.chains.progress import progress_bar
 from fastmc.results.problems import warn_of
 from fastmc.sgmcmc.corpus import compile_corpus, match_words, read_corpus, split_tokens
 from fastmc.sgmcmc.topic_start import first_topics
