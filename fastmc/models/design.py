@@ -34,7 +34,7 @@ class Design:
     def block_rows(self) -> int:
         """Rows in one block of a pass: some milliseconds of work, Hessian included."""
         p = self.n_coefficients
-        return 256 * int(np.clip(400_000 // p**2, 2, 256))
+        return 256 * int(np.clip(400_000 // p**2, 2 if p < 3000 else 1, 256))
 
     def rows(self, response: Response) -> Rows:
         return Rows(

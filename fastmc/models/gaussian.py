@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.models.gaussian import DecoupledDensity
@@ -24,7 +25,7 @@ class SufficientStatistics(NamedTuple):
 
 def triangular_root(*blocks: FloatArray) -> FloatArray:
     """An upper triangular R with a non-negative diagonal, whose R'R is the sum of B'B over the blocks."""
-    root = np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+    root = np.asarray(interruptibly(np.linalg.qr, np.vstack(blocks), mode="r"))
     return root * np.where(np.diag(root) < 0, -1, 1)[:, None]
 
 
@@ -58,11 +59,11 @@ class DecoupledRegression:
         prior_root, prior_mean = priors.root(design)
         rank, p = statistics.root.shape
         # Whitening by the posterior at sigma = unit first keeps very unequal columns accurate.
-        q, whitener = np.linalg.qr(np.vstack([statistics.root / self.unit, prior_root]))
-        left, singular, basis = np.linalg.svd(q[:rank])
-        self.to_coefficients = np.linalg.solve(whitener, basis.T)
+        q, whitener = interruptibly(np.linalg.qr, np.vstack([statistics.root / self.unit, prior_root]))
+        left, singular, basis = interruptibly(np.linalg.svd, q[:rank])
+        self.to_coefficients = interruptibly(np.linalg.solve, whitener, basis.T)
         self.prior_mean = basis @ (whitener @ (prior_mean - self.origin))
-        self.prior_precision = ((q[rank:] @ basis.T) ** 2).sum(axis=0)
+        self.prior_precision = (interruptibly(np.matmul, q[rank:], basis.T) ** 2).sum(axis=0)
 
         rotated = np.pad(left.T @ statistics.target / self.unit, (0, p + 1 - rank))
         self.data_root = np.pad(singular, (0, p - len(singular)))
@@ -90,12 +91,12 @@ class DecoupledRegression:
 
     def to_standardised(self, points: FloatArray) -> FloatArray:
         mean, sd = self._conditional(points[..., -1:])
-        coefficients = self.origin + (mean + sd * points[..., :-1]) @ self.to_coefficients.T
+        coefficients = self.origin + interruptibly(np.matmul, mean + sd * points[..., :-1], self.to_coefficients.T)
         return np.concatenate([coefficients, points[..., -1:]], axis=-1)
 
     def from_standardised(self, points: FloatArray) -> FloatArray:
         mean, sd = self._conditional(points[:, -1:])
-        rotated = np.linalg.solve(self.to_coefficients, (points[:, :-1] - self.origin).T).T
+        rotated = interruptibly(np.linalg.solve, self.to_coefficients, (points[:, :-1] - self.origin).T).T
         return np.column_stack([(rotated - mean) / sd, points[:, -1]])
 
     def marginal(self, log_sigmas: ArrayLike) -> tuple[FloatArray, FloatArray]:

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastmc._common.threads import map_blocks
+from fastmc._common.linalg import interruptibly, invert_upper
+from fastmc._common.threads import map_blocks, resolve_threads
 from fastmc._common.types import FloatArray
 from fastmc.models import GLM
 from fastmc.models.design import Design, scattered_rows, take_rows
@@ -34,8 +35,13 @@ class ModeNotFoundError(ValueError):
 class Expansion:
     """The log posterior at `point`, in the model's unconstrained coordinates, all from one pass.
 
-    `root` is upper triangular, and root' root is minus the Hessian. The family's own parameter, if any,
-    gets its own curvature but no cross terms, which vanish at the mode in expectation.
+    Attributes
+    ----------
+    point, gradient : arrays of shape (dim,)
+    value : float
+    root : array of shape (dim, dim)
+        Upper triangular, and root' root is minus the Hessian. A GLM family's own parameter, if any, gets its own
+        curvature but no cross terms, which vanish at the mode in expectation.
     """
 
     point: FloatArray
@@ -46,7 +52,7 @@ class Expansion:
     @property
     def factor(self) -> FloatArray:
         """W, such that point + W z is roughly the posterior for a standard normal z."""
-        return solve_triangular(self.root, np.eye(len(self.root)))
+        return invert_upper(self.root)
 
     @property
     def shift(self) -> FloatArray:
@@ -55,6 +61,7 @@ class Expansion:
 
     @property
     def mode(self) -> FloatArray:
+        """The point at which the quadratic peaks."""
         return self.point + solve_triangular(self.root, self.shift)
 
 
@@ -131,7 +138,7 @@ class Passes:
         precision = sd**-2
         precision[0] *= not coupled
         try:
-            root = np.linalg.cholesky(hessian + np.diag(precision)).T
+            root = interruptibly(np.linalg.cholesky, hessian + np.diag(precision)).T
         except np.linalg.LinAlgError as error:
             raise ModeNotFoundError(
                 "The columns of X are collinear, and the prior is too wide to tell them apart. "
@@ -164,8 +171,25 @@ def null_point(model: GLM) -> FloatArray:
     return point
 
 
-def expand(model: GLM, threads: int = 1, *, merged: bool = False) -> Expansion:
-    """Expand a GLM's log posterior near its mode, reading X in place, or its merged rows if `merged`."""
+def expand(model: GLM, threads: int | None = None, *, merged: bool = False) -> Expansion:
+    """Expand a GLM's log posterior near its mode, by Newton's method.
+
+    Parameters
+    ----------
+    model : GLM
+        In memory, and without groups.
+    threads : int, optional
+        By default every available core. It never changes the result.
+    merged : bool
+        Read the rows with repeats merged, which is quicker if they are needed anyway. Otherwise X is read in place.
+
+    Returns
+    -------
+    Expansion
+    """
+    if not isinstance(model, GLM):
+        raise TypeError(f"expand needs a fastmc.GLM, not a {type(model).__name__}. Use find_mode.")
+    threads = resolve_threads(threads)
     model.require_ungrouped("An expansion at the mode")
     if model.family == "gaussian":
         return _expand_gaussian(model)

@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 
 from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_positive
+from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
@@ -68,7 +69,7 @@ def find_mode(
         for n_round in range(_MAX_ROUNDS):
             point, value, gradient = _climb(density, point, factor)
             hessian = _curvature(density, point, factor, spacing if n_round else _FIRST_SPACING)
-            curvatures, axes = np.linalg.eigh(hessian)
+            curvatures, axes = interruptibly(np.linalg.eigh, hessian)
             settled = 0.5 < curvatures[0] <= curvatures[-1] < 2
             sizes = np.maximum(np.abs(curvatures), max(1e-6, 1e-12 * np.abs(curvatures).max()))
             # Where the curvature grows with the distance it is measured over, full corrections would cycle.

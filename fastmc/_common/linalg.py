@@ -1,0 +1,42 @@
+"""Large factorisations and products that give way to Ctrl-C."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fastmc._common.threads import single_threaded_blas
+from fastmc._common.types import FloatArray
+
+T = TypeVar("T")
+
+_QUICK_SIZE = 250_000  # entries; even the SVD of such a matrix takes only a tenth of a second
+_COLUMNS_AT_ONCE = 256
+
+
+def interruptibly(routine: Callable[..., T], matrix: np.ndarray, *args: Any, **kwargs: Any) -> T:
+    """Call a LAPACK or BLAS routine that releases the GIL, and changes none of its arguments.
+
+    Nothing can stop such a call, so a long one runs on a thread of its own, which Ctrl-C abandons.
+    """
+    if matrix.size < _QUICK_SIZE:
+        return routine(matrix, *args, **kwargs)
+    # The interpreter waits for this thread when it exits, as it must: BLAS frees its buffers then.
+    pool = ThreadPoolExecutor(1)
+    outcome = pool.submit(copy_context().run, single_threaded_blas()(routine), matrix, *args, **kwargs)
+    pool.shutdown(wait=False)
+    while not outcome.done():
+        wait([outcome], 0.05)  # a signal that lands on the other thread would not end an endless wait
+    return outcome.result()
+
+
+def invert_upper(root: FloatArray) -> FloatArray:
+    """The inverse of an upper triangular matrix. SciPy's solver keeps the GIL, so it gets some columns at a time."""
+    inverse = np.zeros_like(root, order="F")
+    for first in range(0, len(root), _COLUMNS_AT_ONCE):
+        size = min(first + _COLUMNS_AT_ONCE, len(root))
+        inverse[:size, first:size] = solve_triangular(root[:size, :size], np.eye(size, size - first, -first))
+    return inverse
