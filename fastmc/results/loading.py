@@ -18,7 +18,17 @@ _KINDS: dict[str, Any] = {
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a result written by its ``save`` method. Nothing in the file is unpickled or run."""
+    """Read a result written by its ``save`` method. Nothing in the file is unpickled or run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    Posterior or WeightedSample
+        Of the class that was saved. Its chains cannot be extended.
+    """
     header, arrays = read_archive(path)
     if header.get("kind") == "regression":
         raise ValueError(f"{path} holds a regression. Open it with fastmc.regression.load.")

@@ -1,6 +1,5 @@
 """The result of running Markov chains."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -10,15 +9,16 @@ import numpy as np
 from fastmc._common.checks import check_count
 from fastmc._common.source import Source
 from fastmc._common.types import FloatArray
-from fastmc._common.variables import Variable, flat_names, select
+from fastmc._common.variables import Variable, select
 from fastmc.diagnostics import describe_chains
-from fastmc.results import archive, export, plots
-from fastmc.results.problems import mixing_problems, warn_of
+from fastmc.results import export, plots
+from fastmc.results.base import Arrays, Header, Result, shared_fields
+from fastmc.results.problems import mixing_problems, problem_notes, warn_of
 from fastmc.results.source import decode_source, encode_source
 from fastmc.results.summary import Summary
 
 
-class Posterior:
+class Posterior(Result):
     """Draws from several chains, with their diagnostics.
 
     Attributes
@@ -52,11 +52,10 @@ class Posterior:
         weights: FloatArray | None = None,
         problems: Sequence[str] = (),
     ) -> None:
-        self.draws, self.variables, self.names = draws, tuple(variables), flat_names(variables)
+        super().__init__(variables, method, exact, stats or {}, problems)
         if draws.ndim != 3 or draws.shape[2] != len(self.names):
             raise ValueError(f"draws has shape {draws.shape}, not (chain, draw, {len(self.names)}).")
-        self.method, self.exact, self.weights = method, exact, weights
-        self.stats, self.problems = dict(stats or {}), list(problems)
+        self.draws, self.weights = draws, weights
         self.resume: Callable[[int], Self] | None = None  # set by the driver; it runs the chains further
         self.source: Source | None = None  # for a PyMC model
 
@@ -66,16 +65,8 @@ class Posterior:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"resume": None}
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self._title()}; {len(self.problems)} problems>"
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-    def _title(self) -> str:
-        n_chains, n_draws, dim = self.draws.shape
-        method = self.method if self.exact else f"{self.method} (approximate)"
-        return f"{method}, {n_chains} chains x {n_draws} draws of {dim} parameters"
+    def _size(self) -> str:
+        return f"{len(self.draws)} chains x {self.draws.shape[1]} draws"
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
@@ -83,9 +74,8 @@ class Posterior:
 
     def summary(self) -> Summary:
         """Means, sds, quantiles and diagnostics, with the problems beneath."""
-        notes = [f"Problem: {problem}" for problem in self.problems] or ["No problems detected."]
         columns = {name: values.copy() for name, values in self._columns.items()}
-        return Summary(self.names, columns, self._title(), notes)
+        return Summary(self.names, columns, self._title(), problem_notes(self.problems))
 
     def mixing_problems(self) -> list[str]:
         """The problems that R-hat and the effective sample size show."""
@@ -127,35 +117,17 @@ class Posterior:
         """
         return export.to_arviz(self.variables, self.draws, self.stats, self.method, self.exact, self.source)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write to exactly this path, replacing any file there. Read it with ``fastmc.load``."""
-        archive.write_archive(path, self.kind, *self.to_archive())
-
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        header: dict[str, Any] = {
-            "variables": archive.encode_variables(self.variables),
-            "method": self.method,
-            "exact": self.exact,
-            "problems": self.problems,
-            "stats": list(self.stats),
-        }
-        arrays = {"draws": self.draws} | {f"stats/{name}": values for name, values in self.stats.items()}
+        header, arrays = super().to_archive()
+        arrays["draws"] = self.draws
         if self.source is not None:
             header["source"], source_arrays = encode_source(self.source)
             arrays |= source_arrays
         return header, arrays if self.weights is None else arrays | {"weights": self.weights}
 
     @classmethod
-    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        posterior = cls(
-            arrays["draws"],
-            archive.decode_variables(header["variables"]),
-            header["method"],
-            exact=header["exact"],
-            stats={name: arrays[f"stats/{name}"] for name in header["stats"]},
-            weights=arrays.get("weights"),
-            problems=header["problems"],
-        )
+    def from_archive(cls, header: Header, arrays: Arrays) -> Self:
+        posterior = cls(arrays["draws"], weights=arrays.get("weights"), **shared_fields(header, arrays))
         if "source" in header:
             posterior.source = decode_source(header["source"], arrays)
         return posterior

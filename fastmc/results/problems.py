@@ -29,6 +29,11 @@ def warn_of(problems: Iterable[str]) -> None:
         warnings.warn(problem, ConvergenceWarning, stacklevel=level)
 
 
+def problem_notes(problems: Iterable[str]) -> list[str]:
+    """The lines beneath a summary."""
+    return [f"Problem: {problem}" for problem in problems] or ["No problems detected."]
+
+
 def name_some(names: Sequence[str], flagged: np.ndarray) -> str:
     """The first few flagged names, and a count of the rest."""
     chosen = [repr(names[index]) for index in np.flatnonzero(flagged).tolist()]

@@ -17,7 +17,15 @@ _FIXED_FORMATS = {"ess": ".0f", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": "
 class Summary:
     """Estimates and diagnostics for each parameter. It prints as a table.
 
-    ``summary["mean"]`` is an array in the order of ``summary.names``; ``summary.columns`` holds them all.
+    Attributes
+    ----------
+    names : list of str
+        One for each row.
+    columns : dict
+        Arrays in the order of `names`. ``summary["mean"]`` gives one of them.
+    title : str
+    notes : list of str
+        The lines beneath the table.
     """
 
     def __init__(

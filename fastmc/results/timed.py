@@ -22,6 +22,10 @@ class TimedPosterior(Posterior):
 
     The summary's means, sds and quantiles are weighted. Its diagnostics, the plots and ``to_arviz`` use
     draws taken at equal intervals of time, since the methods behind those know nothing of weights.
+
+    Attributes
+    ----------
+    weights : array of shape (chain, draw)
     """
 
     kind: ClassVar[str] = "timed_posterior"

@@ -1,6 +1,5 @@
 """The result of importance sampling and of sequential Monte Carlo."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
 from fastmc._common.types import FloatArray, Seed
-from fastmc._common.variables import Variable, flat_names, select
-from fastmc.results import archive, plots
+from fastmc._common.variables import Variable, select
+from fastmc.diagnostics.chains import QUANTILES
+from fastmc.results import plots
+from fastmc.results.base import Arrays, Header, Result, shared_fields
+from fastmc.results.problems import problem_notes
 from fastmc.results.summary import Summary
-
-QUANTILES = {"q2.5": 0.025, "q50": 0.5, "q97.5": 0.975}
 
 
 def systematic_resample(weights: FloatArray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -22,7 +22,7 @@ def systematic_resample(weights: FloatArray, n: int, rng: np.random.Generator) -
     return np.searchsorted(edges, places, side="right")
 
 
-class WeightedSample:
+class WeightedSample(Result):
     """Points with weights, an estimate of the normalising constant, and their diagnostics.
 
     Attributes
@@ -65,28 +65,19 @@ class WeightedSample:
         stats: Mapping[str, Any] | None = None,
         problems: Sequence[str] = (),
     ) -> None:
-        self.points, self.variables, self.names = points, tuple(variables), flat_names(variables)
+        super().__init__(variables, method, exact, {k: np.asarray(v) for k, v in (stats or {}).items()}, problems)
         if weights.ndim != 1 or points.shape != (len(weights), len(self.names)):
             raise ValueError(f"points has shape {points.shape}, not ({len(weights)}, {len(self.names)}).")
         if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
             raise ValueError("weights must be finite, not negative and not all zero.")
-        self.weights = weights / weights.sum()
+        self.points, self.weights, self.islands = points, weights / weights.sum(), islands
         self.log_evidence, self.log_evidence_se = float(log_evidence), float(log_evidence_se)
-        self.method, self.exact, self.islands, self.problems = method, exact, islands, list(problems)
-        self.stats = {name: np.asarray(values) for name, values in (stats or {}).items()}
 
     def __getitem__(self, name: str) -> np.ndarray:
         return select(self.variables, self.points, name)
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self._title()}; {len(self.problems)} problems>"
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-    def _title(self) -> str:
-        method = self.method if self.exact else f"{self.method} (approximate)"
-        return f"{method}, {len(self.points)} weighted points of {len(self.names)} parameters"
+    def _size(self) -> str:
+        return f"{len(self.points)} weighted points"
 
     @property
     def ess(self) -> float:
@@ -123,7 +114,7 @@ class WeightedSample:
     def summary(self) -> Summary:
         """Means, sds, quantiles and standard errors, with the evidence and the problems beneath."""
         table = np.array([self._describe(column.astype(float)) for column in self.points.T])
-        notes = [f"Problem: {problem}" for problem in self.problems] or ["No problems detected."]
+        notes = problem_notes(self.problems)
         if np.isfinite(self.log_evidence):
             notes.insert(0, f"Log evidence {self.log_evidence:.3f}, standard error {self.log_evidence_se:.2g}.")
         columns = dict(zip(["mean", "sd", *QUANTILES, "mcse", "ess"], table.T, strict=True))
@@ -168,36 +159,21 @@ class WeightedSample:
         figure.suptitle(self._title(), **plots.PLAIN_TEXT)
         return figure
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write to exactly this path, replacing any file there. Read it with ``fastmc.load``."""
-        archive.write_archive(path, self.kind, *self.to_archive())
-
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        header = {
-            "variables": archive.encode_variables(self.variables),
-            "method": self.method,
-            "exact": self.exact,
-            "problems": self.problems,
-            "stats": list(self.stats),
-        }
+        header, arrays = super().to_archive()
         evidence = np.array([self.log_evidence, self.log_evidence_se])  # JSON has no NaN
-        arrays = {"points": self.points, "weights": self.weights, "evidence": evidence}
-        arrays |= {f"stats/{name}": values for name, values in self.stats.items()}
+        arrays |= {"points": self.points, "weights": self.weights, "evidence": evidence}
         return header, arrays if self.islands is None else arrays | {"islands": self.islands}
 
     @classmethod
-    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+    def from_archive(cls, header: Header, arrays: Arrays) -> Self:
         result = cls(
             arrays["points"],
             arrays["weights"],
-            archive.decode_variables(header["variables"]),
-            header["method"],
             log_evidence=arrays["evidence"][0],
             log_evidence_se=arrays["evidence"][1],
-            exact=header["exact"],
             islands=arrays.get("islands"),
-            stats={name: arrays[f"stats/{name}"] for name in header["stats"]},
-            problems=header["problems"],
+            **shared_fields(header, arrays),
         )
         result.weights = arrays["weights"]  # normalising them again would change their last bits
         return result
