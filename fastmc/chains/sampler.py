@@ -24,16 +24,28 @@ class Request:
 
 
 class Plan(ABC):
-    """A sampler set up for one model. It holds plain arrays, and builds a compiled kernel for each chain."""
+    """A sampler set up for one model. It holds plain arrays, and builds a compiled kernel for each chain.
+
+    Parameters
+    ----------
+    model : Model
+    method : str
+        The name that the result shows.
+    warmup : int
+        Iterations to discard.
+    problems : list of str
+        Those found during set-up.
+    """
 
     exact = True
 
     def __init__(self, model: Model, method: str, warmup: int, problems: Sequence[str] = ()) -> None:
         self.model, self.method, self.warmup = model, method, warmup
-        self.problems = list(problems)  # found during set-up
+        self.problems = list(problems)
 
     @abstractmethod
-    def kernel(self, chain: int) -> Kernel: ...
+    def kernel(self, chain: int) -> Kernel:
+        """A new kernel at this chain's start."""
 
     def serve(self, kernels: Mapping[int, Kernel], threads: int) -> None:
         """Let at least one of these kernels, by chain, go on. Called when every unfinished chain has paused."""

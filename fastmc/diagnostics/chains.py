@@ -1,8 +1,4 @@
-"""R-hat, effective sample size and Monte Carlo error of Markov chains.
-
-The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), "Rank-normalization,
-folding, and localization: an improved R-hat for assessing convergence of MCMC".
-"""
+"""R-hat, effective sample size and Monte Carlo error of Markov chains."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +28,11 @@ def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
         "mean", "sd", "q2.5", "q50", "q97.5", "mcse" (of the mean), "mcse_sd", "ess_bulk", "ess_tail"
         and "r_hat", each of shape (...). The diagnostics are NaN with fewer than four draws, for a
         constant or non-finite parameter, and for a floating-point one on which any chain is stuck.
+
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Rank-normalization, folding, and localization: an
+    improved R-hat for assessing convergence of MCMC, Bayesian Analysis 16.
     """
     array = draws if isinstance(draws, np.ndarray) and draws.dtype == bool else as_floats("draws", draws)
     if array.ndim == 0 or array.size == 0:
@@ -125,20 +126,76 @@ def ess_of_halves(halves: np.ndarray) -> FloatArray:
 
 
 def r_hat(draws: ArrayLike) -> FloatArray:
-    """Rank-normalised split R-hat of draws shaped (chain, draw, ...). Above 1.01, chains disagree."""
+    """Rank-normalised split R-hat. Above 1.01, the chains disagree.
+
+    Parameters
+    ----------
+    draws : array of shape (chain, draw, ...)
+
+    Returns
+    -------
+    array of shape (...)
+        NaN where `describe_chains` says.
+
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
+    """
     return describe_chains(draws)["r_hat"]
 
 
 def ess_bulk(draws: ArrayLike) -> FloatArray:
-    """Effective sample size of the normal scores of draws shaped (chain, draw, ...)."""
+    """The effective sample size of the draws' normal scores.
+
+    Parameters
+    ----------
+    draws : array of shape (chain, draw, ...)
+
+    Returns
+    -------
+    array of shape (...)
+        NaN where `describe_chains` says.
+
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
+    """
     return describe_chains(draws)["ess_bulk"]
 
 
 def ess_tail(draws: ArrayLike) -> FloatArray:
-    """The lesser effective sample size of the 5% and 95% quantiles of draws shaped (chain, draw, ...)."""
+    """The lesser effective sample size of the 5% and 95% quantiles.
+
+    Parameters
+    ----------
+    draws : array of shape (chain, draw, ...)
+
+    Returns
+    -------
+    array of shape (...)
+        NaN where `describe_chains` says.
+
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
+    """
     return describe_chains(draws)["ess_tail"]
 
 
 def mcse(draws: ArrayLike) -> FloatArray:
-    """Monte Carlo standard error of the mean of draws shaped (chain, draw, ...)."""
+    """The Monte Carlo standard error of the mean.
+
+    Parameters
+    ----------
+    draws : array of shape (chain, draw, ...)
+
+    Returns
+    -------
+    array of shape (...)
+        NaN where `describe_chains` says.
+
+    References
+    ----------
+    Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
+    """
     return describe_chains(draws)["mcse"]

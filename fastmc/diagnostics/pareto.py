@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, check_each
-from fastmc._common.checks import check_positive
+from fastmc._common.checks import check_count, check_positive
 from fastmc._common.types import FloatArray
 from fastmc._core.diagnostics.pareto import fit_tails
 
@@ -16,7 +16,18 @@ _PRIOR_DRAWS, _PRIOR_K = 10, 0.5
 
 
 def pareto_threshold(n: int) -> float:
-    """The largest Pareto k at which `n` smoothed weights are reliable (Vehtari et al. 2024)."""
+    """The largest Pareto k at which smoothed weights are reliable.
+
+    Parameters
+    ----------
+    n : int
+        The number of weights.
+
+    References
+    ----------
+    Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampling, JMLR 25.
+    """
+    n = check_count("n", n, minimum=0)
     return min(0.7, 1 - 1 / math.log10(max(n, 2)))
 
 
@@ -68,7 +79,17 @@ def pareto_smooth(log_weights: ArrayLike, *, axis: int = -1, r_eff: float = 1.0)
 
 
 def pareto_k(log_weights: ArrayLike, *, axis: int = -1, r_eff: float = 1.0) -> FloatArray:
-    """The tail index alone; see `pareto_smooth`."""
+    """The tail index of importance weights: the `k` that `pareto_smooth` returns.
+
+    Parameters
+    ----------
+    log_weights, axis, r_eff
+        As for `pareto_smooth`.
+
+    References
+    ----------
+    Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampling, JMLR 25.
+    """
     return pareto_smooth(log_weights, axis=axis, r_eff=r_eff)[1]
 
 

@@ -26,6 +26,7 @@ class Model:
 
     @property
     def names(self) -> list[str]:
+        """One name for each value of a draw."""
         return flat_names(self.variables)
 
     def constrain(self, points: np.ndarray) -> np.ndarray:

@@ -149,10 +149,12 @@ class GLM(RowModel):
 
     @cached_property
     def prior_density(self) -> GLMPrior:
+        """The prior's part of `density`."""
         return self.priors.compile(self.design, self.totals.kind)
 
     @cached_property
     def dispersion(self) -> Dispersion:
+        """The part of the likelihood that does not involve the linear predictor."""
         return self.totals.dispersion(self.scan.log_y_sum if self.scan else None)
 
     @cached_property
