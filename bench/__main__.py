@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NOT_SUBJECTS = {"__main__", "harness", "problems"}
+NOT_SUBJECTS = {"__main__", "baseline", "chart", "datasets", "harness", "peers", "problems"}
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -24,7 +24,7 @@ UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 def main():
     folder = Path(__file__).parent
-    subjects = [m.name for m in pkgutil.iter_modules([folder]) if not m.ispkg and m.name not in NOT_SUBJECTS]
+    subjects = [m.name for m in pkgutil.iter_modules([folder]) if m.name not in NOT_SUBJECTS]
     parser = argparse.ArgumentParser(prog="python -m bench")
     parser.add_argument("subject", nargs="*", help=f"any of: {', '.join(subjects)}; by default all")
     chosen = parser.parse_args().subject or subjects

@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+import warnings
+from unittest.mock import patch
 
 import numpy as np
 
 import fastmc as mc
 from bench.harness import ALL_CORES, cores, have, report, time_calls
 from bench.problems import PRIOR_SD, logistic_data
+from fastmc._core.models import sharing
 
 FRESH_DATA = """
 import numpy as np
@@ -53,6 +56,20 @@ def two_threads(n_rows, rounds):
     report(f"four chains, N = {n_rows:,}, identical draws", costs, "s", targets={"one thread": 1.7}, ours="two threads")
 
 
+def shared_pass(threads):
+    model = mc.GLM(*logistic_data(1_000_000, 20), "logistic")
+
+    def chains(least_shared_bytes):
+        with patch.object(sharing, "LEAST_SHARED_BYTES", least_shared_bytes):
+            return mc.sample(model, mc.mcmc.NUTS(0.5), warmup=0, draws=1, threads=threads, rng=0)
+
+    with cores(threads), warnings.catch_warnings(action="ignore", category=mc.ConvergenceWarning):
+        together, apart = chains(sharing.LEAST_SHARED_BYTES), chains(np.inf)
+        costs = time_calls({"fastmc": lambda: together.extend(8), "a pass each": lambda: apart.extend(8)}, rounds=5)
+    np.testing.assert_array_equal(together.draws, apart.draws)
+    report(f"8 draws of four chains that share their passes, N = 1,000,000, {threads} thread(s)", costs, "s")
+
+
 def summary():
     draws = np.random.default_rng(0).standard_normal((4, 1000, 1000))
     functions = {"fastmc": lambda: mc.diagnostics.describe_chains(draws)}
@@ -76,7 +93,9 @@ def summary():
 
 def main():
     fresh_process()
+    shared_pass(1)
     if len(ALL_CORES) > 1:
+        shared_pass(2)
         two_threads(1000, rounds=9)
         two_threads(10_000, rounds=3)
     summary()

@@ -2,13 +2,12 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
-SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if SNIPPET.search(page.read_text())]
+from tests.support.docs import ROOT, snippets
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if snippets(page)]
 PEER_IMPORT = re.compile(r"^(?:import|from) (jax|pymc)\b", re.MULTILINE)
 
 
@@ -26,7 +25,7 @@ def test_snippets_run(page, tmp_path, monkeypatch):
         pytest.importorskip(peer)
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "snippets.py"
-    script.write_text("\n".join(SNIPPET.findall(page.read_text())))
+    script.write_text("\n".join(snippets(page)))
     assert "mc" in runpy.run_path(str(script))
 
 
