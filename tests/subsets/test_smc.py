@@ -86,6 +86,45 @@ def test_a_sweep_leaves_a_tempered_distribution_invariant(name, size):
     np.testing.assert_array_equal(sizes, masks.sum(axis=1))
 
 
+def hard_gram_function(name):
+    rng = np.random.default_rng(0)
+    base = rng.normal(size=(60, 9)) + 3
+    X = np.column_stack([base, *(base[:, i:] * base[:, [i]] for i in range(9))])  # 54 nearly dependent columns
+    y = X[:, :12] @ rng.normal(size=12) + rng.normal(size=60)
+    grid = np.linspace(0, 1, 37)
+    return {
+        "products": lambda: subsets.VariableSelection(X, y, prior="normal", scale=30) + subsets.Modular(y[:54] / 50),
+        "repeats": lambda: subsets.VariableSelection(np.column_stack([X[:, :20], X[:, :5], np.ones(60)]), y),
+        "near repeats": lambda: subsets.VariableSelection(
+            np.column_stack([base + 10.0**-k * rng.normal(size=base.shape) for k in (1, 2, 3, 4, 5)]), y
+        ),
+        "few rows": lambda: subsets.VariableSelection(X[:9], y[:9], g=1e4),
+        "perfect fit": lambda: subsets.VariableSelection(X, X[:, 3] - X[:, 7], g=1e9),
+        "smooth kernel": lambda: 0.8 * subsets.LogDet(1e6 * np.exp(-((grid[:, None] - grid) ** 2) / 0.02)),
+        "one item": lambda: subsets.LogDet([[2.0]]),
+    }[name]()
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize(
+    "name", ["products", "repeats", "near repeats", "few rows", "perfect fit", "smooth kernel", "one item"]
+)
+def test_a_sweep_by_elimination_decides_as_the_cholesky_factor_does(name):
+    """A sum of two terms has no shortcut. The same random numbers must take both to the same sets."""
+    F, count = hard_gram_function(name), 200
+    masks = np.zeros((count, F.dim), np.uint8)
+    for seed, beta in enumerate([0.1, 0.3, 0.9, 0.02]):
+        ends = []
+        for model in F, F / 2 + F / 2:
+            moved, values, sizes = masks.copy(), F(masks > 0), masks.sum(axis=1, dtype=np.int64)
+            log_start = -0.01 * np.arange(F.dim + 1.0) ** 2
+            sweep(model.state(), moved, values, sizes, log_start, beta, False, np.random.default_rng(seed))
+            ends.append(moved)
+        np.testing.assert_array_equal(*ends)
+        assert (ends[0] != masks).any()
+        masks = ends[0]
+
+
 def test_values_too_large_to_tell_apart_are_reported():
     with pytest.warns(mc.ConvergenceWarning, match="rounding hides"):
         subsets.smc(subsets.Modular([1e30, 1, -1]), particles=1000, rng=0)

@@ -9,10 +9,11 @@ from libc.math cimport INFINITY, log, sqrt
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memmove, memset
 
+from fastmc._core.memory cimport Arena
 from fastmc._core.platform cimport vector_table
 from fastmc._core.simd.algebra cimport Algebra
-from fastmc._core.subsets.loops cimport MAX_LANES, TILE, Loops
-from fastmc._core.subsets.state cimport SetState, list_members
+from fastmc._core.subsets.loops cimport MAX_LANES, TILE, Gram, Loops
+from fastmc._core.subsets.state cimport Scan, SetState, count_members, list_members
 
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 cdef const Loops* loops = <Loops*> vector_table("subsets.loops_vector")
@@ -20,18 +21,11 @@ cdef const Loops* loops = <Loops*> vector_table("subsets.loops_vector")
 cdef enum:
     MAX_TILES = 40  # larger matrices are factored one at a time, since a batch would not stay in cache
     MAX_SIDE = MAX_TILES * TILE
+    MAX_SCANNED = 1 << 20  # doubles that `scan` may fill; beyond the cache it gains nothing
 
 ctypedef struct Fit:
     double residual  # of the response, after regression on the members
     bint is_singular
-
-
-cdef inline Py_ssize_t count_members(const uint8_t* mask, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef unsigned int count = 0  # narrow, so that the loop vectorises well
-    for i in range(n):
-        count += mask[i]
-    return count
 
 
 @cython.final
@@ -54,9 +48,12 @@ cdef class GramState(SetState):
     cdef double* response  # this and the next two are solved against the factor
     cdef double* candidate
     cdef double* unit
+    cdef Arena scratch  # for `evaluate` and `scan`, and no part of a chain's state
     cdef int64_t* batch_items
     cdef double* batch_work
     cdef double* batch_pivots
+    cdef double* scan_work
+    cdef Py_ssize_t scan_capacity
 
     def __init__(self, matrix, bint is_root, Py_ssize_t rank, double tolerance, double det_power,
                  double residual_power=0, double floor=1):
@@ -69,8 +66,13 @@ cdef class GramState(SetState):
         self.response, self.candidate = self.doubles(self.stride), self.doubles(self.stride)
         self.unit = self.doubles(self.stride)
         cdef Py_ssize_t side = min(rank + TILE, <Py_ssize_t> MAX_SIDE)
-        self.batch_items = <int64_t*> self.reserve(8 * side * loops.lanes)
-        self.batch_work, self.batch_pivots = self.doubles(side * side * loops.lanes), self.doubles(side * loops.lanes)
+        self.scratch = Arena()
+        self.batch_items = <int64_t*> self.scratch.reserve(8 * side * loops.lanes)
+        self.batch_work = self.scratch.doubles(side * side * loops.lanes)
+        self.batch_pivots = self.scratch.doubles(side * loops.lanes)
+        if not is_root:
+            self.scan_capacity = min(2 * self.n, MAX_SCANNED // self.n)
+            self.scan_work = self.scratch.doubles((self.scan_capacity + 4) * (self.n + 2 * MAX_LANES))
         self.fit.residual = 1
 
     cdef double project(self, Py_ssize_t i, double* x) noexcept nogil:
@@ -252,6 +254,14 @@ cdef class GramState(SetState):
             if n_waiting[tiles]:
                 self.evaluate_lanes(masks, waiting[tiles], n_waiting[tiles], (tiles + 1) * TILE, values)
         return 0
+
+    cdef Py_ssize_t scan(self, const Scan* rule, uint8_t* mask) noexcept nogil:
+        if self.is_root:
+            return 0
+        cdef Gram gram = Gram(
+            self.n, self.rank, &self.matrix[0, 0], self.tolerance, self.det_power, self.residual_power, self.floor
+        )
+        return loops.scan(&gram, rule, mask, self.listed, self.scan_work, self.scan_capacity)
 
     cdef double cost(self, Py_ssize_t size) noexcept nogil:
         return 20 + size * (3 + 0.08 * size + 0.15 * self.is_root * self.matrix.shape[1])

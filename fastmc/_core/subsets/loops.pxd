@@ -1,5 +1,7 @@
 # The vector loops of set functions. Fetch the table with vector_table("subsets.loops_vector").
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
+
+from fastmc._core.subsets.state cimport Scan
 
 cdef enum:
     MAX_LANES = 8  # rows of similarities, and columns of a factor, are padded with zeros to a multiple of this
@@ -9,6 +11,11 @@ ctypedef struct Leaders:  # each column's largest and second largest similarity 
     Py_ssize_t width
     double* first
     double* second
+
+ctypedef struct Gram:  # as GramState describes it
+    Py_ssize_t n, rank
+    const double* matrix
+    double tolerance, det_power, residual_power, floor
 
 ctypedef struct Loops:
     Py_ssize_t lanes
@@ -31,3 +38,7 @@ ctypedef struct Loops:
     # out are [side][lane]; work holds side * side * lanes doubles.
     void (*pivots)(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const int64_t* items, double* work,
                    double* out) noexcept nogil
+    # SetState.scan, with at most `capacity` members and flips. members has room for n + 1 items, and work for
+    # (capacity + 4) * (n + 2 * MAX_LANES) doubles.
+    Py_ssize_t (*scan)(const Gram* gram, const Scan* rule, uint8_t* mask, int64_t* members, double* work,
+                       Py_ssize_t capacity) noexcept nogil

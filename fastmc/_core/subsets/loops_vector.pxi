@@ -1,10 +1,14 @@
 from cpython.pycapsule cimport PyCapsule_New
-from libc.stdint cimport int64_t
+from libc.math cimport fabs
+from libc.stdint cimport int64_t, uint8_t
 
 from fastmc._core.simd.vector cimport (
     LANES, vabs, vd, vexp, vif_less, vload, vlog, vmax, vmin, vset, vsqrt, vstore, vsum,
 )
-from fastmc._core.subsets.loops cimport TILE, Leaders, Loops
+from fastmc._core.subsets.loops cimport TILE, Gram, Leaders, Loops
+from fastmc._core.subsets.state cimport Scan, list_members
+
+include "fastmc/_core/subsets/elimination.pxi"
 
 
 cdef void logits(Py_ssize_t n, double* values) noexcept nogil:
@@ -139,13 +143,15 @@ cdef inline void factor_tile(Py_ssize_t side, double* work, Py_ssize_t i, Py_ssi
 cdef void pivots(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const int64_t* items, double* work,
                  double* out) noexcept nogil:
     cdef const double* rows[LANES]
+    cdef double entries[LANES]
     cdef Py_ssize_t i, j, lane
     for i in range(side):
         for lane in range(LANES):
             rows[lane] = matrix + items[i * LANES + lane] * stride
         for j in range(i):
             for lane in range(LANES):
-                work[(i * side + j) * LANES + lane] = rows[lane][items[j * LANES + lane]]
+                entries[lane] = rows[lane][items[j * LANES + lane]]
+            vstore(work + (i * side + j) * LANES, vload(entries))
         vstore(work + (i * side + i) * LANES, vset(1))
     for j in range(side // TILE):
         factor_tile(side, work, j * TILE, j * TILE, True, out)
@@ -153,5 +159,5 @@ cdef void pivots(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const
             factor_tile(side, work, i * TILE, j * TILE, False, out)
 
 
-cdef Loops table = Loops(LANES, logits, sigmoids, excess, swap_excess, admit, dismiss, solve, rotate, pivots)
+cdef Loops table = Loops(LANES, logits, sigmoids, excess, swap_excess, admit, dismiss, solve, rotate, pivots, scan)
 TABLE = PyCapsule_New(&table, NULL, NULL)

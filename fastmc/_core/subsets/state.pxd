@@ -3,6 +3,12 @@ from libc.stdint cimport int64_t, uint8_t
 from fastmc._core.memory cimport Arena
 
 
+ctypedef struct Scan:  # item i is to be in if scale * gain(i) + steps[the number of other members] > bars[i]
+    double scale
+    const double* steps  # n + 1 of them
+    const double* bars  # readable for 8 entries beyond n
+
+
 cdef class SetState(Arena):
     # One chain's set S of the items 0 to n - 1, and the cache that makes a function F cheap near S.
     # It starts empty. Large inputs are shared and read-only; all that changes is in Arena memory.
@@ -29,6 +35,9 @@ cdef class SetState(Arena):
     cdef double swap_gain(self, Py_ssize_t leaving, Py_ssize_t joining) except? 1e300 nogil
     # F at `count` sets, each a row of n bytes that are 0 or 1. Afterwards S is undefined until a load.
     cdef int evaluate(self, const uint8_t* masks, Py_ssize_t count, double* values) except -1 nogil
+    # A shortcut for a Gibbs sweep: decide items 0, 1, ... of `mask` in turn, for as long as that is quicker than
+    # gain and flip. Returns how many it decided, by default none. Afterwards S is undefined until a load.
+    cdef Py_ssize_t scan(self, const Scan* rule, uint8_t* mask) noexcept nogil
     # Roughly the nanoseconds that a step takes at this size. It is a formula, so tuning reads no clock.
     cdef double cost(self, Py_ssize_t size) noexcept nogil
 
@@ -42,5 +51,13 @@ cdef inline Py_ssize_t list_members(const uint8_t* mask, Py_ssize_t n, int64_t* 
     cdef Py_ssize_t i, count = 0
     for i in range(n):
         items[count] = i
+        count += mask[i]
+    return count
+
+
+cdef inline Py_ssize_t count_members(const uint8_t* mask, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef unsigned int count = 0  # narrow, so that the loop vectorises well
+    for i in range(n):
         count += mask[i]
     return count

@@ -48,6 +48,9 @@ cdef class SetState(Arena):
             values[row] = self.value()
         return 0
 
+    cdef Py_ssize_t scan(self, const Scan* rule, uint8_t* mask) noexcept nogil:
+        return 0
+
     cdef double cost(self, Py_ssize_t size) noexcept nogil:
         return 10
 
@@ -124,17 +127,20 @@ cdef class SumState(SetState):
 
     cdef const double[::1] utilities, by_size, scales
     cdef list owned
-    cdef Arena pointers
+    cdef Arena scratch  # not part of a chain's state
     cdef PyObject** terms
     cdef Py_ssize_t n_terms
     cdef double* term_values
+    cdef double* steps
+    cdef double* bars
 
     def __init__(self, utilities, by_size, list terms, scales):
         SetState.__init__(self, len(utilities))
         self.utilities, self.by_size, self.scales = utilities, by_size, np.array(scales, float)
-        self.owned, self.n_terms, self.pointers = terms, len(terms), Arena()
-        self.terms = <PyObject**> self.pointers.reserve(self.n_terms * sizeof(PyObject*))
-        self.term_values = self.doubles(BATCH)
+        self.owned, self.n_terms, self.scratch = terms, len(terms), Arena()
+        self.terms = <PyObject**> self.scratch.reserve(self.n_terms * sizeof(PyObject*))
+        self.term_values = self.scratch.doubles(BATCH)
+        self.steps, self.bars = self.scratch.doubles(self.n + 1), self.scratch.doubles(self.n + 8)
         cdef Py_ssize_t t
         for t in range(self.n_terms):
             self.terms[t] = <PyObject*> <SetState?> terms[t]
@@ -207,6 +213,18 @@ cdef class SumState(SetState):
             masks, values, count = masks + batch * self.n, values + batch, count - batch
             batch = min(count, batch)
         return 0
+
+    cdef Py_ssize_t scan(self, const Scan* rule, uint8_t* mask) noexcept nogil:
+        if self.n_terms != 1:
+            return 0
+        cdef Scan inner = Scan(rule.scale * self.scales[0], self.steps, self.bars)
+        cdef double scale = rule.scale
+        cdef Py_ssize_t i
+        for i in range(self.n):
+            self.bars[i] = rule.bars[i] - scale * self.utilities[i]
+        for i in range(self.n):
+            self.steps[i] = rule.steps[i] + scale * (self.by_size[i + 1] - self.by_size[i])
+        return (<SetState> self.terms[0]).scan(&inner, mask)
 
     cdef double cost(self, Py_ssize_t size) noexcept nogil:
         cdef double total = 25
