@@ -3,8 +3,12 @@
 import numpy as np
 
 cimport numpy as cnp
+from libc.math cimport isfinite
 
 cnp.import_array()
+
+cdef enum:
+    PASS = 8192  # rows in each batch of a full pass; enough to hide the cost of a Python call
 
 
 cdef class Density(Arena):
@@ -46,6 +50,23 @@ cdef class Density(Arena):
 
 
 cdef class RowDensity(Density):
+    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
+        # A subclass that keeps this leaves the last dim doubles of scratch to it.
+        cdef int64_t[PASS] rows
+        cdef double* part = work + self.n_work - self.dim
+        cdef double total = self.log_prior(x, grad, work)
+        cdef Py_ssize_t first = 0, count, k
+        while first < self.n_rows and isfinite(total):
+            count = min(PASS, self.n_rows - first)
+            for k in range(count):
+                rows[k] = first + k
+            total += self.batch(x, rows, NULL, count, part if grad != NULL else NULL, NULL, NULL, work)
+            if grad != NULL:
+                for k in range(self.dim):
+                    grad[k] += part[k]
+            first += count
+        return total
+
     cdef double log_prior(self, const double* x, double* grad, double* work) except? -1 nogil:
         with gil:
             raise NotImplementedError(f"{type(self).__name__} does not define log_prior.")

@@ -5,14 +5,6 @@ from fastmc._core.models.gather cimport Gather, Source, fetch_row
 from fastmc._core.simd.vector cimport LANES, vd, vload, vset, vstore, vsum
 
 
-cdef inline void fetch_pair(const Source* source, const int64_t* later, Py_ssize_t first,
-                            Py_ssize_t n_later) noexcept nogil:
-    if first < n_later:
-        fetch_row(source, later[first])
-    if first + 1 < n_later:
-        fetch_row(source, later[first + 1])
-
-
 cdef void predict(const Source* source, const int64_t* rows, Py_ssize_t count, const double* beta, double* block,
                   double* eta, const int64_t* later, Py_ssize_t n_later) noexcept nogil:
     cdef Source matrix = source[0]
@@ -22,7 +14,8 @@ cdef void predict(const Source* source, const int64_t* rows, Py_ssize_t count, c
     cdef vd centred, centre, coefficients
     cdef double total, entry
     while i < count:
-        fetch_pair(&matrix, later, i // 2, n_later)
+        for k in range(i, min(i + 4, n_later)):
+            fetch_row(&matrix, later[k])
         for k in range(4):
             row[k], sums[k] = matrix.x + rows[min(i + k, count - 1)] * matrix.row_step, vset(0)
         j = 0
@@ -46,14 +39,12 @@ cdef void predict(const Source* source, const int64_t* rows, Py_ssize_t count, c
         i += 4
 
 
-cdef void accumulate(const Source* source, const double* block, Py_ssize_t count, const double* slopes,
-                     double* total, const int64_t* later, Py_ssize_t n_later) noexcept nogil:
-    cdef Source matrix = source[0]
-    cdef Py_ssize_t p = matrix.n_columns, i = 0, j
+cdef void accumulate(Py_ssize_t p, const double* block, Py_ssize_t count, const double* slopes,
+                     double* total) noexcept nogil:
+    cdef Py_ssize_t i = 0, j
     cdef double a, b, c, d
     cdef const double* row
     while i < count:
-        fetch_pair(&matrix, later, i // 2, n_later)
         a, b, c, d, row, j = slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3], block + i * p, 0
         while j + LANES <= p:
             vstore(total + j, vload(total + j) + (

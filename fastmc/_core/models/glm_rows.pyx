@@ -24,7 +24,7 @@ cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 cdef enum:
     CHUNK = 16  # rows at a time; a multiple of every vector width
-    PASS = 256  # rows in each batch of a full pass
+    AHEAD = 2 * CHUNK  # at most LOOKAHEAD
 
 ctypedef struct Chunk:
     double[CHUNK] eta, y, weights, values, slopes, extra_slopes
@@ -32,7 +32,7 @@ ctypedef struct Chunk:
 
 @cython.final
 cdef class GLMRows(RowDensity):
-    # Scratch: a chunk of centred rows, the coefficients on those, and three vectors of dim.
+    # Scratch: a chunk of centred rows, the coefficients on those, their gradient, and what logp needs.
     cdef Rows rows
     cdef Source source
     cdef const uint8_t[::1] small_y  # y itself if bytes can hold it, since those stay in the cache; or None
@@ -51,25 +51,10 @@ cdef class GLMRows(RowDensity):
             )
         small_y = np.clip(rows.y, 0, 255).astype(np.uint8)
         self.small_y = small_y if np.array_equal(small_y, rows.y) else None
-        self.n_work = (CHUNK + 4) * self.dim + prior.n_work
+        self.n_work = (CHUNK + 3) * self.dim + prior.n_work
 
     cdef double log_prior(self, const double* x, double* grad, double* work) except? -1 nogil:
         return self.prior.logp(x, grad, work)
-
-    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
-        cdef int64_t[PASS] rows
-        cdef double* part = work + (CHUNK + 3) * self.dim
-        cdef double total = self.prior.logp(x, grad, work)
-        cdef Py_ssize_t first = 0, count, k
-        while first < self.n_rows:
-            count = min(PASS, self.n_rows - first)
-            for k in range(count):
-                rows[k] = first + k
-            total += self.batch(x, rows, NULL, count, part if grad != NULL else NULL, NULL, NULL, work)
-            if grad != NULL:
-                algebra.add_scaled(self.dim, grad, 1, part, grad)
-            first += count
-        return total
 
     cdef double batch(self, const double* x, const int64_t* rows, const double* scales, Py_ssize_t m,
                       double* grad, double* grad_squares, double* values, double* work) except? -1 nogil:
@@ -99,16 +84,13 @@ cdef class GLMRows(RowDensity):
             memset(grad_squares, 0, self.dim * sizeof(double))
         while first < m:
             count = min(CHUNK, m - first)
-            # Each row is asked for three times: far ahead, so that address translations overlap; during the
-            # chunk before its own; and now, since a busy core drops such hints.
+            # Each row is asked for twice: two chunks ahead, and again now, since a busy core drops such hints.
             for k in range(first, first + count):
                 fetch_row(&self.source, rows[k])
-            for k in range(first + LOOKAHEAD - CHUNK, min(first + LOOKAHEAD - CHUNK + count, n_listed)):
-                __builtin_prefetch(self.source.x + rows[k] * self.source.row_step)
-            later, n_later = rows + first + CHUNK, min(count, n_listed - first - CHUNK)
+            later, n_later = rows + min(first + AHEAD, n_listed), min(count, n_listed - first - AHEAD)
             self.prefetch_responses(later, n_later)
             self.load(rows + first, count, x[0] if lead else 0, &chunk)
-            gather.predict(&self.source, rows + first, count, beta, work, chunk.eta, later, min(n_later, CHUNK // 2))
+            gather.predict(&self.source, rows + first, count, beta, work, chunk.eta, later, n_later)
             if is_plain and count == CHUNK:
                 total += vector.terms(&family, CHUNK, chunk.eta, chunk.y, NULL, NULL, chunk.slopes, NULL, &unused)
             else:
@@ -117,9 +99,7 @@ cdef class GLMRows(RowDensity):
                     &family, (count + 7) & -8, chunk.eta, chunk.y, chunk.weights, chunk.values,
                     chunk.slopes, NULL, &unused,
                 )
-            gather.accumulate(
-                &self.source, work, count, chunk.slopes, sums + lead, later + CHUNK // 2, n_later - CHUNK // 2
-            )
+            gather.accumulate(p, work, count, chunk.slopes, sums + lead)
             if has_dispersion:
                 total += self.add_dispersion(&family, count, &chunk)
             if lead:
@@ -206,9 +186,9 @@ cdef class GLMRows(RowDensity):
 
     cdef void prefetch_rows(self, const int64_t* rows, Py_ssize_t m) noexcept nogil:
         cdef Py_ssize_t k
-        for k in range(min(m, LOOKAHEAD - CHUNK)):
+        for k in range(min(m, LOOKAHEAD)):
             __builtin_prefetch(self.source.x + rows[k] * self.source.row_step)
-        self.prefetch_responses(rows, min(m, CHUNK))
+        self.prefetch_responses(rows, min(m, AHEAD))
 
     cdef inline void prefetch_responses(self, const int64_t* rows, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t k

@@ -3,7 +3,6 @@
 import numpy as np
 
 cimport numpy as cnp
-from libc.math cimport isfinite
 from libc.stdint cimport int64_t, intptr_t
 from libc.string cimport memcpy, memset
 
@@ -41,7 +40,7 @@ cdef class UserRows(RowDensity):
     cdef lay_out(self, Density prior, Py_ssize_t n_rows, Py_ssize_t chunk, Py_ssize_t n_own):
         self.prior, self.chunk, self.n_own = prior, chunk, max(n_own, prior.n_work)
         self.dim, self.n_rows, self.has_gradient = prior.dim, n_rows, True
-        self.n_work = self.n_own + (chunk + 2) * self.dim + 2 * chunk
+        self.n_work = self.n_own + (chunk + 2) * self.dim + chunk
         self.ones = self.copy_of(np.ones(chunk))
 
     cdef double log_prior(self, const double* x, double* grad, double* work) except? -1 nogil:
@@ -76,21 +75,6 @@ cdef class UserRows(RowDensity):
                     for j in range(dim):
                         term = factors[k] * gradients[k * dim + j]
                         grad_squares[j] += term * term
-            first += count
-        return total
-
-    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
-        cdef double* part = work + self.n_work - self.chunk - self.dim
-        cdef int64_t* rows = <int64_t*> (part + self.dim)
-        cdef double total = self.prior.logp(x, grad, work)
-        cdef Py_ssize_t first = 0, count, k
-        while first < self.n_rows and isfinite(total):
-            count = min(self.chunk, self.n_rows - first)
-            for k in range(count):
-                rows[k] = first + k
-            total += self.batch(x, rows, NULL, count, part if grad != NULL else NULL, NULL, NULL, work)
-            if grad != NULL:
-                algebra.add_scaled(self.dim, grad, 1, part, grad)
             first += count
         return total
 
