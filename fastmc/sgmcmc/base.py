@@ -21,9 +21,8 @@ from fastmc.models import GLM, ContinuousModel, Model, RowModel
 from fastmc.optimize import Expansion, ModeNotFoundError
 from fastmc.optimize.mode import find_mode
 from fastmc.sgmcmc import pilot
-from fastmc.sgmcmc.bias import bias_problems
 from fastmc.sgmcmc.estimator import Estimator, whole_density
-from fastmc.sgmcmc.plan import DiffusionPlan, durations
+from fastmc.sgmcmc.plan import DiffusionPlan
 from fastmc.sgmcmc.settings import Decay, Pace
 from fastmc.sgmcmc.starts import check_gradient, plain_starts, whitened_starts
 from fastmc.sgmcmc.variates import make_variates
@@ -50,8 +49,8 @@ class StochasticGradientSampler(Sampler):
             raise TypeError(f"precondition must be True or False, not {precondition!r}.")
         if not (schedule is None or isinstance(schedule, Decay)):
             raise TypeError(f"schedule must be a fastmc.sgmcmc.Decay or None, not {schedule!r}.")
-        if step_size is None and not (precondition and self.default_step()):
-            reason = " when precondition=False" if self.default_step() else ""
+        if step_size is None and not (precondition and self._default_step()):
+            reason = " when precondition=False" if self._default_step() else ""
             raise ValueError(f"{type(self).__name__} needs a step_size{reason}.")
         self.step_size = None if step_size is None else check_positive("step_size", step_size)
         self.batch_size = None if batch_size is None else check_count("batch_size", batch_size)
@@ -59,19 +58,23 @@ class StochasticGradientSampler(Sampler):
         self.steps_per_draw = None if steps_per_draw is None else check_count("steps_per_draw", steps_per_draw)
 
     @abstractmethod
-    def kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel: ...
+    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel: ...
 
-    def default_step(self) -> float | None:
+    def _default_step(self) -> float | None:
         """A step with little bias on a standard normal, if the method knows of one."""
         return None
 
-    def time_per_draw(self) -> float:
+    def _time_per_draw(self) -> float:
         """How long the process takes to forget its position on a standard normal."""
         return 2.0
 
-    def noise_gain(self, h: float) -> float:
+    def _noise_gain(self, h: float) -> float:
         """The variance that a standard normal's draws gain from each unit of variance in the gradient."""
         return h / 2
+
+    def _heating(self, h: float) -> float:
+        """The least share by which each unit of variance in the gradient widens any target's; 0 if unknown."""
+        return 0.0
 
     def _shared_settings(self) -> dict[str, Any]:
         names = ["step_size", "batch_size", "precondition", "schedule", "steps_per_draw"]
@@ -103,7 +106,7 @@ class StochasticGradientSampler(Sampler):
         if warmup is None:
             warmup = PLAIN_WARMUP if self.step_size or self.steps_per_draw else TUNED_WARMUP
         pace = self._pace(step_size, self.schedule, self.steps_per_draw)
-        return DiffusionPlan(method, copy.copy(self).kernel, estimator, starts, pace, warmup, request.rng, problems)
+        return DiffusionPlan(copy.copy(self), estimator, starts, pace, warmup, request.rng, problems)
 
     def _find_mode(
         self, model: ContinuousModel, start: FloatArray, threads: int, problems: list[str]
@@ -130,7 +133,7 @@ class StochasticGradientSampler(Sampler):
         return None
 
     def _pace(self, step_size: float, schedule: Decay | None, steps_per_draw: int | None) -> Pace:
-        needed = 1 if self.step_size else min(math.ceil(self.time_per_draw() / step_size), _MAX_STEPS_PER_DRAW)
+        needed = 1 if self.step_size else min(math.ceil(self._time_per_draw() / step_size), _MAX_STEPS_PER_DRAW)
         exponent, delay = (0.0, 1.0) if schedule is None else (schedule.exponent, schedule.delay)
         return Pace(step_size, exponent, delay, steps_per_draw or needed)
 
@@ -142,14 +145,14 @@ class StochasticGradientSampler(Sampler):
         variates = make_variates(model, expansion, request.threads, rng) if isinstance(model, RowModel) else None
         whitened = Estimator(model, None, (expansion.point, expansion.factor), variates)
         noise = 0.0 if variates is None else pilot.row_noise(whitened, rng)
-        step_size = self.step_size or self.default_step()
+        step_size = self.step_size or self._default_step()
         assert step_size is not None
         estimator = self._with_batch(whitened, noise, step_size)
         if self.step_size is not None:
             return estimator, step_size
         if estimator.batch_size is not None and self.batch_size is not None:
             for _ in range(30):
-                step_size /= 2 if self.noise_gain(step_size) * noise > 2 * EXCESS_VARIANCE * self.batch_size else 1
+                step_size /= 2 if self._noise_gain(step_size) * noise > 2 * EXCESS_VARIANCE * self.batch_size else 1
         elif isinstance(model, RowModel) and estimator.batch_size is None and not (self.batch_size or self.schedule):
             return None
         departure = pilot.nonlinearity(self._with_batch(whitened, noise, step_size, ignore_user=True), rng)
@@ -166,14 +169,14 @@ class StochasticGradientSampler(Sampler):
             return estimator
         if self.batch_size is not None and not ignore_user:
             return replace(estimator, batch_size=self.batch_size) if self.batch_size < len(shares) else estimator
-        size = max(self.noise_gain(h) * noise / EXCESS_VARIANCE, pilot.MIN_BATCH)
+        size = max(self._noise_gain(h) * noise / EXCESS_VARIANCE, pilot.MIN_BATCH)
         saves = size + np.count_nonzero(shares == 0) <= len(shares) / 4
         return replace(estimator, batch_size=math.ceil(size)) if saves else estimator
 
     def _passes_trial(self, estimator: Estimator, starts: FloatArray, step_size: float, request: Request) -> bool:
-        """Whether short chains stay finite and pass the Stein checks, made stricter since failing costs only time."""
+        """Whether short chains stay finite and show no bias. The checks are stricter, as failing costs only time."""
         starts, pace = np.resize(starts, (_TRIAL_CHAINS, starts.shape[1])), self._pace(step_size, None, None)
-        plan = _Trial("trial", self.kernel, estimator, starts, pace, TUNED_WARMUP // 2, request.rng)
+        plan = _Trial(self, estimator, starts, pace, TUNED_WARMUP // 2, request.rng)
         run = Run(plan, request.rng.spawn(_TRIAL_CHAINS), 1, request.threads, progress=False)
         try:
             run.sample(_TRIAL_DRAWS)
@@ -187,7 +190,6 @@ class StochasticGradientSampler(Sampler):
 class _Trial(DiffusionPlan):
     passed = False
 
-    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
-        rng = np.random.default_rng(self.check_seed)
-        self.passed = not bias_problems(self.estimator, draws, durations(stats), rng, false_alarm=0.05, tolerance=0.05)
+    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray], **strictness: float) -> list[str]:
+        self.passed = not super().final_problems(draws, stats, false_alarm=0.05, tolerance=0.05)
         return []

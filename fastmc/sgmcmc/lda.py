@@ -98,7 +98,16 @@ class LDA:
         return f"<LDA: {self.n_topics} topics, {words}, {self.method} (approximate)>"
 
     def fit(self, X: Any, *, progress: bool | None = None, rng: Seed = None) -> Self:
-        """Sample the topics of X, a sparse or dense matrix of counts with shape (documents, words)."""
+        """Sample the topics, and return this object.
+
+        Parameters
+        ----------
+        X : array, DataFrame or scipy.sparse matrix of shape (documents, words)
+            Counts.
+        progress : bool, optional
+            By default a bar appears after a second, on a terminal or in a notebook.
+        rng : int or numpy.random.Generator, optional
+        """
         corpus = read_corpus(X)
         if corpus.nnz == 0:
             raise ValueError("X holds no words.")
@@ -164,12 +173,26 @@ class LDA:
         return match_words(read_corpus(X, self.topics.shape[1]), column_names(X), self.words)
 
     def transform(self, X: Any, *, rng: Seed = None) -> FloatArray:
-        """Each document's expected share of each topic, as an array of shape (documents, n_topics)."""
+        """Each document's expected share of each topic, as an array of shape (documents, n_topics).
+
+        Parameters
+        ----------
+        X : array, DataFrame or scipy.sparse matrix of shape (documents, words)
+            Counts of the words that were fitted.
+        rng : int or numpy.random.Generator, optional
+        """
         corpus = self._read_new(X)
         return _shares(self.topics, corpus, self.alpha, check_rng(rng))
 
     def perplexity(self, X: Any, *, rng: Seed = None) -> float:
-        """The `held_out_perplexity` of new documents under the mean topics. Lower is better."""
+        """The `held_out_perplexity` of new documents under the mean topics. Lower is better.
+
+        Parameters
+        ----------
+        X : array, DataFrame or scipy.sparse matrix of shape (documents, words)
+            Counts of the words that were fitted.
+        rng : int or numpy.random.Generator, optional
+        """
         corpus = self._read_new(X)
         return held_out_perplexity(self.topics, corpus, self.alpha, rng=rng)
 

@@ -1,6 +1,7 @@
 """A stochastic-gradient sampler set up for one model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -14,7 +15,13 @@ from fastmc.sgmcmc.bias import bias_problems
 from fastmc.sgmcmc.estimator import Estimator
 from fastmc.sgmcmc.settings import Pace
 
-KernelMaker = Callable[[Gradient, FloatArray, Pace], Kernel]
+
+class Dynamics(Protocol):
+    """What a plan needs of its sampler."""
+
+    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel: ...
+
+    def _heating(self, h: float) -> float: ...
 
 
 def durations(stats: dict[str, np.ndarray]) -> FloatArray:
@@ -27,8 +34,7 @@ class DiffusionPlan(Plan):
 
     def __init__(
         self,
-        method: str,
-        make_kernel: KernelMaker,
+        dynamics: Dynamics,
         estimator: Estimator,
         starts: FloatArray,
         pace: Pace,
@@ -36,12 +42,12 @@ class DiffusionPlan(Plan):
         rng: np.random.Generator,
         problems: Sequence[str] = (),
     ) -> None:
-        super().__init__(estimator.model, method, warmup, problems)
-        self.make_kernel, self.estimator, self.starts, self.pace = make_kernel, estimator, starts, pace
+        super().__init__(estimator.model, type(dynamics).__name__, warmup, problems)
+        self.dynamics, self.estimator, self.starts, self.pace = dynamics, estimator, starts, pace
         self.check_seed = rng.integers(2**63)  # so that an extended run is checked as a longer one would be
 
     def kernel(self, chain: int) -> Kernel:
-        return self.make_kernel(self.estimator.gradient, self.starts[chain], self.pace)
+        return self.dynamics._kernel(self.estimator.gradient, self.starts[chain], self.pace)
 
     def constrain(self, draws: FloatArray) -> FloatArray:
         with np.errstate(over="ignore"):  # a chain that has run away is reported as such
@@ -63,5 +69,7 @@ class DiffusionPlan(Plan):
         posterior.source = self.model.source
         return posterior
 
-    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
-        return bias_problems(self.estimator, draws, durations(stats), np.random.default_rng(self.check_seed))
+    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray], **strictness: float) -> list[str]:
+        times, rng = durations(stats), np.random.default_rng(self.check_seed)
+        heating = self.dynamics._heating(np.average(stats["step_size"][0], weights=times))
+        return bias_problems(self.estimator, draws, times, heating, rng, **strictness)

@@ -91,7 +91,7 @@ class Recipe(StochasticGradientSampler):
     def calls_python(self) -> bool:
         return any_is_python(self.D, self.Q, self.energy_gradient, self.gamma, self.B)
 
-    def kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
+    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         z = np.concatenate([start, self.auxiliary])
         D = compile_field("D", self.D, z, self.dense, shape_is_free=True)
         B = compile_field("B", self.B, z, self.dense, shape_is_free=True)

@@ -68,11 +68,17 @@ class SGRLD(RiemannianSampler):
     Patterson and Teh (2013), with the correction term of Ma, Chen and Fox (2015).
     """
 
-    def kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
+    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         return RiemannianKernel(gradient, start, pace, *self._fields(start))
 
     def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`, for a model of `dim` parameters."""
+        """The same process as a `Recipe`.
+
+        Parameters
+        ----------
+        dim : int
+            The number of parameters in the model.
+        """
         check_count("dim", dim)
         return Recipe(self.inverse_metric, gamma=self.gamma, dense=self.dense, **self._shared_settings())
 
@@ -96,11 +102,17 @@ class SGRHMC(RiemannianSampler):
     The gSGRHMC of Ma, Chen and Fox (2015), A complete recipe for stochastic gradient MCMC, NeurIPS.
     """
 
-    def kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
+    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         return RiemannianKernel(gradient, np.concatenate([start, np.zeros_like(start)]), pace, *self._fields(start))
 
     def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`, for a model of `dim` parameters."""
+        """The same process as a `Recipe`.
+
+        Parameters
+        ----------
+        dim : int
+            The number of parameters in the model.
+        """
         dim = check_count("dim", dim, maximum=MAX_DENSE // 2)
         D, Q, gamma = (partial(self._recipe_part, name) for name in ("D", "Q", "gamma"))
         return Recipe(D, Q, auxiliary=dim, gamma=None if self.gamma is None else gamma, **self._shared_settings())

@@ -59,17 +59,26 @@ class SGLD(StochasticGradientSampler):
         self.integrator = check_choice("integrator", integrator, ["leimkuhler_matthews", "euler"])
         super().__init__(step_size, batch_size, precondition, schedule, steps_per_draw)
 
-    def default_step(self) -> float:
+    def _default_step(self) -> float:
         return 0.02 if self.integrator == "euler" else 0.5
 
-    def noise_gain(self, h: float) -> float:
+    def _noise_gain(self, h: float) -> float:
         return h / max(2 - h, 1)
 
-    def kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
+    def _heating(self, h: float) -> float:
+        return h / 2
+
+    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         return LangevinKernel(gradient, start, pace, self.integrator != "euler")
 
     def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`, for a model of `dim` parameters. It needs a `step_size`."""
+        """The same process as a `Recipe`. It needs a `step_size`.
+
+        Parameters
+        ----------
+        dim : int
+            The number of parameters in the model.
+        """
         return Recipe(np.ones(check_count("dim", dim)), **self._shared_settings())
 
 
@@ -89,10 +98,10 @@ class MomentumSampler(StochasticGradientSampler):
         self.integrator = check_choice("integrator", integrator, ["baoab", "euler"])
         super().__init__(step_size, batch_size, precondition, schedule, steps_per_draw)
 
-    def time_per_draw(self) -> float:
+    def _time_per_draw(self) -> float:
         return 3 * max(self.friction, 1 / self.friction)
 
-    def noise_gain(self, h: float) -> float:
+    def _noise_gain(self, h: float) -> float:
         return h * h / math.tanh(self.friction * h / 2) / max(4 - h * h, 1)
 
 
@@ -116,15 +125,24 @@ class SGHMC(MomentumSampler):
     Chen, Fox and Guestrin (2014); Leimkuhler and Matthews (2013).
     """
 
-    def default_step(self) -> float:
+    def _default_step(self) -> float:
         return 0.2 / max(self.friction, 1) if self.integrator == "euler" else 1.0
 
-    def kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
+    def _heating(self, h: float) -> float:
+        return h / (2 * self.friction)
+
+    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         state = np.concatenate([start, np.zeros_like(start)])
         return MomentumKernel(gradient, state, pace, self.friction, self.integrator == "baoab")
 
     def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`, for a model of `dim` parameters. It needs a `step_size`."""
+        """The same process as a `Recipe`. It needs a `step_size`.
+
+        Parameters
+        ----------
+        dim : int
+            The number of parameters in the model.
+        """
         dim = check_count("dim", dim, maximum=MAX_DENSE // 2)
         diffusion = np.repeat([0, self.friction], dim)
         return Recipe(diffusion, coupling(np.eye(dim)), auxiliary=dim, **self._shared_settings())
@@ -139,7 +157,9 @@ class SGNHT(MomentumSampler):
     Parameters
     ----------
     step_size : float
-        Required. Otherwise as for `SGLD`, as are `batch_size`, `precondition`, `schedule` and `steps_per_draw`.
+        Required. Otherwise as for `SGLD`.
+    batch_size, precondition, schedule, steps_per_draw
+        As for `SGLD`.
     friction : float
         The strength of the injected noise, and the thermostat's first value.
     integrator : {"baoab", "euler"}
@@ -150,12 +170,18 @@ class SGNHT(MomentumSampler):
     Ding, Fang, Babbush, Chen, Skeel and Neven (2014); Leimkuhler and Shang (2016).
     """
 
-    def kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
+    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         state = np.concatenate([start, np.zeros_like(start), [self.friction]])
         return MomentumKernel(gradient, state, pace, self.friction, self.integrator == "baoab")
 
     def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`, for a model of `dim` parameters."""
+        """The same process as a `Recipe`.
+
+        Parameters
+        ----------
+        dim : int
+            The number of parameters in the model.
+        """
         dim = check_count("dim", dim, maximum=(MAX_DENSE - 1) // 2)
         return Recipe(
             np.repeat([0, self.friction, 0], [dim, dim, 1]),

@@ -1,6 +1,7 @@
 """Control variates, the automatic settings, the bias checks, and the contract with the driver."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from fastmc._core.sgmcmc.gradient import BatchGradient
 from fastmc.optimize import ModeNotFoundError
 from fastmc.optimize.mode import find_mode
 from fastmc.sgmcmc import SGHMC, SGLD, SGNHT, SGRLD, Decay, DivergenceError
+from fastmc.sgmcmc.bias import bias_problems
 from fastmc.sgmcmc.estimator import Estimator
 from fastmc.sgmcmc.variates import make_variates
 from tests.support.checks import assert_moments, sample_quietly, z_limit
@@ -126,7 +128,45 @@ def test_a_large_step_is_reported_as_biased(sampler):
     assert posterior.problems[0].startswith("The draws are biased: by Stein's identities, the variance is on average")
 
 
-def test_a_small_textbook_step_is_not():
+def test_a_narrow_oblique_direction_that_is_too_wide_is_reported():
+    """Euler's step doubles its variance, which adds 2.5% to each coordinate's spread. Misses: 1 seed in 10,000."""
+    precision = np.eye(40) + 19 / 40
+    model = mc.Target(lambda x: (-0.5 * x @ precision @ x, -precision @ x), 40, grad=True)
+    sampler = SGLD(0.05, precondition=False, integrator="euler")
+    problems = sample_quietly(model, sampler, chains=1, warmup=10, thin=10, draws=1000, rng=0).problems
+    (found,) = re.findall(r"squared gradient shows .* about (\S+)", " ".join(problems))
+    assert float(found) == pytest.approx((20 * 2 + 39 / 0.975) / 59, abs=0.25)
+
+
+def test_noisy_batches_on_a_network_are_reported():
+    """Predictions are a fifth too wide, which no one weight shows. The noise is 15 standard errors: no seed misses."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (100, 1))
+    y = np.sin(1.5 * X[:, 0]) + rng.normal(0, 0.5, 100)
+    network = mc.nn.HighwayNetwork(X, y, "gaussian", depth=3, width=3, sigma=0.5)
+    sampler = SGHMC(0.01, 32, friction=4, steps_per_draw=30)
+    problems = sample_quietly(network, sampler, chains=2, warmup=300, draws=500, threads=1, rng=0).problems
+    assert any("biased" in problem for problem in problems)
+
+
+@pytest.mark.parametrize("sampler", [SGLD(0.02, 10, False), SGHMC(0.04, 10, False, friction=2)])
+def test_the_widening_by_batch_noise_is_estimated(sampler):
+    """The gradient's variance is 50 along one line, and both steps give 1% for each unit. False alarms: 1 in 10,000."""
+    pulls = np.outer(np.resize([1, -1], 100), np.full(50, (0.05 / 50) ** 0.5))
+    model = mc.DataTarget(lambda x, a: (a @ x, a), (pulls,), 50, logprior=lambda x: (-0.5 * x @ x, -x))
+    rng = np.random.default_rng(0)
+    exact_draws, heating = rng.standard_normal((1, 600, 50)), sampler._heating(sampler.step_size)
+    (problem,) = bias_problems(Estimator(model, 10), exact_draws, np.ones(600), heating, rng)
+    assert float(re.findall(r"batches' noise, .* about (\S+)", problem)[0]) == pytest.approx(1.5, abs=0.12)
+
+
+def test_exact_draws_from_a_density_with_kinks_pass():
+    """Its curvature is zero almost everywhere. False alarms: 1 seed in 1,000."""
+    model, rng = mc.Target(lambda x: (-np.abs(x).sum(), -np.sign(x)), 3, grad=True), np.random.default_rng(0)
+    assert bias_problems(Estimator(model), rng.laplace(size=(2, 1000, 3)), np.ones(1000), 0, rng) == []
+
+
+def test_a_small_textbook_step_is_not_reported():
     """False alarms: 1 seed in 1,000."""
     model = mc.GLM(*logistic_data(1100, 3, 0), "logistic")
     posterior = sample_quietly(model, SGLD(1e-4, 400, False), thin=20, draws=500, warmup=20, rng=0)
