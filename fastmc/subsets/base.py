@@ -42,6 +42,7 @@ class SetModel(Model):
 
     @property
     def terms(self) -> Sequence[tuple[float, "Term"]]:
+        """Each compiled part of F, with its scale."""
         return ()
 
     @property
@@ -55,7 +56,13 @@ class SetModel(Model):
         return SumState(self.utilities, self.by_size, cores, scales)
 
     def __call__(self, mask: Any) -> Any:
-        """F at a mask of n bools, at each of an array (..., n) of them, or at a Python set of indices."""
+        """Evaluate F.
+
+        Parameters
+        ----------
+        mask : array of shape (..., n), or a Python set of indices
+            Bools that say which items are in. Several masks give an array of values.
+        """
         masks = read_masks("mask", mask, self.dim)
         rows, state = masks.reshape(-1, self.dim), self.state()
         values, sizes = np.full(len(rows), -np.inf), rows.sum(axis=1)
@@ -67,7 +74,13 @@ class SetModel(Model):
         return values.reshape(masks.shape[:-1])[()]
 
     def with_size(self, k: int) -> "SetModel":
-        """The same distribution, given that the set has exactly `k` items."""
+        """The same distribution, given the size of the set.
+
+        Parameters
+        ----------
+        k : int
+            The number of items in every set.
+        """
         k = check_count("k", k, minimum=0, maximum=self.dim)
         return Combination([(1.0, self)], k)
 
@@ -121,7 +134,8 @@ class Term(SetModel, ABC):
         return self.dim
 
     @abstractmethod
-    def core(self) -> SetState: ...
+    def core(self) -> SetState:
+        """A compiled state of the core alone, at the empty set."""
 
     def interactions(self, start: int, stop: int) -> Any:
         """Rows r of a dense or sparse bound on how much item r can change item i's gain; None if unknown."""

@@ -1,8 +1,5 @@
 """The log determinant, whose distribution is a determinantal point process."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
 from fastmc._common.arrays import check_each
+from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.subsets.gram import GramState
@@ -22,29 +20,6 @@ MAX_RANK = 10_000
 SINGULAR = 1e-13  # an item with less than this share of its squared length outside the others' span is in it
 _EPSILON = float(np.finfo(float).eps)
 _WIDE_RANGE = 16.0  # of log L[i, i]; beyond it an ordinary SVD loses the small eigenvalues
-
-
-def patiently(function: Callable[[FloatArray], Any], matrix: FloatArray) -> Any:
-    """A factorisation that gives way to Ctrl-C, which LAPACK cannot: a large one runs in a thread of its own."""
-    outcome: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(function(matrix))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    with single_threaded_blas():
-        if matrix.size < 100_000:
-            return function(matrix)
-        threading.Thread(target=work, daemon=True).start()
-        while not wait([outcome], timeout=0.1).done:  # a signal may go to the other thread, and not wake this one
-            pass
-        return outcome.result()
-
-
-def thin_svd(matrix: FloatArray) -> Any:
-    return np.linalg.svd(matrix, full_matrices=False)
 
 
 def _read_kernel(name: str, values: Any) -> FloatArray:
@@ -72,6 +47,7 @@ class LogDet(Term):
 
     curvature = -1
 
+    @single_threaded_blas()
     def __init__(self, L: ArrayLike, *, names: Any = None) -> None:
         matrix = _read_kernel("L", L)
         super().__init__(len(matrix), row_labels(L, names))
@@ -80,15 +56,16 @@ class LogDet(Term):
         # Each item's own scale goes into the utilities, so that no tolerance depends on it.
         reciprocals = self._take_lengths(np.sqrt(diagonal))
         self._matrix, self._is_root = np.pad(matrix * reciprocals * reciprocals[:, None], (0, 2)), False
-        values, vectors = patiently(np.linalg.eigh, self._matrix[:-2, :-2])
+        values, vectors = interruptibly(np.linalg.eigh, self._matrix[:-2, :-2])
         if values[0] < -ROUNDING * values[-1] or matrix[diagonal == 0].any():
-            least = patiently(np.linalg.eigvalsh, matrix)[0]
+            least = interruptibly(np.linalg.eigvalsh, matrix)[0]
             raise ValueError(f"L must be positive semidefinite, but it has the eigenvalue {least:.3g}.")
         # A negative eigenvalue is rounding error, and shows how large the positive errors are.
         kept = values > max(-2 * values[0], 4 * _EPSILON * np.sqrt(self.dim) * values[-1])
         self._vectors, self._singular_values = np.ascontiguousarray(vectors[:, kept]), np.sqrt(values[kept])
 
     @classmethod
+    @single_threaded_blas()
     def from_features(cls, features: ArrayLike, *, names: Any = None) -> Self:
         """The function for ``L = features @ features.T``, which is never formed.
 
@@ -106,12 +83,13 @@ class LogDet(Term):
         with np.errstate(over="ignore"):
             reciprocals = self._take_lengths(np.linalg.norm(rows, axis=1))
         self._matrix, self._is_root = np.pad(rows * reciprocals[:, None], ((0, 2), (0, 0))), True
-        vectors, values, _ = patiently(thin_svd, self._matrix[:-2])
+        vectors, values, _ = interruptibly(np.linalg.svd, self._matrix[:-2], full_matrices=False)
         kept = values > _EPSILON * max(rows.shape) * values[0]
         self._vectors, self._singular_values = np.ascontiguousarray(vectors[:, kept]), values[kept]
         return self
 
     @classmethod
+    @single_threaded_blas()
     def from_marginal_kernel(cls, K: ArrayLike, *, names: Any = None) -> Self:
         """The function under which a set A is included with probability det K[A, A].
 
@@ -122,7 +100,7 @@ class LogDet(Term):
             use ``LogDet(K).with_size(k)``.
         names : list of str, optional
         """
-        values, vectors = patiently(np.linalg.eigh, _read_kernel("K", K))
+        values, vectors = interruptibly(np.linalg.eigh, _read_kernel("K", K))
         if values[0] < -ROUNDING * values[-1] or values[-1] > 1 - 1e-12:
             raise ValueError(
                 f"K has eigenvalues from {values[0]:.3g} to {values[-1]:.3g}, but they must be at least 0 and "
@@ -160,6 +138,7 @@ class LogDet(Term):
     def _own_spectrum(self) -> tuple[FloatArray, FloatArray]:
         return self._decompose(self.utilities)
 
+    @single_threaded_blas()
     def _decompose(self, utilities: FloatArray) -> tuple[FloatArray, FloatArray]:
         if self.rank == 0:
             return self._singular_values, self._vectors
@@ -168,19 +147,20 @@ class LogDet(Term):
         if spread > 1e-12:
             root = vectors * values * np.exp((utilities - largest) / 2)[:, None]
             if spread < _WIDE_RANGE:
-                vectors, values, _ = patiently(thin_svd, root)
+                vectors, values, _ = interruptibly(np.linalg.svd, root, full_matrices=False)
             else:
-                vectors, values = patiently(_jacobi_svd, root)
+                vectors, values = interruptibly(_jacobi_svd, root)
         return 2 * np.log(values) + largest, np.ascontiguousarray(vectors)
 
     @cached_property
+    @single_threaded_blas()
     def _interactions(self) -> FloatArray | None:
         # Two items interact by -log(1 - r^2), where r is their partial correlation given the set. If the
         # comparison matrix is positive definite, its inverse bounds every such r.
         if self.rank < self.dim:
             return None
         vectors = self._vectors * self._singular_values
-        values, axes = patiently(np.linalg.eigh, 2 * np.eye(self.dim) - np.abs(vectors @ vectors.T))
+        values, axes = interruptibly(np.linalg.eigh, 2 * np.eye(self.dim) - np.abs(vectors @ vectors.T))
         if values[0] <= 0:
             return None
         with np.errstate(divide="ignore"):

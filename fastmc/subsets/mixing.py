@@ -42,10 +42,12 @@ class MixingBound:
 
     @property
     def steps(self) -> int | None:
+        """The better bound, if it certifies a run that could be made."""
         return math.ceil(min(self.bounds)) if min(self.bounds) <= MAX_STEPS else None
 
     @property
     def theorem(self) -> int | None:
+        """Which theorem gave `steps`."""
         return None if self.steps is None else 1 + int(np.argmin(self.bounds))
 
     def __repr__(self) -> str:

@@ -8,12 +8,13 @@ from scipy.special import betaln
 
 from fastmc._common.arrays import as_vector, check_each, column_names
 from fastmc._common.checks import check_choice, check_positive
+from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import map_blocks, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.subsets.gram import GramState
 from fastmc._core.subsets.state import SetState
 from fastmc.subsets.base import Term
-from fastmc.subsets.determinants import MAX_RANK, SINGULAR, patiently
+from fastmc.subsets.determinants import MAX_RANK, SINGULAR
 from fastmc.subsets.inputs import is_number, read_dense
 
 COLLINEAR = 1e-10  # under the g-prior, 1 - R^2 of a column on the others must exceed this
@@ -54,6 +55,7 @@ class VariableSelection(Term):
     Liang, Paulo, Molina, Clyde and Berger (2008); George and McCulloch (1997); Scott and Berger (2010).
     """
 
+    @single_threaded_blas()
     def __init__(
         self,
         X: ArrayLike,
@@ -98,7 +100,7 @@ class VariableSelection(Term):
         self._gram = np.pad(gram / lengths / lengths[:, None], (0, 1))
         # The ridge makes every set possible, unless rounding swallows it.
         is_faint = prior == "normal" and (ridge < 100 * SINGULAR * squares).any()
-        if is_faint and patiently(np.linalg.eigvalsh, self._gram[:n, :n])[0] < 10 * SINGULAR:
+        if is_faint and interruptibly(np.linalg.eigvalsh, self._gram[:n, :n])[0] < 10 * SINGULAR:
             raise ValueError("X has collinear columns, and scale is too large to tell them apart. Use a smaller one.")
 
     @property
@@ -118,7 +120,7 @@ def _inner_products(X: FloatArray, y: FloatArray, centre: bool) -> FloatArray:
     def shifted(start: int, stop: int) -> FloatArray:
         return np.ascontiguousarray(np.column_stack([X[start:stop], y[start:stop]]) - origin)
 
-    with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         mean = centre * sum(rows.sum(axis=0) for rows in map_blocks(shifted, len(X), block_rows, 1)) / len(X)
         gram = np.zeros((len(origin), len(origin)))
         for rows in map_blocks(shifted, len(X), block_rows, 1):
