@@ -6,6 +6,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+from scipy.special import logsumexp
 
 import fastmc as mc
 from bench import harness
@@ -114,25 +115,46 @@ def determinantal(distances):
         compare(title, "draws/s", {"fastmc": partial(draws, model), "DPPy": partial(peer_draws, draw)}, {"DPPy": 20})
 
 
+def reference_log_z(plain, draws):
+    """The exact sum over the models that two chains found, divided by the share of the others' draws in them."""
+    n = draws.shape[2]
+    found = np.unique(draws[:2].reshape(-1, n), axis=0)
+    keys = {mask.tobytes() for mask in found}
+    share = np.mean([mask.tobytes() in keys for mask in draws[2:].reshape(-1, n)])
+    return logsumexp(plain(found) - plain(np.zeros((1, n), bool))) - n * np.log(2) - np.log(share)
+
+
 def variable_selection(particles=10_000):
     X, y, prior = housing()
     F, plain = housing_model(X, y, prior), baseline.NormalSelection(X.to_numpy(), y, **prior)
 
-    def evaluations(seed, **settings):
-        """Only those from scratch count, so the default's Gibbs sweeps add time and no work."""
-        return mc.subsets.smc(F, particles=particles, threads=1, rng=seed, **settings).stats["n_evaluations"]
+    def ours(seed, **settings):
+        """Only evaluations from scratch count, so the default's Gibbs steps add time and no work."""
+        result = mc.subsets.smc(F, particles=particles, threads=1, rng=seed, **settings)
+        return result.log_evidence, result.stats["n_evaluations"]
 
-    works = {
-        "fastmc": evaluations,
-        "sweep_below=0": partial(evaluations, sweep_below=0),  # the published method, as the baseline runs it
-        "NumPy": lambda seed: baseline.binary_smc(plain, F.dim, particles, np.random.default_rng(seed))[2],
-    }
-    costs = harness.interleave({name: cost(work) for name, work in works.items()}, 2)
-    for ours in "fastmc", "sweep_below=0":
-        pair = {name: costs[name] for name in (ours, "NumPy")}
-        harness.report(
-            "Variable-selection SMC, 104 columns", pair, "evaluations/s", lambda s: 1 / s, {"NumPy": 10}, ours
-        )
+    def numpy(seed):
+        _, log_mean, evaluations = baseline.binary_smc(plain, F.dim, particles, np.random.default_rng(seed))
+        return log_mean - plain(np.zeros((1, F.dim), bool))[0], evaluations
+
+    def timed(work, seed):
+        start = time.perf_counter()
+        return *work(seed), time.perf_counter() - start
+
+    # sweep_below=0 is the published method, as the baseline runs it.
+    works = {"fastmc": ours, "sweep_below=0": partial(ours, sweep_below=0), "NumPy": numpy}
+    runs = harness.interleave({name: partial(timed, work) for name, work in works.items()}, 3)
+    title = "Variable-selection SMC, 104 columns"
+    for name in "fastmc", "sweep_below=0":
+        pair = {each: [seconds / count for _, count, seconds in runs[each]] for each in (name, "NumPy")}
+        harness.report(title, pair, "evaluations/s", lambda s: 1 / s, {"NumPy": 10}, name)
+    log_z = reference_log_z(plain, mc.sample(F, draws=3000, threads=1, rng=0).draws)
+    print(f"  The same runs: median time, and the error of log Z against {log_z:.2f} from Gibbs chains")
+    for name, results in runs.items():
+        estimates, _, seconds = np.transpose(results)
+        errors = estimates - log_z
+        listed = ", ".join(f"{error:+.2f}" for error in errors)
+        print(f"    {name:<28}{np.median(seconds):>12.2f} s   RMS error {np.mean(errors**2) ** 0.5:.3f} ({listed})")
 
 
 def two_threads(F):

@@ -7,7 +7,7 @@ from scipy.special import expit, gammaln, logsumexp
 
 import fastmc as mc
 from bench.baseline import subsets as baseline
-from bench.subsets import housing, housing_model
+from bench.subsets import housing, housing_model, reference_log_z
 from fastmc import subsets
 from fastmc._core.subsets.conditionals import Conditionals
 from fastmc._core.subsets.sweeps import sweep
@@ -225,13 +225,10 @@ def test_the_regression_with_104_columns():
     for inclusion in result.mean(), posterior.inclusion:
         np.testing.assert_allclose(inclusion[items], list(known.values()), atol=0.05)
 
-    # Z is the exact sum over the models that two chains found, divided by the share of the others' draws in them.
-    found = np.unique(posterior.draws[:2].reshape(-1, 104), axis=0)
-    keys = {mask.tobytes() for mask in found}
-    share = np.mean([mask.tobytes() in keys for mask in posterior.draws[2:].reshape(-1, 104)])
+    found = posterior.draws[0]
     values = plain(found) - plain(np.zeros((1, 104), bool)) - 104 * np.log(2)
     np.testing.assert_allclose(F(found), values, atol=1e-6)
-    assert result.log_evidence == pytest.approx(logsumexp(values) - np.log(share), abs=0.3)
+    assert result.log_evidence == pytest.approx(reference_log_z(plain, posterior.draws), abs=0.3)
 
 
 @pytest.mark.slow
