@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import fastmc as mc
 from bench.problems import flights, logistic_data
@@ -161,9 +162,11 @@ def test_the_widening_by_batch_noise_is_estimated(sampler):
 
 
 def test_exact_draws_from_a_density_with_kinks_pass():
-    """Its curvature is zero almost everywhere. False alarms: 1 seed in 1,000."""
-    model, rng = mc.Target(lambda x: (-np.abs(x).sum(), -np.sign(x)), 3, grad=True), np.random.default_rng(0)
-    assert bias_problems(Estimator(model), rng.laplace(size=(2, 1000, 3)), np.ones(1000), 0, rng) == []
+    """Most of its curvature is in the kinks, where no derivative sees it. False alarms: 1 seed in 1,000."""
+    model = mc.Target(lambda x: (-np.abs(x).sum() - 0.5 * x @ x, -np.sign(x) - x), 3, grad=True)
+    rng, shape = np.random.default_rng(0), (2, 1000, 3)
+    draws = rng.choice([-1, 1], shape) * (stats.truncnorm(1, np.inf).rvs(shape, random_state=rng) - 1)
+    assert bias_problems(Estimator(model), draws, np.ones(1000), 0, rng) == []
 
 
 def test_a_small_textbook_step_is_not_reported():
