@@ -3,11 +3,13 @@
 import queue
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from fastmc._common.checks import check_count, check_memory, check_positive
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.subsets.conditionals import TILE_SETS, Conditionals
@@ -33,6 +35,7 @@ def smc(
     ess_fraction: float = 0.9,
     sweep_below: float = 0.25,
     threads: int | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> WeightedSample:
     """Sample sets by tempered sequential Monte Carlo, and estimate the normalising constant.
@@ -54,6 +57,8 @@ def smc(
         0 gives the published method, which is quicker but more likely to miss a small mode.
     threads : int, optional
         By default every available core, or one if F calls Python. It never changes the result.
+    progress : bool, optional
+        By default a bar appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
 
     Returns
@@ -74,8 +79,8 @@ def smc(
     threads = resolve_threads(threads, calls_python=model.calls_python)
     check_memory(particles * (3.0 * model.dim + 200), f"{particles:,} sets of {model.dim:,} items", "Use fewer.")
     generator, _ = make_streams(rng, 0)
-    with single_threaded_blas():
-        population = SetPopulation(model, particles, sweep_below, threads, generator)
+    with single_threaded_blas(), progress_bar(0, "SMC, evaluations", progress) as bar:
+        population = SetPopulation(model, particles, sweep_below, threads, generator, bar)
         run = temper(population, generator, ess_fraction=ess_fraction, final_move=False)
     stats = {
         "acceptance_rate": population.acceptance_rates,
@@ -96,7 +101,10 @@ def smc(
 class SetPopulation:
     """Particles for `temper`. Under the start, sets of one size are equally likely."""
 
-    def __init__(self, model: SetModel, count: int, sweep_below: float, threads: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, model: SetModel, count: int, sweep_below: float, threads: int, rng: np.random.Generator, bar: Any
+    ) -> None:
+        self.bar = bar
         self.model, self.sweep_below, self.threads, self.rng = model, sweep_below, min(threads, count), rng
         self.states = [model.state() for _ in range(self.threads)]
         self.acceptance_rates: list[float] = []
@@ -126,25 +134,28 @@ class SetPopulation:
             self.values[rows] = state.values(self.masks[rows])
 
         self._in_blocks(slice(0, len(self.masks)), work)
-        self.n_evaluations += len(self.masks)
 
-    def _in_blocks(self, rows: slice, work: Callable[[SetState, slice, np.random.Generator], None]) -> None:
+    def _in_blocks(
+        self, rows: slice, work: Callable[[SetState, slice, np.random.Generator], None], evaluates: bool = True
+    ) -> None:
         """Each block has a stream of its own, and borrows a state, so threads change nothing."""
         seed, idle = int(self.rng.integers(2**63)), queue.SimpleQueue[SetState]()
         for state in self.states:
             idle.put(state)
 
-        def run(start: int, stop: int) -> None:
+        def run(start: int, stop: int) -> int:
             state = idle.get()
             try:
                 work(state, slice(rows.start + start, rows.start + stop), np.random.default_rng([seed, start]))
             finally:
                 idle.put(state)
+            return stop - start if evaluates else 0
 
         block = block_rows(self.states[0], int(self.sizes.max()))
         block -= block % TILE_SETS if block > TILE_SETS else 0
-        for _ in map_blocks(run, rows.stop - rows.start, block, self.threads):
-            pass
+        for count in map_blocks(run, rows.stop - rows.start, block, self.threads):
+            self.n_evaluations += count
+            self.bar.update(count)
 
     @property
     def log_ratio(self) -> FloatArray:
@@ -164,6 +175,7 @@ class SetPopulation:
         self.masks, self.values, self.sizes = self.masks[ancestors], self.values[ancestors], self.sizes[ancestors]
 
     def move(self, beta: float) -> None:
+        self.bar.set_postfix(beta=beta, refresh=False)
         if not self.proposals or self._jump_until_diverse(beta) < self.sweep_below:
             self._sweep(beta)
 
@@ -191,12 +203,11 @@ class SetPopulation:
             return len(np.unique(log_q + self.values)) / count
 
         for proposal, half in zip(self.proposals, self.halves, strict=True):
-            self._in_blocks(half, partial(score, proposal))
+            self._in_blocks(half, partial(score, proposal), evaluates=False)
         before, now = -1.0, distinct()
         while before < 0 or (now < _ENOUGH_DISTINCT and now - before > _LEAST_PROGRESS):
             for proposal, half in zip(self.proposals, self.halves, strict=True):
                 self._in_blocks(half, partial(jump, proposal))
-            self.n_evaluations += count
             self.acceptance_rates.append(float(accepted.mean()))
             before, now = now, distinct()
         return self.acceptance_rates[-1]
@@ -208,5 +219,4 @@ class SetPopulation:
             sweep(state, self.masks[rows], self.values[rows], self.sizes[rows], self.log_start, beta, swaps, rng)
 
         self._in_blocks(slice(0, len(self.masks)), work)
-        self.n_evaluations += len(self.masks)
         self.n_steps += self.masks.size

@@ -125,6 +125,13 @@ def test_a_sweep_by_elimination_decides_as_the_cholesky_factor_does(name):
         masks = ends[0]
 
 
+def test_the_bar_counts_the_evaluations(capsys):
+    counts = subsets.smc(case("cut")[0], particles=200, sweep_below=1, progress=True, rng=0).stats
+    moves, stages = len(counts["acceptance_rate"]), len(counts["beta"]) - 2
+    assert counts["n_evaluations"] == 200 * (1 + moves + stages)
+    assert f"SMC, evaluations: {counts['n_evaluations']}" in capsys.readouterr().err
+
+
 def test_values_too_large_to_tell_apart_are_reported():
     with pytest.warns(mc.ConvergenceWarning, match="rounding hides"):
         subsets.smc(subsets.Modular([1e30, 1, -1]), particles=1000, rng=0)
