@@ -18,6 +18,8 @@ BINOMIAL = ("logistic", "probit")
 COUNTS = ("poisson", "negative_binomial")
 EXTRA_PARAMETERS = {"negative_binomial": "shape", "gamma": "shape", "gaussian": "sigma"}
 NO_DATA = "Every row has zero weight or zero trials, so there are no data."
+# Below these, no sum over the rows overflows.
+_MAX_VALUE, _MAX_WEIGHT = 1e150, 1e100
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Response:
         if self.family in BINOMIAL:
             margin = min(0.5 / total, 0.5)
             link = logit if self.family == "logistic" else ndtri
-            return float(link(min(max(mean, margin), 1 - margin))) - mean_offset
+            return float(link(min(max(mean, margin), 1 - margin, math.nextafter(1, 0)))) - mean_offset
         return math.log(mean if self.family == "gamma" else max(mean, 0.5 / total)) - self._log_mean_exposure()
 
     def _log_mean_exposure(self) -> float:
@@ -107,6 +109,12 @@ def _is_count(values: FloatArray) -> np.ndarray:
     return (values >= 0) & (values == np.floor(values))
 
 
+def _read_column(name: str, values: Any, n_rows: int, limit: float) -> FloatArray:
+    column = as_vector(name, values, n_rows, broadcast=name != "y").copy()
+    check_each(name, column, (column > -limit) & (column < limit), f"sizes from {limit:g} would overflow. Rescale it")
+    return column
+
+
 def make_response(family: str, n_rows: int, y: Any, weights: Any, offset: Any, trials: Any) -> Response:
     """Check a user's response against the family."""
     response = read_response(family, n_rows, y, weights, offset, trials)
@@ -117,17 +125,17 @@ def make_response(family: str, n_rows: int, y: Any, weights: Any, offset: Any, t
 
 def read_response(family: str, n_rows: int, y: Any, weights: Any, offset: Any, trials: Any) -> Response:
     """`make_response` for some of the rows, which may all have weight zero."""
-    y = as_vector("y", y, n_rows).copy()
+    y = _read_column("y", y, n_rows, _MAX_VALUE)
     if offset is not None:
-        offset = as_vector("offset", offset, n_rows, broadcast=True).copy()
+        offset = _read_column("offset", offset, n_rows, _MAX_VALUE)
     if weights is not None:
-        weights = as_vector("weights", weights, n_rows, broadcast=True).copy()
+        weights = _read_column("weights", weights, n_rows, _MAX_WEIGHT)
         check_each("weights", weights, weights >= 0, "weights are frequencies and cannot be negative")
     constant = 0.0
     if trials is not None:
         if family not in BINOMIAL:
             raise ValueError(f"trials applies to the logistic and probit families, not to {family!r}.")
-        trials = as_vector("trials", trials, n_rows, broadcast=True)
+        trials = _read_column("trials", trials, n_rows, _MAX_WEIGHT)
         check_each("trials", trials, _is_count(trials), "it must be a whole number, 0 or more")
         check_each("y", y, _is_count(y) & (y <= trials), "it must be a whole number from 0 to its trials")
         constant = _weighted_sum(gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1), weights)
@@ -141,6 +149,4 @@ def read_response(family: str, n_rows: int, y: Any, weights: Any, offset: Any, t
         constant = -_weighted_sum(gammaln(y + 1), weights)
     elif family == "gamma":
         check_each("y", y, y > 0, "a gamma response must be positive")
-    else:
-        check_each("y", y, np.abs(y) < 1e150, "its square must not overflow. Rescale it")
     return Response(family, y, None if weights is None or (weights == 1).all() else weights, offset, constant)

@@ -96,6 +96,10 @@ REFUSED = [
     ({"y": 3 * Y, "trials": 2}, "y is 3.*trials"),
     ({"trials": 2, "family": "poisson"}, "trials applies"),
     ({"offset": changed(Y, 1, -np.inf)}, "offset is -inf at row 1"),
+    ({"offset": changed(Y, 4, -1e308)}, r"offset is -1e\+308 at row 4.*overflow"),
+    ({"weights": changed(Y, 1, 1e200)}, r"weights is 1e\+200 at row 1.*overflow"),
+    ({"trials": 1e308}, r"trials is 1e\+308 at row 0.*overflow"),
+    ({"y": changed(Y, 2, 1e308), "family": "poisson"}, r"y is 1e\+308 at row 2.*overflow"),
     ({"family": "logisitc"}, "Did you mean 'logistic'"),
     ({"prior_scale": [1, 2, 3]}, "4 coefficients, counting any intercept"),
     ({"prior_scale": 0}, "prior_scale is 0"),
@@ -113,6 +117,12 @@ def test_bad_values_are_refused_by_name_and_place(arguments, message):
 def test_wrong_types_are_refused(arguments):
     with pytest.raises(TypeError, match=next(iter(arguments))):
         mc.GLM(**{"X": X, "y": Y, "family": "logistic"} | arguments)
+
+
+@pytest.mark.parametrize("family", ["logistic", "probit"])
+def test_a_share_of_successes_that_rounds_to_one_leaves_the_prior_finite(family):
+    model = mc.GLM(X, Y, family, weights=np.where(Y, 1e20, 1))
+    assert 8 < model.priors.mean[0] < 50
 
 
 def test_predictors_changed_after_building_are_noticed():
