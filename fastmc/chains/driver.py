@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmc._common.checks import check_memory, check_rng
 from fastmc._common.progress import progress_bar
-from fastmc._common.threads import single_threaded_blas
+from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import Seed
 from fastmc.chains.blocks import run_blocks
 from fastmc.chains.sampler import Plan
@@ -73,6 +73,7 @@ class Run:
 
     def resume(self, draws: int) -> Posterior:
         model = self.plan.model
+        self.threads = resolve_threads(self.threads)  # this may now be a forked child
         with single_threaded_blas():
             model.check_data()
             if self.witnessed and not math.isclose(model.witness(self.witnessed[0]), self.witnessed[1]):

@@ -31,6 +31,19 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     assert run_python(FIT + script) == "True\n"
 
 
+def test_a_forked_child_extends_its_parents_threaded_run():
+    script = """
+import multiprocessing
+posterior = mc.sample(model, threads=2, rng=1)
+def extended():
+    posterior.extend(10)
+    return posterior.draws
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(np.array_equal(pool.apply_async(extended).get(20), extended()))
+"""
+    assert run_python(FIT + script) == "True\n"
+
+
 def blas_threads():
     return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
