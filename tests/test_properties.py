@@ -7,12 +7,18 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastmc as mc
+from fastmc import diagnostics
+from fastmc.results import SetPosterior, TimedPosterior, WeightedSample
 from tests.support.checks import sample_quietly
+from tests.support.row_models import NU, robust_regression
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 from tests.support.targets import FAMILIES, extra_log_prior, glm_data, row_log_likelihood, standard_normal
 
 SHAPES = st.tuples(st.integers(1, 70), st.integers(0, 5))
 SHORT = {"chains": 2, "warmup": 20, "draws": 5, "rng": 0}
+DRAW_SHAPES = st.tuples(st.integers(1, 3), st.integers(1, 12), st.integers(1, 2))
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 @quick(60)
@@ -57,7 +63,7 @@ def test_draws_respect_any_bounds_and_start(sampler, bounds, data):
 
 
 @quick()
-@given(st.tuples(st.integers(1, 3), st.integers(1, 12), st.integers(1, 2)), st.data())
+@given(DRAW_SHAPES, st.data())
 def test_any_draws_are_summarised_and_survive_saving(tmp_path_factory, shape, data):
     draws = data.draw(tame_arrays(shape) | wild_arrays(shape))
     table = mc.diagnostics.describe_chains(data.draw(forms_of(draws)))
@@ -66,9 +72,86 @@ def test_any_draws_are_summarised_and_survive_saving(tmp_path_factory, shape, da
         np.testing.assert_allclose(table["q50"], np.median(draws, axis=(0, 1)), atol=1e-12)
     names = data.draw(st.lists(st.text(max_size=5), min_size=shape[2], max_size=shape[2], unique=True))
     posterior = mc.Posterior(draws, standard_normal(shape[2], names=names).variables, "given")
+    assert_survives_saving(posterior, tmp_path_factory)
+
+
+def assert_survives_saving(result, tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "fit"
-    posterior.save(path)
-    assert str(mc.load(path).summary()) == str(posterior.summary())
+    result.save(path)
+    loaded = mc.load(path)
+    assert repr(loaded) == repr(result)
+    assert str(loaded.summary()) == str(result.summary())
+    assert loaded._repr_html_() == result._repr_html_()
+    assert list(loaded.summary().to_pandas().index) == result.names
+
+
+@quick(25)
+@given(st.sampled_from([TimedPosterior, WeightedSample]), DRAW_SHAPES, st.sampled_from([1, 1e-150, 1e150]), st.data())
+def test_weighted_results_are_summarised_at_any_scale(tmp_path_factory, kind, shape, unit, data):
+    draws, variables = data.draw(tame_arrays(shape)), standard_normal(shape[2]).variables
+    weights = np.tile(data.draw(tame_arrays(shape[1], 0)) + 1e-9, (shape[0], 1))
+    weights /= weights.sum()
+    points, shares = draws.reshape(-1, shape[2]), weights.ravel()
+    if kind is TimedPosterior:
+        result = TimedPosterior(unit * draws, variables, "given", weights=weights)
+        assert np.isin(result.unweighted().draws, unit * draws).all()
+    else:
+        result = WeightedSample(unit * points, shares, variables, "given")
+        assert np.isin(result.resample(3, rng=0), unit * draws).all()
+    summary, mean = result.summary(), shares @ points
+    np.testing.assert_allclose(summary["mean"] / unit, mean, atol=1e-12)
+    np.testing.assert_allclose(summary["sd"] / unit, np.sqrt(shares @ (points - mean) ** 2), atol=1e-12)
+    assert_survives_saving(result, tmp_path_factory)
+
+
+@quick(15)
+@given(DRAW_SHAPES.flatmap(tame_arrays), st.booleans())
+def test_any_sets_are_summarised_and_survive_saving(tmp_path_factory, values, independent):
+    masks, variables = values > 0, standard_normal(values.shape[2]).variables
+    shares, recorded = masks.mean(axis=(0, 1)), {"size": masks.sum(axis=2), "lp": values.sum(axis=2)}
+    posterior = SetPosterior(masks, variables, "given", inclusion=shares, independent=independent, stats=recorded)
+    posterior.problems += posterior.mixing_problems()
+    np.testing.assert_allclose(posterior.summary()["mean"], shares)
+    assert [len(items) for items in posterior.sets()] == recorded["size"].ravel().tolist()
+    assert_survives_saving(posterior, tmp_path_factory)
+
+
+@quick(40)
+@given(st.sampled_from(["r_hat", "ess_bulk", "ess_tail", "mcse"]), DRAW_SHAPES, st.data())
+def test_a_diagnostic_treats_each_parameter_alone_in_any_layout(name, shape, data):
+    draws, diagnostic = data.draw(tame_arrays(shape) | wild_arrays(shape)), getattr(diagnostics, name)
+    given = data.draw(forms_of(draws).filter(lambda form: np.asarray(form).dtype.kind == "f"))
+    found = diagnostic(given)
+    np.testing.assert_allclose(found, [diagnostic(draws[:, :, j]) for j in range(shape[2])], rtol=1e-9)
+    assert not (found < 0).any()
+
+
+@quick()
+@given(st.sampled_from([1, 4, 25, 60]).flatmap(lambda n: tame_arrays(n) | wild_arrays(n)), st.data())
+def test_any_log_weights_have_a_tail_index_or_are_refused(log_weights, data):
+    given = data.draw(forms_of(log_weights))
+    if np.isfinite(log_weights.max()):
+        weights, k = diagnostics.pareto_smooth(log_weights)
+        assert diagnostics.pareto_k(given) == k
+        assert weights.sum() == pytest.approx(1)
+        assert diagnostics.pareto_threshold(len(weights)) <= 0.7
+    else:
+        with pytest.raises(ValueError, match="log.weight"):
+            diagnostics.pareto_k(given)
+
+
+@quick()
+@given(st.tuples(st.integers(1, 40), st.integers(1, 4)), st.booleans(), st.data())
+def test_a_data_targets_log_density_is_right_for_any_shape_and_form(shape, compiled, data):
+    X, y = data.draw(tame_arrays(shape) | wild_arrays(shape)), data.draw(tame_arrays(shape[0]))
+    given, theta = (data.draw(forms_of(X)), data.draw(forms_of(y))), np.linspace(0.5, 2, shape[1] + 1)
+    if not np.isfinite(X).all():
+        with pytest.raises(ValueError, match=r"data\[0\] is .* at row"):
+            robust_regression(*given, compiled)
+    elif np.abs(X).max() < 1e151:
+        rows = stats.t.logpdf(y, NU, X @ theta[:-1], theta[-1]) - stats.t.logpdf(0, NU)
+        value, _ = robust_regression(*given, compiled).log_density(theta)
+        assert value == pytest.approx(rows.sum() - 0.005 * theta @ theta, rel=1e-12)
 
 
 @quick()
