@@ -13,6 +13,7 @@ from fastmc.models.families import Response
 
 MAX_GROUPINGS = 20
 MAX_GROUPED_COLUMNS = 1000
+MANY_LEVELS = 50  # with fewer, a grouping's sd is too uncertain for the shortcuts that suit a normal posterior
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,49 @@ cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 cdef enum:
-    CHUNK = 128  # rows at a time; a multiple of every vector width
-    STRANDS = 8
+    PACK = 8  # rows that share one effect where they can; a multiple of every vector width
+    CHUNK = 16 * PACK  # rows at a time
+
+
+cdef object order_rows(codes, sizes):
+    # Tables often come sorted by group. Scrambling keeps each addition to an effect's gradient from waiting for the
+    # one before. Then the finest grouping with large enough levels gets as many whole packs as it can fill.
+    n = codes.shape[1]
+    order = np.argsort(np.arange(n) * 0.6180339887498949 % 1, kind="stable")
+    sizes = np.where(2 * PACK * np.array(sizes) <= n, sizes, 0)
+    if not sizes.any():
+        return order
+    levels = codes[sizes.argmax(), order]
+    by_level, counts = np.argsort(levels, kind="stable"), np.bincount(levels)
+    fits = np.arange(n) < np.repeat(np.cumsum(counts) - counts % PACK, counts)
+    return order[np.concatenate([by_level[fits], np.sort(by_level[~fits])])]
+
+
+cdef inline void add_effects(Py_ssize_t size, const int64_t* places, bint is_packed, const double* x,
+                             double* eta) noexcept nogil:
+    cdef Py_ssize_t pack, i
+    cdef double effect
+    if not is_packed:
+        for i in range(size):
+            eta[i] += x[places[i]]
+        return
+    for pack in range(size // PACK):
+        effect = x[places[pack * PACK]]
+        for i in range(PACK):
+            eta[pack * PACK + i] += effect
+
+
+cdef inline void add_slopes(Py_ssize_t size, const int64_t* places, bint is_packed, const double* slopes,
+                            double* grad) noexcept nogil:
+    cdef Py_ssize_t pack, i
+    cdef const double* s
+    if not is_packed:
+        for i in range(size):
+            grad[places[i]] += slopes[i]
+        return
+    for pack in range(size // PACK):
+        s = slopes + pack * PACK
+        grad[places[pack * PACK]] += ((s[0] + s[2]) + (s[4] + s[6])) + ((s[1] + s[3]) + (s[5] + s[7]))
 
 
 cdef class GroupedGLM(Density):
@@ -28,10 +69,11 @@ cdef class GroupedGLM(Density):
     cdef GLMPrior prior
     cdef Dispersion dispersion
     cdef int kind
-    cdef Py_ssize_t n_groupings, n_chunks
+    cdef Py_ssize_t n_groupings, n_padded
     cdef bint weighted
     cdef const int64_t[::1] edges  # grouping k's effects are x[edges[k]:edges[k + 1]]
-    cdef const int64_t[:, :, ::1] places  # (chunk, grouping, row): the place in x of the row's effect
+    cdef const int64_t[:, ::1] places  # (grouping, row): the place in x of the row's effect
+    cdef const unsigned char[:, ::1] is_packed  # (grouping, chunk): each of its packs has one level
     cdef double* sd_scales
     cdef double* columns  # (chunk, coefficient, row)
     cdef double* y
@@ -41,29 +83,30 @@ cdef class GroupedGLM(Density):
     def __init__(self, design, response, codes, sizes, sd_scales, GLMPrior prior not None,
                  Dispersion dispersion not None):
         """codes has shape (grouping, row), and counts each grouping's levels from zero."""
-        cdef Py_ssize_t n = len(response.y), p = prior.n_coefficients, chunk
+        cdef Py_ssize_t n = len(response.y), p = prior.n_coefficients, first
         self.prior, self.dispersion, self.kind = prior, dispersion, response.kind
-        self.n_groupings, self.n_chunks = len(sizes), (n + CHUNK - 1) // CHUNK
+        self.n_groupings = len(sizes)
         edges = np.cumsum([prior.dim + len(sizes), *sizes], dtype=np.int64)
         self.edges, self.sd_scales = edges, self.copy_of(sd_scales)
         self.dim, self.n_rows, self.has_gradient = self.edges[self.n_groupings], n, True
         self.n_work = 2 * CHUNK + p
 
-        # Tables often come sorted by group. Interleaving distant rows keeps each addition to an effect's
-        # gradient from waiting for the one before. Padding repeats a row, with weight zero.
-        padding = (0, self.n_chunks * CHUNK - n)
-        order = np.pad(np.argsort(np.arange(n) % ((n + STRANDS - 1) // STRANDS), kind="stable"), padding)
-        self.weighted = response.weights is not None
-        self.weights = self.copy_of(np.pad(response.weights[order[:n]] if self.weighted else np.ones(n), padding))
-        self.y = self.copy_of(response.y[order])
+        # Padding repeats a row, with weight zero.
+        self.n_padded, self.weighted = (n + PACK - 1) // PACK * PACK, response.weights is not None
+        padding = (0, self.n_padded - n)
+        order = np.pad(order_rows(codes, sizes), padding)
+        weights = response.weights[order[:n]] if self.weighted else np.ones(n)
+        self.weights, self.y = self.copy_of(np.pad(weights, padding)), self.copy_of(response.y[order])
         self.offset = NULL if response.offset is None else self.copy_of(response.offset[order])
-        places = codes[:, order] + edges[:self.n_groupings, None]
-        self.places = np.ascontiguousarray(places.reshape(len(sizes), -1, CHUNK).swapaxes(0, 1))
-        self.columns = self.doubles(self.n_chunks * p * CHUNK)
-        columns = view(self.columns, self.n_chunks * p * CHUNK).reshape(-1, p, CHUNK)
-        for chunk in range(self.n_chunks):
+        places = np.ascontiguousarray(codes[:, order] + edges[:self.n_groupings, None])
+        is_mixed = np.ptp(places.reshape(len(sizes), -1, PACK), axis=2) > 0
+        is_mixed = np.logical_or.reduceat(is_mixed, np.arange(0, is_mixed.shape[1], CHUNK // PACK), axis=1)
+        self.places, self.is_packed = places, np.ascontiguousarray(~is_mixed, np.uint8)
+        self.columns = self.doubles(self.n_padded * p)
+        columns = view(self.columns, self.n_padded * p)
+        for first in range(0, self.n_padded, CHUNK):
             PyErr_CheckSignals()
-            columns[chunk] = design.standardised(order[chunk * CHUNK:(chunk + 1) * CHUNK]).T
+            columns[first * p:(first + CHUNK) * p] = design.standardised(order[first:first + CHUNK]).T.ravel()
 
     cdef double effects_prior(self, const double* x, double* grad) noexcept nogil:
         cdef Py_ssize_t k, j, first, size, at
@@ -81,38 +124,34 @@ cdef class GroupedGLM(Density):
         return value
 
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
-        cdef Py_ssize_t p = self.prior.n_coefficients, chunk, first, k, i
+        cdef Py_ssize_t p = self.prior.n_coefficients, chunk, first, size, k
         cdef bint has_extra = self.prior.dim > p, is_padded
         cdef Family family = Family(self.kind, x[p] if has_extra else 0)
         cdef double* eta = work
         cdef double* slopes = work + CHUNK
         cdef double* partial = work + 2 * CHUNK
-        cdef const int64_t* places
         cdef double extra_slope = 0
         cdef double value = self.prior.logp(x, grad, NULL) + self.dispersion.logp(x + p, &extra_slope, NULL)
         value += self.effects_prior(x, grad)
-        for chunk in range(self.n_chunks):
+        for chunk in range(self.is_packed.shape[1]):
             first = chunk * CHUNK
-            algebra.matvec_transposed(p, CHUNK, self.columns + first * p, x, eta)
+            size = min(<Py_ssize_t> CHUNK, self.n_padded - first)
+            algebra.matvec_transposed(p, size, self.columns + first * p, x, eta)
             if self.offset != NULL:
-                algebra.add_scaled(CHUNK, eta, 1, self.offset + first, eta)
+                algebra.add_scaled(size, eta, 1, self.offset + first, eta)
             for k in range(self.n_groupings):
-                places = &self.places[chunk, k, 0]
-                for i in range(CHUNK):
-                    eta[i] += x[places[i]]
-            is_padded = first + CHUNK > self.n_rows
+                add_effects(size, &self.places[k, first], self.is_packed[k, chunk], x, eta)
+            is_padded = first + size > self.n_rows
             value += vector.terms(
-                &family, CHUNK, eta, self.y + first, self.weights + first if self.weighted or is_padded else NULL,
+                &family, size, eta, self.y + first, self.weights + first if self.weighted or is_padded else NULL,
                 NULL, slopes, NULL, &extra_slope,
             )
             if grad == NULL:
                 continue
-            algebra.matvec(p, CHUNK, self.columns + first * p, slopes, partial)
+            algebra.matvec(p, size, self.columns + first * p, slopes, partial)
             algebra.add_scaled(p, grad, 1, partial, grad)
             for k in range(self.n_groupings):
-                places = &self.places[chunk, k, 0]
-                for i in range(CHUNK):
-                    grad[places[i]] += slopes[i]
+                add_slopes(size, &self.places[k, first], self.is_packed[k, chunk], slopes, grad)
         if grad != NULL and has_extra:
             grad[p] += extra_slope
         return value

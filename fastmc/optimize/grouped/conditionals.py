@@ -25,6 +25,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.models.grouped import row_curvatures
 from fastmc.models import GLM
 from fastmc.models.gaussian import triangular_root
+from fastmc.models.groups import MANY_LEVELS
 
 _MAX_DENSE_LEVELS = 300
 _MAX_SOLVER_STEPS = 300
@@ -75,6 +76,8 @@ class Elimination:
         order = sorted(range(len(sizes)), key=sizes.__getitem__)
 
         def is_cheap(k: int) -> bool:  # as a dense block, beside one pass over the rows
+            if k == order[-1] and sizes[k] >= MANY_LEVELS:  # given all else, its levels are independent anyway
+                return False
             cost = sizes[k] * sum(sizes[later] for later in order[order.index(k) :])
             return sizes[k] <= _MAX_DENSE_LEVELS and cost <= max(4 * n, 10_000)
 
