@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +13,27 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc._core.mcmc.hmc import HMCKernel
 from fastmc._core.mcmc.nuts import NUTSKernel
 from fastmc._core.models.density import Density
+from fastmc._core.models.sharing import answer_together, ticket_for
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.starts import Start, StartedPlan, find_start, require_continuous
 from fastmc.mcmc.metric import diagonal
-from fastmc.mcmc.tuning import Tuning
+from fastmc.mcmc.tuning import BOLD_ACCEPT, CAREFUL_ACCEPT, TIMID_ACCEPT, Tuning
 from fastmc.models import GLM, Model
+from fastmc.models.groups import MANY_LEVELS
 from fastmc.results import Posterior
 
 SHORTEST_WARMUP, LONGEST_WARMUP = 400, 1000
 WHITENED_WARMUP = 250
 _ROWS_PER_PARAMETER = 10  # with fewer, the curvature at the mode is a poor guide
-_MANY_LEVELS = 50  # with fewer, a grouping's sd is uncertain enough for long steps to diverge
+
+
+def _judge_glm(model: GLM, start: Start) -> tuple[bool, float]:
+    """Whether the curvature at the mode will do for a metric, and the acceptance to aim for."""
+    has_rows = model.response.total_weight >= _ROWS_PER_PARAMETER * model.dim
+    if not model.groups:  # few events leave walls, at which all but short steps diverge
+        return (has_rows, BOLD_ACCEPT) if start.is_nearly_normal() else (False, TIMID_ACCEPT)
+    has_levels = min(len(grouping.levels) for grouping in model.groups) >= MANY_LEVELS
+    return has_rows, BOLD_ACCEPT if has_levels and start.is_nearly_normal() else CAREFUL_ACCEPT
 
 
 class HamiltonianSampler(Sampler):
@@ -32,7 +43,7 @@ class HamiltonianSampler(Sampler):
         self.metric = check_choice("metric", metric, ["auto", "diagonal", "dense", "fixed"])
 
     @abstractmethod
-    def kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel: ...
+    def _kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel: ...
 
     def plan(self, model: Model, request: Request) -> Plan:
         method = type(self).__name__
@@ -43,17 +54,12 @@ class HamiltonianSampler(Sampler):
         factor = np.ones(model.dim) if start.factor is None else start.factor
         if factor.ndim == 2 and self.metric == "diagonal":
             factor = np.linalg.norm(factor, axis=1)
-        # At the customary 0.8 even the non-centred eight schools diverge on nearly every seed.
-        is_whitened, target_accept = False, 0.9
         if isinstance(model, GLM):
-            is_whitened = factor is start.factor and model.response.total_weight >= _ROWS_PER_PARAMETER * model.dim
-            if not model.groups:  # few events leave walls, at which all but short steps diverge
-                is_whitened, target_accept = (is_whitened, 0.8) if start.is_nearly_normal() else (False, 0.95)
-            elif min(len(grouping.levels) for grouping in model.groups) >= _MANY_LEVELS and start.is_nearly_normal():
-                target_accept = 0.8
-        if isinstance(model, GLM):
+            is_whitened, target_accept = _judge_glm(model, start)
+            is_whitened = is_whitened and factor is start.factor
             default_warmup = WHITENED_WARMUP if is_whitened else LONGEST_WARMUP
         else:  # correlations need a last window of some multiple of the dimension
+            is_whitened, target_accept = False, None
             default_warmup = int(np.clip(200 + 8 * model.dim, SHORTEST_WARMUP, LONGEST_WARMUP))
         tuning = Tuning(
             model.dim,
@@ -63,19 +69,32 @@ class HamiltonianSampler(Sampler):
             diagonal(factor) if factor.ndim == 1 else factor,
             self.metric,
             is_whitened,
+            may_end_early=request.warmup is None and not isinstance(model, GLM),
         )
-        return HamiltonianPlan(model, start, self, tuning, model.check_gradient(start.points))
+        return HamiltonianPlan(model, start, self, tuning, request, model.check_gradient(start.points))
 
 
 class HamiltonianPlan(StartedPlan):
     def __init__(
-        self, model: Model, start: Start, sampler: HamiltonianSampler, tuning: Tuning, problems: Sequence[str]
+        self,
+        model: Model,
+        start: Start,
+        sampler: HamiltonianSampler,
+        tuning: Tuning,
+        request: Request,
+        problems: Sequence[str],
     ) -> None:
         super().__init__(model, start, type(sampler).__name__, tuning.warmup, problems)
         self.sampler, self.tuning = sampler, tuning
+        self.may_share = request.chains > 1 or request.threads > 1  # a lone chain only loses by pausing
 
     def kernel(self, chain: int) -> Kernel:
-        return self.sampler.kernel(self.start.model.density, self.start.points[chain], self.tuning)
+        density = self.start.model.density
+        ticket = ticket_for(density) if self.may_share else None
+        return self.sampler._kernel(ticket or density, self.start.points[chain], self.tuning)
+
+    def serve(self, kernels: Mapping[int, Any], threads: int) -> None:
+        answer_together([kernel.ticket for kernel in kernels.values()], threads)
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
         posterior = super().result(draws, stats, kernels)
@@ -94,7 +113,7 @@ class HamiltonianPlan(StartedPlan):
 
 
 class NUTS(HamiltonianSampler):
-    """The No-U-Turn sampler (Hoffman and Gelman 2014), with multinomial sampling. Exact.
+    """The No-U-Turn sampler, with multinomial sampling. Exact.
 
     Parameters
     ----------
@@ -102,14 +121,19 @@ class NUTS(HamiltonianSampler):
         The leapfrog step, in the metric's whitened units. By default it is tuned during warm-up.
     target_accept : float, optional
         The mean acceptance that tuning aims for. Raise it, to 0.95 or 0.99, if trajectories diverge. The default
-        is 0.9. It is 0.8 for a GLM whose posterior is nearly normal and whose groupings, if any, each have 50
-        levels or more, and 0.95 for any other GLM without groups.
+        lies between 0.8 and 0.95. Each chain chooses it from the energy errors of its warm-up, or for a GLM from
+        how nearly normal the posterior is.
     max_depth : int
         A trajectory has at most ``2**max_depth - 1`` steps.
     metric : {"auto", "diagonal", "dense", "fixed"}
         What warm-up learns. "auto" uses correlations only if they fit held-out draws better. Above 256
         parameters "dense" means diagonal plus low rank. "fixed" keeps the starting metric: the curvature at
         the mode for a GLM, and otherwise the identity.
+
+    References
+    ----------
+    Hoffman and Gelman (2014), The No-U-Turn sampler, Journal of Machine Learning Research 15.
+    Betancourt (2017), A conceptual introduction to Hamiltonian Monte Carlo.
     """
 
     def __init__(
@@ -123,12 +147,12 @@ class NUTS(HamiltonianSampler):
         super().__init__(step_size, target_accept, metric)
         self.max_depth = check_count("max_depth", max_depth, maximum=40)
 
-    def kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel:
+    def _kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel:
         return NUTSKernel(density, start, tuning, self.max_depth)
 
 
 class HMC(HamiltonianSampler):
-    """Hamiltonian Monte Carlo (Neal 2011) with a trajectory length chosen in advance. Exact.
+    """Hamiltonian Monte Carlo with a trajectory length chosen in advance. Exact.
 
     Parameters
     ----------
@@ -139,6 +163,10 @@ class HMC(HamiltonianSampler):
         from resonating with the posterior, and it takes at most 1024 steps.
     length : float
         The mean of that duration, in whitened units.
+
+    References
+    ----------
+    Neal (2011), MCMC using Hamiltonian dynamics, in the Handbook of Markov Chain Monte Carlo.
     """
 
     def __init__(
@@ -154,5 +182,5 @@ class HMC(HamiltonianSampler):
         self.n_steps = None if n_steps is None else check_count("n_steps", n_steps)
         self.length = check_positive("length", length)
 
-    def kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel:
+    def _kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel:
         return HMCKernel(density, start, tuning, self.n_steps or 0, self.length)

@@ -17,7 +17,7 @@ MAX_RANK = 64
 _MIN_POINTS = 16  # for anything but a diagonal
 _MIN_STRETCH = 1.3  # a low-rank direction must be at least this far from 1
 _CLEAR_LEAD = 0.9
-_CHEAP_DIM = 40  # up to here, correlations add little to the cost of a step
+CHEAP_DIM = 40  # up to here, correlations add little to the cost of a step
 
 
 class LowRank(NamedTuple):
@@ -33,6 +33,10 @@ Metric: TypeAlias = LowRank | FloatArray
 
 def diagonal(scale: FloatArray) -> LowRank:
     return LowRank(scale, np.empty((0, len(scale))), np.empty(0))
+
+
+def is_diagonal(metric: Metric) -> bool:
+    return isinstance(metric, tuple) and len(LowRank(*metric).stretch) == 0
 
 
 def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, form: str) -> Metric | None:
@@ -81,8 +85,7 @@ def _score(metric: Metric, points: FloatArray, gradients: FloatArray) -> float:
         forces = _stretched(gradients * metric.scale, metric.directions, metric.stretch)
     else:
         whitened, forces = np.linalg.solve(metric, points.T).T, gradients @ metric
-    is_diagonal = isinstance(metric, LowRank) and len(metric.stretch) == 0
-    handicap = 1.0 if is_diagonal else 1.1 if points.shape[1] <= _CHEAP_DIM else 2.0
+    handicap = 1.0 if is_diagonal(metric) else 1.1 if points.shape[1] <= CHEAP_DIM else 2.0
     return handicap * float(np.nan_to_num(np.square(whitened + forces).mean(), nan=np.inf))
 
 

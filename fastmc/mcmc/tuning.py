@@ -1,14 +1,30 @@
-"""The warm-up schedule of a Hamiltonian sampler."""
+"""The warm-up schedule of a Hamiltonian sampler: windows that learn the metric, then a stretch for the step size."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.mcmc.metric import DENSE_LIMIT, MAX_RANK, Metric, learn_metric
+from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, is_diagonal, learn_metric
 
 _SHORT_WINDOW = 10
 _MIN_WARMUP = 40  # below this only the step size is tuned
+_LAST_STRETCH = 100
+_SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
+
+# Dual averaging's gamma. The customary, small one makes the step swing widely, which wastes gradients. But it ends on
+# a step short enough to beat its target, a margin that users' targets count on, so the last stretch keeps it.
+_STEADY, _CUSTOMARY = 0.2, 0.05
+
+# At the customary target of 0.8 the non-centred eight schools diverge on nearly every seed, yet most posteriors are
+# safe there. So the windows try it, and their largest energy error chooses the target for the last stretch.
+BOLD_ACCEPT, CAREFUL_ACCEPT, TIMID_ACCEPT = 0.8, 0.9, 0.95
+_ERRORS = (10, 25, 500)  # that call for each of those
+_MIN_WATCHED = 200  # iterations; fewer could miss the tails
+
+# Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
+_EASY, _IDEAL = (20, 0.9), (9, 0.5)
 
 
 @dataclass(frozen=True)
@@ -18,10 +34,11 @@ class Tuning:
     dim: int
     warmup: int
     step_size: float | None  # None: learn it
-    target_accept: float
+    target_accept: float | None  # None: choose it from the energy errors
     metric: Metric  # the one to start with
     form: str  # "auto", "diagonal", "dense" or "fixed"
     is_whitened: bool  # the starting metric already fits
+    may_end_early: bool  # a chain whose metric has settled skips the remaining windows
 
     @property
     def may_be_dense(self) -> bool:
@@ -38,12 +55,12 @@ class Tuning:
             return 0
         return 600 if self.dim <= DENSE_LIMIT else int(np.clip(1_000_000 // self.dim, 32, 200))
 
-    @property
+    @cached_property
     def window_edges(self) -> np.ndarray:
         """The metric is learnt at each edge from the draws since the one before."""
         if self.form == "fixed" or self.warmup < _MIN_WARMUP:
             return np.zeros(1, np.int64)
-        last = self.warmup - max(self.warmup // 6, min(self.warmup // 2, 100))  # then the step size settles
+        last = self.warmup - max(self.warmup // 6, min(self.warmup // 2, _LAST_STRETCH))
         if self.is_whitened:
             edges = [min(_SHORT_WINDOW, last // 4)]
             length = 200
@@ -55,5 +72,56 @@ class Tuning:
             length = length * 3 // 2
         return np.array([*edges, last], np.int64)
 
-    def learn_metric(self, points: FloatArray, gradients: FloatArray, current: Metric) -> Metric | None:
-        return learn_metric(points, gradients, current, self.form)
+    @property
+    def rough_until(self) -> int:
+        """Trajectories are cut short before this iteration."""
+        return 0 if self.is_whitened else min(3 * _SHORT_WINDOW, int(self.window_edges[-1]) // 8)
+
+    @property
+    def watch_from(self) -> int:
+        """Energy errors count from this iteration, when the chain should have left its start."""
+        return 9 * _SHORT_WINDOW
+
+    @property
+    def rests_until(self) -> int:
+        """Where a chain that skips windows resumes."""
+        return self.warmup - _LAST_STRETCH
+
+    @property
+    def _scouts(self) -> bool:
+        return self.target_accept is None and self.window_edges[-1] >= self.watch_from + _MIN_WATCHED
+
+    @property
+    def first_averaging(self) -> tuple[float, float]:
+        """The target acceptance and the damping with which warm-up starts."""
+        target = BOLD_ACCEPT if self._scouts else self.target_accept or CAREFUL_ACCEPT
+        return target, _STEADY if len(self.window_edges) > 1 else _CUSTOMARY
+
+    def last_averaging(self, largest_error: float) -> tuple[float, float]:
+        """The same for the last stretch."""
+        if not self._scouts:
+            return self.target_accept or CAREFUL_ACCEPT, _CUSTOMARY
+        target = np.interp(largest_error, _ERRORS, [BOLD_ACCEPT, CAREFUL_ACCEPT, TIMID_ACCEPT])
+        return float(target), _CUSTOMARY
+
+    def review(
+        self, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric
+    ) -> tuple[Metric | None, bool]:
+        """After a window: the next metric, or None to keep the current one, and whether the windows are over."""
+        first, last = self.window_edges[window : window + 2]
+        is_last = last == self.window_edges[-1]
+        effort = np.array([n_steps / (last - first), _largest_autocorrelation(points)])
+        is_easy, is_ideal = (is_diagonal(current) and bool((effort <= limits).all()) for limits in (_EASY, _IDEAL))
+        # The search for correlations can cost more than the window did, and with fewer points than parameters it
+        # finds only strong ones. So an easy chain makes it just once until it has more.
+        can_wait = is_easy and len(points) < self.dim and not (is_last or first < _SEARCH_AT <= last)
+        skips_search = self.form == "auto" and (can_wait or (is_ideal and self.dim > CHEAP_DIM))
+        metric = learn_metric(points, gradients, current, "diagonal" if skips_search else self.form)
+        has_settled = is_easy and last >= _EARLIEST_END and (metric is None or is_diagonal(metric))
+        return metric, is_last or (self.may_end_early and has_settled)
+
+
+def _largest_autocorrelation(points: FloatArray) -> float:
+    """At lag one. NaN if a coordinate is stuck."""
+    with np.errstate(all="ignore"):
+        return float(np.max(1 - np.square(np.diff(points, axis=0)).mean(axis=0) / (2 * points.var(axis=0))))

@@ -5,8 +5,8 @@ from libc.math cimport ceil, exp
 from libc.stdint cimport int64_t
 from numpy.random cimport bitgen_t
 
-from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED
-from fastmc._core.mcmc.hamiltonian cimport HamiltonianKernel, is_divergent
+from fastmc._core.chains.kernel cimport FINISHED, PAUSED, UNFINISHED
+from fastmc._core.mcmc.hamiltonian cimport ROUGH_STEPS, HamiltonianKernel, is_divergent
 from fastmc._core.random cimport exponential, uniform
 
 cdef enum:
@@ -28,11 +28,15 @@ cdef class HMCKernel(HamiltonianKernel):
 
     cdef void begin_trajectory(self, bitgen_t* rng) noexcept nogil:
         cdef double wanted = ceil(2 * self.length * (1 - uniform(rng)) / self.progress.step_size)
+        if self.is_rough():
+            wanted = min(wanted, <double> ROUGH_STEPS)
         self.steps_left[0] = self.n_steps if self.n_steps else <int64_t> min(wanted, MAX_STEPS)
         self.progress.n_saturated += self.n_steps == 0 and wanted > MAX_STEPS
         self.copy_point(self.end, self.current)
 
     cdef int extend_trajectory(self, bitgen_t* rng) except -1 nogil:
+        if self.must_wait(self.end, self.progress.step_size):
+            return PAUSED
         cdef double error = self.leapfrog(self.end, self.progress.step_size)
         self.steps_left[0] -= 1
         if self.steps_left[0] > 0 and not is_divergent(error):

@@ -6,8 +6,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
 
-from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED
-from fastmc._core.mcmc.hamiltonian cimport MOMENTUM, HamiltonianKernel, is_divergent
+from fastmc._core.chains.kernel cimport FINISHED, PAUSED, UNFINISHED
+from fastmc._core.mcmc.hamiltonian cimport MOMENTUM, ROUGH_STEPS, HamiltonianKernel, is_divergent
 from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport uniform
 from fastmc._core.simd.algebra cimport Algebra
@@ -100,8 +100,10 @@ cdef class NUTSKernel(HamiltonianKernel):
     cdef int extend_trajectory(self, bitgen_t* rng) except -1 nogil:
         cdef Tree* tree = self.tree
         cdef double* end = self.ends[tree.forward]
-        cdef double step = self.progress.step_size, rescale
-        cdef double error = self.leapfrog(end, step if tree.forward else -step)
+        cdef double step = self.progress.step_size if tree.forward else -self.progress.step_size, rescale
+        if self.must_wait(end, step):
+            return PAUSED
+        cdef double error = self.leapfrog(end, step)
         tree.n_leaves += 1
         tree.acceptance_sum += exp(-error) if error > 0 else 1
         self.progress.acceptance = tree.acceptance_sum / tree.n_leaves
@@ -128,6 +130,8 @@ cdef class NUTSKernel(HamiltonianKernel):
         tree.weight += tree.branch_weight
         self.progress.depth += 1
         if self.merge_turns(self.spans, self.progress.depth == 1):
+            return FINISHED
+        if tree.n_leaves >= ROUGH_STEPS and self.is_rough():
             return FINISHED
         if self.progress.depth == self.max_depth:
             self.progress.n_saturated += 1

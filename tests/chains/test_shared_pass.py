@@ -1,0 +1,81 @@
+"""Chains that share their passes over a GLM's rows draw exactly what they would draw alone."""
+
+import numpy as np
+import pytest
+
+import fastmc as mc
+from fastmc._core.models import sharing
+from fastmc.chains import blocks, remote
+from fastmc.mcmc import HMC, NUTS, hamiltonian
+from tests.support.checks import ignoring_problems, sample_quietly
+from tests.support.executors import PicklingThreads, assert_same
+from tests.support.targets import glm_data
+
+ROWS = 20_011  # two blocks of rows, and a padded last tile
+OPTIONS = {"warmup": 20, "draws": 8, "rng": 0}
+
+
+@pytest.fixture
+def served(monkeypatch):
+    """How many chains each shared pass served."""
+    counts = []
+
+    def counting(tickets, threads):
+        counts.append(len(tickets))
+        sharing.answer_together(tickets, threads)
+
+    monkeypatch.setattr(hamiltonian, "answer_together", counting)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("family", "sampler", "chains", "threads"),
+    [("logistic", NUTS(), 4, 1), ("logistic", HMC(), 1, 2), ("negative_binomial", NUTS(), 11, 3)],
+)
+def test_sharing_changes_no_draw(family, sampler, chains, threads, served, monkeypatch):
+    model = mc.GLM(*glm_data(family, ROWS, 4), family)
+    alone = sample_quietly(model, sampler, chains=chains, threads=1, **OPTIONS)
+    assert not served
+    monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
+    together = sample_quietly(model, sampler, chains=chains, threads=threads, **OPTIONS | {"draws": 5})
+    with ignoring_problems():
+        together.extend(3)
+    assert_same(together, alone)
+    assert max(served) == chains
+
+
+def test_a_chain_may_move_while_it_waits_for_a_pass(served, monkeypatch):
+    model = mc.GLM(*glm_data("poisson", 300, 2), "poisson")
+    alone = sample_quietly(model, NUTS(), chains=2, **OPTIONS)
+    monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
+    monkeypatch.setattr(blocks, "BLOCK_SECONDS", 1e-4)
+    monkeypatch.setattr(remote, "FIRST_PIECE_SECONDS", 1e-4)
+    with PicklingThreads(1) as pool:
+        assert_same(sample_quietly(model, NUTS(), chains=2, executor=pool, **OPTIONS), alone)
+    assert served
+
+
+def test_a_large_table_is_shared_by_default(served):
+    model = mc.GLM(*glm_data("negative_binomial", 40_000, 30), "negative_binomial")
+    posterior = sample_quietly(model, warmup=2, draws=2, rng=0)
+    assert sum(served) >= posterior.stats["n_steps"].sum() > 0
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize("family", ["logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"])
+@pytest.mark.parametrize("extras", [False, True])
+def test_several_points_have_the_bits_of_one_at_a_time(family, extras):
+    rng = np.random.default_rng(0)
+    options = {"weights": rng.random(ROWS), "offset": rng.random(ROWS), "intercept": False} if extras else {}
+    density = mc.GLM(*glm_data(family, ROWS, 4), family, **options).density
+    points = rng.normal(0, 0.3, (11, density.dim))
+    values, gradients = zip(*map(density.evaluate, points), strict=True)
+    np.testing.assert_equal(density.evaluate_several(points, True), (np.array(values), np.array(gradients)))
+    np.testing.assert_equal(density.evaluate_several(points, False), (np.array(values), None))
+
+
+@pytest.mark.vector
+def test_a_long_block_of_even_odds_does_not_overflow():
+    model = mc.GLM(*glm_data("logistic", 70_000, 1), "logistic", intercept=False)
+    likelihood = model.density.evaluate([0.0])[0] - model.prior_density.evaluate([0.0])[0]
+    assert likelihood == pytest.approx(-70_000 * np.log(2), rel=1e-13)

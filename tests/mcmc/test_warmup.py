@@ -1,0 +1,58 @@
+"""What warm-up decides for itself: how bold a step to take, and when to stop."""
+
+import numpy as np
+import pytest
+
+import fastmc as mc
+from fastmc.mcmc import HMC, NUTS
+from tests.support.checks import assert_moments, sample_quietly
+from tests.support.targets import normal, standard_normal
+
+
+def log_exponential(x):
+    """Its right side is a wall, where long steps have huge energy errors."""
+    grown = np.exp(np.minimum(x, 500))
+    return (x - grown).sum(), 1 - grown
+
+
+def counted(dim, logp):
+    calls = []
+    return mc.Target(lambda x: calls.append(None) or logp(x), dim, grad=True), calls
+
+
+def acceptance(model, method=None):
+    return sample_quietly(model, method, draws=300, rng=0).stats["acceptance_rate"].mean()
+
+
+def test_steps_are_bold_only_where_that_is_harmless():
+    """Over 200 seeds each mean lay at least 3.8 sds from its bound. False alarms: 1 seed in 10,000."""
+    assert acceptance(standard_normal(10)) < 0.89
+    assert acceptance(standard_normal(10), NUTS(target_accept=0.9)) > 0.89
+    assert acceptance(mc.Target(log_exponential, 1, grad=True)) > 0.92
+
+
+@pytest.mark.parametrize("sampler", [NUTS(), HMC()], ids=["NUTS", "HMC"])
+def test_a_settled_chain_cuts_only_the_default_warmup_short(sampler):
+    """False alarms: 1 seed in 10,000."""
+    model, calls = counted(100, lambda x: (-0.5 * x @ x, -x))
+    sample_quietly(model, sampler, chains=1, draws=1, warmup=1000, rng=0)
+    n_given = len(calls)
+    posterior = sample_quietly(model, sampler, chains=1, draws=500, rng=0)
+    assert len(calls) - n_given - posterior.stats["n_steps"].sum() < 0.6 * n_given
+    assert np.ptp(posterior.stats["step_size"]) == 0
+    assert_moments(posterior, 0, 1)
+
+
+def test_correlations_get_the_whole_warmup():
+    """Ending after 400 iterations leaves trajectories of 15 steps or more."""
+    covariance = 0.9 ** np.abs(np.subtract.outer(range(110), range(110)))
+    posterior = sample_quietly(normal(np.zeros(110), covariance), chains=1, draws=100, rng=0)
+    assert posterior.stats["n_steps"].mean() < 15
+
+
+def test_a_rough_metric_gets_no_long_trajectories():
+    """Warm-up takes 1,600 to 1,900 gradients. With uncut trajectories a third of chains take thousands more."""
+    precisions = np.logspace(-6, 6, 5)
+    model, calls = counted(5, lambda x: (-0.5 * x @ (precisions * x), -precisions * x))
+    sample_quietly(model, chains=8, draws=1, rng=0)
+    assert len(calls) < 8 * 2000
