@@ -62,5 +62,5 @@ def main():
 
     warnings.simplefilter("ignore", mc.ConvergenceWarning)  # divergences are counted instead
     measure("Eight schools", eight_schools(), 7, 1)
-    measure("Radon, 919 homes in 85 counties", radon(), 3, 1)
+    measure("Radon, 919 homes in 85 counties", radon(), 11, 1)  # the least ESS varies by a fifth between seeds
     measure("Logistic regression, N = 1,000, d = 25", peers.pymc_model(*logistic_data(1000, 25)), 3, 2)

@@ -18,6 +18,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.models.callbacks import PythonDensity
 from fastmc._core.models.density import Density
 from fastmc._core.models.generated import GeneratedDensity
+from fastmc.models.pymc.rewrites import REWRITES
 
 _DOUBLES = types.CPointer(types.float64)
 _ROWS_PER_BLOCK = 64  # Ctrl-C takes effect between blocks
@@ -45,7 +46,7 @@ class VectorFunction:
     def compile(cls, vector: Any, output: Any, n_out: int, check_bounds: bool) -> "VectorFunction":
         # PyMC's checks of parameters raise unless they are rewritten.
         checks = "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
-        mode = get_mode("NUMBA").including(checks)
+        mode = get_mode("NUMBA").including(checks).register(*REWRITES)
         return cls(
             lambda: pytensor.function([vector], [output], mode=mode, on_unused_input="ignore"),
             vector.type.shape[0],
