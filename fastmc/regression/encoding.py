@@ -215,6 +215,8 @@ def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
 def is_categorical(value: Any) -> bool:
     if isinstance(value, FactorValues):
         return value.__formulaic_metadata__.kind is Factor.Kind.CATEGORICAL
+    if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
+        return True
     return np.ndim(value) == 1 and tables.kind_of(tables.clean("A term", value)) in (tables.TEXT, tables.CODE)
 
 

@@ -35,7 +35,7 @@ class Fit:
     ----------
     posterior : Posterior
         ``posterior["age"]`` holds a coefficient's draws, and ``posterior["1|school"]`` a grouping's effects.
-    formula, family : str
+    family : str
     priors : list of str
     n_rows : int
         The rows used, after any were dropped.
@@ -60,14 +60,21 @@ class Fit:
 
     @property
     def formula(self) -> str:
+        """The formula as it was given."""
         return self.encoder.formula.text
 
     @property
     def problems(self) -> list[str]:
+        """Reasons not to trust the draws; empty if none was detected."""
         return self.posterior.problems
 
     @property
-    def observations(self) -> Observations:
+    def exact(self) -> bool:
+        """Whether the sampler is exact, as the default is."""
+        return self.posterior.exact
+
+    @property
+    def _data(self) -> Observations:
         if self._observations is None:
             raise ValueError("A loaded fit holds no rows of data. It can predict a table that you pass to it.")
         return self._observations
@@ -89,7 +96,13 @@ class Fit:
         return f"{self.summary()._repr_html_()}<pre>{priors}</pre>"
 
     def summary(self, effects: bool = False) -> Summary:
-        """Estimates and diagnostics, with the effect of every group's level if `effects`."""
+        """Estimates and diagnostics.
+
+        Parameters
+        ----------
+        effects : bool
+            Whether to add a row for every level of each grouping.
+        """
         full = self.posterior.summary()
         kept, notes = slice(None if effects else self._n_scalars), list(self.notes)
         if not effects and (groupings := self.posterior.variables[self._n_scalars :]):
@@ -98,7 +111,15 @@ class Fit:
         title = f"{self.formula}\n{self.family}, {self.n_rows:,} rows; {full.title}"
         return Summary(full.names[kept], {k: v[kept] for k, v in full.columns.items()}, title, notes + full.notes)
 
-    def predict(self, new: Any = None, *, level: float = 0.95, threads: int | None = None, rng: Seed = None) -> Any:
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        level: float = 0.95,
+        threads: int | None = None,
+        progress: bool | None = None,
+        rng: Seed = None,
+    ) -> Any:
         """The mean response of each row, with its uncertainty.
 
         Parameters
@@ -107,7 +128,8 @@ class Fit:
             By default the rows of the fit. A row that lacks a value gives NaN.
         level : float
             The probability in the central interval.
-        threads : int, optional
+        threads, progress
+            As for `fastmc.sample`.
         rng : int or numpy.random.Generator, optional
             Draws the effects of groups that the fit never saw.
 
@@ -121,7 +143,7 @@ class Fit:
         index, complete, predictors = self._encode(new)
         values = np.full((len(index), 3), np.nan)
         if predictors:
-            values[complete] = self._linear(predictors, rng).means(level, threads)
+            values[complete] = self._linear(predictors, rng, None, threads, progress).means(level)
         return pd.DataFrame(values, index, ["mean", "lower", "upper"])
 
     def predict_draws(
@@ -131,13 +153,14 @@ class Fit:
         draws: int | None = None,
         trials: Any = None,
         threads: int | None = None,
+        progress: bool | None = None,
         rng: Seed = None,
     ) -> FloatArray:
         """New responses from the posterior predictive distribution, shaped (draw, row).
 
         Parameters
         ----------
-        new, threads, rng
+        new, threads, progress, rng
             As for `predict`. Rows in the same new group share its effect.
         draws : int, optional
             By default one for each of the posterior's. Otherwise those are spaced evenly, or reused.
@@ -148,23 +171,30 @@ class Fit:
         if trials is not None and (new is None or self.family not in BINOMIAL):
             raise ValueError("trials applies to a new table, and to the logistic and probit families.")
         table = None if new is None else tables.as_table("new", new)
-        n_rows = len(self.observations.y if table is None else table)
+        n_rows = len(self._data.y if table is None else table)
         size = 16.0 * n_draws * (n_rows + len(self.posterior.names))
         check_memory(size, f"{n_draws:,} draws of {n_rows:,} rows", "Ask for fewer with draws=.")
         index, complete, predictors = self._encode(table)
-        totals = self.observations.trials if table is None else self._new_trials(trials, table)
+        totals = self._data.trials if table is None else self._new_trials(trials, table)
         values = np.full((len(index), n_draws), np.nan)
         if predictors:
-            values[complete] = self._linear(predictors, rng, n_draws).simulate(np.nan_to_num(totals[complete]), threads)
+            linear = self._linear(predictors, rng, n_draws, threads, progress)
+            values[complete] = linear.simulate(np.nan_to_num(totals[complete]))
         values[np.isnan(totals)] = np.nan
         return values.T
 
-    def loo(self, *, threads: int | None = None) -> Loo:
-        """Approximate leave-one-out cross-validation; see `Loo`. Its problems are also issued as warnings."""
-        data, summary = self.observations, self.posterior.summary()
-        linear = self._linear(data.predictors, 0)
+    def loo(self, *, threads: int | None = None, progress: bool | None = None) -> Loo:
+        """Approximate leave-one-out cross-validation; see `Loo`. Its problems are also issued as warnings.
+
+        Parameters
+        ----------
+        threads, progress
+            As for `fastmc.sample`.
+        """
+        data, summary = self._data, self.posterior.summary()
+        linear = self._linear(data.predictors, 0, None, threads, progress)
         sizes = np.nan_to_num(np.square(summary["sd"] / summary["mcse"]), nan=linear.n_draws)
-        loo = Loo(linear, data, float(sizes.mean()) / linear.n_draws, threads)
+        loo = Loo(linear, data, float(sizes.mean()) / linear.n_draws)
         warn_of(loo.problems)
         return loo
 
@@ -186,11 +216,17 @@ class Fit:
             return plots.parameter_plot(self.posterior, names, kind, self._n_scalars, title)
         if names is not None:
             raise ValueError("A predictive check shows the response, so it takes no names.")
-        linear = self._linear(self.observations.predictors, rng, plots.N_REPLICATES)
-        return plots.predictive_plot(linear, self.observations, self.encoder.formula.response, title)
+        linear = self._linear(self._data.predictors, rng, plots.N_REPLICATES)
+        return plots.predictive_plot(linear, self._data, self.encoder.formula.response, title)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the draws and all that `predict` needs, but no rows. Read it with ``fastmc.regression.load``."""
+        """Write the draws and all that `predict` needs, but no rows. Read it with ``fastmc.regression.load``.
+
+        Parameters
+        ----------
+        path : str or path
+            Any file there is replaced.
+        """
         header, arrays = self.posterior.to_archive()
         own = {name: getattr(self, name) for name in _SAVED}
         archive.write_archive(
@@ -206,7 +242,7 @@ class Fit:
     def _encode(self, new: Any) -> tuple[Any, np.ndarray, Predictors | None]:
         """The index, which rows are complete, and their predictors if there are any."""
         if new is None:
-            return self.observations.index, np.ones(self.n_rows, bool), self.observations.predictors
+            return self._data.index, np.ones(self.n_rows, bool), self._data.predictors
         table = tables.as_table("new", new)
         rows = self.encoder.read(table)
         complete = rows.notna().to_numpy(bool).all(axis=1)
@@ -224,14 +260,21 @@ class Fit:
         check_each("trials", totals, (totals >= 0) & (totals % 1 == 0), "it must be a whole number, 0 or more")
         return np.where(column.isna(), np.nan, totals)
 
-    def _linear(self, predictors: Predictors, rng: Seed, n_draws: int | None = None) -> LinearPredictor:
+    def _linear(
+        self,
+        predictors: Predictors,
+        rng: Seed,
+        n_draws: int | None,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> LinearPredictor:
         generator, weights = check_rng(rng), self.posterior.weights
         draws = self.posterior.draws.reshape(-1, len(self.posterior.names))
         if weights is not None:
             draws = draws[systematic_resample(weights.ravel() / weights.sum(), len(draws), generator)]
         if n_draws not in (None, len(draws)):
             draws = draws[np.linspace(0, len(draws), n_draws or 0, endpoint=False).astype(np.int64)]
-        return LinearPredictor(self.family, self.encoder, draws, predictors, generator)
+        return LinearPredictor(self.family, self.encoder, draws, predictors, generator, threads, progress)
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -239,6 +282,10 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
     Nothing is unpickled. The formula is evaluated only if it uses columns and known transforms alone;
     otherwise the draws load, and `predict` refuses.
+
+    Parameters
+    ----------
+    path : str or path
     """
     header, arrays = archive.read_archive(path)
     if header.get("kind") != Fit.kind:

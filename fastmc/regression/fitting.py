@@ -50,8 +50,8 @@ def regress(
     Parameters
     ----------
     formula : str
-        Such as ``"claims ~ age + C(zone) + offset(log(years)) + (1 | agent)"``, in the notation of Wilkinson
-        and Rogers (1973). It is Python code, and may call the caller's own functions.
+        Such as ``"claims ~ age + C(zone) + offset(log(years)) + (1 | agent)"``. It is Python code, and may
+        call the caller's own functions.
     table : DataFrame or dict of columns
     family : {"logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"}
         For the first two, the response may be text with two levels. The later one is success.
@@ -70,6 +70,10 @@ def regress(
     Returns
     -------
     Fit
+
+    References
+    ----------
+    Wilkinson and Rogers (1973), Symbolic description of factorial models for analysis of variance.
     """
     family, missing = _check_family(family), check_choice("missing", missing, ["drop", "raise"])
     options = list(inspect.signature(sample).parameters)[1:]

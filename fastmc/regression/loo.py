@@ -11,6 +11,7 @@ from fastmc.diagnostics.pareto import pareto_smooth, pareto_threshold
 from fastmc.regression import responses
 from fastmc.regression.prediction import LinearPredictor, Observations
 from fastmc.regression.tables import describe_row
+from fastmc.results.problems import problem_notes
 
 
 class Loo:
@@ -26,7 +27,11 @@ class Loo:
         The effective number of parameters.
     pointwise, pareto_k : pandas.Series
         For each row of the fit, its log predictive density and the tail index of its importance weights.
+    n_unreliable : int
+        The rows whose Pareto k is too high.
     problems : list of str
+    exact : bool
+        False.
 
     References
     ----------
@@ -36,7 +41,7 @@ class Loo:
 
     exact = False
 
-    def __init__(self, linear: LinearPredictor, data: Observations, r_eff: float, threads: int | None) -> None:
+    def __init__(self, linear: LinearPredictor, data: Observations, r_eff: float) -> None:
         left_out = np.minimum(data.weights, 1)
 
         def score(rows: np.ndarray, eta: FloatArray) -> FloatArray:
@@ -53,7 +58,7 @@ class Loo:
             return np.column_stack([held_out, peak + np.log(likelihood.mean(axis=1)), k])
 
         first, kind = linear.distinct_rows(data.y, data.trials, left_out)
-        held_out, fitted, k = linear.fill(np.empty((len(first), 3)), first, score, threads)[kind].T
+        held_out, fitted, k = linear.fill(np.empty((len(first), 3)), first, score)[kind].T
         self.pointwise, self.pareto_k = pd.Series(held_out, data.index), pd.Series(k, data.index)
         self.elpd, self.se = _total(held_out, data.weights)
         self.p_loo = _total(fitted - held_out, data.weights)[0]
@@ -68,26 +73,31 @@ class Loo:
             )
 
     def __repr__(self) -> str:
-        notes = [f"Problem: {problem}" for problem in self.problems] or ["No problems detected."]
         title = f"Leave-one-out (approximate), {len(self.pointwise):,} rows"
-        return "\n".join([title, f"elpd {self.elpd:.1f}, se {self.se:.1f}, p_loo {self.p_loo:.1f}", *notes])
+        return "\n".join(
+            [title, f"elpd {self.elpd:.1f}, se {self.se:.1f}, p_loo {self.p_loo:.1f}", *problem_notes(self.problems)]
+        )
 
 
 def _total(values: FloatArray, weights: FloatArray) -> tuple[float, float]:
-    """The weighted sum, and its standard error."""
+    """The weighted sum, and its standard error, which a single row leaves unknown."""
     values = np.where(weights > 0, values, 0)
-    total = (weights * values).sum()
-    return float(total), float(np.sqrt((weights * np.square(values - total / weights.sum())).sum()))
+    n, total = weights.sum(), (weights * values).sum()
+    squares = (weights * np.square(values - total / n)).sum()
+    return float(total), float(np.sqrt(squares * n / (n - 1))) if n > 1 else np.nan
 
 
-def compare(fits: Mapping[str, Any] | Iterable[Any], *, threads: int | None = None) -> Any:
+def compare(
+    fits: Mapping[str, Any] | Iterable[Any], *, threads: int | None = None, progress: bool | None = None
+) -> Any:
     """Rank fits of the same response on the same rows by leave-one-out cross-validation.
 
     Parameters
     ----------
     fits : dict or list of Fit
         A dict's keys name them; otherwise their formulas do.
-    threads : int, optional
+    threads, progress
+        As for `fastmc.sample`.
 
     Returns
     -------
@@ -102,15 +112,15 @@ def compare(fits: Mapping[str, Any] | Iterable[Any], *, threads: int | None = No
     if not isinstance(fits, Iterable):
         raise TypeError(f"fits must be a list or dict of fits, not a {type(fits).__name__}.")
     models: list[Any] = list(fits.values() if isinstance(fits, Mapping) else fits)
-    if not all(hasattr(fit, "observations") for fit in map(type, models)):
+    if not all(hasattr(fit, "loo") for fit in map(type, models)):
         raise TypeError("Every one of fits must come from fastmc.regress.")
     if len(models) < 2:
         raise ValueError(f"compare needs at least two fits, not {len(models)}.")
     names = list(fits) if isinstance(fits, Mapping) else _distinct_names(models)
     for name, fit in zip(names[1:], models[1:], strict=True):
-        _check_same_rows(f"{names[0]!r} and {name!r}", models[0].observations, fit.observations)
-    scores = [fit.loo(threads=threads) for fit in models]
-    best, weights = max(scores, key=lambda loo: loo.elpd).pointwise.to_numpy(), models[0].observations.weights
+        _check_same_rows(f"{names[0]!r} and {name!r}", models[0]._data, fit._data)
+    scores = [fit.loo(threads=threads, progress=progress) for fit in models]
+    best, weights = max(scores, key=lambda loo: loo.elpd).pointwise.to_numpy(), models[0]._data.weights
     rows = [[s.elpd, s.se, s.p_loo, *_total(s.pointwise.to_numpy() - best, weights), s.n_unreliable] for s in scores]
     table = pd.DataFrame(rows, names, ["elpd", "se", "p_loo", "difference", "difference_se", "unreliable"])
     return table.sort_values("elpd", ascending=False, kind="stable")

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ def _frequencies(axes: Any, y: FloatArray, replicates: FloatArray) -> None:
         [np.bincount(np.searchsorted(starts[1:], v, "right"), minlength=len(starts)) for v in [y, *replicates]]
     )
     _intervals(axes, places, counts[0], counts[1:])
-    names = [f"{a:.0f}" if b == a + 1 else f"{a:.0f}-{b - 1:.0f}" for a, b in zip(starts, starts[1:], strict=False)]  # noqa: RUF007
+    names = [f"{a:.0f}" if b == a + 1 else f"{a:.0f}-{b - 1:.0f}" for a, b in pairwise(starts)]
     axes.set_xticks(places, [*names, f"{starts[-1]:.0f}+"], rotation=90 if top >= _MAX_BINS else 0, fontsize="small")
     axes.set_ylabel("rows")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.models.rows import hash_rows
@@ -31,8 +32,16 @@ class LinearPredictor:
     """Given draws shaped (draw, parameter), computes eta shaped (row, draw)."""
 
     def __init__(
-        self, family: str, encoder: Encoder, draws: FloatArray, predictors: Predictors, rng: np.random.Generator
+        self,
+        family: str,
+        encoder: Encoder,
+        draws: FloatArray,
+        predictors: Predictors,
+        rng: np.random.Generator,
+        threads: int | None,
+        progress: bool | None,
     ) -> None:
+        self.threads, self.progress = resolve_threads(threads), progress
         self.family, self.predictors, self.n_draws = family, predictors, len(draws)
         by_parameter, first = np.ascontiguousarray(draws.T), int(encoder.formula.intercept)
         p, has_extra = first + len(encoder.names), family in EXTRA_PARAMETERS
@@ -59,17 +68,17 @@ class LinearPredictor:
     def stream(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, purpose, number])
 
-    def fill(
-        self, out: FloatArray, rows: np.ndarray, function: Callable[[np.ndarray, FloatArray], Any], threads: int | None
-    ) -> FloatArray:
+    def fill(self, out: FloatArray, rows: np.ndarray, function: Callable[[np.ndarray, FloatArray], Any]) -> FloatArray:
         """Set out[i] to function(rows, eta) for each rows[i], by blocks."""
 
-        def fill_block(start: int, stop: int) -> None:
+        def fill_block(start: int, stop: int) -> int:
             out[start:stop] = function(rows[start:stop], self(rows[start:stop]))
+            return stop - start
 
-        block_rows, threads = max(_VALUES_PER_BLOCK // self.n_draws, 1), resolve_threads(threads)
-        with single_threaded_blas():
-            list(map_blocks(fill_block, len(rows), block_rows, threads))
+        block_rows = max(_VALUES_PER_BLOCK // self.n_draws, 1)
+        with single_threaded_blas(), progress_bar(len(rows), "Rows", self.progress) as bar:
+            for n_done in map_blocks(fill_block, len(rows), block_rows, self.threads):
+                bar.update(n_done)
         return out
 
     def distinct_rows(self, *more: FloatArray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +95,7 @@ class LinearPredictor:
             return first, kind
         return np.arange(len(X)), np.arange(len(X))
 
-    def means(self, level: float, threads: int | None) -> FloatArray:
+    def means(self, level: float) -> FloatArray:
         """Each row's posterior mean of the mean response, and the ends of its central interval."""
         places = np.array([1 - level, 1 + level]) / 2 * (self.n_draws - 1)
         below, above, share = np.floor(places).astype(int), np.ceil(places).astype(int), places % 1
@@ -97,12 +106,12 @@ class LinearPredictor:
             return np.column_stack([mu.mean(axis=1), mu[:, below] * (1 - share) + mu[:, above] * share])
 
         first, kind = self.distinct_rows()
-        return self.fill(np.empty((len(first), 3)), first, describe, threads)[kind]
+        return self.fill(np.empty((len(first), 3)), first, describe)[kind]
 
-    def simulate(self, trials: FloatArray, threads: int | None) -> FloatArray:
+    def simulate(self, trials: FloatArray) -> FloatArray:
         """A new response for each row and draw."""
 
         def draw(rows: np.ndarray, eta: FloatArray) -> FloatArray:
             return responses.simulate(self.family, eta, self.extra, trials[rows, None], self.stream(0, int(rows[0])))
 
-        return self.fill(np.empty((len(trials), self.n_draws)), np.arange(len(trials)), draw, threads)
+        return self.fill(np.empty((len(trials), self.n_draws)), np.arange(len(trials)), draw)

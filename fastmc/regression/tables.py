@@ -58,7 +58,7 @@ def clean(name: str, values: Any) -> Any:
     column = pd.Series(values).reset_index(drop=True)
     kind = column.dtype.kind
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return _categorical(column.cat.codes.to_numpy(), column.cat.categories, keep_order=True)
+        return _categorical(column.array.codes, column.dtype.categories, keep_order=True)
     if kind in "iu" and ((column > 2**53) | (column < -(2**53))).any():
         return column  # floats would confuse long identifiers
     if kind in "biuf":
@@ -71,6 +71,7 @@ def clean(name: str, values: Any) -> Any:
         raise TypeError(f"{name!r} must hold one number or label in each row: {error}.") from error
     if kind == "c":
         raise TypeError(f"{name!r} must hold real numbers, not {column.dtype}.")
+    distinct = list(distinct)
     if all(isinstance(value, numbers.Integral) for value in distinct) and any(abs(v) > 2**53 for v in distinct):
         return column.astype("Int64")
     if all(isinstance(value, numbers.Real | decimal.Decimal | np.bool_) for value in distinct):
@@ -102,7 +103,7 @@ def _categorical(codes: np.ndarray, distinct: Iterable[Any], *, keep_order: bool
 
 def kind_of(column: Any) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return CODE if column.cat.categories.dtype.kind in "iuf" else TEXT
+        return CODE if column.dtype.categories.dtype.kind in "iuf" else TEXT
     return TIME if column.dtype.kind in "mM" else NUMBER
 
 

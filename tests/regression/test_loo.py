@@ -31,7 +31,8 @@ def test_loo_equals_arviz(family):
     logs = log_likelihood(family, y, eta, theta[..., 2:3], trials)
     tree["log_likelihood"] = xarray.Dataset({"y": (("chain", "draw", "row"), logs)})
     expected, loo = arviz_stats.loo(tree, pointwise=True), fit.loo()
-    np.testing.assert_allclose([loo.elpd, loo.se, loo.p_loo], [expected.elpd, expected.se, expected.p], atol=1e-6)
+    se = np.sqrt(60) * expected.elpd_i.values.std(ddof=1)  # arviz-stats' own has ddof=0 in some versions
+    np.testing.assert_allclose([loo.elpd, loo.se, loo.p_loo], [expected.elpd, se, expected.p], atol=1e-6)
     np.testing.assert_allclose(loo.pareto_k, expected.pareto_k, atol=1e-6)
 
 
@@ -81,7 +82,7 @@ def test_compare_ranks_by_paired_differences():
     gaps = fits[0].loo().pointwise - fits[1].loo().pointwise
     assert list(table.index) == [fits[1].formula, fits[0].formula]
     np.testing.assert_allclose(
-        table[["difference", "difference_se"]], [[0, 0], [gaps.sum(), np.sqrt(120) * gaps.std(ddof=0)]]
+        table[["difference", "difference_se"]], [[0, 0], [gaps.sum(), np.sqrt(120) * gaps.std(ddof=1)]]
     )
     assert list(compare({"null": fits[0], "full": fits[1]}).index) == ["full", "null"]
 
