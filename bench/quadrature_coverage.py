@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
-from bench.baseline.integrands import GAUSSIAN, GENZ, ROUGH, SMOOTH
+from bench.baseline.integrands import EXTREME, GAUSSIAN, GENZ, HEAVY, HEAVY_DRAWS, POLES, ROUGH, SMOOTH
 from fastmc import ConvergenceWarning
-from fastmc.quadrature import Gaussian, Uniform, design
+from fastmc.quadrature import Gaussian, Uniform, design, integrate
 
 LEAST_COVERAGE = 0.9
 LEAST_GAIN = {2: 50, 5: 2}  # over Sobol points, on smooth families
@@ -21,6 +21,16 @@ class Cell(NamedTuple):
     gain: float  # Sobol's median error over ours
 
 
+def quietly(compute, *args, **kwargs):
+    """An interval counts even if it came with a warning."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return compute(*args, **kwargs)
+
+
+def coverage_and_width(errors, half_widths):
+    return np.mean(np.abs(errors) <= half_widths), np.linalg.norm(half_widths) / np.linalg.norm(errors)
+
+
 def study(dim, families, n=100, designs=40, each=10, **options):
     """A Cell for each family, from `each` random integrands on each of `designs` random designs."""
     rng, records = np.random.default_rng([2015, dim]), defaultdict(list)
@@ -28,16 +38,13 @@ def study(dim, families, n=100, designs=40, each=10, **options):
         rule = design(Uniform(np.zeros(dim), 1), n, rng=rng, **options)
         sobol = qmc.Sobol(dim, seed=rng).random_base2((n - 1).bit_length())[:n]
         problems = [(family, *family(dim, rng)) for family in families for _ in range(each)]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # an interval counts even if it came with a warning
-            result = rule.integrate(np.column_stack([f(rule.nodes) for _, f, _ in problems]))
+        result = quietly(rule.integrate, np.column_stack([f(rule.nodes) for _, f, _ in problems]))
         for (family, f, exact), value, high in zip(problems, result.value, result.interval()[1], strict=True):
             records[family].append((value - exact, high - value, f(sobol).mean() - exact))
     cells = {}
     for family, rows in records.items():
         error, half_width, sobol_error = np.abs(rows).T
-        width = np.linalg.norm(half_width) / np.linalg.norm(error)
-        cells[family] = Cell(np.mean(error <= half_width), width, np.median(sobol_error) / np.median(error))
+        cells[family] = Cell(*coverage_and_width(error, half_width), np.median(sobol_error) / np.median(error))
     return cells
 
 
@@ -49,22 +56,38 @@ def gaussian_study(dim, correlation, families, designs=40, each=5):
         rule = design(Gaussian(np.zeros(dim), cov), 100, rng=rng)
         standard = np.linalg.solve(np.linalg.cholesky(cov), rule.nodes.T).T
         functions, exact = zip(*(family(dim, rng) for family in families for _ in range(each)), strict=True)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            result = rule.integrate(np.column_stack([f(standard) for f in functions]))
+        result = quietly(rule.integrate, np.column_stack([f(standard) for f in functions]))
         rows.append([result.value - exact, result.interval()[1] - result.value])
     records = np.abs(rows).reshape(designs, 2, len(families), each).transpose(2, 1, 0, 3)
-    return {
-        family: (np.mean(error <= half), np.linalg.norm(half) / np.linalg.norm(error))
-        for family, (error, half) in zip(families, records, strict=True)
-    }
+    return {family: coverage_and_width(*record) for family, record in zip(families, records, strict=True)}
+
+
+def draws_study(dim, name, repeats=100):
+    """The coverage and width for the mean of the distribution behind 1,000 independent draws."""
+    (draw, f, exact), rng = HEAVY_DRAWS[name], np.random.default_rng([2024, dim])
+    results = [quietly(integrate, lambda x: f(x[:, 0]), draw(rng, (1000, dim)), rng=rng) for _ in range(repeats)]
+    return coverage_and_width(*np.transpose([(r.value - exact, r.interval()[1] - r.value) for r in results]))
+
+
+def silent_misses(measure, family, repeats=100):
+    """The share of intervals that miss the integral and come with no problem."""
+    rng, misses = np.random.default_rng([2025, measure.dim]), []
+    for _ in range(repeats):
+        f, exact = family(measure.dim, rng)
+        low, high = (result := quietly(integrate, f, measure, rng=rng)).interval()
+        misses.append(not (result.problems or low <= exact <= high))
+    return np.mean(misses)
+
+
+def listed(cells):
+    return "; ".join(f"{name} {coverage:.1%}, {width:.1f}" for name, (coverage, width) in cells)
 
 
 def main():
     print("  100 nodes; 400 integrands a row, on 40 designs")
     print(f"    {'dim':<5}{'family':<15}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
     for dim in (1, 2, 5):
-        for family, cell in study(dim, GENZ + ROUGH).items():
+        for family, cell in study(dim, GENZ + ROUGH + POLES).items():
             line = f"    {dim:<5}{family.__name__:<15}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}"
             if cell.coverage < LEAST_COVERAGE:
                 line += f"   target {LEAST_COVERAGE:.0%}: MISSED"
@@ -72,7 +95,13 @@ def main():
                 line += f"   target {LEAST_GAIN[dim]}x: {'met' if cell.gain >= LEAST_GAIN[dim] else 'MISSED'}"
             print(line)
     print("  Under Gaussians; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
-    for dim, correlation in ((2, 0), (5, 0), (20, 0), (2, 0.8), (5, 0.8)):
-        cells = gaussian_study(dim, correlation, GAUSSIAN).items()
-        listed = "; ".join(f"{family.__name__} {coverage:.1%}, {width:.1f}" for family, (coverage, width) in cells)
-        print(f"    dim {dim}, correlation {correlation}: {listed}")
+    for dim, correlation in ((1, 0), (2, 0), (5, 0), (20, 0), (2, 0.8), (5, 0.8)):
+        cells = gaussian_study(dim, correlation, GAUSSIAN + HEAVY).items()
+        print(f"    dim {dim}, correlation {correlation}: {listed((family.__name__, cell) for family, cell in cells)}")
+    print("  Under 1,000 heavy-tailed draws; 100 sets of draws a cell")
+    for dim in (1, 5):
+        print(f"    dim {dim}: {listed((name, draws_study(dim, name)) for name in HEAVY_DRAWS)}")
+    print("  Tails that no interval from 100 nodes can cover; of 100, the share that miss and report no problem")
+    for dim in (1, 2, 5):
+        shares = (f"{f.__name__} {silent_misses(Gaussian(np.zeros(dim), 1), f):.0%}" for f in EXTREME)
+        print(f"    dim {dim}: {'; '.join(shares)}")

@@ -84,9 +84,20 @@ def weierstrass(dim, rng):
     return lambda x: np.cos(phases + x @ frequencies.T) @ amplitudes, means @ amplitudes
 
 
+def pole(dim, rng):
+    u, power = rng.uniform(0.1, 0.9), rng.uniform(0.4, 0.7)
+    return lambda x: np.abs(x[:, 0] - u) ** -power, (u ** (1 - power) + (1 - u) ** (1 - power)) / (1 - power)
+
+
+def edge_pole(dim, rng):
+    powers = rng.uniform(0.4, 0.8, dim) / dim**0.25
+    return lambda x: np.prod(x**-powers, axis=1), np.prod(1 / (1 - powers))
+
+
 SMOOTH = [oscillatory, product_peak, corner_peak, gaussian_peak]
 GENZ = [*SMOOTH, kink, jump]
 ROUGH = [cusp, ball, hinge, weierstrass]
+POLES = [pole, edge_pole]
 
 
 def _direction(dim, rng):
@@ -126,3 +137,59 @@ def normal_ball(dim, rng):
 
 
 GAUSSIAN = [lognormal, quadratic, quartic, maximum, half_space, normal_ball]
+
+
+def steep_lognormal(dim, rng, log_sds=(2, 3)):
+    a = _direction(dim, rng) * rng.uniform(*log_sds)
+    return lambda z: np.exp(z @ a), np.exp(a @ a / 2)
+
+
+def exp_square(dim, rng, rates=(0.25, 0.4)):
+    """Like an importance weight whose proposal is too narrow on one axis. Its variance is infinite."""
+    a, rate = _direction(dim, rng), rng.uniform(*rates)
+    return lambda z: np.exp(rate * (z @ a) ** 2), (1 - 2 * rate) ** -0.5
+
+
+def exp_radius(dim, rng):
+    rate = rng.uniform(0.25, 0.4) / dim**0.25
+    return lambda z: np.exp(rate * (z**2).sum(axis=1)), (1 - 2 * rate) ** (-dim / 2)
+
+
+def basket(dim, rng):
+    """Three log-normals, of which one is subtracted."""
+    a, shares = np.array([_direction(dim, rng) * rng.uniform(1.5, 2.5) for _ in range(3)]), np.array([1, 1, -1])
+    return lambda z: np.exp(z @ a.T) @ shares, np.exp((a**2).sum(axis=1) / 2) @ shares
+
+
+def call_option(dim, rng):
+    a, sd, edge = _direction(dim, rng), rng.uniform(1.5, 2.5), rng.uniform(-1, 1)
+    exact = np.exp(sd**2 / 2) * ndtr(sd - edge) - np.exp(sd * edge) * ndtr(-edge)
+    return lambda z: np.maximum(np.exp(sd * z @ a) - np.exp(sd * edge), 0), exact
+
+
+def high_power(dim, rng):
+    a, power = _direction(dim, rng), rng.uniform(6, 10)
+    return lambda z: np.abs(z @ a) ** power, 2 ** (power / 2) * math.gamma((power + 1) / 2) / np.sqrt(np.pi)
+
+
+HEAVY = [steep_lognormal, exp_square, exp_radius, basket, call_option, high_power]
+
+
+def extreme_lognormal(dim, rng):
+    return steep_lognormal(dim, rng, (3.5, 5))
+
+
+def extreme_exp_square(dim, rng):
+    """At a rate of 1/2 the mean is infinite."""
+    return exp_square(dim, rng, (0.43, 0.5))
+
+
+EXTREME = [extreme_lognormal, extreme_exp_square]
+
+# For heavy-tailed measures: how to draw an array of some shape, a function of its first column, and that one's mean.
+HEAVY_DRAWS = {
+    "square under t(3)": (lambda rng, shape: rng.standard_t(3, shape), np.square, 3),
+    "root under Cauchy": (lambda rng, shape: rng.standard_cauchy(shape), lambda x: np.abs(x) ** 0.5, 2**0.5),
+    "mean of a log-normal, log sd 2": (lambda rng, shape: rng.lognormal(0, 2, shape), np.positive, np.exp(2)),
+    "mean of a Pareto(1.5)": (lambda rng, shape: rng.pareto(1.5, shape), np.positive, 2),
+}

@@ -10,6 +10,7 @@ from fastmc._common.types import FloatArray
 # A Matérn factor is exp(-u) times the polynomial with these coefficients.
 _POLYNOMIALS = {0.5: (1.0, 0.0, 0.0), 1.5: (1.0, 1.0, 0.0), 2.5: (1.0, 1.0, 1 / 3)}
 _FRACTION_FROM, _FRACTION_TERMS = 3.0, 64
+_POINT_MASS = 1e-50  # a smaller sd gives the same kernel means, but squares overflow on the way
 
 
 def _integral_to(nu: float, u: FloatArray) -> FloatArray:
@@ -43,7 +44,7 @@ def gaussian_mean(nu: float, offsets: FloatArray, cov: FloatArray) -> FloatArray
     """
     variances = np.diagonal(cov, axis1=-2, axis2=-1)[..., None, :]
     if nu < math.inf:
-        sd = np.broadcast_to(np.sqrt(variances), offsets.shape)
+        sd = np.broadcast_to(np.maximum(np.sqrt(variances), _POINT_MASS), offsets.shape)
         return (_one_side(nu, offsets / sd, sd) + _one_side(nu, -offsets / sd, sd)).prod(axis=-1)
     # Scale to a unit diagonal first, as eigenvalues are accurate only relative to the largest.
     unit = np.sqrt(1 + 2 * variances)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fastmc.diagnostics import mcse
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
+from fastmc.quadrature.tails import tail_of_sum
 from fastmc.quadrature.trends import axial_powers, radial_powers
 from fastmc.results.posterior import Posterior
 from fastmc.results.weighted import WeightedSample
@@ -19,6 +20,14 @@ from fastmc.results.weighted import WeightedSample
 MAX_EXACT = 1 << 15  # draws for which every pair is visited
 SUBSAMPLE = 1 << 14
 _NUMBERS_PER_BLOCK = 1 << 16
+
+
+class MonteCarloError(NamedTuple):
+    """Of a mean over draws. The defaults are those of a measure that is known exactly."""
+
+    sd: float = 0.0
+    freedom: float = np.inf
+    is_wild: bool = False
 
 
 class Draws(Measure):
@@ -104,18 +113,20 @@ class Draws(Measure):
             raise ValueError(f"Negative weights are allowed on at most {MAX_EXACT:,} points, not {len(self.points):,}.")
         return Draws(self.points[stratified_rows(self.weights, rng.random(SUBSAMPLE))])
 
-    def standard_error(self, values: FloatArray, unexplained: float = 0.0) -> tuple[float, float]:
-        """The Monte Carlo error of weights @ values, for one value a draw, and its degrees of freedom.
+    def error_of(self, values: FloatArray, unexplained: float = 0.0) -> MonteCarloError:
+        """The Monte Carlo error of weights @ values, for one value a draw.
 
         `unexplained` is the variance of a part that values lack, taken to be as autocorrelated as they are.
         """
         errors = self.weights * (values - self.weights @ values)
-        error, independent = self._error_of(errors), errors @ errors
+        error, independent = self._sd_of(errors), errors @ errors
         inflation, size = max(error**2 / independent, 1) if independent > 0 else 1, 1 / (self.weights @ self.weights)
         count = size / inflation if self.islands is None else len(np.unique(self.islands))
-        return float(np.sqrt(error**2 + inflation * unexplained / size)), max(count - 1, 1)
+        sd, tail = np.sqrt(error**2 + inflation * unexplained / size), tail_of_sum(errors)
+        freedom = max(count - 1, 1)
+        return MonteCarloError(float(tail.widening(freedom) * sd), freedom, tail.is_wild)
 
-    def _error_of(self, errors: FloatArray) -> float:
+    def _sd_of(self, errors: FloatArray) -> float:
         if self.islands is not None:
             return _error_of_sum(np.bincount(self.islands, errors))
         if self.n_chains == 0:

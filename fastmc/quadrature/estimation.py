@@ -1,23 +1,26 @@
 """From values at nodes to an estimate and its error bar."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from fastmc._common.progress import progress_bar
 from fastmc._common.types import FloatArray
-from fastmc.quadrature.draws import SUBSAMPLE, Draws
+from fastmc.quadrature.draws import SUBSAMPLE, Draws, MonteCarloError
 from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.integral import Integral
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.measures import Measure, Uniform
+from fastmc.quadrature.splines import spline_variances
+from fastmc.quadrature.tails import tail_at_nodes
 from fastmc.quadrature.trends import axial_powers, radial_powers, steepest_directions, trend_bias
 from fastmc.results.problems import name_some
 
 STRETCHES = 2.0 ** np.arange(-7, 5.5, 0.5)  # of the default length scales, among which the likelihood chooses
 MIN_FREEDOM = 3
 MIN_NODES = 8  # fewer can agree with each other by symmetry alone
-MIN_NODES_FOR_TAILS = 50  # among fewer, three nodes can hold half the variance of any f
+RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
 
 
@@ -49,11 +52,13 @@ class Output(NamedTuple):
     freedom: float
     weights: FloatArray
     lengthscale: FloatArray
-    monte_carlo_sd: float = 0.0
-    monte_carlo_freedom: float = np.inf
+    is_wild: bool = False
+    monte_carlo: MonteCarloError = MonteCarloError()
 
 
-def estimate(node_set: NodeSet, kernel: CovarianceFunction, fits: bool, values: FloatArray, threads: int) -> Integral:
+def estimate(
+    node_set: NodeSet, kernel: CovarianceFunction, fits: bool, values: FloatArray, threads: int, progress: bool | None
+) -> Integral:
     """Integrate each output separately. If `fits`, the kernel's length scales are replaced."""
     n, shape, measure = len(values), values.shape[1:], node_set.measure
     columns = values.reshape(n, -1)
@@ -62,13 +67,18 @@ def estimate(node_set: NodeSet, kernel: CovarianceFunction, fits: bool, values: 
     units = np.abs(columns - centres).max(axis=0)
     standard = (columns - centres) / np.where(units > 0, units, 1)
 
-    outputs = _outputs(node_set, kernel, fits, standard, threads)
-    value, variance, freedom, weights, lengthscale, monte_carlo, draws_freedom = map(
-        np.array, zip(*outputs, strict=True)
-    )
+    with progress_bar(fits * len(STRETCHES) + columns.shape[1], "Fitting", progress) as bar:
+        outputs = _outputs(node_set, kernel, fits, standard, threads, bar.update)
+        bar.update(bar.total - bar.n)
+    value, variance, freedom, weights, lengthscale, wild, of_draws = map(np.array, zip(*outputs, strict=True))
+    monte_carlo, draws_freedom, wild_draws = of_draws.T
+    if isinstance(measure, Uniform) and measure.dim == 1:
+        positions = (node_set.nodes[:, 0] - measure.low) / (measure.high - measure.low)
+        variance = np.minimum(variance, spline_variances(positions, standard, value))
     problems = list(measure.problems)
     if node_set.masses is None:
-        heavy = _has_heavy_tail(standard - value, weights.T, variance) & (not isinstance(measure, Uniform))
+        deviations = np.abs(weights * (standard - value).T).sum(axis=1)
+        heavy = wild & (np.sqrt(variance) > RESOLVED * deviations)
         problems += _problems(n, units == 0, freedom, heavy, shape)
     sd = np.sqrt(variance + monte_carlo**2)
     if isinstance(measure, Draws):
@@ -76,6 +86,11 @@ def estimate(node_set: NodeSet, kernel: CovarianceFunction, fits: bool, values: 
             problems.append(
                 f"For this f the {len(measure.points):,} draws are worth about {draws_freedom.min() + 1:.0f} "
                 "independent ones. Run the chains longer; if the draws are independent but sorted, shuffle them."
+            )
+        if wild_draws.any():
+            problems.append(
+                f"Over these draws {_which(wild_draws, shape)} has so heavy a tail that its mean may lie far "
+                "outside the interval, or not exist. Use more draws, or integrate a bounded function."
             )
         with np.errstate(invalid="ignore"):  # Welch and Satterthwaite's rule; NaN where sd is zero or infinite
             shares = variance / sd**2
@@ -97,25 +112,30 @@ def estimate(node_set: NodeSet, kernel: CovarianceFunction, fits: bool, values: 
 
 
 def _outputs(
-    node_set: NodeSet, kernel: CovarianceFunction, fits: bool, columns: FloatArray, threads: int
+    node_set: NodeSet, kernel: CovarianceFunction, fits: bool, columns: FloatArray, threads: int, tick: Callable
 ) -> list[Output]:
     nodes, measure, _, masses = node_set
     if masses is not None and isinstance(measure, Draws):
         return [
             Output(
-                masses @ column, 0, np.inf, masses, kernel.lengthscale, *measure.standard_error(column[measure.places])
+                masses @ values, 0, np.inf, masses, kernel.lengthscale, False, measure.error_of(values[measure.places])
             )
-            for column in columns.T
+            for values in columns.T
         ]
     stretches, varies = np.ones(columns.shape[1]), columns.any(axis=0)
     if fits and varies.any() and len(nodes) > 2:
         kernel = measure.resolve(kernel.with_lengthscale(None))
-        systems = (GramSystem(kernel.with_lengthscale(kernel.lengthscale * s), nodes) for s in STRETCHES)
-        stretches[varies] = STRETCHES[np.argmax([s.log_likelihoods(columns[:, varies]) for s in systems], axis=0)]
+        scores = []
+        for stretch in STRETCHES:
+            system = GramSystem(kernel.with_lengthscale(kernel.lengthscale * stretch), nodes)
+            scores.append(system.log_likelihoods(columns[:, varies]))
+            tick(1)
+        stretches[varies] = STRETCHES[np.argmax(scores, axis=0)]
     outputs: dict[int, Output] = {}
     for stretch in np.unique(stretches):
         chosen, fitted = np.flatnonzero(stretches == stretch), kernel.with_lengthscale(kernel.lengthscale * stretch)
         outputs.update(zip(chosen.tolist(), _with_kernel(node_set, fitted, columns[:, chosen], threads), strict=True))
+        tick(len(chosen))
     return [outputs[index] for index in range(columns.shape[1])]
 
 
@@ -129,19 +149,20 @@ def _with_kernel(node_set: NodeSet, kernel: CovarianceFunction, columns: FloatAr
     residuals = system.residuals(columns)
     amplitudes = (residuals**2).sum(axis=0) / (len(nodes) - 1)
     model_variances = amplitudes * node_set.least_squared_mmd(kernel, system, means, threads)
-    model_variances += _squared_biases(node_set, system, weights, columns, residuals)
+    biases = _squared_biases(node_set, system, weights, columns, residuals)
     left_out, coefficients = system.left_out_errors(columns), system.coefficients(columns)
-    for values, errors, series, model_variance in zip(
-        columns.T, left_out.T, coefficients.T, model_variances, strict=True
+    for values, errors, series, model_variance, bias in zip(
+        columns.T, left_out.T, coefficients.T, model_variances, biases, strict=True
     ):
         variance, freedom = _jackknife(values, weights, errors, least_share=1 if kernel.nu == np.inf else 0.25)
-        monte_carlo = 0.0, np.inf
+        tail, monte_carlo = tail_at_nodes(values, weights, errors), MonteCarloError()
+        variance = model_variance + tail.widening(freedom) ** 2 * (variance + bias)
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.
             interpolant = kernel.sums(measure.points, nodes, np.ascontiguousarray(series), threads)
             unexplained = np.average(errors**2, weights=np.abs(weights))
-            monte_carlo = measure.standard_error(interpolant, unexplained)
-        yield Output(weights @ values, model_variance + variance, freedom, weights, kernel.lengthscale, *monte_carlo)
+            monte_carlo = measure.error_of(interpolant, unexplained)
+        yield Output(weights @ values, variance, freedom, weights, kernel.lengthscale, tail.is_wild, monte_carlo)
 
 
 def _squared_biases(
@@ -176,34 +197,27 @@ def _jackknife(
     return (least_share + (1 - least_share) * unresolved) * squares.sum(), min(dominant_nodes / unresolved, n - 1)
 
 
-def _has_heavy_tail(deviations: FloatArray, weights: FloatArray, variances: FloatArray) -> np.ndarray:
-    """Whether the three most extreme values hold most of a column's variance, and the rule's error is not tiny."""
-    terms = np.abs(weights) * deviations**2
-    extremes = np.take_along_axis(terms, np.argsort(np.abs(deviations), axis=0)[-3:], axis=0).sum(axis=0)
-    totals = terms.sum(axis=0)
-    return (extremes > totals / 2) & (variances > 1e-4 * totals) & (len(terms) >= MIN_NODES_FOR_TAILS)
+def _which(flagged: np.ndarray, shape: tuple[int, ...]) -> str:
+    return name_some([f"f{list(index)}" for index in np.ndindex(shape)], flagged) if shape else "f"
 
 
 def _problems(
     n: int, constant: np.ndarray, freedom: FloatArray, heavy: np.ndarray, shape: tuple[int, ...]
 ) -> list[str]:
-    def which(flagged: np.ndarray) -> str:
-        return name_some([f"f{list(index)}" for index in np.ndindex(shape)], flagged) if shape else "f"
-
     problems = []
     if constant.any():
         problems.append(
-            f"The value of {which(constant)} is the same at all {n} nodes. That is exact for a constant, but the "
-            "error bar cannot show a feature that every node misses."
+            f"The value of {_which(constant, shape)} is the same at all {n} nodes. That is exact for a constant, "
+            "but the error bar cannot show a feature that every node misses."
         )
     if (few := ((freedom < MIN_FREEDOM) | (n < MIN_NODES)) & ~constant).any():
         problems.append(
-            f"The integral of {which(few)} rests on a few nodes, so the error bar is unreliable. "
+            f"The integral of {_which(few, shape)} rests on a few nodes, so the error bar is unreliable. "
             "Use more nodes, or a measure that has its mass where f is large."
         )
     if (heavy := heavy & ~few).any():
         problems.append(
-            f"Most of the variance of {which(heavy)} comes from its three most extreme values, so the error bar may "
-            "miss a tail beyond the nodes. Use more nodes, or a measure that has its mass where f is large."
+            f"The values of {_which(heavy, shape)} have so heavy a tail that much of the integral may lie where there "
+            "is no node, and outside the interval. Use more nodes, or a measure that has its mass where f is large."
         )
     return problems

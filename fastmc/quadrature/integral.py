@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import stdtrit
 
-from fastmc._common.arrays import as_floats
+from fastmc._common.arrays import as_floats, check_each
 from fastmc._common.checks import check_positive
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.plots import plot_nodes
+
+_LARGEST = 1e290
 
 
 @dataclass(eq=False, repr=False)
@@ -62,12 +64,24 @@ class Integral:
         return [(self.value, f"{{:.{int(np.clip(digits, 3, 16))}g}}"), (self.sd, "{:.2g}")]
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The lower and upper ends of a central interval that holds the integral with probability `level`."""
+        """The lower and upper ends of a central interval that holds the integral with some probability.
+
+        Parameters
+        ----------
+        level : float
+            The probability. The error bar was calibrated at 0.95.
+        """
         half_width = self.sd * stdtrit(self.degrees_of_freedom, (1 + check_positive("level", level, below=1)) / 2)
         return self.value - half_width, self.value + half_width
 
     def plot(self, axes: tuple[int, int] = (0, 1)) -> Any:
-        """Draw the nodes and weights (of the first output) on two axes, and return the Matplotlib figure."""
+        """Draw the nodes and weights (of the first output) and return the Matplotlib figure.
+
+        Parameters
+        ----------
+        axes : pair of int
+            Which of the measure's axes to show.
+        """
         title = self._title() if np.ndim(self.value) == 0 else f"The first output, from {len(self.nodes)} nodes"
         return plot_nodes(self.nodes, self.weights.reshape(len(self.nodes), -1)[:, 0], self.names, axes, title)
 
@@ -86,5 +100,6 @@ def as_values(result: Any, nodes: FloatArray) -> FloatArray:
             f"f is {values[place]} at node {place[0]}, x = {nodes[place[0]].tolist()}. "
             "It must be finite wherever the measure has mass."
         )
+    check_each("f", values, np.abs(values) < _LARGEST, "must be below 1e290 to leave room for an error bar: rescale it")
     # On one axis, a function such as np.sin returns a column, and means one output.
     return values[:, 0] if values.shape == nodes.shape == (len(nodes), 1) else values

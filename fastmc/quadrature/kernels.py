@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, check_each
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
 from fastmc._core.quadrature.covariance import Covariance
@@ -30,6 +31,7 @@ class CovarianceFunction:
                 raise ValueError(f"lengthscale must be a number or one per dimension, not of shape {lengths.shape}.")
             flat = lengths.ravel()
             check_each("lengthscale", flat, np.isfinite(flat) & (flat > 0), "must be positive and finite")
+            check_each("lengthscale", flat, flat >= 1e-300, "must be at least 1e-300")
             self.lengthscale = lengths.copy() if lengths.ndim else float(lengths)
 
     def __call__(self, x: ArrayLike, y: ArrayLike) -> FloatArray:
@@ -55,6 +57,7 @@ class CovarianceFunction:
         return math.sqrt(0.5 if self.nu == math.inf else 2 * self.nu) / self.lengths(dim)
 
     def bind(self, points: FloatArray) -> Covariance:
+        """The compiled kernel, with these points as its second argument."""
         return Covariance(self.nu, self.rates(points.shape[1]), points)
 
     def sums(self, x: FloatArray, points: FloatArray, weights: FloatArray, threads: int) -> FloatArray:
@@ -70,12 +73,17 @@ class CovarianceFunction:
 
         return sum(map_blocks(share, len(points), block, threads), np.zeros(len(x)))
 
-    def symmetric_sums(self, points: FloatArray, weights: FloatArray, threads: int) -> FloatArray:
+    def symmetric_sums(
+        self, points: FloatArray, weights: FloatArray, threads: int, progress: bool | None = False
+    ) -> FloatArray:
         """K(points, points) @ weights, with each pair computed once."""
         covariance, total = self.bind(points), np.zeros(len(points))
         block = min(max(_WORK_PER_BLOCK // points.size, 1), 256)
-        for part in map_blocks(lambda *rows: covariance.symmetric_sums(weights, *rows), len(points), block, threads):
-            total[-len(part) :] += part
+        parts = map_blocks(lambda *rows: covariance.symmetric_sums(weights, *rows), len(points), block, threads)
+        with progress_bar(-(-len(points) // block), "Comparing points", progress) as bar:
+            for part in parts:
+                total[-len(part) :] += part
+                bar.update()
         return total
 
     def _lengthscale_text(self) -> str:

@@ -18,6 +18,7 @@ from fastmc.quadrature.points import as_points, normalise, spread
 MAX_AXES = 1000
 _LEAST_EIGENVALUE = 1e-5  # of a correlation matrix; whitening any less would blow up its rounding
 _WIDEST_RATIO = 1e50  # of a length scale to the spread; further out, squares overflow and nothing else changes
+_LARGEST_SD = 1e250  # leaves room for that ratio
 
 
 class Measure(ABC):
@@ -31,6 +32,8 @@ class Measure(ABC):
 
     def resolve(self, kernel: CovarianceFunction | None) -> CovarianceFunction:
         """The kernel to use, with one length scale for each axis."""
+        in_range = (self.scale > 1 / _LARGEST_SD) & (self.scale < _LARGEST_SD)
+        check_each("The measure's sd", self.scale, in_range, "must lie between 1e-250 and 1e250: change its units")
         if kernel is None:
             kernel = Matern(2.5) if self.allows_matern else RBF()
         if isinstance(check_kernel(kernel), Matern) and not self.allows_matern:
@@ -45,8 +48,16 @@ class Measure(ABC):
         return kernel.with_lengthscale(lengths)
 
     def kernel_mean(self, kernel: CovarianceFunction, x: ArrayLike) -> FloatArray:
-        """E k(x, Y) for Y from this measure, at each row of x."""
-        return self.means(self.resolve(kernel), as_points("x", x, self.dim), 1)
+        """E k(x, Y) for Y from this measure, at each row of x.
+
+        Parameters
+        ----------
+        kernel : RBF or Matern
+        x : array of shape (m, dim)
+        """
+        resolved, points = self.resolve(kernel), as_points("x", x, self.dim)
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(self.means(resolved, points, 1))  # NaN where a distance overflows, and k is zero
 
     @abstractmethod
     def means(self, kernel: CovarianceFunction, x: FloatArray, threads: int) -> FloatArray:
@@ -108,7 +119,8 @@ class Uniform(Measure):
             raise ValueError(f"low has {len(lows)} values, but high has {len(highs)}.")
         self.low, self.high = np.full(self.dim, lows), np.full(self.dim, highs)
         check_each("high", self.high, self.high > self.low, "must be above low")
-        self.scale = check_finite("high - low", self.high - self.low) / math.sqrt(12)
+        with np.errstate(over="ignore"):
+            self.scale = check_finite("high - low", self.high - self.low) / math.sqrt(12)
 
     def __repr__(self) -> str:
         return f"Uniform({self.low.tolist()}, {self.high.tolist()})"
@@ -152,7 +164,7 @@ def _as_covariance(name: str, values: ArrayLike, dim: int) -> FloatArray:
     check_each(name, cov, np.abs(correlation - correlation.T) < 1e-6, "must be symmetric")
     if (least := np.linalg.eigvalsh(correlation)[0]) < -1e-6:
         raise ValueError(f"{name} is no covariance matrix: its correlations have the eigenvalue {least:.3g}.")
-    return (cov + cov.T) / 2
+    return cov + (cov.T - cov) / 2
 
 
 class GaussianMixture(Measure):
@@ -197,8 +209,9 @@ class GaussianMixture(Measure):
     def total(self, kernel: CovarianceFunction, threads: int) -> float:
         # Y - Y' is a mixture of Gaussians too, with a component for each pair.
         rates, result = kernel.rates(self.dim), 0.0
-        for weight, centre, cov in zip(self.weights, self.centres, self.covs, strict=True):
-            offsets, covs = (self.centres - centre) * rates, (self.covs + cov) * rates * rates[:, None]
+        scaled = self.covs * rates * rates[:, None]
+        for weight, centre, cov in zip(self.weights, self.centres, scaled, strict=True):
+            offsets, covs = (self.centres - centre) * rates, scaled + cov
             result += weight * self.weights @ closed_forms.gaussian_mean(kernel.nu, offsets[:, None], covs)[:, 0]
         return float(result)
 

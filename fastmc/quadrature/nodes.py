@@ -1,5 +1,7 @@
 """Choosing nodes among candidates."""
 
+from typing import Any
+
 import numpy as np
 
 from fastmc._common.checks import check_memory
@@ -12,17 +14,23 @@ _MAX_SHORTENINGS = 12
 
 
 def frank_wolfe_nodes(
-    measure: Measure, kernel: CovarianceFunction, candidates: FloatArray, n: int, line_search: bool, threads: int
+    measure: Measure,
+    kernel: CovarianceFunction,
+    candidates: FloatArray,
+    n: int,
+    line_search: bool,
+    threads: int,
+    bar: Any,
 ) -> tuple[FloatArray, FloatArray]:
     """The distinct nodes of n steps, in the order first chosen, and their convex weights."""
     means = measure.means(kernel, candidates, threads)
-    steps, step_weights = selection.frank_wolfe(kernel.bind(candidates), means, n, line_search)
+    steps, step_weights = selection.frank_wolfe(kernel.bind(candidates), means, n, line_search, bar.update)
     chosen = steps[np.sort(np.unique(steps, return_index=True)[1])]
     return candidates[chosen], np.bincount(steps, step_weights)[chosen]
 
 
 def sequential_nodes(
-    measure: Measure, kernel: CovarianceFunction, candidates: FloatArray, n: int, threads: int
+    measure: Measure, kernel: CovarianceFunction, candidates: FloatArray, n: int, threads: int, bar: Any
 ) -> FloatArray:
     """n distinct nodes, or as many as there are distinct candidates."""
     n = min(n, len(candidates))
@@ -32,11 +40,13 @@ def sequential_nodes(
         "Use fewer candidates, or method='frank_wolfe'.",
     )
     for _ in range(_MAX_SHORTENINGS):
-        chosen = selection.sequential(kernel.bind(candidates), measure.means(kernel, candidates, threads), n)
+        means = measure.means(kernel, candidates, threads)
+        chosen = selection.sequential(kernel.bind(candidates), means, n, bar.update)
         if len(chosen) == n:
             break
         # To this kernel every other candidate now looks the same. f may be rougher than it assumes, so the
         # budget is better spent with a shorter length scale than left over.
+        bar.update(-len(chosen))
         shrink = np.clip((len(chosen) / n) ** (1 / measure.dim) / 1.25, 0.1, 0.7)
         longest = measure.resolve(kernel.with_lengthscale(None)).lengthscale * 10
         kernel = kernel.with_lengthscale(np.minimum(kernel.lengthscale * shrink, longest))

@@ -36,7 +36,7 @@ def normalise(name: str, weights: FloatArray) -> FloatArray:
     """Weights that sum to one, whatever their scale."""
     scaled = weights / (np.abs(weights).max() or 1)
     if not scaled.sum() > 1e-12:
-        raise ValueError(f"{name} must have a positive sum, not {weights.sum():g}.")
+        raise ValueError(f"{name} must have a positive sum, not {sum(weights.tolist()):g}.")
     return scaled / scaled.sum()
 
 
@@ -52,10 +52,10 @@ def spread(points: FloatArray, weights: FloatArray, constant: float = 1.0) -> Fl
     """The weighted sd of each column, without overflow; `constant` where that is zero."""
     shares, sds = np.abs(weights) / np.abs(weights).sum(), np.full(points.shape[1], float(constant))
     for axis, column in enumerate(points.T):
-        offsets = column - column[np.argmax(shares)]
+        offsets = column / 2 - column[np.argmax(shares)] / 2
         if unit := np.abs(offsets).max():
             offsets /= unit
-            sds[axis] = unit * np.sqrt(shares @ (offsets - shares @ offsets) ** 2) or constant
+            sds[axis] = 2 * (unit * np.sqrt(shares @ (offsets - shares @ offsets) ** 2)) or constant
     return sds
 
 

@@ -1,13 +1,14 @@
 """Quadrature rules: designing one, and applying it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import column_names
 from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc.quadrature.draws import Draws, as_measure
@@ -44,6 +45,8 @@ class Rule:
     method : str
     """
 
+    exact: ClassVar[bool] = False
+
     def __init__(
         self, node_set: NodeSet, weights: FloatArray, mmd: float, kernel: CovarianceFunction, method: str, fits: bool
     ) -> None:
@@ -54,7 +57,18 @@ class Rule:
     def __repr__(self) -> str:
         return f"<Rule: {self.method}, {len(self.nodes)} nodes on {self.nodes.shape[1]} axes, mmd {self.mmd:.3g}>"
 
-    def integrate(self, f: Callable[[FloatArray], ArrayLike] | ArrayLike, *, threads: int | None = None) -> Integral:
+    @property
+    def problems(self) -> list[str]:
+        """Those of the result that the rule compresses, if the measure is one."""
+        return list(self._node_set.measure.problems)
+
+    def integrate(
+        self,
+        f: Callable[[FloatArray], ArrayLike] | ArrayLike,
+        *,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Integral:
         """The mean of f under the measure, with an error bar, as `fastmc.quadrature.integrate` gives it.
 
         It uses Bayesian weights for the length scale that it fits to f, and so differs from ``weights @ values``.
@@ -63,18 +77,24 @@ class Rule:
         ----------
         f : callable or array of shape (n, ...)
             The integrand, or its values at `nodes`, in their order.
-        threads : int, optional
-            For passes over draws. It never changes the result.
+        threads, progress
+            As for `design`.
         """
         threads, nodes = resolve_threads(threads), self._node_set.nodes
         values = as_values(f(nodes.copy()) if callable(f) else f, nodes)
         with single_threaded_blas():
-            integral = estimate(self._node_set, self.kernel, self._fits, values, threads)
+            integral = estimate(self._node_set, self.kernel, self._fits, values, threads, progress)
         warn_of(integral.problems)
         return integral
 
     def plot(self, axes: tuple[int, int] = (0, 1)) -> Any:
-        """Draw the nodes and weights on two of the measure's axes, and return the Matplotlib figure."""
+        """Draw the nodes and weights and return the Matplotlib figure.
+
+        Parameters
+        ----------
+        axes : pair of int
+            Which of the measure's axes to show.
+        """
         title = f"{len(self.nodes)} nodes, MMD {self.mmd:.2g}"
         return plot_nodes(self.nodes, self.weights, self._node_set.measure.names, axes, title)
 
@@ -88,6 +108,7 @@ def design(
     weights: str = "bayesian",
     candidates: int | ArrayLike | None = None,
     threads: int | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> Rule:
     """Choose nodes and weights for a measure, before any integrand is evaluated.
@@ -113,6 +134,8 @@ def design(
         the draws themselves.
     threads : int, optional
         For passes over draws. It never changes the result.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
 
     Returns
@@ -148,10 +171,11 @@ def design(
             if len(points) <= n and (weights == "bayesian" or masses.min() > 0):  # the draws are their own best rule
                 return Rule(NodeSet(points, target, target, masses), masses.copy(), 0.0, resolved, method, fits)
 
-        if method == "sequential":
-            nodes = sequential_nodes(search, resolved, pool, n, threads)
-        else:
-            nodes, chosen = frank_wolfe_nodes(search, resolved, pool, n, method != "frank_wolfe", threads)
+        with progress_bar(n, "Choosing nodes", progress) as bar:
+            if method == "sequential":
+                nodes = sequential_nodes(search, resolved, pool, n, threads, bar)
+            else:
+                nodes, chosen = frank_wolfe_nodes(search, resolved, pool, n, method != "frank_wolfe", threads, bar)
         node_set, system = NodeSet(nodes, target, target.stand_in(generator)), GramSystem(resolved, nodes)
         means = target.means(resolved, nodes, threads)
         best = system.weights(means)
@@ -187,6 +211,7 @@ def integrate(
     kernel: CovarianceFunction | None = None,
     method: str = "sequential",
     threads: int | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> Integral:
     """The mean of an expensive function under a measure, with an error bar, by Bayesian quadrature.
@@ -205,7 +230,7 @@ def integrate(
         The number of nodes, at most 3,000.
     kernel : RBF or Matern, optional
         By default Matérn 5/2, or RBF for a Gaussian with correlations. A length scale, if given, is kept.
-    method, threads, rng
+    method, threads, progress, rng
         As for `design`.
 
     Returns
@@ -219,5 +244,5 @@ def integrate(
     """
     if not callable(f):
         raise TypeError(f"f must be a function, not {type(f).__name__}. For values, use design(...).integrate(values).")
-    rule = design(measure, n, kernel=kernel, method=method, threads=threads, rng=rng)
-    return rule.integrate(f, threads=threads)
+    rule = design(measure, n, kernel=kernel, method=method, threads=threads, progress=progress, rng=rng)
+    return rule.integrate(f, threads=threads, progress=progress)

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmc as mc
 from bench.baseline import quadrature as baseline
+from bench.baseline.integrands import HEAVY_DRAWS
+from bench.quadrature_coverage import draws_study
 from fastmc._common.variables import Variable
 from fastmc.embedding import RandomVariable, mmd
 from fastmc.quadrature import RBF, design, draws, integrate
@@ -15,7 +17,7 @@ from tests.support.quadrature import autoregressive, dense_mmd
 
 XY = [Variable("x"), Variable("y")]
 POINTS = np.random.default_rng(0).normal(size=(600, 2))
-WEIGHTS = np.exp(POINTS[:, 0]) * (POINTS[:, 1] > -1)
+WEIGHTS = np.exp(POINTS[:, 0] / 4) * (POINTS[:, 1] > -1)  # too mild a tail to widen the error bar
 
 
 def first(x):
@@ -67,7 +69,20 @@ def test_intervals_cover_the_mean_of_the_distribution_behind_the_draws():
     assert np.mean(hits, axis=0).min() > 0.84
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HEAVY_DRAWS)
+def test_intervals_cover_under_heavy_tailed_draws(name):
+    """Under 85% of 100 intervals, if the true rate is 94% or more, has a chance below 1 in 1,000."""
+    assert draws_study(1, name)[0] >= 0.85
+
+
+def test_a_mean_that_does_not_exist_is_a_problem():
+    with pytest.warns(mc.ConvergenceWarning, match="or not exist"):
+        integrate(np.positive, np.random.default_rng(0).pareto(0.8, 1000))
+
+
 def test_problems_of_the_draws_are_passed_on():
+    assert design(mc.Posterior(POINTS[None], XY, "test", problems=["A chain is stuck."]), 5).problems
     with pytest.warns(mc.ConvergenceWarning, match="stuck"):
         integrate(first, mc.Posterior(POINTS[None], XY, "test", problems=["A chain is stuck."]), 30)
     with pytest.warns(mc.ConvergenceWarning, match="sorted"):

@@ -5,8 +5,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import qmc
 
 import fastmc as mc
-from bench.baseline.integrands import GAUSSIAN, GENZ, ROUGH, SMOOTH, jump, kink
-from bench.quadrature_coverage import LEAST_COVERAGE, LEAST_GAIN, gaussian_study, study
+from bench.baseline.integrands import (
+    EXTREME,
+    GAUSSIAN,
+    GENZ,
+    HEAVY,
+    POLES,
+    ROUGH,
+    SMOOTH,
+    exp_radius,
+    exp_square,
+    jump,
+    kink,
+    product_peak,
+)
+from bench.quadrature_coverage import LEAST_COVERAGE, LEAST_GAIN, gaussian_study, silent_misses, study
 from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design, integrate
 from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.rule import METHODS
@@ -64,8 +77,62 @@ def test_a_handful_of_nodes_is_a_problem_and_trends_are_not_overfitted_to_them(n
 
 def test_a_heavy_tail_is_a_problem():
     rule = design(Gaussian(np.zeros(5), 1), 100, rng=0)
-    with pytest.warns(mc.ConvergenceWarning, match=r"variance of 'f\[1\]' comes from its three most extreme"):
+    with pytest.warns(mc.ConvergenceWarning, match=r"values of 'f\[1\]' have so heavy a tail"):
         rule.integrate(np.exp(np.outer(rule.nodes.sum(axis=1), [0.1, 0.9])))
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+def test_an_infinite_mean_is_a_problem_in_few_dimensions(dim):
+    with pytest.warns(mc.ConvergenceWarning, match="so heavy a tail"):
+        integrate(lambda x: np.exp((x**2).sum(axis=1) / 2), Gaussian(np.zeros(dim), 1), rng=0)
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+def test_an_infinite_variance_is_covered(dim):
+    """Coverage is over 95%, and under 60% without the widening. False alarms: under 1 seed in 1,000."""
+    for coverage, width in gaussian_study(dim, 0, [exp_square, exp_radius], designs=8).values():
+        assert coverage >= 0.75
+        assert width < 15
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [1, 2, 5, 20])
+def test_heavy_tails_are_covered(dim):
+    """Coverage is 90% or more, from 200 integrands on 40 designs. False alarms: about 1 seed in 1,000."""
+    for family, (coverage, _) in gaussian_study(dim, 0, HEAVY).items():
+        assert coverage >= 0.8, family
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [1, 2])
+def test_tails_that_no_interval_covers_are_reported(dim):
+    """At most 5% miss in silence. False alarms: under 1 seed in 10,000."""
+    for family in EXTREME:
+        assert silent_misses(Gaussian(np.zeros(dim), 1), family) < 0.17, family
+
+
+def test_smooth_integrands_on_an_interval_get_no_padding():
+    for cell in study(1, SMOOTH, designs=2).values():
+        assert cell.coverage == 1
+        assert cell.width < 5
+
+
+@pytest.mark.parametrize("rough", [kink, jump])
+def test_a_faint_rough_part_of_a_smooth_integrand_is_covered(rough):
+    """Coverage is near 99%. False alarms: under 1 seed in 10,000."""
+
+    def family(dim, rng):
+        (f, exact), (g, extra) = product_peak(dim, rng), rough(dim, rng)
+        return lambda x: f(x) + 1e-4 * g(x), exact + 1e-4 * extra
+
+    assert study(1, [family], designs=4, each=25)[family].coverage > 0.85
+
+
+def test_progress_is_shown_when_asked_for(capsys):
+    integrate(wave, SQUARE, 20, progress=True, rng=0)
+    shown = capsys.readouterr().err
+    assert "Choosing nodes: 100%" in shown
+    assert "Fitting: 100%" in shown
 
 
 def test_a_rare_distant_component_gets_nodes():
@@ -211,7 +278,7 @@ def test_coverage_and_accuracy_on_every_family(dim):
     """The lowest coverage is near 94%, from 400 integrands on 40 designs. False alarms: about 1 seed in 20."""
     for family, cell in study(dim, GENZ + ROUGH).items():
         assert cell.coverage >= LEAST_COVERAGE, family
-        assert family in SMOOTH or cell.width < 15, family
+        assert cell.width < (25 if family in SMOOTH and dim > 1 else 15), family
         assert family not in SMOOTH or cell.gain >= LEAST_GAIN.get(dim, 1000), family
 
 
@@ -221,6 +288,17 @@ def test_the_families_have_the_integrals_that_they_claim(family):
     for dim in (1, 2, 5):
         f, exact = family(dim, np.random.default_rng(0))
         assert_allclose(f(qmc.Sobol(dim, seed=0).random(2**18)).mean(), exact, rtol=1e-2, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", HEAVY + POLES)
+def test_the_heavy_families_have_the_integrals_that_they_claim(family):
+    f, exact = family(1, np.random.default_rng(0))
+    if family in POLES:  # the grid misses a little of the pole
+        assert_allclose(f((np.arange(2**22)[:, None] + 0.5) / 2**22).mean(), exact, rtol=0.05)
+    else:
+        z = np.linspace(-20, 20, 400_001)
+        assert_allclose(np.average(f(z[:, None]), weights=np.exp(-(z**2) / 2)), exact, rtol=1e-6)
 
 
 def test_intervals_widen_with_the_level():

@@ -36,7 +36,11 @@ cdef class Covariance(Arena):
     cdef object scaled(self, points):
         if points.shape[1] != self.dim:
             raise ValueError(f"The points have {points.shape[1]} columns, not {self.dim}.")
-        return np.ascontiguousarray((points - self.centre) * self.rates)
+        with np.errstate(over="ignore"):
+            scaled = np.ascontiguousarray((points - self.centre) * self.rates)
+        if not np.isfinite(scaled).all():
+            raise ValueError("The points are over 1e308 length scales apart. Rescale them, or raise the lengthscale.")
+        return scaled
 
     def matrix(self, others):
         """k(others[i], y[j]), of shape (len(others), size)."""

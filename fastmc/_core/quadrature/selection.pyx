@@ -1,4 +1,7 @@
-"""Greedy choice of quadrature nodes among the points of a Covariance, given their kernel means."""
+"""Greedy choice of quadrature nodes among the points of a Covariance, given their kernel means.
+
+Each function calls `tick` after every step.
+"""
 
 import numpy as np
 
@@ -23,7 +26,7 @@ cdef double* padded(Arena arena, Covariance covariance, values, double filler) e
     return arena.copy_of(array)
 
 
-def frank_wolfe(Covariance covariance, kernel_means, Py_ssize_t n, bint line_search):
+def frank_wolfe(Covariance covariance, kernel_means, Py_ssize_t n, bint line_search, tick):
     """The candidate chosen at each of n steps, which may repeat, and the weight that the step ends with."""
     cdef Arena arena = Arena()
     cdef double* means = padded(arena, covariance, kernel_means, -np.inf)
@@ -49,11 +52,12 @@ def frank_wolfe(Covariance covariance, kernel_means, Py_ssize_t n, bint line_sea
             chosen[t], weights[t] = best, step
             covariance.row(covariance.points + best * covariance.dim, 0, covariance.size, row)
             loops.blend(covariance.size, step, row, means, fitted, witness)
+        tick()
         PyErr_CheckSignals()
     return np.asarray(chosen), np.asarray(weights)
 
 
-def sequential(Covariance covariance, kernel_means, Py_ssize_t n):
+def sequential(Covariance covariance, kernel_means, Py_ssize_t n, tick):
     """Up to n distinct candidates, each the one that most lowers the variance of Bayesian quadrature.
 
     It stops early once the chosen ones determine all the others to within rounding.
@@ -84,5 +88,6 @@ def sequential(Covariance covariance, kernel_means, Py_ssize_t n):
             loops.condition(covariance.size, &pivot, factor, residuals, variances, gains)
             chosen[pivot.rank] = best
             pivot.rank += 1
+        tick()
         PyErr_CheckSignals()
     return np.asarray(chosen)[:pivot.rank]
