@@ -58,7 +58,14 @@ def median_kernel(x: Any, y: Any = None) -> RBF:
         return _median_kernel(points, np.abs(x_weights) + np.abs(y_weights))
 
 
-def mmd(x: Any, y: Any, kernel: CovarianceFunction | None = None, *, threads: int | None = None) -> float:
+def mmd(
+    x: Any,
+    y: Any,
+    kernel: CovarianceFunction | None = None,
+    *,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> float:
     """The maximum mean discrepancy between two sets of weighted points, not squared.
 
     It is exact for the points, and so is biased upwards for the distributions that they were drawn from.
@@ -72,6 +79,8 @@ def mmd(x: Any, y: Any, kernel: CovarianceFunction | None = None, *, threads: in
         comparable only under one kernel, so pass it when there are several.
     threads : int, optional
         It never changes the result.
+    progress : bool, optional
+        As for `fastmc.sample`.
 
     References
     ----------
@@ -88,4 +97,4 @@ def mmd(x: Any, y: Any, kernel: CovarianceFunction | None = None, *, threads: in
         if kernel.lengthscale is None:
             kernel = kernel.with_lengthscale(_median_kernel(points, np.abs(x_weights) + np.abs(y_weights)).lengthscale)
         difference = x_weights - y_weights
-        return float(np.sqrt(max(difference @ kernel.symmetric_sums(points, difference, threads), 0)))
+        return float(np.sqrt(max(difference @ kernel.symmetric_sums(points, difference, threads, progress), 0)))

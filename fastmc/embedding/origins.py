@@ -6,6 +6,7 @@ the user gave. The other kind of factor, a `Selection`, is in tables.py.
 
 import hashlib
 import uuid
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +31,16 @@ class Factor:
 
     def __init__(self, weights: FloatArray, sort_by: FloatArray, key: bytes, seed: bytes) -> None:
         self.weights, self.sort_by, self.key, self.seed = weights, sort_by, key, seed
-        self.lineage = frozenset([key])  # the keys of this factor and of all that it was selected from
+
+    @property
+    def parents(self) -> tuple["Factor", ...]:
+        """The factors of the table that this one was selected from."""
+        return ()
+
+    @cached_property
+    def lineage(self) -> frozenset[bytes]:
+        """The keys of this factor and of all that it descends from."""
+        return frozenset(factor.key for factor in with_ancestors([self]))
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -54,6 +64,13 @@ class Factor:
         offsets, shuffles = zip(*((rng.random(BLOCK), rng.permutation(BLOCK)) for _ in range(n_blocks)), strict=True)
         ascending = stratified_rows(self.weights[self._order], np.array(offsets))
         return self._order[np.take_along_axis(ascending, np.array(shuffles), axis=1).ravel()]
+
+
+def with_ancestors(factors: Sequence[Factor]) -> Iterator[Factor]:
+    """The nearest first. No two of a table's factors have an ancestor in common, so none comes twice."""
+    while factors:
+        yield from factors
+        factors = [parent for factor in factors for parent in factor.parents]
 
 
 class Origin(Factor):

@@ -5,11 +5,12 @@ import math
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.embedding.origins import BLOCK, Factor, digest
+from fastmc.embedding.origins import BLOCK, Factor, digest, with_ancestors
 
 _LOST_PAIRING = (
     "These variables share an origin, but {} so their joint distribution is lost. "
@@ -43,17 +44,32 @@ class Layout:
     def lineage(self) -> frozenset[bytes]:
         return frozenset().union(*(factor.lineage for factor in self.factors))
 
+    def _descent_to(self, key: bytes) -> tuple[list["Selection"], Factor]:
+        """The selections that lead from one of these factors down to the one with this key, and that one."""
+        children: dict[bytes, Any] = {}
+        for factor in with_ancestors(self.factors):
+            if factor.key == key:
+                break
+            children.update((parent.key, factor) for parent in factor.parents)
+        path = []
+        while key in children:
+            path.append(children[key])
+            key = path[-1].key
+        return path[::-1], factor
+
+    def _own_rows(self, factor: Factor) -> np.ndarray:
+        if self.is_sampled:
+            return factor.scenario_rows(self.size)
+        inner = math.prod(map(len, self.factors[self.factors.index(factor) + 1 :]))
+        return np.arange(self.size) // inner % len(factor)
+
     def rows_of(self, key: bytes) -> np.ndarray:
         """For each row here, the row of a factor: one of these, or one that they were selected from."""
-        factor = next(factor for factor in self.factors if key in factor.lineage)
-        if self.is_sampled:
-            rows = factor.scenario_rows(self.size)
-        else:
-            inner = math.prod(map(len, self.factors[self.factors.index(factor) + 1 :]))
-            rows = np.arange(self.size) // inner % len(factor)
-        while factor.key != key and isinstance(factor, Selection):
-            factor, parent_rows = factor.parent_towards(key)
-            rows = parent_rows[rows]
+        path, factor = self._descent_to(key)
+        factors = [*path, factor]
+        rows = self._own_rows(factors[0])
+        for selection, parent in zip(path, factors[1:], strict=True):
+            rows = selection.source._own_rows(parent)[selection.rows[rows]]
         return rows
 
     def rows_in(self, other: "Layout") -> np.ndarray | slice:
@@ -69,11 +85,9 @@ class Layout:
 
     def _scenarios_of(self, other: "Layout") -> np.ndarray:
         """A sampled table has values only at its scenarios, so these rows must have been selected from those."""
-        factor = next(factor for factor in self.factors if factor.lineage & other.keys)
-        while isinstance(factor, Selection) and other.keys < factor.lineage:
+        for factor in self._descent_to(other.factors[0].key)[0]:
             if factor.source.is_sampled and other.keys <= factor.source.keys and factor.rows.max() < other.size:
                 return factor.rows[self.rows_of(factor.key)]
-            factor = factor.parent_towards(next(iter(other.keys)))[0]
         raise ValueError(_LOST_PAIRING.format("one keeps points at which the other was not computed,"))
 
 
@@ -85,12 +99,13 @@ class Selection(Factor):
         super().__init__(weights, sort_by, uuid.uuid4().bytes, digest(seeds, rows, weights))
         # A copy of the source, without the weights that it may have cached.
         self.source, self.rows = Layout(source.factors, source.size, source.is_sampled), rows
-        self.lineage |= source.lineage
+        self.lineage = source.lineage | {self.key}
+        for parent in self.parents:
+            vars(parent).pop("lineage", None)  # or a long chain would keep, at each link, the keys of all before it
 
-    def parent_towards(self, key: bytes) -> tuple[Factor, np.ndarray]:
-        """The source's factor that has this key in its lineage, and its row for each row here."""
-        parent = next(factor for factor in self.source.factors if key in factor.lineage)
-        return parent, self.source.rows_of(parent.key)[self.rows]
+    @property
+    def parents(self) -> tuple[Factor, ...]:
+        return self.source.factors
 
 
 def join(layouts: Sequence[Layout]) -> Layout:

@@ -11,7 +11,7 @@ from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_count, check_memory, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
-from fastmc.embedding.origins import Origin
+from fastmc.embedding.origins import Origin, with_ancestors
 from fastmc.embedding.plots import plot_densities
 from fastmc.embedding.tables import Layout, Selection, join
 from fastmc.quadrature.draws import Draws, as_draws
@@ -51,12 +51,6 @@ class RandomVariable(NDArrayOperatorsMixin):
     rng : int or numpy.random.Generator, optional
         For the samples that stand in for large grids.
 
-    Attributes
-    ----------
-    points : array of shape (m, ...)
-    weights : array of shape (m,)
-        Both are read-only. A grid's m points are not m independent draws: never compute a standard error from them.
-
     References
     ----------
     Schölkopf, Muandet, Fukumizu, Harmeling and Peters (2015), "Computing functions of random variables via
@@ -93,12 +87,21 @@ class RandomVariable(NDArrayOperatorsMixin):
         variable._set(layout, points, variables)
         return variable
 
+    def __getstate__(self) -> dict[str, Any]:
+        # With the oldest factors first, pickle has already met each one's parents, and need not recurse into them.
+        return {"_oldest_first": list(with_ancestors(self._layout.factors))[::-1], **vars(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in state.items() if name != "_oldest_first"})
+
     @property
     def points(self) -> FloatArray:
-        return np.broadcast_to(self._points, self._points.shape)  # a read-only view
+        """A read-only array of shape (m, ...). A grid's are not independent draws, so they give no standard error."""
+        return np.broadcast_to(self._points, self._points.shape)
 
     @property
     def weights(self) -> FloatArray:
+        """A read-only array of shape (m,) that sums to one."""
         return np.broadcast_to(self._layout.weights, self._layout.size)
 
     @property
@@ -164,9 +167,16 @@ class RandomVariable(NDArrayOperatorsMixin):
     __iand__ = __ior__ = __ixor__ = _rebind
 
     def expect(self, f: Callable[[FloatArray], ArrayLike] | None = None) -> Any:
-        """The expectation of f, which maps all the points at once to shape (m,) or (m, ...)."""
+        """The expectation of f, which maps all the points at once to shape (m,) or (m, ...).
+
+        Parameters
+        ----------
+        f : callable, optional
+            By default the identity.
+        """
         values = self._points if f is None else apply(f, self)._points
-        return np.einsum("i,i...->...", self.weights, values - values[0]) + values[0]
+        halves = values / 2  # whose differences cannot overflow
+        return 2 * (np.einsum("i,i...->...", self.weights, halves - halves[0]) + halves[0])
 
     def mean(self) -> Any:
         """The weighted mean. For an event such as ``X > 0``, its probability."""
@@ -178,14 +188,21 @@ class RandomVariable(NDArrayOperatorsMixin):
 
     def std(self) -> Any:
         """The weighted standard deviation of each element."""
-        offsets = self._points - self.mean()
+        offsets = self._points / 2 - self.mean() / 2
         unit = np.maximum(np.abs(offsets).max(axis=0), np.finfo(float).tiny)
-        return unit * np.sqrt(np.maximum(np.einsum("i,i...->...", self.weights, (offsets / unit) ** 2), 0))
+        return unit * np.sqrt(np.maximum(np.einsum("i,i...->...", self.weights, (offsets / unit) ** 2), 0)) * 2
 
     def quantile(self, q: ArrayLike) -> Any:
-        """The weighted quantiles of each element, for q between 0 and 1."""
-        weights = self._probabilities("quantile")
-        return np.quantile(self._points, as_floats("q", q), axis=0, weights=weights, method="inverted_cdf")
+        """The weighted quantiles of each element.
+
+        Parameters
+        ----------
+        q : float or array
+            From 0 to 1.
+        """
+        weights, shares = self._probabilities("quantile"), as_floats("q", q)
+        check_each("q", (flat := shares.ravel()), (flat >= 0) & (flat <= 1), "must lie between 0 and 1")
+        return np.quantile(self._points, shares, axis=0, weights=weights, method="inverted_cdf")
 
     def _probabilities(self, action: str) -> FloatArray:
         if self.weights.min() < 0:
@@ -200,7 +217,13 @@ class RandomVariable(NDArrayOperatorsMixin):
         return variable
 
     def reduce(
-        self, n: int, *, kernel: CovarianceFunction | None = None, threads: int | None = None, rng: Seed = None
+        self,
+        n: int,
+        *,
+        kernel: CovarianceFunction | None = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+        rng: Seed = None,
     ) -> "RandomVariable":
         """At most n of the points, with positive weights that come closest in MMD. Each keeps its origins.
 
@@ -208,20 +231,26 @@ class RandomVariable(NDArrayOperatorsMixin):
         ----------
         n : int
             At most 1,000. For more, use `resample`.
-        kernel, threads, rng
+        kernel, threads, progress, rng
             As for `fastmc.quadrature.design`, which chooses the points.
         """
         if check_count("n", n) >= len(self._points) and self.weights.min() >= 0:
             return self
         draws = Draws(self._rows, self.weights)
-        rule = design(draws, n, kernel=kernel, weights="non_negative", threads=threads, rng=rng)
+        rule = design(draws, n, kernel=kernel, weights="non_negative", threads=threads, progress=progress, rng=rng)
         # Of rows with the same value take a random one, or the origins of an event's rows would all be alike.
         order = check_rng(rng).permutation(len(self._points))
         first, inverse = distinct_rows(np.concatenate([self._rows[order], rule.nodes]))
         return self._select(order[first[inverse[len(order) :]]], rule.weights, same_distribution=True)
 
     def resample(self, n: int, *, rng: Seed = None) -> "RandomVariable":
-        """n points of equal weight in random order, by stratified resampling. Each keeps its origins."""
+        """n points of equal weight in random order, by stratified resampling. Each keeps its origins.
+
+        Parameters
+        ----------
+        n : int
+        rng : int or numpy.random.Generator, optional
+        """
         n, generator = check_count("n", n), check_rng(rng)
         check_memory(n * (40.0 + self._rows[0].nbytes), f"{n:,} points", "Ask for fewer.")
         rows = generator.permutation(stratified_rows(self._probabilities("resample"), generator.random(n)))
@@ -243,7 +272,8 @@ class RandomVariable(NDArrayOperatorsMixin):
         check_each("log_weights", logs, logs < np.inf, "must be finite or -inf")
         if logs.max() == -np.inf:
             raise ValueError("log_weights is -inf at every point, so no distribution is left.")
-        weights = normalise("The new weights", self.weights * np.exp(logs - logs.max()))
+        with np.errstate(over="ignore"):  # to -inf, which is a weight of zero
+            weights = normalise("The new weights", self.weights * np.exp(logs - logs.max()))
         rows = np.flatnonzero(weights)
         before, after = (1 / (shares**2).sum() for shares in (self.weights, weights))
         if after < min(MIN_EFFECTIVE_POINTS, before / 10):

@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -54,6 +55,16 @@ def test_identities_hold_whether_or_not_grids_are_reduced(sizes):
     assert_zero((X + Y) * Z - Z * Y - X * Z)
     assert_zero((Y * Z + X) - X - Z * Y)
     assert_zero(pickle.loads(pickle.dumps(X * Y)) - Y * X)
+
+
+def test_a_long_chain_of_resamples_pickles_and_stays_paired():
+    first = last = RandomVariable(np.arange(5.0))
+    for step in range(600):
+        last = last.resample(5, rng=step) + 1
+    stored = pickle.dumps(last)
+    assert len(stored) < 1000 * 600
+    for copied in (pickle.loads(stored), copy.deepcopy(last)):
+        assert_zero(copied - first - 600)
 
 
 def test_columns_stay_paired():
