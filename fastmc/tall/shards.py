@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from fastmc._common.checks import check_count, check_rng
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc.chains import Request
@@ -33,6 +34,7 @@ def consensus(
     draws: int = 1000,
     threads: int | None = None,
     executor: Executor | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> Posterior:
     """Sample random shards of the rows separately, and average their draws. Approximate.
@@ -49,7 +51,7 @@ def consensus(
         At most 10,000. One shard's rows are copied at a time, or all shards' for an executor.
     executor : concurrent.futures.Executor, optional
         Runs the shards, one task each and by default on one thread, with the draws of a local run.
-    chains, draws, threads, rng
+    chains, draws, threads, progress, rng
         As for `fastmc.sample`.
 
     Returns
@@ -82,7 +84,7 @@ def consensus(
     parent.shuffle(rows)
     precision, weighted = np.zeros((model.dim, model.dim)), np.zeros((chains, draws, model.dim))
     rows_read, troubled = np.zeros((chains, draws), np.int64), []
-    with single_threaded_blas():
+    with single_threaded_blas(), progress_bar(shards, "Shards", progress) as bar:
         model.check_data()
         parts = (with_rows(model, np.sort(part), priors) for part in np.array_split(rows, shards))
         streams = (make_streams(parent, chains) for _ in range(shards))
@@ -93,6 +95,7 @@ def consensus(
             precision, weighted = precision + own, weighted + points @ own
             rows_read += own_rows_read
             troubled += problems[:1]
+            bar.update()
         weighted[..., model.design.n_coefficients :] -= (shards - 1) * slope
         combined = model.constrain(weighted @ np.linalg.inv(precision))
         result = Posterior(combined, model.variables, "Consensus", exact=False, stats={"rows_read": rows_read})
@@ -119,4 +122,9 @@ def _sample_shard(
 
 
 def _precision(points: FloatArray) -> FloatArray:
-    return np.linalg.inv(np.atleast_2d(np.cov(points.T)))
+    try:
+        return np.linalg.inv(np.atleast_2d(np.cov(points.T)))
+    except np.linalg.LinAlgError:
+        raise ValueError(
+            "A shard's chains are stuck, so it cannot be weighed. Look for extreme values, or use fewer shards."
+        ) from None

@@ -137,6 +137,7 @@ def _fetch(
     cumulative, drawn = np.cumsum(bounds), []
     for counts, seed in draws.values():
         targets = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[k])).random(counts[k]) * cumulative[-1]
+        targets = np.minimum(targets, np.nextafter(cumulative[-1], 0))  # a subnormal product can round up to the total
         rows, repeats = np.unique(np.searchsorted(cumulative, targets, side="right"), return_counts=True)
         drawn.append([(copy_of(rows), bounds[rows], repeats)])
     return [copy_of(np.flatnonzero(exact))] if with_exact else [], changes, *drawn
