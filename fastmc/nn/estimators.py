@@ -39,7 +39,9 @@ _SHARED_DOC = """
         The most batches: by default 2,000, or enough to read ten times the data if that is more.
     early_stopping : bool
         With 50 rows or more, hold out a fifth to find how long to train, and run the last stage on all rows.
-    rng : seed or Generator, optional
+    progress : bool, optional
+        As for `fastmc.sample`.
+    rng : int or numpy.random.Generator, optional
 
     Attributes
     ----------
@@ -64,6 +66,9 @@ class NotFittedError(ValueError, AttributeError):
 
 
 class _HighwayEstimator:
+    exact = False
+    progress: bool | None = None  # for an estimator pickled without one
+
     def __init__(
         self,
         depth: int = 10,
@@ -77,12 +82,13 @@ class _HighwayEstimator:
         batch_size: int = 128,
         max_evaluations: int | None = None,
         early_stopping: bool = True,
+        progress: bool | None = None,
         rng: Seed = None,
     ) -> None:
         self.depth, self.width, self.activation, self.gated = depth, width, activation, gated
         self.gate_bias, self.init, self.prior_scale = gate_bias, init, prior_scale
         self.batch_size, self.max_evaluations = batch_size, max_evaluations
-        self.early_stopping, self.rng = early_stopping, rng
+        self.early_stopping, self.progress, self.rng = early_stopping, progress, rng
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, by name."""
@@ -113,7 +119,7 @@ class _HighwayEstimator:
         if not isinstance(self.early_stopping, bool | np.bool_):
             raise TypeError(f"early_stopping must be True or False, not {self.early_stopping!r}.")
         rng = check_rng(self.rng)
-        self.theta_, self.n_iter_ = train(network, batch_size, budget, self.early_stopping, rng)
+        self.theta_, self.n_iter_ = train(network, batch_size, budget, self.early_stopping, self.progress, rng)
 
         self.network_, self.n_features_in_ = network, network.layers.sizes[0]
         vars(self).pop("feature_names_in_", None)
@@ -137,15 +143,32 @@ class _HighwayEstimator:
         return self.network_
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The likeliest class, or the mean of y, for each row. A DataFrame's columns are matched by name."""
+        """The likeliest class, or the mean of y, for each row. A DataFrame's columns are matched by name.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, columns)
+        """
         return self._fitted.predict(self.theta_, X)
 
     def gates(self, X: ArrayLike | None = None) -> Gates:
-        """The transform gates for the rows of X, by default the training rows."""
+        """The transform gates for the rows of X, by default the training rows.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, columns), optional
+        """
         return self._fitted.gates(self.theta_, X)
 
     def lesions(self, X: ArrayLike | None = None, y: ArrayLike | None = None) -> dict[int, float]:
-        """For each highway layer, the mean negative log likelihood with that layer alone shut."""
+        """For each highway layer, the mean negative log likelihood with that layer alone shut.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, columns), optional
+        y : array of shape (rows,) or (rows, outputs), optional
+            Both or neither; by default the training rows.
+        """
         return self._fitted.lesions(self.theta_, X, y)
 
 
@@ -153,17 +176,35 @@ class HighwayClassifier(_HighwayEstimator):
     __doc__ = "A highway network with a softmax output." + _SHARED_DOC
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train on labels of any kind, which become `classes_`."""
+        """Train on labels of any kind, which become `classes_`.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, columns)
+        y : array of shape (rows,)
+        """
         self._fit(X, y, "categorical")
         self.classes_ = self.network_.classes
         return self
 
     def predict_proba(self, X: ArrayLike) -> FloatArray:
-        """The probability of each of `classes_`, for each row."""
+        """The probability of each of `classes_`, for each row.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, columns)
+        """
         return self._fitted.predict_proba(self.theta_, X)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows classified correctly."""
+        """The share of rows classified correctly.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, columns)
+        y : array of shape (rows,)
+        sample_weight : array of shape (rows,), optional
+        """
         predicted = self.predict(X)
         return float(_average(predicted == read_labels(y, len(predicted)), sample_weight))
 
@@ -179,11 +220,24 @@ class HighwayRegressor(_HighwayEstimator):
     __doc__ = "A highway network with normal noise of unknown sd, for one output or several." + _SHARED_DOC
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train on y of shape (rows,) or (rows, outputs)."""
+        """Train on real targets.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, columns)
+        y : array of shape (rows,) or (rows, outputs)
+        """
         return self._fit(X, y, "gaussian")
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The coefficient of determination, averaged over the outputs."""
+        """The coefficient of determination, averaged over the outputs.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, columns)
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+        """
         predicted = self.predict(X)
         n = len(predicted)
         predicted, targets = predicted.reshape(n, -1), read_targets(y, n).reshape(n, -1)

@@ -40,7 +40,12 @@ class Gates:
         return self.values.std(axis=0)
 
     def plot(self, row: int = 0) -> Any:
-        """Maps of the bias, the mean and sd of T, and T for one row of the inputs. Returns the figure."""
+        """Maps of the bias, the mean and sd of T, and T for one row of the inputs. Returns the figure.
+
+        Parameters
+        ----------
+        row : int
+        """
         row = check_count("row", row, minimum=0, maximum=len(self.values) - 1)
         panels = {"gate bias": self.bias, "mean T": self.mean, "sd of T": self.sd, f"T, row {row}": self.values[row]}
         figure, all_axes = pyplot().subplots(1, 4, figsize=(11, 4.5), sharey=True, layout="constrained")

@@ -150,15 +150,30 @@ class HighwayNetwork(RowModel):
         return thetas
 
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray]:
-        """The log of prior times likelihood, every constant included, and its gradient."""
+        """The log of prior times likelihood, every constant included, and its gradient.
+
+        Parameters
+        ----------
+        theta : array of shape (dim,)
+        """
         return self.density.evaluate(as_vector("theta", theta, self.dim))
 
     def initial_point(self, rng: Seed = None) -> FloatArray:
-        """Random starting weights: Glorot's uniform draws, around the prior's mean."""
+        """Random starting weights: Glorot's uniform draws, around the prior's mean.
+
+        Parameters
+        ----------
+        rng : int or numpy.random.Generator, optional
+        """
         return np.append(self.layers.draw(check_rng(rng)), self._log_sigma_mean)
 
     def subset(self, rows: np.ndarray) -> "HighwayNetwork":
-        """The same network, scaling and prior, with only these training rows."""
+        """The same network, scaling and prior, with only these training rows.
+
+        Parameters
+        ----------
+        rows : array of int, or a mask
+        """
         part = copy.copy(self)
         part._inputs, part._targets = self._inputs[rows], self._targets[rows]
         part.n_rows = len(part._inputs)
@@ -167,13 +182,23 @@ class HighwayNetwork(RowModel):
         return part
 
     def split(self, theta: ArrayLike) -> list[Layer]:
-        """Each layer's ``weights, gate_weights, bias, gate_bias``, the output layer last. They are views of theta."""
+        """Each layer's ``weights, gate_weights, bias, gate_bias``, the output layer last. They are views of theta.
+
+        Parameters
+        ----------
+        theta : array of shape (dim,)
+        """
         return self.layers.split(as_vector("theta", theta, self.dim))
 
     def batch_loss(self, theta: ArrayLike, rows: ArrayLike, *, variances: bool = False) -> tuple[Any, ...]:
         """The mean negative log likelihood of these training rows, with no prior, and its gradient.
 
-        With `variances`, also the variances of those two means: the four things that a line search needs.
+        Parameters
+        ----------
+        theta : array of shape (dim,)
+        rows : array of int
+        variances : bool
+            Whether to add the variances of those two means, which makes the four things that a line search needs.
         """
         chosen = np.asarray(rows)
         if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or (m := len(chosen)) < 1 + variances:
@@ -214,21 +239,38 @@ class HighwayNetwork(RowModel):
     def predict_proba(self, theta: ArrayLike, X: ArrayLike | None = None) -> FloatArray:
         """The probability of each of `classes` for the rows of X, by default the training rows.
 
-        `theta` may be draws, shaped (..., dim), and the probabilities are then averaged over them.
+        Parameters
+        ----------
+        theta : array of shape (..., dim)
+            One point, or draws over which to average.
+        X : array or DataFrame of shape (rows, columns), optional
         """
         if self.family != "categorical":
             raise ValueError("Only the categorical family has class probabilities. Use predict.")
         return self._mean_prediction(theta, X)
 
     def predict(self, theta: ArrayLike, X: ArrayLike | None = None) -> np.ndarray:
-        """The likeliest class, or the mean of y, for the rows of X. `theta` is as in `predict_proba`."""
+        """The likeliest class, or the mean of y, for the rows of X.
+
+        Parameters
+        ----------
+        theta : array of shape (..., dim)
+            One point, or draws over which to average.
+        X : array or DataFrame of shape (rows, columns), optional
+        """
         mean = self._mean_prediction(theta, X)
         if self.family == "categorical":
             return self.classes[mean.argmax(axis=1)]
         return (self._y_scaling.centre + self._y_scaling.scale * mean).reshape(len(mean), *self._y_shape)
 
     def loss(self, theta: ArrayLike, X: ArrayLike | None = None, y: ArrayLike | None = None) -> float:
-        """The mean of `row_losses`."""
+        """The mean of `row_losses`.
+
+        Parameters
+        ----------
+        theta, X, y
+            As for `row_losses`.
+        """
         return float(self.row_losses(theta, X, y).mean())
 
     def constant_loss(self) -> float:
@@ -240,7 +282,14 @@ class HighwayNetwork(RowModel):
         return float(np.log(np.sqrt(2 * np.pi * np.e) * sd).sum())
 
     def row_losses(self, theta: ArrayLike, X: ArrayLike | None = None, y: ArrayLike | None = None) -> FloatArray:
-        """The negative log likelihood of each row of X and y, by default the training rows."""
+        """The negative log likelihood of each row of X and y, by default the training rows.
+
+        Parameters
+        ----------
+        theta : array of shape (dim,)
+        X : array or DataFrame of shape (rows, columns), optional
+        y : array of shape (rows,) or (rows, outputs), optional
+        """
         if (X is None) != (y is None):
             raise ValueError("Pass both X and y, or neither for the training rows.")
         theta, inputs = as_vector("theta", theta, self.dim), self._read(X)
@@ -263,7 +312,13 @@ class HighwayNetwork(RowModel):
         return self.layers.highway
 
     def gates(self, theta: ArrayLike, X: ArrayLike | None = None) -> Gates:
-        """The transform gates for the rows of X, by default the training rows."""
+        """The transform gates for the rows of X, by default the training rows.
+
+        Parameters
+        ----------
+        theta : array of shape (dim,)
+        X : array or DataFrame of shape (rows, columns), optional
+        """
         theta, inputs, highway = as_vector("theta", theta, self.dim), self._read(X), self._highway_layers()
         biases = [layer.gate_bias for layer in self.layers.split(theta) if layer.gate_bias.size]
         widths = np.array([len(bias) for bias in biases])
@@ -274,7 +329,14 @@ class HighwayNetwork(RowModel):
         return Gates(np.array(highway), bias, values)
 
     def lesion(self, theta: ArrayLike, layer: int) -> FloatArray:
-        """A copy of theta in which this highway layer's gates are shut, so that it passes its input on unchanged."""
+        """A copy of theta in which this highway layer's gates are shut, so that it passes its input on unchanged.
+
+        Parameters
+        ----------
+        theta : array of shape (dim,)
+        layer : int
+            Among the hidden layers, counting from 0.
+        """
         if check_count("layer", layer, minimum=0) not in self._highway_layers():
             raise ValueError(f"Layer {layer} is not a highway layer. Layers count from 0, and the first is plain.")
         lesioned = as_vector("theta", theta, self.dim).copy()
@@ -283,5 +345,11 @@ class HighwayNetwork(RowModel):
         return lesioned
 
     def lesions(self, theta: ArrayLike, X: ArrayLike | None = None, y: ArrayLike | None = None) -> dict[int, float]:
-        """For each highway layer, the `loss` with that layer alone shut and no retraining."""
+        """For each highway layer, the `loss` with that layer alone shut and no retraining.
+
+        Parameters
+        ----------
+        theta, X, y
+            As for `row_losses`.
+        """
         return {layer: self.loss(self.lesion(theta, layer), X, y) for layer in self._highway_layers()}

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.optimize.objective import Objective, RowObjective
@@ -45,6 +46,7 @@ def minimize(
     learning_rate: float = 1.0,
     batch_size: int = 128,
     max_evaluations: int = 2000,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> Any:
     """Minimise a noisy loss by stochastic gradient descent, with a line search in place of a tuned rate.
@@ -67,7 +69,9 @@ def minimize(
         Batches much below 100 give worse results.
     max_evaluations : int
         The number of batches.
-    rng : seed or Generator, optional
+    progress : bool, optional
+        As for `fastmc.sample`.
+    rng : int or numpy.random.Generator, optional
 
     Returns
     -------
@@ -76,26 +80,28 @@ def minimize(
         from one evaluation of a function or from a model's rows (a sample of 262,144 if there are more);
         ``nfev``; ``nit``, the searches; ``n_not_finite``, the trials dropped as such; ``history``, a dict of
         arrays with each search's "loss", "learning_rate", "wolfe_probability" and running "nfev";
-        ``problems``, each also issued as a warning; ``success``, true if there are none; and ``message``.
+        ``problems``, each also issued as a warning; ``success``, true if there are none; ``message``; and
+        ``exact``, which is False.
 
     References
     ----------
     Mahsereci and Hennig (2017). Probabilistic line searches for stochastic optimization. JMLR 18.
     """
-    result = descend(objective, x0, learning_rate, batch_size, max_evaluations, rng)
+    budget = check_count("max_evaluations", max_evaluations, minimum=3)
+    with progress_bar(budget, "Minimising", progress) as bar:
+        result = descend(objective, x0, learning_rate, batch_size, budget, rng, bar)
     warn_of(result.problems)
     return result
 
 
 def descend(
-    objective: Any, x0: ArrayLike | None, learning_rate: float, batch_size: int, max_evaluations: int, rng: Seed
+    objective: Any, x0: ArrayLike | None, learning_rate: float, batch_size: int, budget: int, rng: Seed, bar: Any
 ) -> Any:
-    """`minimize` without its warnings."""
+    """`minimize` without its warnings. It advances `bar` by `budget`."""
     from scipy.optimize import OptimizeResult  # slow to import, and `import fastmc` comes through here
 
     learning_rate = check_positive("learning_rate", learning_rate)
     batch_size = check_count("batch_size", batch_size, minimum=2)
-    budget = check_count("max_evaluations", max_evaluations, minimum=3)
     check_memory(16.0 * len(_HISTORY) * budget, f"The history of {budget:,} evaluations", "Lower max_evaluations.")
     with single_threaded_blas():
         if isinstance(objective, RowModel):
@@ -107,8 +113,9 @@ def descend(
 
         history, sums = np.empty((budget, len(_HISTORY))), np.zeros((3, len(problem.start)))
         budget -= reserved
-        n_early = search.descend(budget, int((1 - _AVERAGED_SHARE) * budget), history, None)
-        n_late, samples = _finish(search, budget, history[n_early:], sums)
+        bar.update(reserved + search.n_evaluations)
+        n_early, _ = _run(search, budget, int((1 - _AVERAGED_SHARE) * budget), history, None, bar)
+        n_late, samples = _run(search, budget, budget, history[n_early:], sums, bar)
         last, (_, gradient, _, variance) = search.position, search.evaluation
         point = last
         if n_late and sums[2].any():
@@ -139,18 +146,26 @@ def descend(
         n_not_finite=search.n_not_finite,
         history=columns | {"nfev": columns["nfev"].astype(np.int64)},
         problems=problems,
+        exact=False,
         success=not problems,
         message=" ".join(problems) or "The budget is spent, and no slope remains that stands out from the noise.",
     )
 
 
-def _finish(search: LineSearch, budget: int, history: FloatArray, sums: FloatArray) -> tuple[int, FloatArray]:
-    """Spend the rest of the budget. Returns the number of searches, and gradients from along the way."""
-    count, samples, dim = 0, [], sums.shape[1]
-    stride = (budget - search.n_evaluations) // JOINT_SAMPLES if dim <= MAX_JOINT_DIM else budget
-    while search.n_evaluations < budget:
-        count += search.descend(budget, search.n_evaluations + max(stride, 1), history[count:], sums)
-        samples.append(search.evaluation[1])
+def _run(
+    search: LineSearch, budget: int, until: int, history: FloatArray, sums: FloatArray | None, bar: Any
+) -> tuple[int, FloatArray]:
+    """Search until so many evaluations are made. Returns the number of searches, and gradients from along the way.
+
+    Without `sums`, or with too many parameters to judge jointly, no gradient is kept.
+    """
+    count, samples, dim = 0, [], len(search.position)
+    stride = max((until - search.n_evaluations) // JOINT_SAMPLES, 1)
+    while (before := search.n_evaluations) < until:
+        count += search.descend(budget, min(before + stride, until), history[count:], sums)
+        bar.update(search.n_evaluations - before)
+        if sums is not None and dim <= MAX_JOINT_DIM:
+            samples.append(search.evaluation[1])
     return count, np.reshape(samples, (-1, dim))
 
 

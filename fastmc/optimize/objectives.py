@@ -15,7 +15,13 @@ _ROUNDING = 1e-9  # of the squared estimate: how far below zero mean(a**2) - mea
 
 
 class Evaluation(NamedTuple):
-    """Estimates of a loss and its gradient, and the variances of those estimates."""
+    """Estimates of a loss and its gradient, and the variances of those estimates.
+
+    Attributes
+    ----------
+    f, var_f : float
+    g, var_g : array of shape (dim,)
+    """
 
     f: float
     g: FloatArray

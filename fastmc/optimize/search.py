@@ -98,7 +98,7 @@ def line_search(
         By default minus the gradient. It must not point up the gradient that the search starts from.
     learning_rate : float, optional
         The multiple of the direction to try first: by default what `previous` proposes, or else 1.
-    rng : Generator or seed, optional
+    rng : int or numpy.random.Generator, optional
         Handed to the objective. In a loop pass one Generator, since a seed would repeat the batches.
 
     Returns

@@ -13,20 +13,20 @@ from tests.support.training import least_squares, penalised_problem
 
 
 @pytest.mark.parametrize(
-    ("name", "limit"),
+    ("name", "limit", "seeds"),
     [
-        ("cancer", 0.078),
-        pytest.param("digits", 0.280, marks=pytest.mark.slow),
-        pytest.param("mlp", 0.152, marks=pytest.mark.slow),
+        ("cancer", 0.078, 13),
+        pytest.param("digits", 0.280, 13, marks=pytest.mark.slow),
+        pytest.param("mlp", 0.152, 21, marks=pytest.mark.slow),
     ],
 )
-def test_the_initial_rate_does_not_matter(name, limit):
-    """Medians of 5 seeds. Of last iterates, 10%, 8% and 15% exceed the three limits. False alarms over the seven
-    rates: at most 6%, 3% and 17% of sets of seeds.
+def test_the_initial_rate_does_not_matter(name, limit, seeds):
+    """The median run meets the limit at every rate. Of last iterates, 10%, 8% and 15% exceed the three limits, so
+    by the binomial tail, times seven rates, each case has false alarms in under 1 set of seeds in 1,000.
     """
     model, start, loss = penalised_problem(name)
     for rate in 10.0 ** np.arange(-4, 3):
-        results = [minimize(model, start(seed), learning_rate=rate, batch_size=100, rng=seed) for seed in range(5)]
+        results = [minimize(model, start(seed), learning_rate=rate, batch_size=100, rng=seed) for seed in range(seeds)]
         assert np.median([loss(result.x_last) for result in results]) <= limit
         assert np.median([loss(result.x) for result in results]) <= limit
         assert 1.2 <= np.median([result.nfev / result.nit for result in results]) <= 1.7
@@ -258,6 +258,12 @@ def test_bad_returns_are_refused(returned, error, message):
 def test_bad_arguments_are_refused(options, error, message):
     with pytest.raises(error, match=message):
         minimize(**{"objective": lambda x, rng: (0, x, 0, 0), "x0": [1.0]} | options)
+
+
+def test_progress_counts_evaluations(capsys):
+    with ignoring_problems():
+        assert not minimize(least_squares([1, 3])[0], [1, 1], max_evaluations=50, progress=True, rng=0).exact
+    assert "50/50" in capsys.readouterr().err
 
 
 def test_the_compiled_loop_gives_way_to_ctrl_c():
