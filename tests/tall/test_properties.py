@@ -50,8 +50,6 @@ def chunked(data, values):
 def extreme_arguments(data, family, argument):
     X, y = glm_data(family, 6, 1)
     values = data.draw(wild_arrays((6, 1) if argument == "X" else 6))
-    if argument in ("offset", "weights"):
-        values = np.clip(values, -1e15, 1e15)
     return {"X": X, "y": y, argument: np.abs(values) if data.draw(st.booleans()) else values}
 
 
