@@ -13,7 +13,7 @@ from fastmc.quadrature.integral import Integral
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.measures import Measure, Uniform
 from fastmc.quadrature.splines import spline_variances
-from fastmc.quadrature.tails import tail_at_nodes
+from fastmc.quadrature.tails import Tail, tail_at_nodes
 from fastmc.quadrature.trends import axial_powers, radial_powers, steepest_directions, trend_bias
 from fastmc.results.problems import name_some
 
@@ -52,7 +52,7 @@ class Output(NamedTuple):
     freedom: float
     weights: FloatArray
     lengthscale: FloatArray
-    is_wild: bool = False
+    tail: Tail = Tail()
     monte_carlo: MonteCarloError = MonteCarloError()
 
 
@@ -70,15 +70,15 @@ def estimate(
     with progress_bar(fits * len(STRETCHES) + columns.shape[1], "Fitting", progress) as bar:
         outputs = _outputs(node_set, kernel, fits, standard, threads, bar.update)
         bar.update(bar.total - bar.n)
-    value, variance, freedom, weights, lengthscale, wild, of_draws = map(np.array, zip(*outputs, strict=True))
-    monte_carlo, draws_freedom, wild_draws = of_draws.T
+    value, variance, freedom, weights, lengthscale, tails, of_draws = map(np.array, zip(*outputs, strict=True))
+    (widening, wild), (monte_carlo, draws_freedom, wild_draws) = tails.T, of_draws.T
     if isinstance(measure, Uniform) and measure.dim == 1:
         positions = (node_set.nodes[:, 0] - measure.low) / (measure.high - measure.low)
-        variance = np.minimum(variance, spline_variances(positions, standard, value))
+        variance = np.minimum(variance, widening**2 * spline_variances(positions, standard, value))
     problems = list(measure.problems)
     if node_set.masses is None:
         deviations = np.abs(weights * (standard - value).T).sum(axis=1)
-        heavy = wild & (np.sqrt(variance) > RESOLVED * deviations)
+        heavy = (wild > 0) & (np.sqrt(variance) > RESOLVED * deviations)
         problems += _problems(n, units == 0, freedom, heavy, shape)
     sd = np.sqrt(variance + monte_carlo**2)
     if isinstance(measure, Draws):
@@ -118,7 +118,7 @@ def _outputs(
     if masses is not None and isinstance(measure, Draws):
         return [
             Output(
-                masses @ values, 0, np.inf, masses, kernel.lengthscale, False, measure.error_of(values[measure.places])
+                masses @ values, 0, np.inf, masses, kernel.lengthscale, Tail(), measure.error_of(values[measure.places])
             )
             for values in columns.T
         ]
@@ -162,7 +162,7 @@ def _with_kernel(node_set: NodeSet, kernel: CovarianceFunction, columns: FloatAr
             interpolant = kernel.sums(measure.points, nodes, np.ascontiguousarray(series), threads)
             unexplained = np.average(errors**2, weights=np.abs(weights))
             monte_carlo = measure.error_of(interpolant, unexplained)
-        yield Output(weights @ values, variance, freedom, weights, kernel.lengthscale, tail.is_wild, monte_carlo)
+        yield Output(weights @ values, variance, freedom, weights, kernel.lengthscale, tail, monte_carlo)
 
 
 def _squared_biases(
