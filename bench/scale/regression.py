@@ -22,7 +22,7 @@ CASES = {
     "Titanic, 1,046 to 10,460 rows": lambda factor: fitting("TitanicSurvival", [], factor),
     "Contraception, 60 to 600 districts": lambda factor: fitting("Contraception", ["district"], factor),
     "Its predictions and LOO, 1,934 to 19,340 rows": scoring,
-    "InstEval, 20 + 20 iterations, 73,421 to 734,210 rows": lambda factor: fitting(
-        "InstEval", ["s", "d"], factor, chains=1, warmup=20, draws=20
+    "InstEval, 10 + 10 iterations, 73,421 to 734,210 rows": lambda factor: fitting(
+        "InstEval", ["s", "d"], factor, chains=1, warmup=10, draws=10
     ),
 }
