@@ -75,10 +75,17 @@ class Diagnosis:
 
     @property
     def required_size(self) -> float:
+        """exp(kl), a floor on the draws needed."""
         return math.exp(self.kl)
 
     def error_bounds(self, n: float | None = None) -> ErrorBounds:
-        """The bounds for `n` draws from this proposal; by default as many as there are."""
+        """Bounds on the error of estimates from this proposal.
+
+        Parameters
+        ----------
+        n : float, optional
+            The number of draws; by default as many as there are.
+        """
         t = math.log(self.n if n is None else check_positive("n", n)) - self.kl
         mass_above = float(np.exp(self._log_ratios[self._log_ratios > self.kl + t / 2]).sum() / self.n)
         if t < 0:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
-from fastmc._core.chains.kernel import Kernel
 from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
 from fastmc.chains.blocks import run_blocks
@@ -17,44 +18,67 @@ from fastmc.models import GLM, ContinuousModel
 _UNUSED_STREAM = np.random.default_rng(0)
 
 
+@dataclass(frozen=True)
+class Job:
+    """One call's model, its threads, and the progress bar that counts its evaluations."""
+
+    model: ContinuousModel
+    threads: int
+    bar: Any
+
+    def evaluate(self, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:
+        """The log density at each row, with NaN read as -inf. `gradients`, if given, is filled."""
+        return self.evaluate_counting_nan(points, gradients)[0]
+
+    def evaluate_counting_nan(self, points: FloatArray, gradients: FloatArray | None = None) -> tuple[FloatArray, int]:
+        points, values = np.ascontiguousarray(points), np.empty(len(points))
+        density, size = self.model.density, max(-(-len(points) // self.threads), 1)
+        parts = [slice(first, first + size) for first in range(0, len(points), size)]
+        kernels = [Evaluator(density, points[p], values[p], None if gradients is None else gradients[p]) for p in parts]
+        self.run_once(kernels, [_UNUSED_STREAM] * len(kernels))
+        return values, replace_nan(values)
+
+    def run(
+        self,
+        kernels: Sequence[Any],
+        streams: Sequence[np.random.Generator],
+        iterations: np.ndarray,
+        draws: FloatArray,
+        warmup: int,
+        last: int,
+    ) -> None:
+        """`run_blocks` to its end, for kernels that have no statistics and count their ``evaluations``."""
+        stats, counted = np.empty((*draws.shape[:2], 0)), sum(kernel.evaluations for kernel in kernels)
+        for _ in run_blocks(kernels, streams, iterations, draws, stats, warmup=warmup, last=last, threads=self.threads):
+            before, counted = counted, sum(kernel.evaluations for kernel in kernels)
+            self.bar.update(counted - before)
+
+    def run_once(self, kernels: Sequence[Any], streams: Sequence[np.random.Generator]) -> None:
+        """Run one iteration of each kernel, and record nothing."""
+        self.run(kernels, streams, np.zeros(len(kernels), np.int64), np.empty((len(kernels), 1, 1)), 2, 1)
+
+    def require_gradient(self, method: str, instead: str) -> None:
+        if not self.model.density.has_gradient:
+            raise ValueError(f"{method} needs a gradient. Pass grad= to the Target, or use {instead}.")
+
+
 @contextmanager
-def working_on(model: Any, threads: int | None) -> Iterator[int]:
-    """Check the model and its data, hold BLAS to one thread, and give the number of threads to use."""
+def working_on(model: Any, method: str, threads: int | None, progress: bool | None) -> Iterator[Job]:
+    """Check the model and its data, and hold BLAS to one thread."""
     if not isinstance(model, ContinuousModel):
         hint = " Wrap a log density as fastmc.Target(logp, dim)." if callable(model) else ""
         raise TypeError(f"model must be a fastmc model with real parameters, not a {type(model).__name__}.{hint}")
     n_threads = resolve_threads(threads, calls_python=model.calls_python)
-    with single_threaded_blas():
+    with single_threaded_blas(), progress_bar(0, f"{method}, evaluations", progress) as bar:
         model.check_data()
-        yield n_threads
+        yield Job(model, n_threads, bar)
 
 
-def require_gradient(model: ContinuousModel, method: str, instead: str) -> None:
-    if not model.density.has_gradient:
-        raise ValueError(f"{method} needs a gradient. Pass grad= to the Target, or use {instead}.")
-
-
-def run_once(kernels: Sequence[Kernel], streams: Sequence[np.random.Generator], threads: int) -> None:
-    """Run one iteration of each kernel, and record nothing. Ctrl-C takes effect between blocks."""
-    n = len(kernels)
-    iterations, draws, stats = np.zeros(n, np.int64), np.empty((n, 1, 1), np.uint8), np.empty((n, 1, 1))
-    for _ in run_blocks(kernels, streams, iterations, draws, stats, warmup=2, last=1, threads=threads):
-        pass
-
-
-def evaluate(density: Density, points: FloatArray, threads: int, gradients: FloatArray | None = None) -> FloatArray:
-    """The log density at each row, with NaN read as -inf. `gradients`, if given, is filled."""
-    values = evaluate_raw(density, points, threads, gradients)
+def evaluate(density: Density, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:
+    """`Job.evaluate` for a cheap density, such as a prior: on one thread, and not counted."""
+    values = np.empty(len(points))
+    Evaluator(density, np.ascontiguousarray(points), values, gradients).finish()
     replace_nan(values)
-    return values
-
-
-def evaluate_raw(density: Density, points: FloatArray, threads: int, gradients: FloatArray | None = None) -> FloatArray:
-    points, values = np.ascontiguousarray(points), np.empty(len(points))
-    size = max(-(-len(points) // threads), 1)
-    parts = [slice(first, first + size) for first in range(0, len(points), size)]
-    kernels = [Evaluator(density, points[p], values[p], None if gradients is None else gradients[p]) for p in parts]
-    run_once(kernels, [_UNUSED_STREAM] * len(kernels), threads)
     return values
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmc._common.checks import check_count, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
-from fastmc.importance.evaluation import evaluate_raw, nan_problems, replace_nan, require_gradient, working_on
+from fastmc.importance.evaluation import nan_problems, working_on
 from fastmc.importance.plain import weighted_result
 from fastmc.importance.proposals import Gaussian, Proposal, check_room, has_groups, read_proposal
 from fastmc.importance.sequential import MAX_DIM
@@ -19,6 +19,7 @@ from fastmc.results.weighted import WeightedSample, systematic_resample
 
 MAX_PARTICLES = 20_000
 MAX_WARMUP = 100
+_METHOD = "gradient importance sampling"
 _WARMUP_ESS = 0.1  # warm-up flattens the weights to keep this share, and ends when it no longer has to
 _SETTLED_ROUNDS = 3
 _PAIRS_PER_BLOCK = 1 << 16
@@ -33,6 +34,7 @@ def gradient_sample(
     drift: float = 0.7,
     scale: float = 1.1,
     threads: int | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> WeightedSample:
     """Sample in rounds, each proposing around resampled points of the last, moved along their gradients.
@@ -56,6 +58,8 @@ def gradient_sample(
         The proposals' covariance over the running covariance of earlier rounds.
     threads : int, optional
         By default every available core, or one if the model calls Python. It never changes the result.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
 
     Returns
@@ -71,19 +75,19 @@ def gradient_sample(
     n, rounds = check_count("particles", particles, 10, MAX_PARTICLES), check_count("rounds", rounds)
     drift, scale = check_positive("drift", drift, below=2), check_positive("scale", scale)
     generator = check_rng(rng)
-    with working_on(model, threads) as threads:
-        require_gradient(model, "gradient_sample", "smc()")
+    with working_on(model, _METHOD, threads, progress) as job:
+        job.require_gradient("gradient_sample", "smc()")
         if model.dim > min(MAX_DIM, n / 2):
             raise ValueError(f"gradient_sample needs two particles a parameter, and at most {MAX_DIM:,} parameters.")
         check_room(n * rounds, model.dim)
-        points, log_proposal = _first_proposal(model, start, threads).draw(n, generator)
+        points, log_proposal = _first_proposal(model, start, job.threads).draw(n, generator)
         fit = _RunningCovariance(points)
         kept: list[tuple[FloatArray, FloatArray]] = []
         n_warmup = n_settled = n_nan = 0
         while True:
             gradients = np.zeros(points.shape)
-            values = evaluate_raw(model.density, points, threads, gradients)
-            n_nan += replace_nan(values)
+            values, own_nan = job.evaluate_counting_nan(points, gradients)
+            n_nan += own_nan
             log_weights = values - log_proposal
             if (largest := log_weights.max()) == -np.inf:
                 raise ValueError(f"The target is zero at all {n:,} points of a round. Use a start that overlaps it.")
@@ -101,11 +105,8 @@ def gradient_sample(
 
         points, log_weights = map(np.concatenate, zip(*kept, strict=True))
         problems = nan_problems(model, n_nan) + model.check_gradient(points[[np.argmax(log_weights)]])
-        method = "gradient importance sampling"
         evaluations = n * (n_warmup + rounds)
-        return weighted_result(
-            model, points, log_weights, method, problems, threads, generator, evaluations=evaluations
-        )
+        return weighted_result(job, points, log_weights, _METHOD, problems, generator, evaluations=evaluations)
 
 
 def _first_proposal(model: ContinuousModel, start: Any, threads: int) -> Proposal:

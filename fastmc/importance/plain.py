@@ -9,19 +9,26 @@ from fastmc._common.checks import check_count, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc.diagnostics.pareto import check_log_weights, pareto_threshold
 from fastmc.importance.diagnosis import Diagnosis, diagnose
-from fastmc.importance.evaluation import evaluate, evaluate_raw, nan_problems, replace_nan, working_on
+from fastmc.importance.evaluation import Job, nan_problems, working_on
 from fastmc.importance.proposals import Gaussian, Proposal, check_room, lower_factor, read_proposal, uncovered
-from fastmc.importance.tails import NEARLY_EQUAL, probe
+from fastmc.importance.tails import NEARLY_EQUAL, Probe
 from fastmc.models import ContinuousModel
 from fastmc.results.problems import warn_of
 from fastmc.results.weighted import WeightedSample, systematic_resample
 
 _MAX_MISFIT = 0.05
 _N_STEPS = 1000
+_METHOD = "importance sampling"
 
 
 def sample(
-    model: ContinuousModel, proposal: Any, n: int = 4000, *, threads: int | None = None, rng: Seed = None
+    model: ContinuousModel,
+    proposal: Any,
+    n: int = 4000,
+    *,
+    threads: int | None = None,
+    progress: bool | None = None,
+    rng: Seed = None,
 ) -> WeightedSample:
     """Weight independent draws from a proposal by the model's density.
 
@@ -34,6 +41,8 @@ def sample(
     n : int
     threads : int, optional
         By default every available core, or one if the model calls Python. It never changes the result.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
 
     Returns
@@ -47,25 +56,24 @@ def sample(
     Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampling, JMLR 25.
     """
     n, generator = check_count("n", n), check_rng(rng)
-    with working_on(model, threads) as threads:
+    with working_on(model, _METHOD, threads, progress) as job:
         check_room(n, model.dim)
         source = read_proposal(model, proposal, "proposal")
         points, log_proposal = source.draw(n, generator)
-        values = evaluate_raw(model.density, points, threads)
-        problems = nan_problems(model, replace_nan(values))
+        values, n_nan = job.evaluate_counting_nan(points)
+        problems = nan_problems(model, n_nan)
         log_weights = values - log_proposal
-        if source.may_vanish and _misses_mass(model, source, points, values, log_weights, threads, generator):
+        if source.may_vanish and _misses_mass(job, source, points, values, log_weights, generator):
             problems.append(uncovered("proposal"))
-        return weighted_result(model, points, log_weights, "importance sampling", problems, threads, generator)
+        return weighted_result(job, points, log_weights, _METHOD, problems, generator)
 
 
 def _misses_mass(
-    model: ContinuousModel,
+    job: Job,
     source: Proposal,
     points: FloatArray,
     values: FloatArray,
     log_weights: FloatArray,
-    threads: int,
     rng: np.random.Generator,
 ) -> bool:
     """Whether a step from the weighted points can leave the proposal's support and keep a typical density."""
@@ -74,27 +82,26 @@ def _misses_mass(
     stepped = points[chosen] + 0.5 * (points[np.roll(chosen, 1)] - points[np.roll(chosen, 2)])
     with np.errstate(all="ignore"):
         outside = source.log_density(stepped) == -np.inf
-        gains = evaluate(model.density, stepped[outside], threads) - values[chosen[outside]]
+        gains = job.evaluate(stepped[outside]) - values[chosen[outside]]
     return bool(np.exp(np.minimum(gains, 0)).sum() > 1)  # the number that Metropolis would accept
 
 
 def weighted_result(
-    model: ContinuousModel,
+    job: Job,
     points: FloatArray,
     log_weights: FloatArray,
     method: str,
     problems: Sequence[str],
-    threads: int,
     rng: np.random.Generator,
     **stats: Any,
 ) -> WeightedSample:
     """Diagnose the weights of these unconstrained points, and warn of any problems."""
     found = diagnose(log_weights)
-    is_excused = _is_faint_skew(model, points, found, threads, rng)
+    is_excused = _is_faint_skew(job, points, found, rng)
     result = WeightedSample(
-        model.constrain(points),
+        job.model.constrain(points),
         found.weights,
-        model.variables,
+        job.model.variables,
         method,
         log_evidence=found.log_mean,
         log_evidence_se=found.log_mean_se,
@@ -105,18 +112,18 @@ def weighted_result(
     return result
 
 
-def _is_faint_skew(
-    model: ContinuousModel, points: FloatArray, found: Diagnosis, threads: int, rng: np.random.Generator
-) -> bool:
+def _is_faint_skew(job: Job, points: FloatArray, found: Diagnosis, rng: np.random.Generator) -> bool:
     """Whether a high k is the only problem, in nearly equal weights, and draws from further out find nothing."""
     only_k = len(found.problems) == 1 and pareto_threshold(found.n) < found.pareto_k < np.inf
-    if not only_k or found.ess < NEARLY_EQUAL * found.n or found.n < 10 * model.dim:
+    if not only_k or found.ess < NEARLY_EQUAL * found.n or found.n < 10 * job.model.dim:
         return False
     mean = found.weights @ points
     factor = lower_factor((points - mean).T * np.sqrt(found.weights))
     if not np.diag(factor).all():
         return False
-    misfit = probe(model, Gaussian(mean, factor), max(found.n, 4000), threads, rng)[1]
+    probe = Probe(job, Gaussian(mean, factor), rng)
+    probe.draw(max(found.n, 4000))
+    misfit = probe.misfit
     # The normal's own moments come from found.ess draws, which adds to the noise.
     is_clear = misfit.ess > found.ess / 4
     return is_clear and not misfit._replace(ess=1 / (1 / misfit.ess + 1 / found.ess)).exceeds(_MAX_MISFIT)

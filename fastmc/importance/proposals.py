@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -50,7 +51,7 @@ class Gaussian(Proposal):
     def at_mode(cls, expansion: Expansion) -> "Gaussian":
         return cls(expansion.mode, lower_factor(expansion.factor))
 
-    @property
+    @cached_property
     def sd(self) -> FloatArray:
         return self.factor if self.factor.ndim == 1 else np.linalg.norm(self.factor, axis=1)
 
@@ -74,6 +75,14 @@ class Gaussian(Proposal):
     def log_density(self, points: FloatArray) -> FloatArray:
         return self.log_peak - 0.5 * np.square(self.whiten(points - self.mean)).sum(axis=-1)
 
+    def distance(self, other: "Gaussian") -> float:
+        """In sds: the root of the symmetrised KL divergence a parameter, or a third of the largest marginal change."""
+        shift, divergence = self.mean - other.mean, 0.0
+        for one, two in ((self, other), (other, self)):
+            divergence += 0.5 * (np.square(one.whiten(np.vstack([two.factor.T, shift]))).sum() - len(shift))
+        largest = np.abs([shift / self.sd, math.sqrt(2) * np.log(self.sd / other.sd)]).max()
+        return max(math.sqrt(max(divergence, 0) / len(shift)), largest / 3)
+
     def compile(self) -> Density:
         return NormalDensity(self.mean, self.whiten(np.eye(len(self.mean))).T, self.log_peak)
 
@@ -90,12 +99,24 @@ class ConstrainedGaussian:
         self.model, self.gaussian = model, gaussian
 
     def rvs(self, size: int = 1, random_state: Seed = None) -> FloatArray:
-        """Draws with one column for each of the model's names, under SciPy's names."""
+        """Draws with one column for each of the model's names, as a ``scipy.stats`` distribution gives them.
+
+        Parameters
+        ----------
+        size : int
+        random_state : int or numpy.random.Generator, optional
+        """
         check_room(check_count("size", size), self.model.dim)
         return self.model.constrain(self.gaussian.draw(int(size), check_rng(random_state))[0])
 
     def logpdf(self, x: ArrayLike) -> FloatArray:
-        """The log density at points of shape (..., dim); -inf outside the bounds."""
+        """The log density, which is -inf outside the bounds.
+
+        Parameters
+        ----------
+        x : array of shape (..., dim)
+            On the user's scale.
+        """
         thetas = check_finite("x", as_floats("x", x))
         width = len(self.model.names)  # derived quantities may follow the parameters
         if thetas.shape[-1:] not in ((width,), (_n_free(self.model),)):
@@ -123,7 +144,7 @@ class _Prior(Proposal):
         return points, self.log_density(points)
 
     def log_density(self, points: FloatArray) -> FloatArray:
-        return evaluate(self.model.prior_density, points, 1)
+        return evaluate(self.model.prior_density, points)
 
     def compile(self) -> Density:
         return self.model.prior_density
@@ -230,7 +251,7 @@ def log_jacobian(model: ContinuousModel, points: FloatArray) -> FloatArray:
     # Any other model gives it as the difference of its two densities. Where they are zero, nothing depends on it.
     users = [model.log_density(theta)[0] if np.isfinite(theta).all() else np.nan for theta in model.constrain(points)]
     with np.errstate(invalid="ignore"):
-        return np.nan_to_num(evaluate(model.density, points, 1) - users, nan=0, posinf=0, neginf=0)
+        return np.nan_to_num(evaluate(model.density, points) - users, nan=0, posinf=0, neginf=0)
 
 
 def _unconstrain_inside(model: ContinuousModel, thetas: FloatArray) -> tuple[FloatArray, np.ndarray]:

@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.importance.evaluation import evaluate
+from fastmc.importance.evaluation import Job
 from fastmc.importance.proposals import Gaussian
-from fastmc.models import ContinuousModel
 
 VALUES_PER_BLOCK = 1 << 21
 NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws, above which this check may overrule Pareto k
-_FAR_SHARE = 0.125
+FAR_SHARE = 0.125  # far draws for each plain one
 _REACH = 4.0  # in sds: the scale of the Laplace distribution that a far draw gives to one coordinate
 _NOISE = 5.0  # standard errors
 
@@ -36,47 +35,71 @@ class Misfit(NamedTuple):
 
 
 def block_sizes(n: int, width: int) -> Iterator[int]:
-    block = max(VALUES_PER_BLOCK // width, 1)
+    block = max(VALUES_PER_BLOCK // width // 2, 1) * 2  # even, so that no pair is split
     return (min(block, n - first) for first in range(0, n, block))
 
 
-def probe(
-    model: ContinuousModel, gaussian: Gaussian, n: int, threads: int, rng: np.random.Generator
-) -> tuple[FloatArray, Misfit]:
-    """The log weights of `n` draws from the normal, and its misfit as judged from those and an eighth more."""
-    sd, plain = gaussian.sd, []
-    largest, squares, sums = -np.inf, 0.0, np.zeros(1 + 2 * model.dim)
-    for size in block_sizes(n, model.dim):
-        points, log_normal = gaussian.draw(size, rng)
-        far = _far_draws(gaussian, math.ceil(_FAR_SHARE * size), rng)
-        plain.append(evaluate(model.density, points, threads) - log_normal)
+class Probe:
+    """The log weights of draws from a normal, and its misfit as judged from those and from far draws."""
+
+    def __init__(self, job: Job, gaussian: Gaussian, rng: np.random.Generator) -> None:
+        self.job, self.gaussian, self.rng = job, gaussian, rng
+        self.log_weights = np.empty(0)  # of the plain draws
+        self._standard = Gaussian(np.zeros(len(gaussian.mean)), (gaussian.factor.T / gaussian.sd).T)
+        # Sums of 1, t and t^2, weighted for the model and then for the normal itself. The second row's errors are
+        # known, and nearly those of the first, so it serves as a control variate.
+        self._sums = np.zeros((2, 1 + 2 * len(gaussian.mean)))
+        self._largest, self._squares = -math.inf, 0.0
+
+    def draw(self, n: int, far_share: float = FAR_SHARE, *, mirrored: bool = False) -> None:
+        """Add `n` plain draws, and far ones. If `mirrored`, n is even and neighbours are antithetic."""
+        dim = len(self.gaussian.mean)
+        for size in block_sizes(n, dim):
+            z = np.empty((size + math.ceil(far_share * size), dim))
+            if mirrored:
+                half = self.rng.standard_normal((size // 2, dim))
+                z[0:size:2], z[1:size:2] = half, -half
+            else:
+                self.rng.standard_normal(out=z[:size])
+            self._fill_far(z[size:])
+            self._add(z, size)
+
+    def _fill_far(self, z: FloatArray) -> None:
+        """In each, one coordinate has a wide Laplace distribution, and the others follow it as the normal says."""
+        self.rng.standard_normal(out=z)
+        chosen, places = self.rng.integers(z.shape[1], size=len(z)), self.rng.laplace(0, _REACH, len(z))
+        if self._standard.factor.ndim == 1:
+            z[np.arange(len(z)), chosen] = places
+        else:
+            directions = self._standard.factor[chosen]
+            z += (places - np.einsum("ij,ij->i", directions, z))[:, None] * directions
+
+    def _add(self, z: FloatArray, n_plain: int) -> None:
+        t = self._standard.place(z)  # in marginal sds
+        points = self.gaussian.mean + t * self.gaussian.sd
+        plain = self.job.evaluate(points[:n_plain])
         with np.errstate(all="ignore"):  # the user's function may overflow out there
-            log_weights = np.append(plain[-1], evaluate(model.density, far, threads) - gaussian.log_density(far))
-        t = (np.concatenate([points, far]) - gaussian.mean) / sd
+            log_weights = np.append(plain, self.job.evaluate(points[n_plain:]))
+        log_weights -= self.gaussian.log_peak - 0.5 * np.einsum("ij,ij->i", z, z)
+        self.log_weights = np.append(self.log_weights, log_weights[:n_plain])
         # Every draw is weighted against the mixture of both kinds, so no weight is much above its plain value.
-        share = len(far) / len(t)
-        log_weights -= np.logaddexp(math.log1p(-share), math.log(share) + _log_far_over_normal(t))
-        if (top := max(largest, log_weights.max())) > -np.inf:
-            weights, fade, largest = np.exp(log_weights - top), math.exp(largest - top), top
-            sums = fade * sums + np.concatenate([[weights.sum()], weights @ t, weights @ np.square(t)])
-            squares = fade**2 * squares + weights @ weights
-    if not squares:
-        return np.concatenate(plain), Misfit(math.inf, math.inf, 1.0)
-    mean, second = sums[1:].reshape(2, -1) / sums[0]
-    log_sd = 0.5 * np.log(np.maximum(second - mean**2, 1e-300))
-    return np.concatenate(plain), Misfit(np.abs(mean).max(), np.abs(log_sd).max(), sums[0] ** 2 / squares)
+        share = n_plain / len(t)
+        log_mixture = np.logaddexp(math.log(share), math.log1p(-share) + _log_far_over_normal(t))
+        log_weights -= log_mixture
+        if (top := max(self._largest, log_weights.max())) > -np.inf:
+            weights, fade = np.exp([log_weights - top, -log_mixture]), math.exp(self._largest - top)
+            self._sums[0] *= fade
+            self._sums += np.column_stack([weights.sum(axis=1), weights @ t, weights @ np.square(t)])
+            self._largest, self._squares = top, fade**2 * self._squares + weights[0] @ weights[0]
 
-
-def _far_draws(gaussian: Gaussian, n: int, rng: np.random.Generator) -> FloatArray:
-    """In each, one coordinate has a wide Laplace distribution, and the others follow it as the normal says."""
-    z, chosen = rng.standard_normal((n, len(gaussian.mean))), rng.integers(len(gaussian.mean), size=n)
-    places = rng.laplace(0, _REACH, n)
-    if gaussian.factor.ndim == 1:
-        z[np.arange(n), chosen] = places
-    else:
-        directions = gaussian.factor[chosen] / gaussian.sd[chosen, None]
-        z += (places - (directions * z).sum(axis=1))[:, None] * directions
-    return gaussian.place(z)
+    @property
+    def misfit(self) -> Misfit:
+        if not self._squares:
+            return Misfit(math.inf, math.inf, 1.0)
+        mean, second = np.hsplit(self._sums[:, 1:] / self._sums[:, :1], 2)
+        log_sd = 0.5 * np.log(np.maximum(second - mean**2, 1e-300))
+        ess = self._sums[0, 0] ** 2 / self._squares
+        return Misfit(np.abs(mean[0] - mean[1]).max(), np.abs(log_sd[0] - log_sd[1]).max(), ess)
 
 
 def _log_far_over_normal(t: FloatArray) -> FloatArray:

@@ -94,7 +94,14 @@ class WeightedSample(Result):
         return scaled.T @ scaled
 
     def resample(self, n: int | None = None, *, rng: Seed = None) -> np.ndarray:
-        """`n` points of equal weight, in random order, by systematic resampling. By default as many as there are."""
+        """Points of equal weight, in random order, by systematic resampling.
+
+        Parameters
+        ----------
+        n : int, optional
+            By default as many as there are.
+        rng : int or numpy.random.Generator, optional
+        """
         n = len(self.points) if n is None else check_count("n", n)
         check_memory(n * (24.0 + self.points[0].nbytes), f"{n:,} points", "Ask for fewer.")
         generator = check_rng(rng)

@@ -9,30 +9,56 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.checks import check_count, check_memory
+from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names
-from fastmc.diagnostics.pareto import pareto_threshold
+from fastmc.diagnostics.chains import QUANTILES
+from fastmc.diagnostics.pareto import pareto_k, pareto_threshold
 from fastmc.importance.diagnosis import diagnose
+from fastmc.importance.evaluation import Job
 from fastmc.importance.proposals import ConstrainedGaussian, Gaussian, check_room
-from fastmc.importance.tails import NEARLY_EQUAL, Misfit, probe
-from fastmc.models import ContinuousModel
+from fastmc.importance.tails import FAR_SHARE, NEARLY_EQUAL, Misfit, Probe
 from fastmc.results import plots
-from fastmc.results.problems import warn_of
+from fastmc.results.problems import problem_notes, warn_of
 from fastmc.results.summary import Summary
-from fastmc.results.weighted import QUANTILES
 
 CHECK_DRAWS = 4000
 MAX_KL = 0.5
 MAX_DENSE_DIM = 2000
 MAX_MISFIT = 0.1
+_FIRST_DRAWS = 500
+_BEYOND_DOUBT = 0.98  # the ESS of the first draws, as a share of them
 _CLOUD_PAIRS = 4096
 
 
-def read_check_draws(value: Any) -> int:
+def read_check_draws(value: Any) -> int | None:
+    if value is None:
+        return None
     n = check_count("check_draws", value, minimum=100)
     check_memory(80.0 * n, f"{n:,} check_draws", "Ask for fewer.")
     return n
+
+
+def _is_beyond_doubt(log_weights: FloatArray, misfit: Misfit) -> bool:
+    if log_weights.min() == -np.inf or max(misfit.log_sd, misfit.mean / 2) > MAX_MISFIT / 4:
+        return False
+    weights = np.exp(log_weights - log_weights.max())
+    is_even = weights.mean() ** 2 > _BEYOND_DOUBT * np.square(weights).mean()
+    return bool(is_even and pareto_k(log_weights) < pareto_threshold(len(weights)))
+
+
+def _probe(job: Job, gaussian: Gaussian, check_draws: int | None, rng: np.random.Generator) -> Probe:
+    """By default, stop after the first draws if they pass every test, and their weights are all but equal."""
+    probe = Probe(job, gaussian, rng)
+    if check_draws is None:
+        # It is the far draws that find what a close fit misses, so these have as many as a whole check does.
+        # Mirroring cancels the skew's share of the ELBO's error, which is most of it.
+        probe.draw(_FIRST_DRAWS, FAR_SHARE * CHECK_DRAWS / _FIRST_DRAWS, mirrored=True)
+        if _is_beyond_doubt(probe.log_weights, probe.misfit):
+            return probe
+    probe.draw(check_draws or CHECK_DRAWS - _FIRST_DRAWS)
+    return probe
 
 
 class Approximation(ABC):
@@ -52,7 +78,7 @@ class Approximation(ABC):
         The importance-sampling estimate of the log evidence, less the ELBO. It estimates the divergence of the
         approximation from the posterior, and runs low when `pareto_k` is high.
     stats : dict
-        The method's own figures.
+        The method's own figures, and the number of "check_draws".
     problems : list of str
         Reasons not to trust the fit. Empty means that none was detected: the check can miss a distant mode.
     """
@@ -69,7 +95,7 @@ class Approximation(ABC):
         misfit: Misfit | None = None,
     ) -> None:
         self.variables, self.names = tuple(variables), flat_names(variables)
-        self.method, self.problems, self.stats = method, list(problems), dict(stats)
+        self.method, self.problems, self.stats = method, list(problems), {**stats, "check_draws": len(log_weights)}
         self._check(log_weights, misfit)
         warn_of(self.problems)
 
@@ -80,7 +106,8 @@ class Approximation(ABC):
         if n_outside < n:
             found = diagnose(log_weights)
             with np.errstate(over="ignore", invalid="ignore"):
-                self.elbo, self.elbo_se = float(log_weights.mean()), float(log_weights.std(ddof=1) / math.sqrt(n))
+                pairs = (log_weights[: n - 1 : 2] + log_weights[1::2]) / 2  # independent, even if mirrored
+                self.elbo, self.elbo_se = float(log_weights.mean()), float(pairs.std(ddof=1) / math.sqrt(n / 2))
             self.pareto_k, self.kl = found.pareto_k, max(found.log_mean - self.elbo, 0.0)
             heavy_tail, nearly_equal = found.pareto_k > pareto_threshold(n), found.ess >= NEARLY_EQUAL * n
         remedy = "Its spread is probably wrong, and its means may be. Compare with an exact sampler."
@@ -111,29 +138,44 @@ class Approximation(ABC):
 
     @property
     @abstractmethod
-    def cov(self) -> FloatArray: ...
+    def cov(self) -> FloatArray:
+        """The covariance matrix, for up to 2,000 parameters."""
 
     @abstractmethod
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
-        """Independent draws of shape (n, dim), on the user's scale."""
+        """Independent draws of shape (n, dim), on the user's scale. Labels come as floats.
+
+        Parameters
+        ----------
+        n : int
+        rng : int or numpy.random.Generator, optional
+        """
 
     @property
     def mean(self) -> FloatArray:
+        """The mean of each parameter."""
         return self._columns["mean"].copy()
 
     @property
     def sd(self) -> FloatArray:
+        """The standard deviation of each parameter."""
         return self._columns["sd"].copy()
 
     def summary(self) -> Summary:
         """Means, sds and quantiles, with the check and the problems beneath."""
         check = f"ELBO {self.elbo:.3f}, standard error {self.elbo_se:.2g}; Pareto k {self.pareto_k:.2f}."
-        notes = [f"Problem: {problem}" for problem in self.problems] or ["No problems detected."]
+        notes = problem_notes(self.problems)
         columns = {name: values.copy() for name, values in self._columns.items()}
         return Summary(self.names, columns, self._title(), [check, *notes])
 
     def plot(self, names: str | Sequence[str] | None = None) -> Any:
-        """Draw medians and 95% intervals of the named variables, by default all, and return the figure."""
+        """Draw medians and 95% intervals, and return the Matplotlib figure.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The variables to show; by default all.
+        """
         return plots.forest_plot(self.summary(), plots.choose(self.variables, names))
 
     def _title(self) -> str:
@@ -152,25 +194,28 @@ class GaussianApproximation(ConstrainedGaussian, Approximation):
     It has ``rvs`` and ``logpdf``, so it serves as a proposal or a start in `fastmc.importance`. Up to 2,000
     parameters, `mean`, `sd` and `cov` are exact for those that are neither bounded nor group effects; other
     figures come from a fixed set of draws, and are good to a few percent of an sd.
+
+    Attributes
+    ----------
+    model : Target, GLM or another model with real parameters
+        The one that was fitted.
     """
 
     def __init__(
         self,
-        model: ContinuousModel,
+        job: Job,
         gaussian: Gaussian,
         method: str,
-        check_draws: int,
-        threads: int,
+        check_draws: int | None,
         rng: np.random.Generator,
         problems: Sequence[str] = (),
         **stats: Any,
     ) -> None:
-        ConstrainedGaussian.__init__(self, model, gaussian)
-        log_weights, misfit = probe(model, gaussian, check_draws, threads, rng)
-        Approximation.__init__(self, model.variables, method, log_weights, problems, stats, misfit)
+        ConstrainedGaussian.__init__(self, job.model, gaussian)
+        probe = _probe(job, gaussian, check_draws, rng)
+        Approximation.__init__(self, job.model.variables, method, probe.log_weights, problems, stats, probe.misfit)
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
-        """Independent draws of shape (n, dim), on the user's scale."""
         return self.rvs(check_count("n", n), rng)
 
     def _cloud(self) -> FloatArray:
@@ -180,7 +225,7 @@ class GaussianApproximation(ConstrainedGaussian, Approximation):
         check_room(2 * n, dim)
         z = np.random.default_rng(0).standard_normal((n, dim))
         with single_threaded_blas():
-            z = np.linalg.qr(z)[0] if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0)
+            z = interruptibly(np.linalg.qr, z)[0] if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0)
             return self.model.constrain(self.gaussian.place(math.sqrt(n) * np.concatenate([z, -z])))
 
     @cached_property

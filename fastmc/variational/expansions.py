@@ -7,13 +7,13 @@ from fastmc._common.checks import check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc.chains import Request
 from fastmc.chains.starts import find_start, given_points
-from fastmc.importance.evaluation import evaluate, require_gradient, working_on
+from fastmc.importance.evaluation import Job, working_on
 from fastmc.importance.proposals import Gaussian, is_plain_glm
 from fastmc.models import GLM, ContinuousModel
 from fastmc.optimize import Expansion, expand
 from fastmc.optimize.expansion import Passes
 from fastmc.optimize.mode import find_mode
-from fastmc.variational.approximation import CHECK_DRAWS, GaussianApproximation, read_check_draws
+from fastmc.variational.approximation import GaussianApproximation, read_check_draws
 
 _MAX_POLISHES = 20
 _SKEW_SPACING = 0.02  # in sds
@@ -24,8 +24,9 @@ def laplace(
     *,
     skew: bool | None = None,
     init: ArrayLike | None = None,
-    check_draws: int = CHECK_DRAWS,
+    check_draws: int | None = None,
     threads: int | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> GaussianApproximation:
     """Approximate a posterior by the normal with its mode and curvature, in the unconstrained parameters.
@@ -38,10 +39,12 @@ def laplace(
         The default is to do so for a GLM.
     init : array of shape (dim,), optional
         Where the search for the mode starts, on the user's scale. A GLM needs none.
-    check_draws : int
-        Draws for the closing check, each a pass over the data.
+    check_draws : int, optional
+        Draws for the closing check, each a pass over the data. By default 4,000, or 500 if those leave no doubt.
     threads : int, optional
         By default every available core, or one if the model calls Python. It never changes the result.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
 
     Returns
@@ -55,17 +58,17 @@ def laplace(
     if not (skew is None or isinstance(skew, bool | np.bool_)):
         raise TypeError(f"skew must be True, False or None, not {skew!r}.")
     check_draws, generator = read_check_draws(check_draws), check_rng(rng)
-    with working_on(model, threads) as threads:
-        require_gradient(model, "laplace", "black_box()")
+    with working_on(model, "Laplace", threads, progress) as job:
+        job.require_gradient("laplace", "black_box()")
         if is_plain_glm(model):
-            expansion = expand_at_mode(model, threads)
+            expansion = expand_at_mode(model, job.threads)
         else:
-            expansion = find_mode(model, first_point(model, init, generator), threads)
+            expansion = find_mode(model, first_point(model, init, generator), job.threads)
         gaussian, method = Gaussian.at_mode(expansion), "Laplace"
         if is_plain_glm(model) if skew is None else skew:
-            gaussian, method = correct_skew(model, gaussian, threads), "Laplace with skew correction"
+            gaussian, method = _correct_skew(job, gaussian), "Laplace with skew correction"
         problems = model.check_gradient(gaussian.place(np.ones((1, model.dim))))
-        return GaussianApproximation(model, gaussian, method, check_draws, threads, generator, problems)
+        return GaussianApproximation(job, gaussian, method, check_draws, generator, problems)
 
 
 def first_point(model: ContinuousModel, init: ArrayLike | None, rng: np.random.Generator) -> FloatArray:
@@ -74,7 +77,7 @@ def first_point(model: ContinuousModel, init: ArrayLike | None, rng: np.random.G
     if init is not None:
         return given_points(model, init, 1, has_gradient)[0]
     if is_plain_glm(model):
-        return expand(model).mode
+        return expand(model, 1).mode
     value, gradient = model.density.evaluate(np.zeros(model.dim))
     if np.isfinite(value) and (not has_gradient or np.isfinite(gradient).all()):
         return np.zeros(model.dim)
@@ -94,18 +97,18 @@ def expand_at_mode(model: GLM, threads: int) -> Expansion:
     return expansion
 
 
-def mean_gradient(model: ContinuousModel, gaussian: Gaussian, spacing: float, threads: int) -> FloatArray:
+def mean_gradient(job: Job, gaussian: Gaussian, spacing: float) -> FloatArray:
     """The gradient's mean under a normal with a full factor, to second order, by differences over `spacing` sds."""
     steps = spacing * gaussian.factor.T
-    points = gaussian.mean + np.concatenate([np.zeros((1, model.dim)), steps, -steps])
+    points = gaussian.mean + np.concatenate([np.zeros((1, len(steps))), steps, -steps])
     gradients = np.zeros(points.shape)
-    if not np.isfinite(evaluate(model.density, points, threads, gradients)).all():
+    if not np.isfinite(job.evaluate(points, gradients)).all():
         raise ValueError("The log density is not finite close to its mode. Declare its support with bounds=.")
     return gradients[0] + (gradients[1:] - gradients[0]).sum(axis=0) / (2 * spacing**2)
 
 
-def correct_skew(model: ContinuousModel, gaussian: Gaussian, threads: int) -> Gaussian:
+def _correct_skew(job: Job, gaussian: Gaussian) -> Gaussian:
     """One Newton step towards a zero mean gradient, which the posterior has."""
-    shift = gaussian.factor @ (mean_gradient(model, gaussian, _SKEW_SPACING, threads) @ gaussian.factor)
+    shift = gaussian.factor @ (mean_gradient(job, gaussian, _SKEW_SPACING) @ gaussian.factor)
     # A shift of over an sd is outside the range in which the first order means anything.
     return Gaussian(gaussian.mean + shift / max(np.abs(shift / gaussian.sd).max(), 1), gaussian.factor)

@@ -72,7 +72,8 @@ class Latent(ABC):
             raise ValueError(f"{name} has shape {array.shape}, which does not fit {self.shape + extra}.") from None
 
     @abstractmethod
-    def draw(self, parameters: FloatArray, n: int, rng: np.random.Generator) -> Draws: ...
+    def draw(self, parameters: FloatArray, n: int, rng: np.random.Generator) -> Draws:
+        """`n` draws of each element, with their log densities and scores."""
 
     @abstractmethod
     def units(self, parameters: FloatArray) -> FloatArray:
@@ -91,7 +92,8 @@ class Latent(ABC):
         """Means and sds."""
 
     @abstractmethod
-    def quantile(self, parameters: FloatArray, level: float) -> FloatArray: ...
+    def quantile(self, parameters: FloatArray, level: float) -> FloatArray:
+        """Each element's quantile at this probability."""
 
 
 @dataclass(frozen=True, eq=False)

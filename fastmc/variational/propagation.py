@@ -7,22 +7,28 @@ from fastmc._common.checks import check_rng
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.sites import Sites
-from fastmc.importance.evaluation import working_on
+from fastmc.importance.evaluation import Job, working_on
 from fastmc.importance.proposals import Gaussian, lower_factor
 from fastmc.models import GLM
 from fastmc.optimize import Expansion
 from fastmc.optimize.leverage import leverages
-from fastmc.variational.approximation import CHECK_DRAWS, GaussianApproximation, read_check_draws
+from fastmc.variational.approximation import GaussianApproximation, read_check_draws
 from fastmc.variational.expansions import expand_at_mode, mean_gradient
 
 MAX_SWEEPS = 200
+_METHOD = "expectation propagation"
 _TOLERANCE = 1e-3  # on the change of any mean, in sds, or of any log sd
 _NODES_UP_TO_SD = {0.5: 10, 2.0: 32, np.inf: 128}
 _BLOCK_ROWS = 4096
 
 
 def expectation_propagation(
-    model: GLM, *, check_draws: int = CHECK_DRAWS, threads: int | None = None, rng: Seed = None
+    model: GLM,
+    *,
+    check_draws: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    rng: Seed = None,
 ) -> GaussianApproximation:
     """Approximate a GLM's posterior by a normal, matching moments with one row's likelihood at a time.
 
@@ -32,10 +38,12 @@ def expectation_propagation(
     Parameters
     ----------
     model : GLM without groups
-    check_draws : int
-        Draws for the closing check, each a pass over the data.
+    check_draws : int, optional
+        Draws for the closing check, each a pass over the data. By default 4,000, or 500 if those leave no doubt.
     threads : int, optional
         By default every available core. It never changes the result.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
         Only the check is random.
 
@@ -51,9 +59,9 @@ def expectation_propagation(
     if not isinstance(model, GLM):
         raise TypeError(f"expectation_propagation takes a GLM, not a {type(model).__name__}. Use fit() or laplace().")
     model.require_ungrouped("Expectation propagation")
-    check_draws = read_check_draws(check_draws)
-    with working_on(model, threads) as threads:
-        state = _Propagation(model, threads)
+    check_draws, generator = read_check_draws(check_draws), check_rng(rng)
+    with working_on(model, _METHOD, threads, progress) as job:
+        state = _Propagation(model, job)
         damping, last_change, sweeps = 1.0, np.inf, 0
         while last_change > _TOLERANCE and sweeps < MAX_SWEEPS:
             before = state.gaussian()
@@ -64,26 +72,26 @@ def expectation_propagation(
             # Rows that pull on the same coefficient overshoot together.
             damping = max(damping / 2, 0.05) if change > last_change else min(1.1 * damping, 1.0)
             last_change, sweeps = change, sweeps + 1
+            job.bar.update()
         problems = []
         if last_change > _TOLERANCE:
             problems.append(f"Expectation propagation did not settle in {MAX_SWEEPS} sweeps. Use an exact sampler.")
-        generator, method = check_rng(rng), "expectation propagation"
-        return GaussianApproximation(model, after, method, check_draws, threads, generator, problems, sweeps=sweeps)
+        return GaussianApproximation(job, after, _METHOD, check_draws, generator, problems, sweeps=sweeps)
 
 
 class _Propagation:
     """The sites, and the normal that they and the prior multiply to: centred on `point`, with precision root'root."""
 
-    def __init__(self, model: GLM, threads: int) -> None:
-        self.model, self.threads = model, threads
+    def __init__(self, model: GLM, job: Job) -> None:
+        self.model, self.job = model, job
         self.design, self.response = model.merged
         self.p, self.n_rows = self.design.n_coefficients, len(self.response.y)
-        laplace = expand_at_mode(model, threads)
+        laplace = expand_at_mode(model, job.threads)
         self.point, self.root = laplace.point.copy(), laplace.root.copy()
         self.prior_root, self.prior_mean = model.priors.root(model.design)
         self.sites = Sites(self.response.kind, self.response.y, self.response.weights)
         self.slope, self.precision = np.empty(self.n_rows), np.empty(self.n_rows)
-        self.eta, self.sd = leverages(self.design, self.response, self._expansion(), threads)
+        self.eta, self.sd = leverages(self.design, self.response, self._expansion(), job.threads)
         self.sites.taylor(self._log_extra, self.eta, self.slope, self.precision)
 
     @property
@@ -115,20 +123,20 @@ class _Propagation:
             return whitened.T @ whitened, own_pull
 
         block_rows = min(_BLOCK_ROWS, self.design.block_rows)
-        for own_precision, own_pull in map_blocks(update, self.n_rows, block_rows, self.threads):
+        for own_precision, own_pull in map_blocks(update, self.n_rows, block_rows, self.job.threads):
             precision += own_precision
             pull += own_pull
         self.point[:p] += factor @ np.linalg.solve(precision, pull)
         self.root[:p, :p] = np.linalg.cholesky(precision).T @ self.root[:p, :p]
         if self.model.dim > p:
             self._update_extra(damping)
-        eta, self.sd = leverages(self.design, self.response, self._expansion(), self.threads)
+        eta, self.sd = leverages(self.design, self.response, self._expansion(), self.job.threads)
         self.slope -= self.precision * (eta - self.eta)  # the same sites, about the new means
         self.eta = eta
 
     def _update_extra(self, damping: float) -> None:
         """A Newton step that brings the mean slope in the family's own parameter to zero."""
-        slope = mean_gradient(self.model, self.gaussian(), 1.0, self.threads)[-1]
+        slope = mean_gradient(self.job, self.gaussian(), 1.0)[-1]
         nudge = np.eye(1, self.model.dim, self.p)[0] / self.root[-1, -1]
         below, above = (self.model.density.evaluate(self.point + sign * nudge)[1][-1] for sign in (-1, 1))
         curvature = max((below - above) / (2 * nudge[-1]), 0.25)

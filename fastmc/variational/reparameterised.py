@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,19 +11,15 @@ from fastmc._common.checks import check_choice, check_count, check_memory, check
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.gaussian import Ascent, FullRank, MeanField
-from fastmc.importance.evaluation import evaluate, require_gradient, run_once, working_on
+from fastmc.importance.evaluation import Job, working_on
 from fastmc.importance.proposals import Gaussian, has_groups, is_plain_glm, lower_factor
 from fastmc.models import ContinuousModel, RowModel
 from fastmc.optimize import Expansion, ModeNotFoundError, expand
 from fastmc.optimize.leverage import leverages
 from fastmc.optimize.mode import find_mode
-from fastmc.variational.approximation import (
-    CHECK_DRAWS,
-    MAX_DENSE_DIM,
-    GaussianApproximation,
-    read_check_draws,
-)
+from fastmc.variational.approximation import MAX_DENSE_DIM, GaussianApproximation, read_check_draws
 from fastmc.variational.expansions import first_point
+from fastmc.variational.newton import settle
 
 FAMILIES = {"full_rank": "full-rank VI", "mean_field": "mean-field VI"}
 DEFAULT_BATCH = 256
@@ -40,14 +37,16 @@ def fit(
     batch_size: int | None = None,
     tolerance: float = 0.05,
     max_steps: int = 1_000_000,
-    check_draws: int = CHECK_DRAWS,
+    check_draws: int | None = None,
     threads: int | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> GaussianApproximation:
     """Approximate a posterior by the normal, in the unconstrained parameters, that has the highest ELBO.
 
-    The ascent runs in stages, each twice as long as the last at a lower rate, and averages each one's second
-    half. It stops when two successive averages agree.
+    A full-rank fit that reads all rows first tries Newton's method from the mode, which settles a nearly normal
+    posterior in a few rounds. Otherwise stochastic ascent runs in stages, each twice as long as the last at a lower
+    rate, and averages each one's second half. It stops when two successive averages agree.
 
     Parameters
     ----------
@@ -62,13 +61,15 @@ def fit(
         256 beyond 10,000 rows, or 200,000 distinct rows of a GLM, and otherwise all of them.
     tolerance : float
         The root mean square change between stages at which to stop, in sds. No one mean or sd may change by
-        three times as much.
+        three times as much. Newton's method must meet half of it twice running.
     max_steps : int
         A step takes two gradients. Reaching this limit is reported as a problem.
-    check_draws : int
-        Draws for the closing check, each a pass over all the data.
+    check_draws : int, optional
+        Draws for the closing check, each a pass over the data. By default 4,000, or 500 if those leave no doubt.
     threads : int, optional
-        For the start and the check. It never changes the result.
+        For all but the ascent. It never changes the result.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
 
     Returns
@@ -80,45 +81,31 @@ def fit(
     ----------
     Kucukelbir, Tran, Ranganath, Gelman and Blei (2017), Automatic differentiation variational inference, JMLR 18.
     Roeder, Wu and Duvenaud (2017), Sticking the landing, NeurIPS.
+    Genz and Monahan (1998), Stochastic integration rules for infinite regions, SIAM J. Sci. Comput. 19.
     """
     full_rank = check_choice("family", family, FAMILIES) == "full_rank"
     tolerance, max_steps = check_positive("tolerance", tolerance), check_count("max_steps", max_steps, minimum=2)
     check_draws, generator = read_check_draws(check_draws), check_rng(rng)
-    with working_on(model, threads) as threads:
-        require_gradient(model, "fit", "black_box()")
+    with working_on(model, FAMILIES[family], threads, progress) as job:
+        job.require_gradient("fit", "black_box()")
         if full_rank and model.dim > MAX_DENSE_DIM:
             raise ValueError(
                 f"A full-rank fit takes at most {MAX_DENSE_DIM:,} parameters, not {model.dim:,}. "
                 'Use family="mean_field".'
             )
         batch_size = _first_batch_size(model, batch_size)
-        current, expansion = _first_guess(model, init, full_rank, threads, generator)
-        problems = model.check_gradient(current.place(np.ones((1, model.dim))))
-        batches = _Batches(model, expansion, threads) if isinstance(model, RowModel) and batch_size else None
-        shape = None if full_rank or expansion is None else np.ascontiguousarray(expansion.factor / current.sd[:, None])
-
-        rate = min(0.05, 0.5 / model.dim) if full_rank else 0.05
-        length, steps, settled = 2 * math.ceil(max(2 / rate, 1000 / model.dim, 100)), 0, False
-        while not settled and max_steps - steps >= 2:
-            batched = batches is not None and 0 < batch_size < batches.limit
-            density = batches.density if batches is not None and batched else model.density
-            kernel: Ascent = (
-                FullRank(density, current.mean, current.factor.T)
-                if full_rank
-                else MeanField(density, current.mean, current.factor, shape)
+        guess, expansion = _first_guess(job, init, full_rank, generator)
+        problems = model.check_gradient(guess.place(np.ones((1, model.dim))))
+        shape = None if full_rank or expansion is None else np.ascontiguousarray(expansion.factor / guess.sd[:, None])
+        fitted, steps, settled, last_batch = None, 0, True, None
+        if full_rank and expansion is not None and not batch_size:
+            fitted, steps = settle(job, guess, tolerance, max_steps, generator)
+        if fitted is None:
+            batches = _Batches(model, batch_size, expansion, job.threads) if batch_size else None
+            fitted, more, settled, last_batch = _ascend(
+                job, guess, shape, batches, tolerance, max_steps - steps, generator
             )
-            n_steps = min(length, (max_steps - steps) // 2 * 2)
-            kernel.begin_stage(n_steps, rate)
-            if batches is not None and batched:
-                batches.lend(kernel, batch_size, current.mean)
-            run_once([kernel], [generator], 1)
-            previous, current = current, _average(kernel, model, full_rank)
-            orderly = steps > 0 and n_steps == length and kernel.n_clipped <= _MAX_CLIPPED * n_steps / 2
-            settled = orderly and _change(previous, current) < tolerance
-            stats = {"steps": (steps := steps + n_steps), "batch_size": batch_size if batched else None}
-            if 4 * kernel.n_undefined > n_steps:
-                break
-            rate, length, batch_size = rate / math.sqrt(2), 2 * length, 2 * batch_size
+            steps += more
 
         if shape is not None and (shortfall := np.linalg.norm(shape, axis=1)).max() > _MAX_SHORTFALL:
             problems.append(
@@ -131,8 +118,50 @@ def fit(
                 "is proper and its density finite everywhere within the bounds."
             )
         return GaussianApproximation(
-            model, current, FAMILIES[family], check_draws, threads, generator, problems, **stats
+            job, fitted, FAMILIES[family], check_draws, generator, problems, steps=steps, batch_size=last_batch
         )
+
+
+class _Climb(NamedTuple):
+    gaussian: Gaussian
+    steps: int
+    settled: bool
+    batch_size: int | None  # of the last stage
+
+
+def _ascend(
+    job: Job,
+    current: Gaussian,
+    shape: FloatArray | None,
+    batches: "_Batches | None",
+    tolerance: float,
+    max_steps: int,
+    rng: np.random.Generator,
+) -> _Climb:
+    model, full_rank = job.model, current.factor.ndim == 2
+    rate = min(0.05, 0.5 / model.dim) if full_rank else 0.05
+    length, steps, settled = 2 * math.ceil(max(2 / rate, 1000 / model.dim, 100)), 0, False
+    while not settled and max_steps - steps >= 2:
+        if batches is not None and not batches.grow():
+            batches = None
+        density = model.density if batches is None else batches.density
+        kernel: Ascent = (
+            FullRank(density, current.mean, current.factor.T)
+            if full_rank
+            else MeanField(density, current.mean, current.factor, shape)
+        )
+        n_steps = min(length, (max_steps - steps) // 2 * 2)
+        kernel.begin_stage(n_steps, rate)
+        if batches is not None:
+            batches.lend(kernel, current.mean)
+        job.run_once([kernel], [rng])
+        previous, current = current, _average(kernel, model, full_rank)
+        orderly = steps > 0 and n_steps == length and kernel.n_clipped <= _MAX_CLIPPED * n_steps / 2
+        settled, steps = orderly and current.distance(previous) < tolerance, steps + n_steps
+        if 4 * kernel.n_undefined > n_steps:
+            break
+        rate, length = rate / math.sqrt(2), 2 * length
+    return _Climb(current, steps, settled, None if batches is None else batches.size)
 
 
 def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> Gaussian:
@@ -147,18 +176,8 @@ def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> Gaussia
     return gaussian
 
 
-def _change(old: Gaussian, new: Gaussian) -> float:
-    """In sds: the root of the symmetrised KL divergence a parameter, or a third of the largest marginal change."""
-    divergence = 0.0
-    for one, other in ((old, new), (new, old)):
-        spread = np.square(one.whiten(other.factor.T)).sum() - len(old.mean)
-        divergence += 0.5 * (spread + np.square(one.whiten(other.mean - one.mean)).sum())
-    largest = np.abs([(new.mean - old.mean) / new.sd, math.sqrt(2) * np.log(new.sd / old.sd)]).max()
-    return max(math.sqrt(max(divergence, 0) / len(old.mean)), largest / 3)
-
-
 def _first_guess(
-    model: ContinuousModel, init: ArrayLike | None, full_rank: bool, threads: int, rng: np.random.Generator
+    job: Job, init: ArrayLike | None, full_rank: bool, rng: np.random.Generator
 ) -> tuple[Gaussian, Expansion | None]:
     """The normal at the mode, unless a plain one has a higher ELBO, as it does when the mode is a funnel's neck."""
 
@@ -166,21 +185,22 @@ def _first_guess(
         factor = lower_factor(expansion.factor) if full_rank else 1 / np.linalg.norm(expansion.root, axis=0)
         return Gaussian(expansion.mode, factor)
 
+    model = job.model
     if is_plain_glm(model):
-        expansion = expand(model, threads, merged=model.family != "gaussian")
+        expansion = expand(model, job.threads, merged=model.family != "gaussian")
         return in_family(expansion), expansion
     point = first_point(model, init, rng)
     guesses: list[tuple[Gaussian, Expansion | None]] = []
     if not has_groups(model):
         with suppress(ModeNotFoundError):
-            expansion = find_mode(model, point, threads, spacing=1.0)
+            expansion = find_mode(model, point, job.threads, spacing=1.0)
             guesses.append((in_family(expansion), expansion))
     for sd in (1.0, 0.1, 1e-3):
         guesses.append((Gaussian(point, sd * (np.eye(model.dim) if full_rank else np.ones(model.dim))), None))
 
     def rough_elbo(gaussian: Gaussian) -> float:
         points, log_normal = gaussian.draw(16, rng)
-        return (evaluate(model.density, points, threads) - log_normal).mean()
+        return (job.evaluate(points) - log_normal).mean()
 
     return max(guesses, key=lambda guess: rough_elbo(guess[0]))
 
@@ -199,7 +219,9 @@ def _first_batch_size(model: ContinuousModel, batch_size: int | None) -> int:
 class _Batches:
     """Draws of rows, and the full gradient at an anchor, which serves as a control variate."""
 
-    def __init__(self, model: RowModel, expansion: Expansion | None, threads: int) -> None:
+    def __init__(self, model: ContinuousModel, first_size: int, expansion: Expansion | None, threads: int) -> None:
+        assert isinstance(model, RowModel)
+        self.size, self.first_size = 0, first_size
         self.density, self.threads, n = model.row_density, threads, model.n_rows
         self.limit = (model.density.n_rows or n) / 2  # beyond this, reading all rows is cheaper
         check_memory(64.0 * n, f"Minibatches of {n:,} rows", "Pass batch_size= as large as the data.")
@@ -212,9 +234,14 @@ class _Batches:
         self.pool = np.repeat(np.arange(n), counts)
         self.scales = len(self.pool) / counts[self.pool]
 
-    def lend(self, kernel: Ascent, batch_size: int, anchor: FloatArray) -> None:
+    def grow(self) -> bool:
+        """Move on to the next stage's size, and say whether batches still pay."""
+        self.size = 2 * self.size or self.first_size
+        return self.size < self.limit
+
+    def lend(self, kernel: Ascent, anchor: FloatArray) -> None:
         def block_gradient(start: int, stop: int) -> FloatArray:
             return self.density.evaluate_batch(anchor, np.arange(start, stop))[1]
 
         gradient = np.sum(list(map_blocks(block_gradient, self.density.n_rows, _ROWS_PER_BLOCK, self.threads)), axis=0)
-        kernel.use_batches(batch_size, self.pool, self.scales, anchor, gradient)
+        kernel.use_batches(self.size, self.pool, self.scales, anchor, gradient)

@@ -1,21 +1,22 @@
 """Black-box variational inference, by score-function gradients."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
+from fastmc._common.progress import progress_bar
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.control import controlled_gradient
-from fastmc.importance.evaluation import evaluate, working_on
+from fastmc.diagnostics.chains import QUANTILES
+from fastmc.importance.evaluation import working_on
 from fastmc.importance.proposals import Gaussian, check_room
 from fastmc.importance.tails import block_sizes
 from fastmc.models import ContinuousModel, Model
-from fastmc.results.weighted import QUANTILES
 from fastmc.variational.approximation import (
     CHECK_DRAWS,
     MAX_DENSE_DIM,
@@ -69,7 +70,6 @@ class FactorisedApproximation(Approximation):
         return np.diag(self.sd**2)
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
-        """Independent draws of shape (n, dim), in the order of ``names``. Labels come as floats."""
         n, generator = check_count("n", n), check_rng(rng)
         check_room(n, sum(own.size for own in self._fitted.values()))
         return np.hstack([latent.draw(own, n, generator)[0] for latent, own in self._fitted.items()], dtype=float)
@@ -84,8 +84,9 @@ def black_box(
     tolerance: float = 0.2,
     max_steps: int = 20_000,
     init: Any = None,
-    check_draws: int = CHECK_DRAWS,
+    check_draws: int | None = None,
     threads: int | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> Approximation:
     """Approximate a posterior by independent distributions, from values of the log density alone.
@@ -111,10 +112,13 @@ def black_box(
         Reaching this limit is reported as a problem.
     init : array of shape (dim,), optional
         Where a model's fit starts, on the user's scale. Variables carry their own starting values.
-    check_draws : int
-        Draws for the closing check, each a pass over all terms.
+    check_draws : int, optional
+        Draws for the closing check, each a pass over all terms. By default 4,000; a model's check stops at 500 if
+        those leave no doubt.
     threads : int, optional
         For a compiled model. It never changes the result.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
 
     Returns
@@ -130,24 +134,28 @@ def black_box(
     ascent = _AdaGrad(draws, batch_size, learning_rate, tolerance, max_steps, generator)
     model = [model] if isinstance(model, Factor) else model
     if isinstance(model, Model) or not isinstance(model, Iterable):
-        return _fit_model(model, ascent, init, check_draws, threads)
+        return _fit_model(model, ascent, init, check_draws, threads, progress)
     if init is not None:
         raise ValueError("init applies to a model. Give variables their starting values, as in Normal('mu', mean=3).")
     graph = FactorGraph(model)
-    with single_threaded_blas():
-        fitted, steps, problems = ascent.run(graph)
-        sizes = block_sizes(check_draws, graph.width)
-        log_weights = np.concatenate([graph.log_weights(fitted, size, generator) for size in sizes])
+    with single_threaded_blas(), progress_bar(0, f"{METHOD}, evaluations", progress) as bar:
+        fitted, steps, problems = ascent.run(graph, bar.update)
+        log_weights = np.empty(0)
+        for size in block_sizes(check_draws or CHECK_DRAWS, graph.width):
+            log_weights = np.append(log_weights, graph.log_weights(fitted, size, generator))
+            bar.update(size)
     return FactorisedApproximation(fitted, log_weights, problems, {"steps": steps})
 
 
-def _fit_model(model: Any, ascent: "_AdaGrad", init: Any, check_draws: int, threads: int | None) -> Approximation:
-    with working_on(model, threads) as n_threads:
+def _fit_model(
+    model: Any, ascent: "_AdaGrad", init: Any, check_draws: int | None, threads: int | None, progress: bool | None
+) -> Approximation:
+    with working_on(model, METHOD, threads, progress) as job:
         if ascent.batch_size < math.inf:
             raise ValueError("batch_size applies to factors. For minibatches of a model's rows, use fit().")
 
         def log_density(points: FloatArray) -> FloatArray:
-            values = evaluate(model.density, points[:, 0], n_threads)
+            values = job.evaluate(points[:, 0])
             if not np.isfinite(values).all():
                 theta = model.constrain(points[np.argmin(values), 0])
                 raise ValueError(f"The log density is not finite at {theta}. Declare its support with bounds=.")
@@ -155,9 +163,9 @@ def _fit_model(model: Any, ascent: "_AdaGrad", init: Any, check_draws: int, thre
 
         point = first_point(model, init, ascent.rng)
         x = Normal("x", model.dim, mean=point)
-        fitted, steps, problems = ascent.run(FactorGraph([Factor(log_density, x)]))
+        fitted, steps, problems = ascent.run(FactorGraph([Factor(log_density, x)]), lambda _: None)  # the job counts
         gaussian = Gaussian(*x.moments(fitted[x]))
-        return GaussianApproximation(model, gaussian, METHOD, check_draws, n_threads, ascent.rng, problems, steps=steps)
+        return GaussianApproximation(job, gaussian, METHOD, check_draws, ascent.rng, problems, steps=steps)
 
 
 class _AdaGrad:
@@ -180,8 +188,8 @@ class _AdaGrad:
         )
         self.rng = rng
 
-    def run(self, graph: FactorGraph) -> tuple[Parameters, int, list[str]]:
-        """The fitted parameters, the steps taken, and any problems."""
+    def run(self, graph: FactorGraph, count: Callable[[int], object]) -> tuple[Parameters, int, list[str]]:
+        """The fitted parameters, the steps taken, and any problems. `count` is told of each step's draws."""
         check_memory(
             64.0 * max(self.draws * min(self.batch_size / graph.most_terms, 1), 5) * graph.width,
             "A step",
@@ -195,7 +203,7 @@ class _AdaGrad:
         length, steps = max(_FIRST_STAGE, math.ceil(10 * passes)), 0
         while steps < self.max_steps:
             n_steps = min(length, self.max_steps - steps)
-            previous, current = current, self._stage(graph, current, units, n_steps)
+            previous, current = current, self._stage(graph, current, units, n_steps, count)
             change = max(latent.distance(previous[latent], own).mean() for latent, own in current.items())
             if steps > 0 and n_steps == length and change < self.tolerance**2:
                 return current, steps + n_steps, []
@@ -207,7 +215,9 @@ class _AdaGrad:
         problem = f"The fit had not converged after {steps:,} steps. Raise max_steps=, draws= or batch_size=."
         return current, steps, [problem]
 
-    def _stage(self, graph: FactorGraph, start: Parameters, units: Parameters, n_steps: int) -> Parameters:
+    def _stage(
+        self, graph: FactorGraph, start: Parameters, units: Parameters, n_steps: int, count: Callable[[int], object]
+    ) -> Parameters:
         current = {latent: own.copy() for latent, own in start.items()}
         # Starting from 1 keeps a faint gradient from taking a full step. A label's gradient fades as it grows sure.
         squares = {latent: np.full_like(own, 0.01 if latent.is_discrete else 1.0) for latent, own in start.items()}
@@ -222,6 +232,7 @@ class _AdaGrad:
                 current[latent][own] += self.rate * unit * gradient / np.sqrt(squares[latent][own])
                 if not (np.abs(current[latent][own, -1]) < 100).all() and not latent.is_discrete:
                     raise ValueError(f"The spread of {latent.name!r} ran off without limit. Is the posterior improper?")
+            count(self.draws)
             if step in snapshots:
                 for latent, own_parameters in current.items():
                     totals[latent] += own_parameters

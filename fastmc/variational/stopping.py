@@ -9,12 +9,9 @@ from scipy.special import logsumexp
 
 from fastmc._common.checks import check_choice, check_count, check_positive
 from fastmc._common.types import FloatArray, Seed
-from fastmc._core.chains.kernel import Kernel
-from fastmc._core.models.density import Density
 from fastmc._core.variational.entropy import EntropyKernel
-from fastmc.chains.blocks import run_blocks
 from fastmc.chains.driver import make_streams
-from fastmc.importance.evaluation import evaluate, require_gradient, working_on
+from fastmc.importance.evaluation import Job, working_on
 from fastmc.importance.proposals import Gaussian, Proposal, check_room, read_proposal
 from fastmc.models import ContinuousModel
 from fastmc.nn import HighwayNetwork
@@ -72,7 +69,13 @@ class EvidenceBound:
     exact: ClassVar[bool] = False
 
     def markov_bound(self, risk: float = 0.05) -> float:
-        """A number that exceeds the log evidence with probability at most `risk`, by Markov's inequality."""
+        """A number that exceeds the log evidence with probability at most `risk`, by Markov's inequality.
+
+        Parameters
+        ----------
+        risk : float
+            Between 0 and 1.
+        """
         if self.estimator != "exact":
             raise ValueError("The linear estimator bounds the evidence only on average. Use estimator='exact'.")
         return float(logsumexp(self.log_weights) + math.log(check_positive("risk", risk, 1) / len(self.log_weights)))
@@ -94,11 +97,10 @@ class EvidenceBound:
 class _Descent:
     """What all runs share."""
 
-    density: Density
+    job: Job
     step_size: float
     exact: bool
     guarded: bool
-    threads: int
 
 
 class _Runs:
@@ -107,18 +109,14 @@ class _Runs:
     ) -> None:
         settings = descent.step_size, descent.exact, descent.guarded, positions
         starts = zip(points, log_start, strict=True)
-        self.kernels: list[Kernel] = [EntropyKernel(descent.density, x, value, *settings) for x, value in starts]
-        self.streams, self.threads = rng.spawn(len(points)), min(descent.threads, len(points))
+        self.kernels = [EntropyKernel(descent.job.model.density, x, value, *settings) for x, value in starts]
+        self.job, self.streams = descent.job, rng.spawn(len(points))
         self.iterations = np.zeros(len(points), np.int64)
 
     def record(self, first: int, last: int) -> FloatArray:
         """Carry on to step `last`, and return each run's draws from step `first`."""
         draws = np.empty((len(self.kernels), last + 1 - first, self.kernels[0].width))
-        stats = np.empty((len(draws), last + 1 - first, 0))
-        for _ in run_blocks(
-            self.kernels, self.streams, self.iterations, draws, stats, warmup=first, last=last + 1, threads=self.threads
-        ):
-            pass
+        self.job.run(self.kernels, self.streams, self.iterations, draws, first, last + 1)
         return draws
 
 
@@ -132,6 +130,7 @@ def early_stopping(
     curvature: float | None = None,
     estimator: str = "auto",
     threads: int | None = None,
+    progress: bool | None = None,
     rng: Seed = None,
 ) -> EvidenceBound:
     """Bound the log evidence from below by tracking the entropy that gradient descent loses.
@@ -155,11 +154,14 @@ def early_stopping(
         A bound, true everywhere, on the eigenvalues of minus the Hessian in those coordinates. Logistic and probit
         GLMs know theirs. Without one, every step is checked by reversing it; runs that fail get weight zero.
     estimator : {"auto", "exact", "linear"}
-        "exact" takes each step's determinant from ``2 * dim`` gradients, for at most 500 parameters. "linear" takes a
+        "exact" takes each step's determinant from ``dim`` gradients, for at most 500 parameters. "linear" takes a
         lower estimate from two, and needs ``step_size * curvature <= 0.68``; "auto" uses it, where it is allowed,
         above 50 parameters.
     threads : int, optional
-    rng : seed or Generator, optional
+        By default every available core, or one if the model calls Python. It never changes the result.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
+    rng : int or numpy.random.Generator, optional
 
     Returns
     -------
@@ -167,7 +169,7 @@ def early_stopping(
 
     References
     ----------
-    Duvenaud, Maclaurin and Adams (2016). Early stopping as nonparametric variational inference. AISTATS.
+    Duvenaud, Maclaurin and Adams (2016), Early stopping as nonparametric variational inference, AISTATS.
     """
     if callable(step_size):
         raise TypeError("step_size must be one number: a rate that depends on the state would break the bound.")
@@ -177,18 +179,18 @@ def early_stopping(
     check_choice("estimator", estimator, ["auto", "exact", "linear"])
     generator, _ = make_streams(rng, 0)
 
-    with working_on(model, threads) as threads, np.errstate(all="ignore"):
-        require_gradient(model, "early_stopping", "importance.smc")
+    with working_on(model, "early stopping", threads, progress) as job, np.errstate(all="ignore"):
+        job.require_gradient("early_stopping", "importance.smc")
         check_room(runs + 3 * min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), model.dim)
         proposal = _read_start(model, start)
         points, log_start = proposal.draw(min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), generator)
-        usable = np.isfinite(log_start + evaluate(model.density, points, threads))
+        usable = np.isfinite(log_start + job.evaluate(points))
         if usable.sum() < len(points) / 2:
             raise ValueError("The log density is not finite at most draws of start. Pass a start= inside its support.")
         probes = points[usable][:_LEAST_PILOTS]
         require_smooth(model, probes)
         require_normalised_prior(model, points[usable], log_start[usable] - np.log(usable.mean()), generator)
-        descent = _plan(model, probes, step_size, curvature, estimator, threads, generator)
+        descent = _plan(job, probes, step_size, curvature, estimator, generator)
         problems = model.check_gradient(probes[:2])
 
         path = _pilot_path(_Runs(descent, points, log_start, generator, positions=False), max_steps)
@@ -230,15 +232,15 @@ def _read_start(model: ContinuousModel, start: Any) -> Proposal:
 
 
 def _plan(
-    model: ContinuousModel,
+    job: Job,
     probes: FloatArray,
     step_size: float | None,
     curvature: float | None,
     estimator: str,
-    threads: int,
     rng: np.random.Generator,
 ) -> _Descent:
     """Choose the step and the estimator, or refuse a choice under which the result would be no bound."""
+    model = job.model
     if curvature is None:
         curvature = global_curvature(model)
     elif (seen := local_curvatures(model.density, probes, rng).max(initial=0)) > 1.001 * curvature:
@@ -265,7 +267,7 @@ def _plan(
             f"Exact determinants take at most {MAX_EXACT_DIM} parameters, not {model.dim:,}. "
             f"The linear estimator takes any number, but needs {needs}."
         )
-    return _Descent(model.density, step_size, exact, curvature is None, threads)
+    return _Descent(job, step_size, exact, curvature is None)
 
 
 def _pilot_path(pilots: _Runs, max_steps: int) -> FloatArray:

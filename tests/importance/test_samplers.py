@@ -2,6 +2,9 @@
 from 20 islands, a comparison raises a false alarm for 1 seed in 10,000.
 """
 
+import re
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -9,7 +12,9 @@ from scipy import stats
 import fastmc as mc
 from bench.baseline import smc as baseline
 from bench.problems import flights, logistic_data
+from fastmc._core.importance.moves import KNOWN, POINT, Proposer
 from fastmc.importance import gradient_sample, sample, smc
+from fastmc.importance.evaluation import working_on
 from fastmc.models.families import FAMILIES
 from tests.support.checks import interrupt_after
 from tests.support.evidence import (
@@ -50,9 +55,10 @@ def test_the_interval_for_the_evidence_covers():
     """A true rate of 94% falls below 88% of 200 for under 1 seed in 1,000."""
     model = G.compiled()
     runs = [smc(model, start=G.prior, threads=1, rng=seed) for seed in range(200)]
-    errors = np.abs([run.log_evidence - G.log_evidence for run in runs])
+    signed = np.array([run.log_evidence - G.log_evidence for run in runs])
+    errors = np.abs(signed)
     covered = np.mean(errors < 1.96 * np.array([run.log_evidence_se for run in runs]))
-    print(f"covered {covered:.3f}, largest error {errors.max():.3f}")
+    print(f"covered {covered:.3f}, mean error {signed.mean():.3f}, largest {errors.max():.3f}")
     assert 0.88 <= covered < 0.995
     assert np.mean(errors < 0.3) > 0.99
 
@@ -251,3 +257,56 @@ def test_evidence_and_ep_on_flights():
     worst = np.abs((fitted.mean - exact["mean"]) / exact["sd"]).max()
     print(weighted.log_evidence, weighted.log_evidence_se, tempered.log_evidence_se, worst, weighted.problems)
     assert worst < 0.05
+
+
+def test_a_gradient_is_computed_only_for_the_moves_that_use_it():
+    """Blind moves serve a normal at half the cost. False alarms: 1 seed in 10,000."""
+    calls = []
+    model = mc.Target(lambda x: -0.5 * x @ x, 2, grad=lambda x: calls.append(0) or -x)
+    result = smc(model, start=stats.norm(0, 5), particles=400, rng=12)
+    assert 0 < len(calls) < 0.5 * result.stats["evaluations"]
+    assert abs(result.log_evidence - np.log(2 * np.pi)) < 5 * result.log_evidence_se
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_gradients_that_were_put_off_give_the_same_moves(batch):
+    model, rng = small_glm("poisson"), np.random.default_rng(13)
+    points, settings = 0.1 * rng.standard_normal((30, 3)), np.column_stack([rng.random(30), rng.random(30) < 0.5])
+    values, slopes = zip(*map(model.density.evaluate, points), strict=True)
+    log_priors, prior_slopes = zip(*map(model.prior_density.evaluate, points), strict=True)
+    eager = np.column_stack([values, log_priors, np.ones(30), points, slopes, prior_slopes])
+    lazy = eager.copy()
+    lazy[:, KNOWN], lazy[:, POINT + 3 :] = 0, 1e3
+    found = []
+    for states, size in ((eager, 1), (lazy, batch)):
+        proposals, outcomes = np.zeros_like(states), np.zeros((30, 2))
+        kernel = Proposer(
+            model.density, model.prior_density, size, states is lazy, states, settings, proposals, outcomes
+        )
+        kernel.aim(0.5, np.zeros(3), 0.1 * np.eye(3), 10 * np.eye(3))
+        with working_on(model, "moves", 1, False) as job:
+            job.run_once([kernel], [np.random.default_rng(0)])
+        found.append(np.column_stack([np.delete(proposals[:, : POINT + 3], KNOWN, axis=1), outcomes]))
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_array_equal(proposals[:, KNOWN], settings[:, 1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        partial(sample, proposal=None, n=100),
+        partial(smc, particles=40, moves=1),
+        partial(gradient_sample, particles=20, rounds=1),
+        mc.variational.fit,
+        mc.variational.laplace,
+        mc.variational.expectation_propagation,
+        partial(mc.variational.black_box, max_steps=2),
+        partial(mc.variational.early_stopping, max_steps=2),
+    ],
+)
+def test_progress_is_shown_on_request(call, capsys):
+    model = small_glm("logistic")
+    quietly(call, model, rng=0)
+    assert capsys.readouterr().err == ""
+    quietly(call, model, progress=True, rng=0)
+    assert re.search(r"evaluations: [1-9]", capsys.readouterr().err)

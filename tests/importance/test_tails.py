@@ -6,6 +6,7 @@ from scipy import stats
 
 import fastmc as mc
 from fastmc.importance import tails
+from fastmc.importance.evaluation import working_on
 from fastmc.importance.proposals import Gaussian
 from tests.support.evidence import grouped_glm, log_gamma, quietly
 
@@ -28,8 +29,12 @@ def test_the_misfit_of_a_normal_is_measured(factor, monkeypatch):
     fitted = Gaussian(np.array([10.0, -3.0]), factor)
     true = Gaussian(fitted.mean + np.array([0.6, 0]), 1.2 * factor)
     model = mc.Target(lambda x: 500 + true.log_density(x), 2)
-    log_weights, misfit = tails.probe(model, fitted, 10_000, 1, np.random.default_rng(0))
-    assert len(log_weights) == 10_000
+    with working_on(model, "probe", 1, False) as job:
+        probe = tails.Probe(job, fitted, np.random.default_rng(0))
+        probe.draw(2000, 0.5, mirrored=True)
+        probe.draw(8000)
+    misfit = probe.misfit
+    assert len(probe.log_weights) == 10_000
     assert misfit.mean == pytest.approx(0.3, abs=0.08)
     assert misfit.log_sd == pytest.approx(np.log(1.2), abs=0.05)
 

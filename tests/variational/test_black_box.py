@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -166,6 +167,11 @@ def test_a_model_without_a_gradient():
     fitted = black_box(model, rng=6)
     assert fitted.mean[0] == pytest.approx(np.exp(3.125), rel=0.01)
     assert "not converged" in quietly(black_box, model, max_steps=20, rng=6).problems[0]
+
+
+def test_a_fit_of_factors_pickles_without_them():
+    fitted = quietly(black_box, Factor(lambda x: -(x**2), Normal("x", 2)[:]), max_steps=5, check_draws=100, rng=0)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).sample(3, rng=0), fitted.sample(3, rng=0))
 
 
 def test_a_function_may_overwrite_its_arguments():

@@ -4,6 +4,8 @@ from scipy import special, stats
 
 import fastmc as mc
 from bench.baseline import early_stopping as baseline
+from fastmc._common.progress import progress_bar
+from fastmc.importance.evaluation import Job
 from fastmc.models import DataTarget
 from fastmc.variational import early_stopping
 from fastmc.variational.stopping import _Descent, _Runs
@@ -53,7 +55,7 @@ def logistic(rows=60, columns=2, family="logistic", **options):
 
 
 def weights_after(model, starts, log_start, step_size, steps, exact=True, guarded=True):
-    descent = _Descent(model.density, step_size, exact, guarded, 1)
+    descent = _Descent(Job(model, 1, progress_bar(0, "", False)), step_size, exact, guarded)
     return _Runs(descent, starts, log_start, np.random.default_rng(0), positions=False).record(0, steps)[:, :, 0]
 
 

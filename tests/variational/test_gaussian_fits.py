@@ -13,9 +13,11 @@ from scipy.special import expit
 import fastmc as mc
 from bench.baseline.variational import best_gaussian, logistic_elbo
 from bench.problems import logistic_data
+from fastmc.importance.evaluation import working_on
+from fastmc.importance.proposals import Gaussian
 from fastmc.models.families import FAMILIES
 from fastmc.optimize import ModeNotFoundError
-from fastmc.variational import expectation_propagation, fit, laplace, reparameterised
+from fastmc.variational import GaussianApproximation, expectation_propagation, fit, laplace, reparameterised
 from tests.support.evidence import Regression, bounded, by_quadrature, grouped_glm, log_gamma, quietly, small_glm
 
 G = Regression()
@@ -221,3 +223,33 @@ def test_problems_are_reported():
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dim", [3, 20])
+def test_newtons_method_settles_a_nearly_normal_posterior(dim):
+    """Over 20 seeds the ELBO fell at most 0.001 short. The ascent takes at least 600 steps."""
+    X, y = logistic_data(30 * dim, dim)
+    fitted = quietly(fit, mc.GLM(X, y, "logistic", intercept=False, prior_scale=2.5), check_draws=100, rng=11)
+    reached = logistic_elbo(X, y, 2.5, fitted.mean, np.linalg.cholesky(fitted.cov))
+    assert reached == pytest.approx(logistic_elbo(X, y, 2.5, *best_gaussian(X, y, 2.5)), abs=0.003)
+    assert fitted.stats["steps"] < 600
+
+
+def test_the_check_grows_only_while_in_doubt():
+    normal = mc.GLM(*logistic_data(3000, 20), "logistic")
+    assert min(laplace(normal, rng=seed).stats["check_draws"] for seed in range(3)) == 500
+    assert laplace(normal, check_draws=701, rng=0).stats["check_draws"] == 701
+    assert quietly(laplace, log_gamma(2, 3)[0], rng=0).stats["check_draws"] == 4000
+
+
+@pytest.mark.parametrize("cubic", [0, 0.03])
+def test_a_short_checks_standard_error_is_the_spread_of_its_elbo(cubic):
+    """The z-scores of 40 checks are nearly standard normal. False alarms: about 1 seed in 1,000."""
+    model = mc.Target(lambda x: -0.5 * x[0] ** 2 + 0.02 * np.cos(2 * x[0]) + cubic * np.sin(2 * x[0]), 1)
+    truth, normal = 0.5 * np.log(2 * np.pi) + 0.02 * np.exp(-2), Gaussian(np.zeros(1), np.eye(1))
+    with working_on(model, "check", 1, False) as job:
+        fits = [GaussianApproximation(job, normal, "", None, np.random.default_rng(seed)) for seed in range(40)]
+    assert {fitted.stats["check_draws"] for fitted in fits} == {500}
+    scores = [(fitted.elbo - truth) / fitted.elbo_se for fitted in fits]
+    assert abs(np.mean(scores)) < 0.6
+    assert 0.62 < np.std(scores) < 1.4

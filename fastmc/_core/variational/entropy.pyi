@@ -4,6 +4,8 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc._core.models.density import Density
 
 class EntropyKernel(Kernel):
+    @property
+    def evaluations(self) -> int: ...
     def __init__(
         self,
         density: Density,

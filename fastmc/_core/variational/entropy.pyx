@@ -14,7 +14,8 @@ cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 # Lengths are in units of sqrt(step size), which no width of the density is much below, plus a share of the
 # coordinate itself for rounding.
-cdef double SPACING = 1e-4, SPACING_SHARE = 1e-9  # of the central differences of the gradient
+cdef double SPACING = 1e-4, SPACING_SHARE = 1e-9  # of the linear estimator's central differences
+cdef double FORWARD = 1e-6, FORWARD_SHARE = 1e-10  # of the forward differences that give a Jacobian
 cdef double SETTLED = 1e-8, SETTLED_SHARE = 1e-14  # the last move of a reversal
 cdef double RETURNED = 100  # how many of those it may end from where the step began
 cdef double RUNAWAY = 100  # a reversal gives up when its moves have grown this much
@@ -28,6 +29,7 @@ cdef enum:  # stages
 ctypedef struct Progress:
     int stage
     Py_ssize_t count  # Hessian products or reversal moves so far in this stage
+    Py_ssize_t evaluations
     double log_density, log_start, log_volume, first_move
 
 
@@ -63,6 +65,14 @@ cdef class EntropyKernel(Kernel):
         self.x, self.gradient, self.before = self.copy_of(start), self.doubles(dim), self.doubles(dim)
         self.trial, self.ahead, self.behind = self.doubles(dim), self.doubles(dim), self.doubles(dim)
         self.jacobian, self.work = self.doubles(dim * (dim if exact else 2)), self.doubles(density.n_work)
+
+    @property
+    def evaluations(self):
+        return self.progress.evaluations
+
+    cdef double logp(self, const double* x, double* grad) except? -1 nogil:
+        self.progress.evaluations += 1
+        return self.density.logp(x, grad, self.work)
 
     cdef int step(self, bitgen_t* rng) except -1 nogil:
         cdef int stage = self.progress.stage
@@ -106,7 +116,7 @@ cdef class EntropyKernel(Kernel):
         cdef Progress* at = self.progress
         if not isfinite(at.log_volume + at.log_start + algebra.dot(self.dim, self.x, self.x)):
             return self.enter(DROPPED)
-        at.log_density = self.density.logp(self.x, self.gradient, self.work)
+        at.log_density = self.logp(self.x, self.gradient)
         if not isfinite(at.log_density):
             return self.enter(DROPPED)
         return self.enter(REVERSING if reversing else MEASURING)
@@ -115,9 +125,9 @@ cdef class EntropyKernel(Kernel):
         # out = the step size times the Hessian of the log density times `direction`; NaN outside the support.
         cdef Py_ssize_t j
         algebra.add_scaled(self.dim, self.x, spacing, direction, self.trial)
-        cdef double total = self.density.logp(self.trial, self.ahead, self.work)
+        cdef double total = self.logp(self.trial, self.ahead)
         algebra.add_scaled(self.dim, self.x, -spacing, direction, self.trial)
-        total += self.density.logp(self.trial, self.behind, self.work)
+        total += self.logp(self.trial, self.behind)
         cdef double scale = self.step_size / (2 * spacing) if isfinite(total) else NAN
         for j in range(self.dim):
             out[j] = scale * (self.ahead[j] - self.behind[j])
@@ -126,9 +136,13 @@ cdef class EntropyKernel(Kernel):
     cdef int add_column(self, Py_ssize_t k) except -1 nogil:
         cdef double* column = self.jacobian + k * self.dim
         cdef Py_ssize_t j
+        memcpy(self.trial, self.x, self.dim * sizeof(double))
+        self.trial[k] += FORWARD * sqrt(self.step_size) + FORWARD_SHARE * fabs(self.x[k])
+        cdef double scale = self.step_size / (self.trial[k] - self.x[k])
+        if not isfinite(self.logp(self.trial, column)):
+            scale = NAN
         for j in range(self.dim):
-            column[j] = j == k
-        self.difference(column, SPACING * sqrt(self.step_size) + SPACING_SHARE * fabs(self.x[k]), column)
+            column[j] = scale * (column[j] - self.gradient[j])
         column[k] += 1
         return 0
 
@@ -169,7 +183,7 @@ cdef class EntropyKernel(Kernel):
         cdef Py_ssize_t j
         if at.count == 0:
             memcpy(self.trial, self.x, self.dim * sizeof(double))
-        elif isfinite(self.density.logp(self.trial, self.ahead, self.work)):
+        elif isfinite(self.logp(self.trial, self.ahead)):
             slope = self.ahead
         else:
             return self.enter(DROPPED)

@@ -38,7 +38,7 @@ cdef class Ascent(Kernel):
     cdef double* total
     cdef double* noise
     cdef double* even
-    cdef double* odd
+    cdef double* odd  # follows `even`
     cdef double* spare  # three vectors
     cdef double* work
     cdef const int64_t[::1] pool
@@ -51,8 +51,13 @@ cdef class Ascent(Kernel):
         self.mean, self.total = self.doubles(self.n_parameters), self.doubles(self.n_parameters)
         self.scale, self.origin = self.mean + self.dim, self.copy_of(mean)
         view(self.mean, self.dim)[:], view(self.scale, scale.size)[:] = mean, scale.ravel()
-        self.noise, self.even, self.odd = self.doubles(self.dim), self.doubles(self.dim), self.doubles(self.dim)
+        self.noise, self.even = self.doubles(self.dim), self.doubles(2 * self.dim)
+        self.odd = self.even + self.dim
         self.spare, self.work = self.doubles(3 * self.dim), self.doubles(density.n_work)
+
+    @property
+    def evaluations(self):
+        return 2 * self.n_done
 
     def begin_stage(self, int64_t n_steps, double rate):
         """Take n_steps, an even number, on the whole density."""
@@ -84,17 +89,23 @@ cdef class Ascent(Kernel):
             x, &self.rows[0], &self.row_scales[0], self.batch_size, grad, NULL, NULL, self.work
         )
 
-    cdef double gradient(self, double sign, double* grad) except? -1 nogil:
-        cdef double* x = self.spare + self.dim
-        cdef double* likelihood = x + self.dim
-        algebra.add_scaled(self.dim, self.mean, sign, self.spare, x)
+    cdef int evaluate_pair(self) except -1 nogil:
+        # Fills even and odd with the gradients at mean + offset and mean - offset. Returns whether they exist.
+        cdef Py_ssize_t k, d = self.dim
+        cdef double* points = self.spare + d
+        cdef double[2] values
+        self.offset(self.spare)
+        algebra.add_scaled(d, self.mean, 1, self.spare, points)
+        algebra.add_scaled(d, self.mean, -1, self.spare, points + d)
         if self.batch_size == 0:
-            return self.density.logp(x, grad, self.work)
-        cdef double value = (<RowDensity> self.density).log_prior(x, grad, self.work)
-        if isfinite(value):
-            value += self.batch(x, likelihood)
-            algebra.add_scaled(self.dim, grad, 1, likelihood, grad)
-        return value
+            self.density.logp_several(2, points, values, self.even, self.work)
+        else:
+            for k in range(2):
+                values[k] = (<RowDensity> self.density).log_prior(points + k * d, self.even + k * d, self.work)
+                if isfinite(values[k]):
+                    values[k] += self.batch(points + k * d, self.spare)
+                    algebra.add_scaled(d, self.even + k * d, 1, self.spare, self.even + k * d)
+        return isfinite(values[0]) and isfinite(values[1])
 
     cdef int estimate(self, bitgen_t* rng) except -1 nogil:
         # Fills noise, even and odd, and returns whether they are finite.
@@ -104,8 +115,7 @@ cdef class Ascent(Kernel):
             self.rows[j], self.row_scales[j] = self.pool[place], self.pool_scales[place] / self.batch_size
         for j in range(d):
             self.noise[j] = normal(rng)
-        self.offset(self.spare)
-        if not (isfinite(self.gradient(1, self.even)) and isfinite(self.gradient(-1, self.odd))):
+        if not self.evaluate_pair():
             return False
         for j in range(d):
             self.even[j], self.odd[j] = 0.5 * (self.even[j] + self.odd[j]), 0.5 * (self.even[j] - self.odd[j])
