@@ -9,18 +9,22 @@ from bench import harness
 from bench.baseline import smc as baseline
 from bench.problems import PRIOR_SD, flights, logistic_data
 from fastmc.diagnostics.pareto import pareto_smooth
+from fastmc.importance.evaluation import evaluate
 
 
 def smc_rate():
     X, y = logistic_data(1000, 25)
     model = mc.GLM(X, y, "logistic", intercept=False, prior_scale=PRIOR_SD)
     loglik, evidence = baseline.logistic_likelihood(X, y), {"fastmc": [], "NumPy": []}
+    totals, gradient_shares = [], []
 
     def ours(seed):
         start = time.perf_counter()
         result = mc.importance.smc(model, threads=1, rng=seed)
         evidence["fastmc"].append(result.log_evidence)
-        return (time.perf_counter() - start) / result.stats["evaluations"]
+        totals.append(time.perf_counter() - start)
+        gradient_shares.append(np.average(result.stats["gradient_share"], weights=result.stats["moves"]))
+        return totals[-1] / result.stats["evaluations"]
 
     def numpy(seed):
         start = time.perf_counter()
@@ -31,6 +35,10 @@ def smc_rate():
     costs = harness.interleave({"fastmc": ours, "NumPy": numpy}, 5)
     title = "SMC from the prior, logistic N = 1000, d = 25, 2,000 particles"
     harness.report(title, costs, "evaluations/s", lambda cost: 1 / cost, {"NumPy": 3})
+    points = 0.1 * np.random.default_rng(0).standard_normal((2000, 25))
+    alone = np.median([harness.seconds(lambda: evaluate(model.density, points)) for _ in range(9)]) / len(points)
+    print(f"    fastmc: {np.median(totals):.2f} s a run, {np.mean(gradient_shares):.0%} of moves use the gradient")
+    print(f"    fastmc: the density's value alone takes {1e6 * alone:.1f} us")
     exact = mc.importance.gradient_sample(model, threads=1, rng=0).log_evidence
     for name, values in evidence.items():
         print(f"    {name}: RMS error of the log evidence {np.sqrt(np.mean((np.array(values) - exact) ** 2)):.2f}")

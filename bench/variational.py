@@ -103,4 +103,6 @@ def main():
     del costs["fastmc"]
     title = "fastmc with its own stopping rule and closing check"
     harness.report(title, costs, "ms", lambda t: 1e3 * t, {"NumPyro": 5}, ours="fastmc, all defaults")
-    print("  ELBO short by: " + "; ".join(f"{name} {gap(f(4)):.3f}" for name, f in fits.items()))
+    default = mc.variational.fit(mc.GLM(X, Y, "logistic", intercept=False, prior_scale=PRIOR_SD), threads=1, rng=4)
+    print(f"  with defaults: {default.stats}, standard error of the ELBO {default.elbo_se:.4f}")
+    print("  ELBO short by: " + "; ".join(f"{name} {gap(f(4)):.4f}" for name, f in fits.items()))
