@@ -242,10 +242,10 @@ def test_the_check_grows_only_while_in_doubt():
     assert quietly(laplace, log_gamma(2, 3)[0], rng=0).stats["check_draws"] == 4000
 
 
-@pytest.mark.parametrize("cubic", [0, 0.03])
-def test_a_short_checks_standard_error_is_the_spread_of_its_elbo(cubic):
+@pytest.mark.parametrize("skew", [0, 0.08])
+def test_a_short_checks_standard_error_is_the_spread_of_its_elbo(skew):
     """The z-scores of 40 checks are nearly standard normal. False alarms: about 1 seed in 1,000."""
-    model = mc.Target(lambda x: -0.5 * x[0] ** 2 + 0.02 * np.cos(2 * x[0]) + cubic * np.sin(2 * x[0]), 1)
+    model = mc.Target(lambda x: -0.5 * x[0] ** 2 + 0.02 * np.cos(2 * x[0]) + skew * np.sin(2 * x[0]), 1)
     truth, normal = 0.5 * np.log(2 * np.pi) + 0.02 * np.exp(-2), Gaussian(np.zeros(1), np.eye(1))
     with working_on(model, "check", 1, False) as job:
         fits = [GaussianApproximation(job, normal, "", None, np.random.default_rng(seed)) for seed in range(40)]
