@@ -155,6 +155,7 @@ class Particles:
             self.settings.learn(jumps, acceptances[-1])
             # A neck fills last, and the next stage's weights lean on it.
             wanted = _MEMORY_WANTED ** (2 if self.slides.has_deep_neck and self.slides.funnels else 1)
+            wanted /= 2 if self.is_lazy else 1  # moves that spare the gradient are slower to free the tails
             has_forgotten = max(self.memory, self.unmoved.mean()) < wanted and sweep + 1 >= is_far * _FAR_MOVES
             if self.moves is None and has_forgotten and self.slides.memory(self.points) < _MEMORY_WANTED:
                 break
