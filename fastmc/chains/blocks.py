@@ -31,12 +31,15 @@ def run_blocks(
     `warmup`. `serve` is given the unfinished kernels, by index, whenever all of them have paused.
     """
     kernels, streams, raw_draws = list(kernels), list(streams), draws.view(np.uint8)
+    schedule = warmup, thin, last, min(threads, len(kernels)), BLOCK_SECONDS
+    paused: set[int] = set()  # they get no turn, since asking them again could take up the whole block
     while (n_running := int(np.count_nonzero(iterations < last))) > 0:
         # Those behind go first, so that an interrupted run has draws from every chain.
-        order = np.argsort(iterations, kind="stable")[:n_running].tolist()
-        schedule = warmup, thin, last, min(threads, len(kernels)), BLOCK_SECONDS
+        order = [index for index in np.argsort(iterations, kind="stable")[:n_running].tolist() if index not in paused]
+        paused.update(advance(kernels, streams, order, iterations, raw_draws, stats, *schedule))
         # Waiting for all of them lets one pass over the data serve them.
-        if advance(kernels, streams, order, iterations, raw_draws, stats, *schedule) == n_running:
+        if paused and len(paused) == np.count_nonzero(iterations < last):
             assert serve, "A kernel paused, and nothing serves it."
-            serve({index: kernels[index] for index in sorted(order)})
+            serve({index: kernels[index] for index in sorted(paused)})
+            paused.clear()
         yield

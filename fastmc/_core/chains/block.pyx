@@ -61,13 +61,14 @@ def advance(list kernels, list streams, order, int64_t[::1] iterations, unsigned
             double duration):
     """Run the chains listed in `order` for about `duration` seconds, or to `last_iteration`.
 
-    Returns how many of them paused.
+    Returns a list of those that paused.
     """
-    cdef Py_ssize_t i, c, n = len(order), n_paused = 0
+    cdef Py_ssize_t i, c, n = len(order)
     if last_iteration > warmup + thin * draws.shape[1]:
         raise ValueError("draws has no room for that many iterations.")
     cdef Arena arena = Arena()
     cdef Chain* chains = <Chain*> arena.reserve(n * sizeof(Chain))
+    cdef int* paused = <int*> arena.reserve(n * sizeof(int))
     for i, c in enumerate(order):
         chains[i] = Chain(
             <PyObject*> <Kernel?> kernels[c], stream_of(streams[c]), &iterations[c], &draws[c, 0, 0], NULL
@@ -81,8 +82,8 @@ def advance(list kernels, list streams, order, int64_t[::1] iterations, unsigned
     if threads == 1:  # stays out of the OpenMP runtime, which a forked child cannot enter
         with nogil:
             for i in range(n):
-                n_paused += take_turn(&chains[i], &schedule)
+                paused[i] = take_turn(&chains[i], &schedule)
     else:
         for i in prange(n, nogil=True, num_threads=threads, schedule="dynamic"):
-            n_paused += take_turn(&chains[i], &schedule)
-    return n_paused
+            paused[i] = take_turn(&chains[i], &schedule)
+    return [c for i, c in enumerate(order) if paused[i]]
