@@ -8,6 +8,7 @@ from fastmc._core.chains.block import advance
 from fastmc._core.chains.kernel import Kernel
 
 BLOCK_SECONDS = 0.05
+_BRIEF_SECONDS = 0.002
 
 Serve = Callable[[Mapping[int, Kernel]], None]
 
@@ -31,14 +32,16 @@ def run_blocks(
     `warmup`. `serve` is given the unfinished kernels, by index, whenever all of them have paused.
     """
     kernels, streams, raw_draws = list(kernels), list(streams), draws.view(np.uint8)
-    schedule = warmup, thin, last, min(threads, len(kernels)), BLOCK_SECONDS
+    was_served = False
     paused: set[int] = set()  # they get no turn, since asking them again could take up the whole block
     while (n_running := int(np.count_nonzero(iterations < last))) > 0:
         # Those behind go first, so that an interrupted run has draws from every chain.
         order = [index for index in np.argsort(iterations, kind="stable")[:n_running].tolist() if index not in paused]
-        paused.update(advance(kernels, streams, order, iterations, raw_draws, stats, *schedule))
+        # Kernels may pause again at once, and on a busy machine it takes milliseconds to gather threads.
+        effort = (1, _BRIEF_SECONDS) if was_served else (min(threads, len(kernels)), BLOCK_SECONDS)
+        paused.update(advance(kernels, streams, order, iterations, raw_draws, stats, warmup, thin, last, *effort))
         # Waiting for all of them lets one pass over the data serve them.
-        if paused and len(paused) == np.count_nonzero(iterations < last):
+        if was_served := 0 < len(paused) == int(np.count_nonzero(iterations < last)):
             assert serve, "A kernel paused, and nothing serves it."
             serve({index: kernels[index] for index in sorted(paused)})
             paused.clear()

@@ -7,7 +7,7 @@ import fastmc as mc
 from fastmc._core.models import sharing
 from fastmc.chains import blocks, remote
 from fastmc.mcmc import HMC, NUTS, hamiltonian
-from tests.support.checks import ignoring_problems, sample_quietly
+from tests.support.checks import ignoring_problems, interrupt_after, sample_quietly
 from tests.support.executors import PicklingThreads, assert_same
 from tests.support.targets import glm_data
 
@@ -53,6 +53,38 @@ def test_a_chain_may_move_while_it_waits_for_a_pass(served, monkeypatch):
     with PicklingThreads(1) as pool:
         assert_same(sample_quietly(model, NUTS(), chains=2, executor=pool, **OPTIONS), alone)
     assert served
+
+
+def test_chains_too_many_for_one_block_all_come_to_be_served(served, monkeypatch):
+    model = mc.GLM(*glm_data("poisson", 300, 2), "poisson")
+    monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
+    monkeypatch.setattr(blocks, "BLOCK_SECONDS", 5e-6)
+    monkeypatch.setattr(blocks, "_BRIEF_SECONDS", 5e-6)
+    with interrupt_after(5):  # in place of a hang
+        posterior = sample_quietly(model, HMC(0.1, n_steps=1), chains=500, warmup=0, draws=2, threads=1, rng=0)
+    assert posterior.draws.shape[1] == 2
+    assert served == [500, 500]
+
+
+def test_openmp_is_not_entered_between_passes(served, monkeypatch):
+    """Each entry would cost many passes' time on a busy machine."""
+    teams, advance = [], blocks.advance
+    monkeypatch.setattr(blocks, "advance", lambda *args: teams.append(args[-2]) or advance(*args))
+    monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
+    sample_quietly(mc.GLM(*glm_data("poisson", 300, 2), "poisson"), NUTS(), threads=2, **OPTIONS)
+    assert teams.count(2) < len(served) / 2
+
+
+def test_an_interrupted_pass_changes_no_draw(monkeypatch):
+    model = mc.GLM(*glm_data("logistic", ROWS, 4), "logistic")
+    monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
+    together = sample_quietly(model, NUTS(), chains=2, threads=3, **OPTIONS)
+    with ignoring_problems():
+        with interrupt_after(0.2):
+            together.extend(10_000)
+        together.extend(2)
+    monkeypatch.undo()
+    assert_same(together, sample_quietly(model, NUTS(), chains=2, **OPTIONS | {"draws": together.draws.shape[1]}))
 
 
 def test_a_large_table_is_shared_by_default(served):

@@ -1,16 +1,30 @@
 """One pass over a GLM's rows for several chains, with the rows divided among the threads."""
 
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
+
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
-from cython.parallel cimport prange, threadid
 from libc.string cimport memcmp, memcpy
 
 from fastmc._core.memory cimport Arena, view
 from fastmc._core.models.density cimport SEVERAL
 
+cdef extern from *:
+    Py_ssize_t __sync_fetch_and_add(Py_ssize_t* counter, Py_ssize_t amount) nogil
+
 # A smaller table stays in the cache, and a pass over it is too short to be worth a pause.
 LEAST_SHARED_BYTES = 1 << 23
+
+cdef enum:
+    BLOCKS_BETWEEN_SIGNALS = 64  # at most about 0.2 s
+
+# OpenMP would spin until every thread had had its turn, which on a busy machine takes many times as long as the pass.
+# These threads sleep between passes, and nothing waits for one that comes late.
+cdef list helpers = []
+cdef object jobs = SimpleQueue()
 
 
 cdef class Ticket(Density):
@@ -42,35 +56,68 @@ def ticket_for(Density density not None):
 def answer_together(list tickets, int threads):
     """Evaluate the points that these tickets, all of one model, were last asked for."""
     for first in range(0, len(tickets), SEVERAL):
-        PyErr_CheckSignals()
-        answer_several(tickets[first:first + SEVERAL], threads)
+        Pass(tickets[first:first + SEVERAL]).run(threads)
 
 
-cdef answer_several(list tickets, int threads):
-    cdef PackedGLM model = (<Ticket?> tickets[0]).model
-    cdef Py_ssize_t count = len(tickets), d = model.dim, size = count * (1 + d), block, c, j
-    cdef Ticket ticket
-    cdef Arena scratch = Arena()
-    threads = min(threads, model.n_blocks)
-    cdef double* x = scratch.copy_of(np.array([view((<Ticket?> ticket).point, d) for ticket in tickets]))
-    cdef double* work = scratch.doubles(threads * model.n_work)
-    # The total and then each block's part: count values, followed by their gradients.
-    cdef double* total = scratch.doubles((1 + model.n_blocks) * size)
-    cdef double* parts = total + size
-    with nogil:
-        model.begin_sums(count, x, total, total + count)
-        if threads == 1:  # stays out of the OpenMP runtime, which a forked child cannot enter
-            for block in range(model.n_blocks):
-                model.add_block(block, count, x, total, total + count, work)
-        else:
-            for block in prange(model.n_blocks, num_threads=threads, schedule="dynamic"):
-                model.add_block(
-                    block, count, x, parts + block * size, parts + block * size + count,
-                    work + threadid() * model.n_work,
-                )
-            for block in range(model.n_blocks):
-                for j in range(size):
-                    total[j] += parts[block * size + j]
-    for c, ticket in enumerate(tickets):
-        memcpy(ticket.gradient, total + count + c * d, d * sizeof(double))
-        ticket.value, ticket.is_answered = total[c], True
+def do_jobs():
+    while True:
+        jobs.get()()
+
+
+cdef class Pass(Arena):
+    # Each thread takes the next block until none is left.
+    cdef list tickets
+    cdef PackedGLM model
+    cdef Py_ssize_t count, size, next_block
+    cdef double* x
+    cdef double* parts  # for each block, `size` doubles: count values, followed by their gradients
+    cdef object reports  # from each helper, how many blocks it summed
+
+    def __init__(self, list tickets):
+        self.tickets, self.model, self.reports = tickets, (<Ticket?> tickets[0]).model, SimpleQueue()
+        self.count, self.size = len(tickets), len(tickets) * (1 + self.model.dim)
+        self.x = self.copy_of(np.array([view((<Ticket?> ticket).point, self.model.dim) for ticket in tickets]))
+        self.parts = self.doubles(self.model.n_blocks * self.size)
+
+    cdef Py_ssize_t take_blocks(self, Py_ssize_t most, double* work) noexcept:
+        cdef Py_ssize_t taken = 0, block
+        cdef double* part
+        with nogil:
+            while taken < most:
+                block = __sync_fetch_and_add(&self.next_block, 1)
+                if block >= self.model.n_blocks:
+                    break
+                part = self.parts + block * self.size
+                self.model.add_block(block, self.count, self.x, part, part + self.count, work)
+                taken += 1
+        return taken
+
+    def assist(self, size_t work_address):
+        self.reports.put(self.take_blocks(self.model.n_blocks, <double*> work_address))
+
+    def run(self, Py_ssize_t threads):
+        cdef Py_ssize_t d = self.model.dim, left = self.model.n_blocks, taken, block, c, j
+        cdef double* work = self.doubles(self.model.n_work)
+        cdef double* total = self.doubles(self.size)
+        cdef Ticket ticket
+        for c in range(min(threads, left) - 1):
+            if c == len(helpers):
+                helper = Thread(target=do_jobs, name="fastmc", daemon=True)
+                helper.start()
+                helpers.append(helper)
+            jobs.put(partial(self.assist, <size_t> self.doubles(self.model.n_work)))
+        self.model.begin_sums(self.count, self.x, total, total + self.count)
+        try:
+            while taken := self.take_blocks(BLOCKS_BETWEEN_SIGNALS, work):
+                left -= taken
+                PyErr_CheckSignals()
+        finally:  # so that Ctrl-C stops the helpers too
+            __sync_fetch_and_add(&self.next_block, self.model.n_blocks)
+        while left:
+            left -= self.reports.get()
+        for block in range(self.model.n_blocks):
+            for j in range(self.size):
+                total[j] += self.parts[block * self.size + j]
+        for c, ticket in enumerate(self.tickets):
+            memcpy(ticket.gradient, total + self.count + c * d, d * sizeof(double))
+            ticket.value, ticket.is_answered = total[c], True
