@@ -136,7 +136,7 @@ def test_any_log_weights_have_a_tail_index_or_are_refused(log_weights, data):
         assert weights.sum() == pytest.approx(1)
         assert diagnostics.pareto_threshold(len(weights)) <= 0.7
     else:
-        with pytest.raises(ValueError, match="log.weight"):
+        with pytest.raises(ValueError, match=r"log[ _]weight"):
             diagnostics.pareto_k(given)
 
 
