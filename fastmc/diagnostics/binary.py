@@ -3,12 +3,12 @@
 import numpy as np
 
 from fastmc._common.types import FloatArray
+from fastmc._core.diagnostics.series import r_hats
 from fastmc.diagnostics.chains import (
     MIN_DRAWS,
     QUANTILES,
     VALUES_PER_BATCH,
     ess_of_halves,
-    r_hat_of_halves,
     split_chains,
 )
 
@@ -32,7 +32,7 @@ def describe_indicators(draws: np.ndarray, independent: bool) -> dict[str, Float
             for start in range(0, len(varying), batch):
                 items = varying[start : start + batch]
                 halves = split_chains(np.array(np.moveaxis(draws[:, :, items], 2, 0), np.float64, order="C"))
-                ess[items], r_hat[items] = ess_of_halves(halves), r_hat_of_halves(halves)
+                ess[items], r_hat[items] = ess_of_halves(halves), r_hats(halves)
     quantiles = {name: (mean > 1 - share).astype(float) for name, share in QUANTILES.items()}
     checks = {"mcse": sd / np.sqrt(ess), "ess_bulk": ess, "ess_tail": ess, "r_hat": r_hat}
     return {"mean": mean, "sd": sd, **quantiles, **checks}

@@ -6,7 +6,7 @@ from scipy.special import ndtri
 
 from fastmc._common.arrays import as_floats
 from fastmc._common.types import FloatArray
-from fastmc._core.diagnostics.series import effective_sizes, normal_scores
+from fastmc._core.diagnostics.series import effective_sizes, normal_scores, r_hats
 
 MIN_DRAWS = 4
 QUANTILES = {"q2.5": 0.025, "q50": 0.5, "q97.5": 0.975}
@@ -64,26 +64,28 @@ def _describe_batch(series: FloatArray, scores: FloatArray, continuous: bool) ->
 
     halves = split_chains(series)
     pooled, ranked = series.reshape(n_series, -1), halves.reshape(n_series, -1)
-    order = np.argsort(ranked, axis=1)
-    ascending = np.sort(pooled, axis=1) if n_draws % 2 else np.take_along_axis(ranked, order, axis=1)
     mean = pooled.mean(axis=1)
     squares = (series - mean[:, None, None]) ** 2
     variance = squares.mean(axis=(1, 2))
     sd = np.sqrt(variance * pooled.shape[1] / (pooled.shape[1] - 1))
-    table = {name: unit * _quantile(ascending, share) for name, share in QUANTILES.items()}
-    table |= {"mean": unit * mean, "sd": unit * sd}
+    table = {"mean": unit * mean, "sd": unit * sd}
     if n_draws < MIN_DRAWS:
-        return table
+        return table | _quantiles(np.sort(pooled, axis=1), unit)
 
-    plain, folded = (z.reshape(halves.shape) for z in normal_scores(ranked, order, scores))
+    ascending, plain, folded = normal_scores(ranked, np.argsort(ranked, axis=1), scores)
+    if n_draws % 2:
+        ascending = np.sort(pooled, axis=1)
+    plain, folded = plain.reshape(halves.shape), folded.reshape(halves.shape)
+    table |= _quantiles(ascending, unit)
     tails = [ess_of_halves(halves <= _quantile(ascending, share)[:, None, None]) for share in (0.05, 0.95)]
-    variance_of_squares = squares.var(axis=(1, 2))
+    excess = squares.reshape(n_series, -1) - variance[:, None]
+    variance_of_squares = np.einsum("ij,ij->i", excess, excess) / excess.shape[1]
     checks = {
         "mcse": unit * sd / np.sqrt(ess_of_halves(halves)),
         "mcse_sd": unit * np.sqrt(variance_of_squares / ess_of_halves(split_chains(squares)) / (4 * variance)),
         "ess_bulk": ess_of_halves(plain),
         "ess_tail": np.fmin(*tails),
-        "r_hat": np.fmax(r_hat_of_halves(plain), r_hat_of_halves(folded)),
+        "r_hat": np.fmax(r_hats(plain), r_hats(folded)),
     }
     usable = np.isfinite(mean) & (highest.max(axis=1) > lowest.min(axis=1))
     if continuous:
@@ -105,23 +107,17 @@ def _quantile(ascending: FloatArray, share: float) -> FloatArray:
     return low + (high - low) * (share * last - below)
 
 
-def r_hat_of_halves(halves: FloatArray) -> FloatArray:
-    n_draws = halves.shape[2]
-    means = halves.mean(axis=2)
-    centred = halves - means[:, :, None]
-    within = np.einsum("ijk,ijk->i", centred, centred) / (halves.shape[1] * (n_draws - 1))
-    return np.sqrt(means.var(axis=1, ddof=1) / within + (n_draws - 1) / n_draws)
+def _quantiles(ascending: FloatArray, unit: FloatArray) -> dict[str, FloatArray]:
+    return {name: unit * _quantile(ascending, share) for name, share in QUANTILES.items()}
 
 
 def ess_of_halves(halves: np.ndarray) -> FloatArray:
-    n_draws = halves.shape[2]
-    means = halves.mean(axis=2)
-    centred, between = halves - means[:, :, None], means.var(axis=1, ddof=1)
-    sizes = effective_sizes(centred, between)
+    halves, n_draws = np.ascontiguousarray(halves, np.float64), halves.shape[2]
+    sizes = effective_sizes(halves)
     if (slow := sizes < 0).any():
-        padded = 1 << (2 * n_draws - 1).bit_length()
-        power = (np.abs(np.fft.rfft(centred[slow], padded)) ** 2).mean(axis=1)
-        sizes[slow] = effective_sizes(centred[slow], between[slow], np.fft.irfft(power) / n_draws)
+        centred = halves[slow] - halves[slow].mean(axis=2, keepdims=True)
+        power = (np.abs(np.fft.rfft(centred, 1 << (2 * n_draws - 1).bit_length())) ** 2).mean(axis=1)
+        sizes[slow] = effective_sizes(halves[slow], np.fft.irfft(power) / n_draws)
     return sizes
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport NAN, fabs, log10
+from libc.math cimport INFINITY, NAN, fabs, log10
 from libc.stdint cimport int64_t
 
 from fastmc._core.platform cimport vector_table
@@ -28,32 +28,35 @@ cdef void spread_scores(Py_ssize_t n, const double* ascending, const int64_t* pl
 
 
 def normal_scores(const double[:, ::1] values, const int64_t[:, ::1] order, const double[::1] scores):
-    """Each row's scores by rank, and by rank of distance from its median. `order` sorts the rows."""
-    cdef Py_ssize_t n = values.shape[1], row, k, below, above
-    plain, folded = np.empty((2, values.shape[0], n))
-    cdef double[:, ::1] plain_view = plain, folded_view = folded
-    cdef double[::1] ascending = np.empty(n), distances = np.empty(n)
+    """Each row sorted by `order`; and its scores by rank, and by rank of distance from its median."""
+    cdef Py_ssize_t n = values.shape[1], row, k, below, above, nearer
+    in_order, plain, folded = np.empty((3, values.shape[0], n))
+    cdef double[:, ::1] in_order_view = in_order, plain_view = plain, folded_view = folded
+    cdef double[::1] distances = np.empty(n)
+    cdef double* ascending
     cdef int64_t[::1] places = np.empty(n, np.int64)
-    cdef double median
+    cdef double median, down, up
     cdef bint go_down
     with nogil:
         for row in range(values.shape[0]):
+            ascending = &in_order_view[row, 0]
             for k in range(n):
                 ascending[k] = values[row, order[row, k]]
-            spread_scores(n, &ascending[0], &order[row, 0], &scores[0], &plain_view[row, 0])
+            spread_scores(n, ascending, &order[row, 0], &scores[0], &plain_view[row, 0])
             # Merging the two sides outwards from the median sorts the distances without a second sort.
             median = 0.5 * (ascending[(n - 1) // 2] + ascending[n // 2])
             below, above = n // 2 - 1, n // 2
             for k in range(n):
-                go_down = above == n or (
-                    below >= 0 and median - ascending[below] < ascending[above] - median
-                )
-                distances[k] = fabs(ascending[below if go_down else above] - median)
-                places[k] = order[row, below if go_down else above]
+                # Which side is nearer is a coin toss, so this is written to need no branch.
+                down = median - ascending[below] if below >= 0 else INFINITY
+                up = ascending[above] - median if above < n else INFINITY
+                go_down = (above == n) | (down < up)
+                nearer = above + go_down * (below - above)
+                distances[k], places[k] = fabs(ascending[nearer] - median), order[row, nearer]
                 below -= go_down
                 above += not go_down
             spread_scores(n, &distances[0], &places[0], &scores[0], &folded_view[row, 0])
-    return plain, folded
+    return in_order, plain, folded
 
 
 cdef inline double autocovariance(const double* centred, Py_ssize_t chains, Py_ssize_t n, const double* known,
@@ -90,21 +93,43 @@ cdef double geyer_size(const double* centred, Py_ssize_t chains, Py_ssize_t n, d
     return size / max(2 * total - 1 + even, 1 / log10(size))
 
 
-def effective_sizes(const double[:, :, ::1] centred, const double[::1] between,
-                    const double[:, ::1] autocovariances=None):
-    """Effective sizes of (series, chain, draw) values, each chain centred on its own mean.
+cdef double centre(const double* series, Py_ssize_t chains, Py_ssize_t n, const double* ones,
+                   double* centred) noexcept nogil:
+    # Centres each chain on its own mean, and returns the variance of those means, by Welford's updates.
+    cdef double mean, gap, grand_mean = 0, squares = 0
+    cdef Py_ssize_t c
+    for c in range(chains):
+        mean = algebra.dot(n, series + c * n, ones) / n
+        algebra.add_scaled(n, series + c * n, -mean, ones, centred + c * n)
+        gap = mean - grand_mean
+        grand_mean += gap / (c + 1)
+        squares += gap * (mean - grand_mean)
+    return squares / (chains - 1)
 
-    `between` is the variance of the chain means. A series that needs many lags gets -1: call again
-    with its autocovariances, averaged over chains.
-    """
-    sizes = np.empty(centred.shape[0])
-    cdef double[::1] view = sizes
-    cdef bint known = autocovariances is not None
-    cdef Py_ssize_t i
+
+def r_hats(const double[:, :, ::1] series):
+    """R-hat of each of the (series, chain, draw) values."""
+    cdef Py_ssize_t chains = series.shape[1], n = series.shape[2], i
+    cdef double[::1] ones = np.ones(n), centred = np.empty(chains * n), ratios = np.empty(series.shape[0])
+    cdef double between
     with nogil:
-        for i in range(centred.shape[0]):
-            view[i] = geyer_size(
-                &centred[i, 0, 0], centred.shape[1], centred.shape[2], between[i],
-                &autocovariances[i, 0] if known else NULL,
-            )
-    return sizes
+        for i in range(series.shape[0]):
+            between = centre(&series[i, 0, 0], chains, n, &ones[0], &centred[0])
+            ratios[i] = between * chains * (n - 1) / algebra.dot(chains * n, &centred[0], &centred[0])
+    return np.sqrt(np.asarray(ratios) + (n - 1) / <double> n)
+
+
+def effective_sizes(const double[:, :, ::1] series, const double[:, ::1] autocovariances=None):
+    """Effective sizes of (series, chain, draw) values.
+
+    A series that needs many lags gets -1: call again with its autocovariances, averaged over chains.
+    """
+    cdef Py_ssize_t chains = series.shape[1], n = series.shape[2], i
+    cdef double[::1] ones = np.ones(n), centred = np.empty(chains * n), sizes = np.empty(series.shape[0])
+    cdef bint known = autocovariances is not None
+    cdef double between
+    with nogil:
+        for i in range(series.shape[0]):
+            between = centre(&series[i, 0, 0], chains, n, &ones[0], &centred[0])
+            sizes[i] = geyer_size(&centred[0], chains, n, between, &autocovariances[i, 0] if known else NULL)
+    return np.asarray(sizes)
