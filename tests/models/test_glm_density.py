@@ -160,3 +160,21 @@ def test_rows_of_weight_zero_may_hold_any_placeholder(family):
     padded, clean = mc.GLM(X, y, family, weights=weights), mc.GLM(X[2:], y[2:], family)
     theta = np.array([0.1, 0.5, 50])[: clean.dim]
     np.testing.assert_allclose(np.hstack(padded.log_density(theta)), np.hstack(clean.log_density(theta)), rtol=1e-10)
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize("shape", [1e-9, 0.3, 7, 1e4, 1e13])
+def test_the_negative_binomials_dispersion_for_many_distinct_counts(shape):
+    counts = np.unique(np.geomspace(1, 1e6, 70).round())
+    weights = np.linspace(0.5, 2, len(counts))
+    dispersion = mc.GLM(np.empty((len(counts), 0)), counts, "negative_binomial", weights=weights).dispersion
+
+    def exact(t):
+        s, log_gamma = mpmath.exp(t), mpmath.loggamma
+        terms = (log_gamma(y + s) - log_gamma(s) - y * t - log_gamma(y + 1) for y in map(mpmath.mpf, counts))
+        return mpmath.fdot(weights.tolist(), terms)
+
+    value, slope = dispersion.evaluate([np.log(shape)])
+    with mpmath.workdps(50):
+        t = mpmath.mpf(np.log(shape))
+        np.testing.assert_allclose([value, *slope], [float(exact(t)), float(mpmath.diff(exact, t))], 1e-12, 1e-8)

@@ -54,3 +54,8 @@ ctypedef struct GLMVector:
     # Updates four numbers per column: its weighted sum, its weighted sum of squares, and the least
     # and greatest of its nonzero values among rows of positive weight. The tiles must be weighted.
     void (*scan_columns)(const Tiles* tiles, double* moments) noexcept nogil
+
+    # The weighted sum of log Gamma(y + shape) - log Gamma(shape) - y log(shape) over n counts y of 12 or more, n a
+    # multiple of lanes, given Stirling's error at the shape. Its slope in log(shape) is added to slope.
+    double (*count_terms)(Py_ssize_t n, const double* counts, const double* weights, double shape, double error,
+                          double error_slope, double* slope) noexcept nogil

@@ -6,8 +6,8 @@ cdef class Dispersion(Density):
     # the family's own parameter alone (dim 1), or as a constant if the family has none (dim 0).
     cdef int kind
     cdef double constant, total_weight, log_y_sum
-    cdef Py_ssize_t n_counts
-    cdef double* counts  # negative binomial: the distinct responses
+    cdef Py_ssize_t n_counts, n_large  # the last n_large go to the vector loop
+    cdef double* counts  # negative binomial: the distinct responses, ascending
     cdef double* count_weights
 
 

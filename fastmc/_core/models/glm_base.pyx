@@ -4,24 +4,28 @@ import numpy as np
 
 from libc.math cimport M_PI, exp, log, log1p
 
-from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL
+from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, GLMVector
+from fastmc._core.platform cimport vector_table
 
+ctypedef double Real
+
+include "fastmc/_core/models/stirling.pxi"
+
+cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
 cdef double HALF_LOG_2PI = 0.5 * log(2 * M_PI)
 
 
 cdef double stirling_error(double x, double* slope) noexcept nogil:
-    # log Gamma(x) - (x - 1/2) log x + x - log(2 pi) / 2, and its derivative. Differences of log Gamma
-    # lose every digit at large shapes; differences of this lose none.
-    cdef double value = 0, ratio
-    slope[0] = 0
-    while x < 12:
+    # stirling_series at any positive x, by Gamma's recurrence.
+    cdef double value = 0, steps_slope = 0, ratio
+    while x < STIRLING_FROM:
         ratio = log1p(1 / x)
         value += (x + 0.5) * ratio - 1
-        slope[0] += ratio - (x + 0.5) / (x * (x + 1))
+        steps_slope += ratio - (x + 0.5) / (x * (x + 1))
         x += 1
-    cdef double r = 1 / x, s = r * r
-    slope[0] -= s * (1.0 / 12 - s * (1.0 / 120 - s * (1.0 / 252 - s * (1.0 / 240 - s / 132))))
-    return value + r * (1.0 / 12 - s * (1.0 / 360 - s * (1.0 / 1260 - s * (1.0 / 1680 - s / 1188))))
+    value += stirling_series(1 / x, slope)
+    slope[0] += steps_slope
+    return value
 
 
 cdef class Dispersion(Density):
@@ -30,6 +34,7 @@ cdef class Dispersion(Density):
         self.kind, self.constant = kind, constant
         self.total_weight, self.log_y_sum = total_weight, log_y_sum
         self.n_counts = len(counts)
+        self.n_large = np.count_nonzero(np.greater_equal(counts, STIRLING_FROM)) // vector.lanes * vector.lanes
         self.counts, self.count_weights = self.copy_of(counts), self.copy_of(count_weights)
         self.dim, self.has_gradient = kind >= NEGATIVE_BINOMIAL, True
 
@@ -45,7 +50,11 @@ cdef class Dispersion(Density):
             value = self.total_weight * (0.5 * t - HALF_LOG_2PI - error) + (shape - 1) * self.log_y_sum
             slope = self.total_weight * (0.5 - shape * error_slope) + shape * self.log_y_sum
         else:  # the sum of log Gamma(y + shape) - log Gamma(shape) - y log(shape)
-            for k in range(self.n_counts):
+            k = self.n_counts - self.n_large
+            value = vector.count_terms(
+                self.n_large, self.counts + k, self.count_weights + k, shape, error, error_slope, &slope
+            )
+            for k in range(self.n_counts - self.n_large):
                 y = self.counts[k]
                 ratio = log1p(y / shape)
                 value += self.count_weights[k] * (

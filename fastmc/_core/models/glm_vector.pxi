@@ -7,6 +7,10 @@ from fastmc._core.models.glm cimport GLMVector, PointSum, Tiles
 
 include "fastmc/_core/models/family_terms.pxi"
 
+ctypedef vd Real
+
+include "fastmc/_core/models/stirling.pxi"
+
 cdef enum:
     VECTORS = 8  # per tile column: enough independent sums to keep both FMA units busy
     TILE = VECTORS * LANES
@@ -175,5 +179,21 @@ cdef void scan_columns(const Tiles* tiles, double* moments) noexcept nogil:
             moments[4 * j + 3] = max(moments[4 * j + 3], (<double*> &greatest)[k])
 
 
-cdef GLMVector table = GLMVector(LANES, TILE, terms, tile_sum, tile_sums, add_hessian, scan_columns)
+cdef double count_terms(Py_ssize_t n, const double* counts, const double* weights, double shape, double error,
+                        double error_slope, double* slope) noexcept nogil:
+    cdef vd y, weight, excess, growth, ratio, inverse, shifted, shifted_slope, total = vset(0), slopes = vset(0)
+    cdef Py_ssize_t k
+    for k in range(n // LANES):
+        y, weight = vload(counts + k * LANES), vload(weights + k * LANES)
+        excess, inverse = y / vset(shape), vset(1) / (y + shape)
+        growth = 1.0 + excess
+        ratio = vlog(growth) + (excess - (growth - 1.0)) * shape * inverse  # log1p, by restoring what 1 + x lost
+        shifted = stirling_series(inverse, &shifted_slope)
+        total += weight * ((y + shape - 0.5) * ratio - y + shifted - error)
+        slopes += weight * (shape * (ratio + shifted_slope - error_slope) - y + 0.5 * y * inverse)
+    slope[0] += vsum(slopes)
+    return vsum(total)
+
+
+cdef GLMVector table = GLMVector(LANES, TILE, terms, tile_sum, tile_sums, add_hessian, scan_columns, count_terms)
 TABLE = PyCapsule_New(&table, NULL, NULL)
