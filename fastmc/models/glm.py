@@ -63,6 +63,10 @@ class GLM(RowModel):
         with scale 1, or sd(y) for "gaussian". At most 20 groupings, beside at most 1,000 columns.
     names : list of str, optional
         One for each column. By default a DataFrame's own, or "x0", "x1", ...
+
+    References
+    ----------
+    Nelder and Wedderburn (1972), Generalized linear models, Journal of the Royal Statistical Society A 135.
     """
 
     def __init__(

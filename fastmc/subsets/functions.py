@@ -43,6 +43,10 @@ class FacilityLocation(Term):
     W : array of shape (n, columns)
         Similarities of at least 0. Rows are items.
     names : list of str, optional
+
+    References
+    ----------
+    Krause and Golovin (2014), "Submodular function maximization".
     """
 
     curvature = -1
@@ -134,6 +138,10 @@ class Coverage(ConcaveOfModular):
     weights : array of shape (columns,), optional
         At least 0; by default ones.
     names : list of str, optional
+
+    References
+    ----------
+    Krause and Golovin (2014), "Submodular function maximization".
     """
 
     def __init__(self, A: Any, weights: ArrayLike | None = None, *, names: Any = None) -> None:
@@ -154,6 +162,10 @@ class GraphCut(Term):
     J : array or scipy.sparse matrix of shape (n, n)
         Symmetric: an edge is given at both its ends, and counts once. The diagonal is never cut.
     names : list of str, optional
+
+    References
+    ----------
+    Krause and Golovin (2014), "Submodular function maximization".
     """
 
     def __init__(self, J: Any, *, names: Any = None) -> None:
