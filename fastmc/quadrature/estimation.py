@@ -78,7 +78,8 @@ def estimate(
     problems = list(measure.problems)
     if node_set.masses is None:
         deviations = np.abs(weights * (standard - value).T).sum(axis=1)
-        heavy = (wild > 0) & (np.sqrt(variance) > RESOLVED * deviations)
+        # A box has no tail beyond its nodes, and between them the index cannot tell a pole from a harmless peak.
+        heavy = (wild > 0) & (np.sqrt(variance) > RESOLVED * deviations) & (not isinstance(measure, Uniform))
         problems += _problems(n, units == 0, freedom, heavy, shape)
     sd = np.sqrt(variance + monte_carlo**2)
     if isinstance(measure, Draws):
@@ -89,8 +90,8 @@ def estimate(
             )
         if wild_draws.any():
             problems.append(
-                f"Over these draws {_which(wild_draws, shape)} has so heavy a tail that its mean may lie far "
-                "outside the interval, or not exist. Use more draws, or integrate a bounded function."
+                f"Over these draws a few extreme values of {_which(wild_draws, shape)} weigh so much that its mean may "
+                "lie far outside the interval, or not exist. Use more draws."
             )
         with np.errstate(invalid="ignore"):  # Welch and Satterthwaite's rule; NaN where sd is zero or infinite
             shares = variance / sd**2

@@ -8,15 +8,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import gammaincinv, stdtrit
 
 from fastmc._common.types import FloatArray
-from fastmc.diagnostics import pareto_k
+from fastmc._core.diagnostics.pareto import fit_tails
+from fastmc.diagnostics.pareto import MIN_TAIL
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
 # These were found by simulation, on power laws, log-normals and poles. The fitted index overstates a light tail's.
 _AT_NODES, _OF_SUMS = ((0.45, 0.7), (1.0, 3.5)), ((0.5, 1.0), (1.0, 3.0))  # two indices, and their factors
 _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
+_UNTRUSTED_SHAPE = 0.7  # as for importance weights
+_BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
 _FOLLOWED = 0.2  # left-out errors below this share of the three most extreme values show that the nodes follow the tail
 
 
@@ -47,11 +50,37 @@ def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: Floa
 
 def tail_of_sum(terms: FloatArray) -> Tail:
     """Of the largest among the centred terms of a sum."""
-    sizes, count = np.abs(terms), int(min(_TAIL_MASS * len(terms), 3 * math.sqrt(len(terms))))
-    index = _fitted_index(-np.sort(np.partition(-sizes, count)[:count]), np.ones(count))
-    # Here there are enough values for Pareto k, which is noisier but overstates less.
-    is_wild = index > _UNTRUSTED_INDEX and pareto_k(np.log(sizes[sizes > 0])) > _UNTRUSTED_INDEX
-    return Tail(float(np.interp(index, *_OF_SUMS)), bool(is_wild))
+    factor = float(np.interp(_index_of_equals(_largest(terms)), *_OF_SUMS))
+    # The wildest tails drag the mean beyond most of their own values, which then look alike from there.
+    sizes = _largest(terms - np.median(terms))
+    return Tail(factor, _index_of_equals(sizes) > _UNTRUSTED_INDEX and _pareto_shape(sizes) > _UNTRUSTED_SHAPE)
+
+
+def _largest(terms: FloatArray) -> FloatArray:
+    """The positive sizes in the tail, descending."""
+    count = int(min(_TAIL_MASS * len(terms), 3 * math.sqrt(len(terms))))
+    sizes = -np.sort(np.partition(-np.abs(terms), count)[:count])
+    return sizes[sizes > 0]
+
+
+def _index_of_equals(descending: FloatArray) -> float:
+    """The fitted index, but no more than the largest values allow: a rare event's rise steeply and then level off.
+
+    Under a power law, the j-th gap between the logarithms is exponential with mean index / j (Hill, 1975).
+    """
+    ranks = np.arange(1, len(descending))
+    bounds = np.cumsum(ranks * -np.diff(np.log(descending))) / gammaincinv(ranks, _BOUND_RISK)
+    return float(bounds.min(initial=_fitted_index(descending, np.ones(len(descending)))))
+
+
+def _pareto_shape(descending: FloatArray) -> float:
+    """Of a generalised Pareto distribution, which is noisier than the index but does not overstate a light tail.
+
+    It is fitted to the values that stand out, since a crowd of tiny ones would pass for a heavy tail.
+    """
+    threshold = max(descending[MIN_TAIL - 1] / 10, descending[-1])
+    exceedances = descending[descending > threshold][::-1] / threshold - 1
+    return float(fit_tails(exceedances[None])[0, 0]) if len(exceedances) >= MIN_TAIL else np.inf
 
 
 def _fitted_index(descending: FloatArray, masses: FloatArray) -> float:

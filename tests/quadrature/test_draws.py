@@ -81,6 +81,14 @@ def test_a_mean_that_does_not_exist_is_a_problem():
         integrate(np.positive, np.random.default_rng(0).pareto(0.8, 1000))
 
 
+@pytest.mark.parametrize(("count", "edge"), [(1000, 1.65), (4000, 2)])
+def test_a_rare_event_is_no_heavy_tail(count, edge):
+    """A warning would fail the test. False alarms: 4 seeds in 100 for the first case, and none for the second."""
+    x = np.random.default_rng(0).standard_normal(count)
+    result = integrate(lambda x: np.hstack([x > edge, np.maximum(x - edge, 0)]), x, rng=0)
+    assert_allclose(result.monte_carlo_sd[0], (x > edge).std() / np.sqrt(count), rtol=0.3)
+
+
 def test_problems_of_the_draws_are_passed_on():
     assert design(mc.Posterior(POINTS[None], XY, "test", problems=["A chain is stuck."]), 5).problems
     with pytest.warns(mc.ConvergenceWarning, match="stuck"):

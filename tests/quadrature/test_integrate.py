@@ -81,6 +81,14 @@ def test_a_heavy_tail_is_a_problem():
         rule.integrate(np.exp(np.outer(rule.nodes.sum(axis=1), [0.1, 0.9])))
 
 
+def test_a_bounded_peak_on_a_box_is_no_heavy_tail():
+    rule = design(Uniform([0, 0], 1), 100, rng=0)
+    rng = np.random.default_rng(0)
+    values = np.column_stack([kink(2, rng)[0](rule.nodes) for _ in range(10)])
+    with ignoring_problems():
+        assert not any("tail" in problem for problem in rule.integrate(values).problems)
+
+
 @pytest.mark.parametrize("dim", [1, 2])
 def test_an_infinite_mean_is_a_problem_in_few_dimensions(dim):
     with pytest.warns(mc.ConvergenceWarning, match="so heavy a tail"):
