@@ -5,7 +5,8 @@ import pytest
 
 import fastmc as mc
 from fastmc.mcmc import HMC, NUTS
-from tests.support.checks import assert_moments, sample_quietly
+from tests.support.checks import assert_moments, ignoring_problems, sample_quietly
+from tests.support.executors import PicklingThreads, assert_same
 from tests.support.targets import normal, standard_normal
 
 
@@ -13,6 +14,10 @@ def log_exponential(x):
     """Its right side is a wall, where long steps have huge energy errors."""
     grown = np.exp(np.minimum(x, 500))
     return (x - grown).sum(), 1 - grown
+
+
+def wide_normal(x):
+    return -0.5 * x @ x, -x
 
 
 def counted(dim, logp):
@@ -34,13 +39,23 @@ def test_steps_are_bold_only_where_that_is_harmless():
 @pytest.mark.parametrize("sampler", [NUTS(), HMC()], ids=["NUTS", "HMC"])
 def test_a_settled_chain_cuts_only_the_default_warmup_short(sampler):
     """False alarms: 1 seed in 10,000."""
-    model, calls = counted(100, lambda x: (-0.5 * x @ x, -x))
+    model, calls = counted(100, wide_normal)
     sample_quietly(model, sampler, chains=1, draws=1, warmup=1000, rng=0)
     n_given = len(calls)
     posterior = sample_quietly(model, sampler, chains=1, draws=500, rng=0)
     assert len(calls) - n_given - posterior.stats["n_steps"].sum() < 0.6 * n_given
     assert np.ptp(posterior.stats["step_size"]) == 0
     assert_moments(posterior, 0, 1)
+
+
+def test_a_shortened_warmup_gives_one_chain_however_it_is_run():
+    model, options = mc.Target(wide_normal, 100, grad=True), {"chains": 1, "rng": 0}
+    whole = sample_quietly(model, draws=12, **options)
+    np.testing.assert_array_equal(sample_quietly(model, draws=4, thin=3, **options).draws, whole.draws[:, 2::3])
+    with PicklingThreads(1) as pool, ignoring_problems():
+        parts = mc.sample(model, draws=5, executor=pool, **options)
+        parts.extend(7)
+    assert_same(parts, whole)
 
 
 def test_correlations_get_the_whole_warmup():
