@@ -16,7 +16,7 @@ from fastmc.importance.proposals import Gaussian
 
 VALUES_PER_BLOCK = 1 << 21
 NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws, above which this check may overrule Pareto k
-FAR_SHARE = 0.125  # far draws for each plain one
+_FAR_SHARE = 0.125  # far draws for each plain one
 _REACH = 4.0  # in sds: the scale of the Laplace distribution that a far draw gives to one coordinate
 _NOISE = 5.0  # standard errors
 
@@ -35,14 +35,14 @@ class Misfit(NamedTuple):
 
 
 def block_sizes(n: int, width: int) -> Iterator[int]:
-    block = max(VALUES_PER_BLOCK // width // 2, 1) * 2  # even, so that no pair is split
+    block = max(VALUES_PER_BLOCK // width, 1)
     return (min(block, n - first) for first in range(0, n, block))
 
 
 class Probe:
-    """The log weights of draws from a normal, and its misfit as judged from those and from far draws."""
+    """The log weights of `n` draws from a normal, and its misfit as judged from those and from far draws."""
 
-    def __init__(self, job: Job, gaussian: Gaussian, rng: np.random.Generator) -> None:
+    def __init__(self, job: Job, gaussian: Gaussian, n: int, rng: np.random.Generator) -> None:
         self.job, self.gaussian, self.rng = job, gaussian, rng
         self.log_weights = np.empty(0)  # of the plain draws
         self._standard = Gaussian(np.zeros(len(gaussian.mean)), (gaussian.factor.T / gaussian.sd).T)
@@ -50,23 +50,13 @@ class Probe:
         # known, and nearly those of the first, so it serves as a control variate.
         self._sums = np.zeros((2, 1 + 2 * len(gaussian.mean)))
         self._largest, self._squares = -math.inf, 0.0
-
-    def draw(self, n: int, far_share: float = FAR_SHARE, *, mirrored: bool = False) -> None:
-        """Add `n` plain draws, and far ones. If `mirrored`, n is even and neighbours are antithetic."""
-        dim = len(self.gaussian.mean)
-        for size in block_sizes(n, dim):
-            z = np.empty((size + math.ceil(far_share * size), dim))
-            if mirrored:
-                half = self.rng.standard_normal((size // 2, dim))
-                z[0:size:2], z[1:size:2] = half, -half
-            else:
-                self.rng.standard_normal(out=z[:size])
-            self._fill_far(z[size:])
+        for size in block_sizes(n, len(gaussian.mean)):
+            z = rng.standard_normal((size + math.ceil(_FAR_SHARE * size), len(gaussian.mean)))
+            self._make_far(z[size:])
             self._add(z, size)
 
-    def _fill_far(self, z: FloatArray) -> None:
+    def _make_far(self, z: FloatArray) -> None:
         """In each, one coordinate has a wide Laplace distribution, and the others follow it as the normal says."""
-        self.rng.standard_normal(out=z)
         chosen, places = self.rng.integers(z.shape[1], size=len(z)), self.rng.laplace(0, _REACH, len(z))
         if self._standard.factor.ndim == 1:
             z[np.arange(len(z)), chosen] = places

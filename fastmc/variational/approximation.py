@@ -14,11 +14,11 @@ from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names
 from fastmc.diagnostics.chains import QUANTILES
-from fastmc.diagnostics.pareto import pareto_k, pareto_threshold
+from fastmc.diagnostics.pareto import pareto_threshold
 from fastmc.importance.diagnosis import diagnose
 from fastmc.importance.evaluation import Job
 from fastmc.importance.proposals import ConstrainedGaussian, Gaussian, check_room
-from fastmc.importance.tails import FAR_SHARE, NEARLY_EQUAL, Misfit, Probe
+from fastmc.importance.tails import NEARLY_EQUAL, Misfit, Probe
 from fastmc.results import plots
 from fastmc.results.problems import problem_notes, warn_of
 from fastmc.results.summary import Summary
@@ -27,38 +27,13 @@ CHECK_DRAWS = 4000
 MAX_KL = 0.5
 MAX_DENSE_DIM = 2000
 MAX_MISFIT = 0.1
-_FIRST_DRAWS = 500
-_BEYOND_DOUBT = 0.98  # the ESS of the first draws, as a share of them
 _CLOUD_PAIRS = 4096
 
 
-def read_check_draws(value: Any) -> int | None:
-    if value is None:
-        return None
+def read_check_draws(value: Any) -> int:
     n = check_count("check_draws", value, minimum=100)
     check_memory(80.0 * n, f"{n:,} check_draws", "Ask for fewer.")
     return n
-
-
-def _is_beyond_doubt(log_weights: FloatArray, misfit: Misfit) -> bool:
-    if log_weights.min() == -np.inf or max(misfit.log_sd, misfit.mean / 2) > MAX_MISFIT / 4:
-        return False
-    weights = np.exp(log_weights - log_weights.max())
-    is_even = weights.mean() ** 2 > _BEYOND_DOUBT * np.square(weights).mean()
-    return bool(is_even and pareto_k(log_weights) < pareto_threshold(len(weights)))
-
-
-def _probe(job: Job, gaussian: Gaussian, check_draws: int | None, rng: np.random.Generator) -> Probe:
-    """By default, stop after the first draws if they pass every test, and their weights are all but equal."""
-    probe = Probe(job, gaussian, rng)
-    if check_draws is None:
-        # It is the far draws that find what a close fit misses, so these have as many as a whole check does.
-        # Mirroring cancels the skew's share of the ELBO's error, which is most of it.
-        probe.draw(_FIRST_DRAWS, FAR_SHARE * CHECK_DRAWS / _FIRST_DRAWS, mirrored=True)
-        if _is_beyond_doubt(probe.log_weights, probe.misfit):
-            return probe
-    probe.draw(check_draws or CHECK_DRAWS - _FIRST_DRAWS)
-    return probe
 
 
 class Approximation(ABC):
@@ -78,7 +53,7 @@ class Approximation(ABC):
         The importance-sampling estimate of the log evidence, less the ELBO. It estimates the divergence of the
         approximation from the posterior, and runs low when `pareto_k` is high.
     stats : dict
-        The method's own figures, and the number of "check_draws".
+        The method's own figures.
     problems : list of str
         Reasons not to trust the fit. Empty means that none was detected: the check can miss a distant mode.
     """
@@ -95,7 +70,7 @@ class Approximation(ABC):
         misfit: Misfit | None = None,
     ) -> None:
         self.variables, self.names = tuple(variables), flat_names(variables)
-        self.method, self.problems, self.stats = method, list(problems), {**stats, "check_draws": len(log_weights)}
+        self.method, self.problems, self.stats = method, list(problems), dict(stats)
         self._check(log_weights, misfit)
         warn_of(self.problems)
 
@@ -106,8 +81,7 @@ class Approximation(ABC):
         if n_outside < n:
             found = diagnose(log_weights)
             with np.errstate(over="ignore", invalid="ignore"):
-                pairs = (log_weights[: n - 1 : 2] + log_weights[1::2]) / 2  # independent, even if mirrored
-                self.elbo, self.elbo_se = float(log_weights.mean()), float(pairs.std(ddof=1) / math.sqrt(n / 2))
+                self.elbo, self.elbo_se = float(log_weights.mean()), float(log_weights.std(ddof=1) / math.sqrt(n))
             self.pareto_k, self.kl = found.pareto_k, max(found.log_mean - self.elbo, 0.0)
             heavy_tail, nearly_equal = found.pareto_k > pareto_threshold(n), found.ess >= NEARLY_EQUAL * n
         remedy = "Its spread is probably wrong, and its means may be. Compare with an exact sampler."
@@ -206,13 +180,13 @@ class GaussianApproximation(ConstrainedGaussian, Approximation):
         job: Job,
         gaussian: Gaussian,
         method: str,
-        check_draws: int | None,
+        check_draws: int,
         rng: np.random.Generator,
         problems: Sequence[str] = (),
         **stats: Any,
     ) -> None:
         ConstrainedGaussian.__init__(self, job.model, gaussian)
-        probe = _probe(job, gaussian, check_draws, rng)
+        probe = Probe(job, gaussian, check_draws, rng)
         Approximation.__init__(self, job.model.variables, method, probe.log_weights, problems, stats, probe.misfit)
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:

@@ -13,7 +13,7 @@ from fastmc.models import GLM, ContinuousModel
 from fastmc.optimize import Expansion, expand
 from fastmc.optimize.expansion import Passes
 from fastmc.optimize.mode import find_mode
-from fastmc.variational.approximation import GaussianApproximation, read_check_draws
+from fastmc.variational.approximation import CHECK_DRAWS, GaussianApproximation, read_check_draws
 
 _MAX_POLISHES = 20
 _SKEW_SPACING = 0.02  # in sds
@@ -24,7 +24,7 @@ def laplace(
     *,
     skew: bool | None = None,
     init: ArrayLike | None = None,
-    check_draws: int | None = None,
+    check_draws: int = CHECK_DRAWS,
     threads: int | None = None,
     progress: bool | None = None,
     rng: Seed = None,
@@ -39,8 +39,8 @@ def laplace(
         The default is to do so for a GLM.
     init : array of shape (dim,), optional
         Where the search for the mode starts, on the user's scale. A GLM needs none.
-    check_draws : int, optional
-        Draws for the closing check, each a pass over the data. By default 4,000, or 500 if those leave no doubt.
+    check_draws : int
+        Draws for the closing check, each a pass over the data.
     threads : int, optional
         By default every available core, or one if the model calls Python. It never changes the result.
     progress : bool, optional

@@ -12,7 +12,7 @@ from fastmc.importance.proposals import Gaussian, lower_factor
 from fastmc.models import GLM
 from fastmc.optimize import Expansion
 from fastmc.optimize.leverage import leverages
-from fastmc.variational.approximation import GaussianApproximation, read_check_draws
+from fastmc.variational.approximation import CHECK_DRAWS, GaussianApproximation, read_check_draws
 from fastmc.variational.expansions import expand_at_mode, mean_gradient
 
 MAX_SWEEPS = 200
@@ -25,7 +25,7 @@ _BLOCK_ROWS = 4096
 def expectation_propagation(
     model: GLM,
     *,
-    check_draws: int | None = None,
+    check_draws: int = CHECK_DRAWS,
     threads: int | None = None,
     progress: bool | None = None,
     rng: Seed = None,
@@ -38,8 +38,8 @@ def expectation_propagation(
     Parameters
     ----------
     model : GLM without groups
-    check_draws : int, optional
-        Draws for the closing check, each a pass over the data. By default 4,000, or 500 if those leave no doubt.
+    check_draws : int
+        Draws for the closing check, each a pass over the data.
     threads : int, optional
         By default every available core. It never changes the result.
     progress : bool, optional

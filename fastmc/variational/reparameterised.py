@@ -17,7 +17,7 @@ from fastmc.models import ContinuousModel, RowModel
 from fastmc.optimize import Expansion, ModeNotFoundError, expand
 from fastmc.optimize.leverage import leverages
 from fastmc.optimize.mode import find_mode
-from fastmc.variational.approximation import MAX_DENSE_DIM, GaussianApproximation, read_check_draws
+from fastmc.variational.approximation import CHECK_DRAWS, MAX_DENSE_DIM, GaussianApproximation, read_check_draws
 from fastmc.variational.expansions import first_point
 from fastmc.variational.newton import settle
 
@@ -37,7 +37,7 @@ def fit(
     batch_size: int | None = None,
     tolerance: float = 0.05,
     max_steps: int = 1_000_000,
-    check_draws: int | None = None,
+    check_draws: int = CHECK_DRAWS,
     threads: int | None = None,
     progress: bool | None = None,
     rng: Seed = None,
@@ -64,8 +64,8 @@ def fit(
         three times as much. Newton's method must meet half of it twice running.
     max_steps : int
         A step takes two gradients. Reaching this limit is reported as a problem.
-    check_draws : int, optional
-        Draws for the closing check, each a pass over the data. By default 4,000, or 500 if those leave no doubt.
+    check_draws : int
+        Draws for the closing check, each a pass over the data.
     threads : int, optional
         For all but the ascent. It never changes the result.
     progress : bool, optional

@@ -84,7 +84,7 @@ def black_box(
     tolerance: float = 0.2,
     max_steps: int = 20_000,
     init: Any = None,
-    check_draws: int | None = None,
+    check_draws: int = CHECK_DRAWS,
     threads: int | None = None,
     progress: bool | None = None,
     rng: Seed = None,
@@ -112,9 +112,8 @@ def black_box(
         Reaching this limit is reported as a problem.
     init : array of shape (dim,), optional
         Where a model's fit starts, on the user's scale. Variables carry their own starting values.
-    check_draws : int, optional
-        Draws for the closing check, each a pass over all terms. By default 4,000; a model's check stops at 500 if
-        those leave no doubt.
+    check_draws : int
+        Draws for the closing check, each a pass over all terms.
     threads : int, optional
         For a compiled model. It never changes the result.
     progress : bool, optional
@@ -141,14 +140,14 @@ def black_box(
     with single_threaded_blas(), progress_bar(0, f"{METHOD}, evaluations", progress) as bar:
         fitted, steps, problems = ascent.run(graph, bar.update)
         log_weights = np.empty(0)
-        for size in block_sizes(check_draws or CHECK_DRAWS, graph.width):
+        for size in block_sizes(check_draws, graph.width):
             log_weights = np.append(log_weights, graph.log_weights(fitted, size, generator))
             bar.update(size)
     return FactorisedApproximation(fitted, log_weights, problems, {"steps": steps})
 
 
 def _fit_model(
-    model: Any, ascent: "_AdaGrad", init: Any, check_draws: int | None, threads: int | None, progress: bool | None
+    model: Any, ascent: "_AdaGrad", init: Any, check_draws: int, threads: int | None, progress: bool | None
 ) -> Approximation:
     with working_on(model, METHOD, threads, progress) as job:
         if ascent.batch_size < math.inf:

@@ -30,9 +30,7 @@ def test_the_misfit_of_a_normal_is_measured(factor, monkeypatch):
     true = Gaussian(fitted.mean + np.array([0.6, 0]), 1.2 * factor)
     model = mc.Target(lambda x: 500 + true.log_density(x), 2)
     with working_on(model, "probe", 1, False) as job:
-        probe = tails.Probe(job, fitted, np.random.default_rng(0))
-        probe.draw(2000, 0.5, mirrored=True)
-        probe.draw(8000)
+        probe = tails.Probe(job, fitted, 10_000, np.random.default_rng(0))
     misfit = probe.misfit
     assert len(probe.log_weights) == 10_000
     assert misfit.mean == pytest.approx(0.3, abs=0.08)

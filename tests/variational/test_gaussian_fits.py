@@ -13,11 +13,9 @@ from scipy.special import expit
 import fastmc as mc
 from bench.baseline.variational import best_gaussian, logistic_elbo
 from bench.problems import logistic_data
-from fastmc.importance.evaluation import working_on
-from fastmc.importance.proposals import Gaussian
 from fastmc.models.families import FAMILIES
 from fastmc.optimize import ModeNotFoundError
-from fastmc.variational import GaussianApproximation, expectation_propagation, fit, laplace, reparameterised
+from fastmc.variational import expectation_propagation, fit, laplace, reparameterised
 from tests.support.evidence import Regression, bounded, by_quadrature, grouped_glm, log_gamma, quietly, small_glm
 
 G = Regression()
@@ -235,21 +233,9 @@ def test_newtons_method_settles_a_nearly_normal_posterior(dim):
     assert fitted.stats["steps"] < 600
 
 
-def test_the_check_grows_only_while_in_doubt():
-    normal = mc.GLM(*logistic_data(3000, 20), "logistic")
-    assert min(laplace(normal, rng=seed).stats["check_draws"] for seed in range(3)) == 500
-    assert laplace(normal, check_draws=701, rng=0).stats["check_draws"] == 701
-    assert quietly(laplace, log_gamma(2, 3)[0], rng=0).stats["check_draws"] == 4000
-
-
-@pytest.mark.parametrize("skew", [0, 0.08])
-def test_a_short_checks_standard_error_is_the_spread_of_its_elbo(skew):
-    """The z-scores of 40 checks are nearly standard normal. False alarms: about 1 seed in 1,000."""
-    model = mc.Target(lambda x: -0.5 * x[0] ** 2 + 0.02 * np.cos(2 * x[0]) + skew * np.sin(2 * x[0]), 1)
-    truth, normal = 0.5 * np.log(2 * np.pi) + 0.02 * np.exp(-2), Gaussian(np.zeros(1), np.eye(1))
-    with working_on(model, "check", 1, False) as job:
-        fits = [GaussianApproximation(job, normal, "", None, np.random.default_rng(seed)) for seed in range(40)]
-    assert {fitted.stats["check_draws"] for fitted in fits} == {500}
-    scores = [(fitted.elbo - truth) / fitted.elbo_se for fitted in fits]
-    assert abs(np.mean(scores)) < 0.6
-    assert 0.62 < np.std(scores) < 1.4
+@pytest.mark.parametrize("method", [fit, laplace])
+def test_the_default_check_finds_a_flaw_that_one_draw_in_500_meets(method):
+    """An undeclared edge along a diagonal, which 500 draws miss one time in three. False alarms: 1 seed in 500."""
+    model = mc.Target(lambda x: (-0.5 * x @ x if x.sum() < 2.88 * 3 else -np.inf, -x), 9, grad=True)
+    for seed in range(3):
+        assert "-inf or NaN" in quietly(method, model, rng=seed).problems[0]
