@@ -1,6 +1,7 @@
 """SMC where one parameter sets the spread of others."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -82,6 +83,29 @@ def test_a_slide_leaves_the_target_invariant_however_wrong_its_fit():
     assert (points != start).all(axis=1).mean() > 0.8
     assert stats.kstest(points[:, 0], stats.norm(0, 3).cdf).pvalue > 1e-4
     assert stats.kstest(points[:, 1] * np.exp(-points[:, 0] / 2), stats.norm.cdf).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("step", "angle"), [(0.8, 0.3), (-1.5, 1.0), (0.1, np.pi / 2)])
+def test_a_slides_factor_is_the_ratio_of_its_proposal_densities(step, angle):
+    """Given the step, a slide is linear in its normal draws, so feeding it unit vectors reveals its density."""
+    rng = np.random.default_rng(2)
+    points = neal_draws(500, 4, rng)
+    points[:, 1:] = points[:, 1:] @ rng.standard_normal((3, 3)) + 0.3 * points[:, :1]
+    funnel = replace(Funnel.fit(points, 0), power=np.array([0.3, 0.6, -0.2]), drift=np.array([0.01, -0.02, 0.03]))
+
+    def slide(point, step, normals):
+        n, given = len(normals), SimpleNamespace(standard_normal=lambda _: normals)
+        return funnel.slide(np.tile(point, (n, 1)), np.full(n, step), np.full(n, angle), given)
+
+    def log_proposal(point, step, end):
+        centre, *ends = slide(point, step, np.eye(4, 3, -1))[0][:, 1:]
+        root = np.array(ends) - centre
+        return stats.multivariate_normal.logpdf(end[1:], centre, root.T @ root)
+
+    here = np.array([0.5, 1.0, -0.7, 0.2])
+    (there,), (log_factor,) = slide(here, step, rng.standard_normal((1, 3)))
+    assert there[0] == here[0] + step
+    assert log_factor == pytest.approx(log_proposal(there, -step, here) - log_proposal(here, step, there), abs=1e-6)
 
 
 def test_smc_reaches_the_neck_of_neals_funnel():

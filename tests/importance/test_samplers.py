@@ -12,9 +12,11 @@ from scipy import stats
 import fastmc as mc
 from bench.baseline import smc as baseline
 from bench.problems import flights, logistic_data
-from fastmc._core.importance.moves import KNOWN, POINT, Proposer
+from fastmc._core.importance.moves import KNOWN, POINT, START, Proposer
 from fastmc.importance import gradient_sample, sample, smc
 from fastmc.importance.evaluation import working_on
+from fastmc.importance.particles import Particles
+from fastmc.importance.proposals import read_proposal
 from fastmc.models.families import FAMILIES
 from tests.support.checks import interrupt_after
 from tests.support.evidence import (
@@ -266,6 +268,54 @@ def test_a_gradient_is_computed_only_for_the_moves_that_use_it():
     result = smc(model, start=stats.norm(0, 5), particles=400, rng=12)
     assert 0 < len(calls) < 0.5 * result.stats["evaluations"]
     assert abs(result.log_evidence - np.log(2 * np.pi)) < 5 * result.log_evidence_se
+
+
+@pytest.mark.parametrize("lazy", [True, False])
+def test_the_moves_leave_a_tempered_target_invariant(lazy):
+    """Halfway between two laws of log gammas lies a third, which is drawn exactly. False alarms: 1 seed in 3,000."""
+    logp, grad = lambda x: (x - 3 * np.exp(x)).sum(), lambda x: 1 - 3 * np.exp(x)
+    model = mc.Target(logp, 2, grad=grad) if lazy else mc.Target(lambda x: (logp(x), grad(x)), 2, grad=True)
+    n, start, halfway = 3000, stats.loggamma(2), stats.loggamma(1.5, loc=-np.log(2))
+    exact = halfway.rvs((n, 2), random_state=14)
+    with working_on(model, "moves", 1, False) as job:
+        particles = Particles(job, read_proposal(model, start, "start"), n, 10, 15)
+        assert particles.is_lazy == lazy
+        particles.settings.gradient_cost = 1  # or moves with the gradient would die out
+        particles._fill(particles.states, exact)
+        particles.states[:, START] = start.logpdf(exact).sum(axis=1)
+        tilted = np.exp(0.5 * exact[:, 0] - 0.3 * (exact[:, 0] - exact[:, 1]) ** 2)  # so the moves' normal is wrong
+        particles.adapt(tilted / tilted.sum(), 0.5)
+        particles.move(0.5)
+    points = particles.points
+    assert (points != exact).mean() > 0.9
+    assert 0.05 < particles.stats["gradient_share"][0] < 0.95
+    assert stats.kstest(points.ravel(), halfway.cdf).pvalue > 1e-4
+    assert stats.ttest_1samp(halfway.logpdf(points.ravel()), -halfway.entropy()).pvalue > 1e-4
+    assert stats.pearsonr(*points.T).pvalue > 1e-4
+
+
+def test_a_moves_factor_is_the_ratio_of_its_proposal_densities():
+    """In whitened coordinates a proposal is normal, with the angle's sine as its sd."""
+    model, rng, beta = small_glm("poisson"), np.random.default_rng(16), 0.3
+    mean, factor = 0.1 * rng.standard_normal(3), 0.1 * np.triu(rng.uniform(0.5, 1, (3, 3)))
+    points, settings = 0.1 * rng.standard_normal((30, 3)), np.column_stack([rng.random(30), rng.random(30) < 0.5])
+    states = np.zeros((30, POINT + 9))
+    states[:, POINT : POINT + 3] = points
+    proposals, outcomes, whitener = np.zeros_like(states), np.zeros((30, 2)), np.linalg.inv(factor)
+    kernel = Proposer(model.density, model.prior_density, 8, True, states, settings, proposals, outcomes)
+    kernel.aim(beta, mean, factor, whitener)
+    with working_on(model, "moves", 1, False) as job:
+        job.run_once([kernel], [rng])
+
+    def log_proposal(x, end, angle, kicks):
+        z, slope = (x - mean) @ whitener, beta * model.density.evaluate(x)[1]
+        force = factor @ (slope + (1 - beta) * model.prior_density.evaluate(x)[1]) + z
+        centre = np.cos(angle) * z + kicks * (1 - np.cos(angle)) * force
+        return stats.norm.logpdf((end - mean) @ whitener, centre, np.sin(angle)).sum()
+
+    moves = zip(points, proposals[:, POINT : POINT + 3], settings, strict=True)
+    expected = [log_proposal(end, x, *setting) - log_proposal(x, end, *setting) for x, end, setting in moves]
+    np.testing.assert_allclose(outcomes[:, 0], expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("batch", [1, 8])
