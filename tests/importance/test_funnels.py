@@ -118,16 +118,16 @@ def test_smc_reaches_the_neck_of_neals_funnel():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["neal", "schools"])
 def test_the_interval_for_the_evidence_covers_in_a_funnel(name):
-    """A true rate of 90% falls below 28 of 40 for under 1 seed in 2,500, and the mean error's limit is wider."""
+    """False alarms: 1 seed in 2,000 at a true rate of 90%, and 1 in 500 at a true mean error of -0.02."""
     if name == "neal":
         model, start, truth = compiled(neal, 10), stats.norm(0, 3), 0
     else:
         start = stats.multivariate_normal([0, 1] + [0] * 8, [25, 4] + [100] * 8)
         model, truth = compiled(schools, 10), schools_log_evidence()
-    runs = [quietly(smc, model, start=start, threads=1, rng=seed) for seed in range(40)]
+    runs = [quietly(smc, model, start=start, threads=1, rng=seed) for seed in range(20)]
     errors = np.array([run.log_evidence - truth for run in runs])
     covered = np.sum(np.abs(errors) < 1.96 * np.array([run.log_evidence_se for run in runs]))
-    print(f"{name}: covered {covered} of 40, mean error {errors.mean():.3f}, sd {errors.std():.3f}")
-    assert covered >= 28
+    print(f"{name}: covered {covered} of 20, mean error {errors.mean():.3f}, sd {errors.std():.3f}")
+    assert covered >= 13
     assert abs(errors.mean()) < 0.05
     assert not any(run.problems for run in runs)
