@@ -154,7 +154,7 @@ def early_stopping(
         A bound, true everywhere, on the eigenvalues of minus the Hessian in those coordinates. Logistic and probit
         GLMs know theirs. Without one, every step is checked by reversing it; runs that fail get weight zero.
     estimator : {"auto", "exact", "linear"}
-        "exact" takes each step's determinant from ``dim`` gradients, for at most 500 parameters. "linear" takes a
+        "exact" takes each step's determinant from ``2 * dim`` gradients, for at most 500 parameters. "linear" takes a
         lower estimate from two, and needs ``step_size * curvature <= 0.68``; "auto" uses it, where it is allowed,
         above 50 parameters.
     threads : int, optional

@@ -240,3 +240,15 @@ def test_it_gives_way_to_ctrl_c():
     model, _, _ = logistic(rows=20_000, columns=40)
     with interrupt_after(0.3), pytest.raises(KeyboardInterrupt):
         early_stopping(model, rng=0)
+
+
+def test_a_gradient_in_single_precision_gives_the_same_bound():
+    def bound(dtype):
+        def logp(x):
+            offset = x.astype(dtype) - 3
+            return float(-12.5 * offset @ offset), (-25 * offset).astype(float)
+
+        model = mc.Target(logp, 3, grad=True)
+        return early_stopping(model, start=stats.norm(3, 2), curvature=30, runs=40, max_steps=30, rng=0).bound
+
+    assert bound(np.float32) == pytest.approx(bound(np.float64), abs=0.03)

@@ -14,8 +14,7 @@ cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 # Lengths are in units of sqrt(step size), which no width of the density is much below, plus a share of the
 # coordinate itself for rounding.
-cdef double SPACING = 1e-4, SPACING_SHARE = 1e-9  # of the linear estimator's central differences
-cdef double FORWARD = 1e-6, FORWARD_SHARE = 1e-10  # of the forward differences that give a Jacobian
+cdef double SPACING = 1e-4, SPACING_SHARE = 1e-9  # of the central differences of the gradient
 cdef double SETTLED = 1e-8, SETTLED_SHARE = 1e-14  # the last move of a reversal
 cdef double RETURNED = 100  # how many of those it may end from where the step began
 cdef double RUNAWAY = 100  # a reversal gives up when its moves have grown this much
@@ -136,13 +135,10 @@ cdef class EntropyKernel(Kernel):
     cdef int add_column(self, Py_ssize_t k) except -1 nogil:
         cdef double* column = self.jacobian + k * self.dim
         cdef Py_ssize_t j
-        memcpy(self.trial, self.x, self.dim * sizeof(double))
-        self.trial[k] += FORWARD * sqrt(self.step_size) + FORWARD_SHARE * fabs(self.x[k])
-        cdef double scale = self.step_size / (self.trial[k] - self.x[k])
-        if not isfinite(self.logp(self.trial, column)):
-            scale = NAN
         for j in range(self.dim):
-            column[j] = scale * (column[j] - self.gradient[j])
+            column[j] = j == k
+        # Forward differences would need a spacing that a gradient in single precision cannot resolve.
+        self.difference(column, SPACING * sqrt(self.step_size) + SPACING_SHARE * fabs(self.x[k]), column)
         column[k] += 1
         return 0
 
