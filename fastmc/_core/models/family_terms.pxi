@@ -3,11 +3,13 @@ from libc.math cimport exp
 
 from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, LOGISTIC, NEGATIVE_BINOMIAL, POISSON, PROBIT, Family
 from fastmc._core.simd.vector cimport (
-    LANES, prefetch, vabs, vd, vexp_negative, vif_less, vload, vlog, vlog1p_unit, vmax, vmin, vset, vstore, vsum,
+    LANES, prefetch, vabs, vd, vexp_each, vexp_negative, vif_less, vload, vlog, vlog1p_unit, vmax, vmin, vset, vstore,
+    vsum,
 )
 
 cdef enum:
     LINE = 8  # doubles in a cache line
+    GROUP = LANES // 2  # vectors whose exponentials are taken together: as many as the registers hold
     MAX_FACTORS = 512  # in each lane of a LogisticSum's product, so that it cannot overflow
 
 # With equal weights the logistic's logarithms merge: the sum is total - log(product), each factor at most 2.
@@ -117,9 +119,17 @@ cdef inline void add_logistic(Py_ssize_t n, const double* eta, const double* y, 
                               bint wants_slopes, const double* ahead, Py_ssize_t lines) noexcept nogil:
     # slopes is scratch even when they are not wanted.
     cdef vd product = sum.product, total = sum.total, linear, small, response
-    cdef Py_ssize_t i = 0
+    cdef vd group[GROUP]
+    cdef Py_ssize_t i = 0, k
+    while i + GROUP * LANES <= n:
+        ahead = prefetch_lines(ahead, GROUP * (lines - lines // 2))
+        for k in range(GROUP):
+            group[k] = vmax(vset(-709.1), -vabs(vload(eta + i + k * LANES)))
+        vexp_each(GROUP, group)
+        for k in range(GROUP):
+            vstore(slopes + i + k * LANES, group[k])
+        i += GROUP * LANES
     while i < n:
-        ahead = prefetch_lines(ahead, lines - lines // 2)
         vstore(slopes + i, vexp_negative(-vabs(vload(eta + i))))
         i += LANES
     i = 0

@@ -23,8 +23,8 @@ cdef const Gather* gather = <Gather*> vector_table("models.gather_vector")
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 cdef enum:
-    CHUNK = 16  # rows at a time; a multiple of every vector width
-    AHEAD = 2 * CHUNK  # at most LOOKAHEAD
+    CHUNK = 32  # rows at a time; a multiple of every vector width
+    AHEAD = CHUNK  # at most LOOKAHEAD
 
 ctypedef struct Chunk:
     double[CHUNK] eta, y, weights, values, slopes, extra_slopes
@@ -84,7 +84,7 @@ cdef class GLMRows(RowDensity):
             memset(grad_squares, 0, self.dim * sizeof(double))
         while first < m:
             count = min(CHUNK, m - first)
-            # Each row is asked for twice: two chunks ahead, and again now, since a busy core drops such hints.
+            # Each row is asked for twice: a chunk ahead, and again now, since a busy core drops such hints.
             for k in range(first, first + count):
                 fetch_row(&self.source, rows[k])
             later, n_later = rows + min(first + AHEAD, n_listed), min(count, n_listed - first - AHEAD)

@@ -15,9 +15,11 @@ cdef enum:
     VECTORS = 8  # per tile column: enough independent sums to keep both FMA units busy
     TILE = VECTORS * LANES
     GRADIENT_LINES = (TILE // LINE + 3) // 4  # of each column of the next tile, fetched by the gradient loop
+    PREDICT_LINES = 2 * (LANES // 8)  # and by `predict`: a gain with AVX-512, and a loss of a quarter with AVX2
 
 
-cdef inline void predict(const Tiles* tiles, const double* tile, const double* coefficients, vd* eta) noexcept nogil:
+cdef inline void predict(const Tiles* tiles, const double* tile, const double* coefficients, vd* eta,
+                         const double* ahead, Py_ssize_t lines) noexcept nogil:
     cdef Py_ssize_t p = tiles.n_columns, j, k
     cdef const double* beta = coefficients + tiles.intercept
     cdef vd sums[VECTORS]
@@ -27,6 +29,7 @@ cdef inline void predict(const Tiles* tiles, const double* tile, const double* c
         for k in range(VECTORS):
             sums[k] += vload(tile + (p + 1 + tiles.weighted) * TILE + k * LANES)
     for j in range(p):
+        ahead = prefetch_lines(ahead, lines)
         for k in range(VECTORS):
             sums[k] += beta[j] * vload(tile + j * TILE + k * LANES)
     for k in range(VECTORS):
@@ -60,8 +63,9 @@ cdef void sum_tiles(const Tiles* tiles, Py_ssize_t count, PointSum* points, doub
     cdef const double* weights
     cdef const double* ahead
     # The next tile is fetched in order, mostly during the family's arithmetic, and each point fetches a share.
-    # Fetching further ahead, or while `predict` waits for its own data, was a quarter slower from main memory.
-    cdef Py_ssize_t lines = (tiles.stride // LINE - is_alone * p * GRADIENT_LINES - 1) // (count * VECTORS) + 1
+    # Fetching further ahead is a quarter slower from main memory.
+    cdef Py_ssize_t left = tiles.stride // LINE - is_alone * p * (GRADIENT_LINES + PREDICT_LINES)
+    cdef Py_ssize_t lines = (left - 1) // (count * VECTORS) + 1
     cdef vd eta[VECTORS]
     cdef vd slopes[VECTORS]
     cdef LogisticSum logistic[SEVERAL]
@@ -77,7 +81,11 @@ cdef void sum_tiles(const Tiles* tiles, Py_ssize_t count, PointSum* points, doub
         else:
             weights = tiles.last_weights if t == tiles.count - 1 else NULL
         for c in range(count):
-            predict(tiles, tile, points[c].coefficients, eta)
+            if is_alone:
+                predict(tiles, tile, points[c].coefficients, eta, ahead, PREDICT_LINES)
+                ahead += p * PREDICT_LINES * LINE
+            else:
+                predict(tiles, tile, points[c].coefficients, eta, ahead, 0)
             if points[c].family.kind == LOGISTIC and weights == NULL and curvatures == NULL:
                 add_logistic(TILE, <double*> eta, tile + p * TILE, &logistic[c], <double*> slopes, wants_gradient,
                              ahead, lines)

@@ -19,24 +19,39 @@ cdef extern from "fastmc/_core/simd/vector.h" nogil:
     vd vsplit(vd v, vd* exponent)
 
 
-cdef inline vd vexp_bounded(vd x) noexcept nogil:
-    # exp(x) for -709.1 <= x <= 710, to a few units in the last place. The ends give 0 and inf.
-    cdef vd shifted = x * 1.4426950408889634 + 6755399441055744.0
-    cdef vd k = shifted - 6755399441055744.0
-    cdef vd r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
-    cdef vd r2 = r * r
+cdef enum:
+    ABREAST = 4  # the most vectors that vexp_each takes
+
+
+cdef inline void vexp_each(Py_ssize_t n, vd* x) noexcept nogil:
+    # exp(x) in place for -709.1 <= x <= 710, to a few units in the last place. The ends give 0 and inf.
+    # Each step waits for the last, so the vectors take turns at every one. n should be a constant.
+    cdef vd shifted[ABREAST]
+    cdef vd r2[ABREAST]
+    cdef vd even[ABREAST]
+    cdef vd odd[ABREAST]
+    cdef vd power
+    cdef Py_ssize_t k
+    for k in range(n):
+        shifted[k] = x[k] * 1.4426950408889634 + 6755399441055744.0
+    for k in range(n):
+        power = shifted[k] - 6755399441055744.0
+        x[k] = (x[k] - power * 0.6931471803691238) - power * 1.9082149292705877e-10
+        r2[k] = x[k] * x[k]
     # Taylor's series to degree 12, its even and odd halves side by side to shorten the chain.
-    cdef vd even = r2 * (1.0 / 479001600.0) + (1.0 / 3628800.0)
-    cdef vd odd = r2 * (1.0 / 39916800.0) + (1.0 / 362880.0)
-    even = even * r2 + (1.0 / 40320.0)
-    odd = odd * r2 + (1.0 / 5040.0)
-    even = even * r2 + (1.0 / 720.0)
-    odd = odd * r2 + (1.0 / 120.0)
-    even = even * r2 + (1.0 / 24.0)
-    odd = odd * r2 + (1.0 / 6.0)
-    even = even * r2 + 0.5
-    odd = odd * r2 + 1.0
-    return ((even * r + odd) * r + 1.0) * vpow2(shifted)
+    for k in range(n):
+        even[k] = (r2[k] * (1.0 / 479001600.0) + (1.0 / 3628800.0)) * r2[k] + (1.0 / 40320.0)
+        odd[k] = (r2[k] * (1.0 / 39916800.0) + (1.0 / 362880.0)) * r2[k] + (1.0 / 5040.0)
+    for k in range(n):
+        even[k] = ((even[k] * r2[k] + (1.0 / 720.0)) * r2[k] + (1.0 / 24.0)) * r2[k] + 0.5
+        odd[k] = ((odd[k] * r2[k] + (1.0 / 120.0)) * r2[k] + (1.0 / 6.0)) * r2[k] + 1.0
+    for k in range(n):
+        x[k] = ((even[k] * x[k] + odd[k]) * x[k] + 1.0) * vpow2(shifted[k])
+
+
+cdef inline vd vexp_bounded(vd x) noexcept nogil:
+    vexp_each(1, &x)
+    return x
 
 
 cdef inline vd vexp_negative(vd x) noexcept nogil:
