@@ -68,7 +68,7 @@ def insteval(draws=200, warmup=200):
     chains = {"fastmc": ours}
     for form in ("centred", "non-centred"):
         chains[f"NumPyro, {form}"] = numpyro_chain("InstEval", warmup, draws, centred=form == "centred")
-    costs = interleave({key: lambda seed, c=c: seconds_per_sample(c, seed) for key, c in chains.items()}, rounds=1)
+    costs = interleave({key: lambda seed, c=c: seconds_per_sample(c, seed) for key, c in chains.items()}, rounds=3)
     report("InstEval: least bulk ESS", costs, "a second", lambda cost: 1 / cost, dict.fromkeys(list(chains)[1:], 3))
 
 

@@ -97,5 +97,5 @@ def main():
     if len(ALL_CORES) > 1:
         shared_pass(2)
         two_threads(1000, rounds=9)
-        two_threads(10_000, rounds=3)
+        two_threads(10_000, rounds=9)
     summary()

@@ -31,7 +31,8 @@ def measure(subject, label, factor):
 
 
 def main():
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+    # A spawned process would inherit this one's peak memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1) as fresh:
         for subject in pkgutil.iter_modules(__path__):
             for label in cases_of(subject.name):
                 (short, small), (long, large) = (
