@@ -64,6 +64,24 @@ def test_glm_rows_match_scipy(family, columns, order, extras):
     np.testing.assert_allclose(first.sum(), exact(thetas[0]).sum())
 
 
+@pytest.mark.vector
+@pytest.mark.parametrize("columns", [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 25])
+def test_glm_rows_count_each_column_once_at_any_width(columns):
+    """A row's last vector overlaps the one before, unless the columns fill whole vectors."""
+    rng = np.random.default_rng(0)
+    X = np.full((80, columns + 2), np.nan)[:, 1:-1]  # a read past either end of a row shows
+    X[:], y = rng.standard_normal(X.shape), rng.integers(2, size=80)
+    model, point = mc.GLM(X, y, "logistic"), 0.3 * rng.standard_normal(columns + 1)
+    design = np.c_[np.ones(80), (X - X.mean(axis=0)) / X.std(axis=0)]
+    eta = design @ point
+    values, gradients = ROW_LAWS["logistic"](eta, None).logpmf(y), (y - special.expit(eta))[:, None] * design
+    for size in (1, 5, 31, 32, 33, 70):
+        rows = rng.integers(80, size=size)
+        expected = values[rows], gradients[rows].sum(axis=0), (gradients[rows] ** 2).sum(axis=0)
+        for found, wanted in zip(model.row_density.evaluate_batch(point, rows), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-10, atol=1e-12)
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_data_target_is_the_users_sum_with_a_jacobian(compiled):
     X, y = robust_data(9000)
