@@ -28,6 +28,7 @@ from fastmc.regression.prediction import Observations
 from fastmc.sampling import sample
 
 _OTHER_NAMES = {"binomial": "logistic", "bernoulli": "logistic", "normal": "gaussian", "linear": "gaussian"}
+_IN_FORMULA = {"offset": "offset(column)", "groups": "(1 | column)"}
 
 
 class MissingDataWarning(UserWarning):
@@ -79,6 +80,8 @@ def regress(
     options = list(inspect.signature(sample).parameters)[1:]
     for name in sample_options.keys() - options:
         hint = " Did you mean 'rng'?" if "seed" in name else suggest(name, [*options, "weights", "trials", "priors"])
+        if name in _IN_FORMULA:
+            hint = f" Write it in the formula, as + {_IN_FORMULA[name]}."
         raise TypeError(f"regress has no argument {name!r}.{hint}")
     table = tables.as_table("table", table)
     parsed = parse_formula(formula, list(table.columns), [x for x in (weights, trials) if isinstance(x, str)])

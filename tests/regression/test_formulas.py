@@ -253,6 +253,10 @@ def test_wrong_types_and_tables():
         regress(None, TABLE)
     with pytest.raises(TypeError, match="Did you mean 'rng'"):
         regress(FORMULA, TABLE, random_seed=1)
+    with pytest.raises(TypeError, match=r"in the formula, as \+ offset"):
+        regress(FORMULA, TABLE, offset="years")
+    with pytest.raises(TypeError, match=r"in the formula, as \+ \(1 \| "):
+        regress(FORMULA, TABLE, groups="agent")
     with pytest.raises(ValueError, match="no rows"):
         regress(FORMULA, TABLE[:0])
     with pytest.raises(ValueError, match="several columns named 'age'"):
