@@ -121,7 +121,7 @@ class Run:
         """Bring every chain to iteration `last`, yielding after each block."""
         return run_blocks(
             self.kernels, self.streams, self.iterations, self.draws, self.stats, warmup=self.plan.warmup, last=last,
-            thin=self.thin, threads=self.threads, serve=partial(self.plan.serve, threads=self.threads),
+            thin=self.thin, threads=self.threads, serve=partial(self.plan.serve_on_threads, threads=self.threads),
         )  # fmt: skip
 
     def _result(self, draws: int) -> Posterior:

@@ -70,7 +70,7 @@ def run_piece(
         deadline = time.monotonic() + seconds
         for _ in run_blocks(
             [kernel], [stream], iterations, draws, stats, warmup=origin, last=stop, thin=thin,
-            serve=lambda _: plan.serve({chain: kernel}, 1),
+            serve=lambda _: plan.serve_on_threads({chain: kernel}, 1),
         ):  # fmt: skip
             if time.monotonic() > deadline:
                 break

@@ -47,9 +47,13 @@ class Plan(ABC):
     def kernel(self, chain: int) -> Kernel:
         """A new kernel at this chain's start."""
 
-    def serve(self, kernels: Mapping[int, Kernel], threads: int) -> None:
+    def serve(self, kernels: Mapping[int, Kernel]) -> None:
         """Let at least one of these kernels, by chain, go on. Called when every unfinished chain has paused."""
         raise NotImplementedError(f"A kernel of {self.method} paused, and its plan cannot serve it.")
+
+    def serve_on_threads(self, kernels: Mapping[int, Kernel], threads: int) -> None:
+        """What the driver calls. Override this instead of `serve` if the work can use several threads."""
+        self.serve(kernels)
 
     def constrain(self, draws: np.ndarray) -> np.ndarray:
         """The kernels' draws on the user's scale."""

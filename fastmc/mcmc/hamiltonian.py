@@ -93,7 +93,7 @@ class HamiltonianPlan(StartedPlan):
         ticket = ticket_for(density) if self.may_share else None
         return self.sampler._kernel(ticket or density, self.start.points[chain], self.tuning)
 
-    def serve(self, kernels: Mapping[int, Any], threads: int) -> None:
+    def serve_on_threads(self, kernels: Mapping[int, Any], threads: int) -> None:
         answer_together([kernel.ticket for kernel in kernels.values()], threads)
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:

@@ -92,7 +92,7 @@ class SubsamplingPlan(Plan):
     def kernel(self, chain: int) -> Kernel:
         return self.tuning.kernel(self.surrogate, self.correction, self.starts[chain])
 
-    def serve(self, kernels: Mapping[int, Kernel], threads: int) -> None:
+    def serve(self, kernels: Mapping[int, Kernel]) -> None:
         assert isinstance(self.correction, StreamedCorrection)
         self.correction.supply.serve(kernels)
 

@@ -57,6 +57,19 @@ def test_a_chain_may_move_while_it_waits_for_a_pass(served, monkeypatch):
     assert served
 
 
+def test_a_plan_may_serve_its_kernels_without_taking_threads(monkeypatch):
+    model = mc.GLM(*glm_data("poisson", 300, 2), "poisson")
+    alone = sample_quietly(model, NUTS(), chains=2, **OPTIONS)
+
+    def serve(self, kernels):
+        sharing.answer_together([kernel.ticket for kernel in kernels.values()], 1)
+
+    monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
+    monkeypatch.delattr(hamiltonian.HamiltonianPlan, "serve_on_threads")
+    monkeypatch.setattr(hamiltonian.HamiltonianPlan, "serve", serve)
+    assert_same(sample_quietly(model, NUTS(), chains=2, **OPTIONS), alone)
+
+
 def test_chains_too_many_for_one_block_all_come_to_be_served(served, monkeypatch):
     model = mc.GLM(*glm_data("poisson", 300, 2), "poisson")
     monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
