@@ -88,7 +88,7 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
 
 def read_init(model: ContinuousModel, init: Any, chains: int) -> FloatArray:
     """A user's init as one unconstrained point for each chain."""
-    thetas = check_finite("init", np.atleast_1d(as_floats("init", init)))
+    thetas = check_finite("init", np.atleast_1d(as_floats("init", model.match_names(init))))
     width = model.dim if thetas.shape[-1] == model.dim else len(model.names)  # a PyMC model's draws may be wider
     if thetas.shape not in ((width,), (chains, width)):
         raise ValueError(f"init has shape {thetas.shape}, not ({width},) or ({chains}, {width}).")

@@ -68,6 +68,17 @@ class ContinuousModel(Model, ABC):
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray | None]:
         """The log density on the user's scale, and its gradient if the model has one."""
 
+    def match_names(self, thetas: Any) -> Any:
+        """A Series or DataFrame that is labelled with this model's names, in their order. Anything else as it is."""
+        if not hasattr(thetas, "iloc"):
+            return thetas
+        labels = [str(label) for label in thetas.axes[-1]]
+        names = self.names[: len(labels)]  # a PyMC model takes its free values alone, too
+        if sorted(labels) != sorted(names):
+            return thetas
+        places = {label: j for j, label in enumerate(labels)}
+        return thetas.take([places[name] for name in names], axis=thetas.ndim - 1)
+
     def check_gradient(self, points: FloatArray) -> list[str]:
         """Problems with a gradient that the user wrote, found at these unconstrained points."""
         return []

@@ -224,7 +224,7 @@ class GLM(RowModel):
 
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray]:
         """The log of prior times likelihood, every constant included, and its gradient."""
-        theta, slopes = as_vector("theta", theta, self.dim), self._slopes
+        theta, slopes = as_vector("theta", self.match_names(theta), self.dim), self._slopes
         extra = theta[self._positive]
         if (extra <= 0).any():
             return -np.inf, np.zeros(self.dim)

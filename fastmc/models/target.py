@@ -47,7 +47,7 @@ class UserModel(ContinuousModel):
         return self.bounds.unconstrain(thetas)
 
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray | None]:
-        theta, density = as_vector("theta", theta, self.dim), self.user_density()
+        theta, density = as_vector("theta", self.match_names(theta), self.dim), self.user_density()
         if not ((self.bounds.low <= theta) & (theta <= self.bounds.high)).all():
             return -np.inf, np.zeros(self.dim) if density.has_gradient else None
         return density.evaluate(theta)

@@ -201,7 +201,7 @@ def _model_problem(model: RowModel, x0: ArrayLike | None, batch_size: int, rng: 
     elif x0 is None and (own := model.initial_point(rng)) is not None:
         start = own
     if x0 is not None:
-        start = model.unconstrain(as_vector("x0", x0, model.dim).copy())
+        start = model.unconstrain(as_vector("x0", model.match_names(x0), model.dim).copy())
 
     def final_loss(x: FloatArray) -> float:
         n, point = model.n_rows, units * x

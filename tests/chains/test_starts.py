@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastmc as mc
 from fastmc.mcmc import HMC
-from tests.support.checks import sample_quietly
+from tests.support.checks import ignoring_problems, sample_quietly
 from tests.support.targets import glm_data, standard_normal
 
 
@@ -58,3 +59,20 @@ def test_a_support_away_from_the_origin_is_found():
 def test_a_bad_init_is_refused(init, message):
     with pytest.raises(ValueError, match=message):
         mc.sample(standard_normal(2, bounds=[(0, 1), None]), init=init)
+
+
+@pytest.mark.parametrize("kind", ["target", "glm"])
+def test_a_labelled_point_is_matched_by_name(kind):
+    if kind == "target":
+        model = standard_normal(3, names=["a", "b", "c"])
+    else:
+        model = mc.GLM(*glm_data("logistic", 40, 2), "logistic")
+    point = np.array([0.1, 0.2, 0.3])
+    shuffled = pd.Series(point, model.names).iloc[[2, 0, 1]]
+    np.testing.assert_array_equal(np.hstack(model.log_density(shuffled)), np.hstack(model.log_density(point)))
+    for init in (shuffled, pd.DataFrame([shuffled] * 4), pd.Series(point), pd.Series(point, ["p", "q", "r"])):
+        np.testing.assert_allclose(first_draws(model, init=init), [point] * 4, atol=1e-6)
+    if kind == "glm":
+        with ignoring_problems():
+            ends = [mc.optimize.minimize(model, x0, max_evaluations=5, rng=0).x for x0 in (shuffled, point)]
+        np.testing.assert_array_equal(*ends)

@@ -80,7 +80,7 @@ class PyMCModel(ContinuousModel):
 
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray | None]:
         """PyMC's log density without any Jacobian, and its gradient in the `n_free` free values."""
-        theta = self._free_part(check_finite("theta", np.atleast_1d(as_floats("theta", theta))))
+        theta = self._free_part(check_finite("theta", np.atleast_1d(as_floats("theta", self.match_names(theta)))))
         if theta.ndim != 1:
             raise ValueError(f"theta must be one point, but has {theta.ndim} axes.")
         function = self._users_density
