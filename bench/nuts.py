@@ -62,4 +62,4 @@ def main():
     warnings.simplefilter("ignore", mc.ConvergenceWarning)  # R-hat is noisy on a single chain
     installed = {peer for peer in ("numpyro", "blackjax", "nutpie", "pymc") if have(peer)}
     measure(1000, 25, 5, installed, by_width(4, 2.5), by_width(12, 7))
-    measure(100_000, 20, 1, installed, by_width(7, 4))
+    measure(100_000, 20, 3, installed, by_width(7, 4))
