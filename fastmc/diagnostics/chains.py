@@ -1,5 +1,7 @@
 """R-hat, effective sample size and Monte Carlo error of Markov chains."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
@@ -20,7 +22,7 @@ def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
     Parameters
     ----------
     draws : array of shape (chain, draw, ...)
-        A 1-D array is one chain.
+        A 1-D array is one chain. With more chains than draws, a warning asks whether the axes are swapped.
 
     Returns
     -------
@@ -34,6 +36,22 @@ def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Rank-normalization, folding, and localization: an
     improved R-hat for assessing convergence of MCMC, Bayesian Analysis 16.
     """
+    return _describe_users(draws)
+
+
+def _describe_users(draws: ArrayLike) -> dict[str, FloatArray]:
+    columns, shape = chain_columns(draws), np.shape(draws)
+    if len(shape) > 1 and shape[0] > shape[1]:
+        warnings.warn(
+            f"draws was read as {shape[0]:,} chains of {shape[1]:,} draws. If the first axis counts the draws of one "
+            "chain, pass np.asarray(draws)[None].",
+            stacklevel=3,
+        )
+    return columns
+
+
+def chain_columns(draws: ArrayLike) -> dict[str, FloatArray]:
+    """`describe_chains` for draws whose axes are known to be in order."""
     array = draws if isinstance(draws, np.ndarray) and draws.dtype == bool else as_floats("draws", draws)
     if array.ndim == 0 or array.size == 0:
         raise ValueError(f"draws must have shape (chain, draw, ...), not {array.shape}.")
@@ -137,7 +155,7 @@ def r_hat(draws: ArrayLike) -> FloatArray:
     ----------
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
     """
-    return describe_chains(draws)["r_hat"]
+    return _describe_users(draws)["r_hat"]
 
 
 def ess_bulk(draws: ArrayLike) -> FloatArray:
@@ -156,7 +174,7 @@ def ess_bulk(draws: ArrayLike) -> FloatArray:
     ----------
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
     """
-    return describe_chains(draws)["ess_bulk"]
+    return _describe_users(draws)["ess_bulk"]
 
 
 def ess_tail(draws: ArrayLike) -> FloatArray:
@@ -175,7 +193,7 @@ def ess_tail(draws: ArrayLike) -> FloatArray:
     ----------
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
     """
-    return describe_chains(draws)["ess_tail"]
+    return _describe_users(draws)["ess_tail"]
 
 
 def mcse(draws: ArrayLike) -> FloatArray:
@@ -194,4 +212,4 @@ def mcse(draws: ArrayLike) -> FloatArray:
     ----------
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
     """
-    return describe_chains(draws)["mcse"]
+    return _describe_users(draws)["mcse"]

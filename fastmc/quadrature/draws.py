@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmc._common.arrays import as_floats, check_finite, column_names
 from fastmc._common.types import FloatArray
-from fastmc.diagnostics import mcse
+from fastmc.diagnostics.chains import chain_columns
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
@@ -132,7 +132,7 @@ class Draws(Measure):
         if self.n_chains == 0:
             return _error_of_sum(errors)
         chains = errors.reshape(self.n_chains, -1)
-        if np.isfinite(error := len(errors) * float(mcse(chains))):
+        if np.isfinite(error := len(errors) * float(chain_columns(chains)["mcse"])):
             return error
         # Chains that are stuck or very short have no autocorrelation time.
         return max(_error_of_sum(errors), _error_of_sum(chains.sum(axis=1)) if self.n_chains > 1 else 0)

@@ -10,7 +10,7 @@ from fastmc._common.checks import check_count
 from fastmc._common.source import Source
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable, select
-from fastmc.diagnostics import describe_chains
+from fastmc.diagnostics.chains import chain_columns
 from fastmc.results import export, plots
 from fastmc.results.base import Arrays, Header, Result, shared_fields
 from fastmc.results.problems import mixing_problems, problem_notes, warn_of
@@ -70,7 +70,7 @@ class Posterior(Result):
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
-        return describe_chains(self.draws)
+        return chain_columns(self.draws)
 
     def summary(self) -> Summary:
         """Means, sds, quantiles and diagnostics, with the problems beneath."""

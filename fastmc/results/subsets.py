@@ -9,9 +9,8 @@ import numpy as np
 from fastmc._common.checks import check_choice
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
-from fastmc.diagnostics import describe_chains
 from fastmc.diagnostics.binary import describe_indicators
-from fastmc.diagnostics.chains import MIN_DRAWS
+from fastmc.diagnostics.chains import MIN_DRAWS, chain_columns
 from fastmc.results import archive, plots
 from fastmc.results.posterior import Posterior
 from fastmc.results.problems import MAX_R_HAT, MIN_ESS, name_some
@@ -99,7 +98,7 @@ class SetPosterior(Posterior):
         # As whole numbers, so that neither rounding error nor a constant F looks like a stuck chain.
         values = self.stats["lp"]
         rounded = np.rint((values - values.max()) / max(1e-6, 1e-11 * np.abs(values).max()))
-        return describe_chains(np.stack([self.stats["size"], rounded.astype(np.int64)], axis=2))
+        return chain_columns(np.stack([self.stats["size"], rounded.astype(np.int64)], axis=2))
 
     def plot(self, names: str | Sequence[str] | None = None, kind: str | None = None) -> Any:
         """Draw the result, and return the Matplotlib figure.

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.diagnostics import describe_chains
-from fastmc.diagnostics.chains import QUANTILES
+from fastmc.diagnostics.chains import QUANTILES, chain_columns
 from fastmc.results.posterior import Posterior
 
 
@@ -43,7 +42,7 @@ class TimedPosterior(Posterior):
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
-        columns = describe_chains(self.unweighted().draws)
+        columns = chain_columns(self.unweighted().draws)
         draws, weights = self.draws.reshape(-1, len(self.names)), self.weights.ravel()
         columns["mean"] = np.average(draws, axis=0, weights=weights)
         columns["sd"] = np.sqrt(np.average((draws - columns["mean"]) ** 2, axis=0, weights=weights))

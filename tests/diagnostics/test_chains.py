@@ -67,7 +67,7 @@ def test_one_chain_is_split_in_two():
 def test_unusable_draws_give_nan(fault):
     draws = CASES["independent"].copy()
     if fault == "three draws":
-        draws = draws[:, :3]
+        draws = draws[:2, :3]
     else:
         place = {"constant": np.s_[:], "one chain stuck": 2}.get(fault, (1, 5))
         draws[place] = {"nan": np.nan, "inf": np.inf}.get(fault, 0.1)
@@ -85,3 +85,10 @@ def test_the_draws_are_not_changed():
 def test_empty_draws_are_refused():
     with pytest.raises(ValueError, match="chain, draw"):
         diagnostics.r_hat(np.empty((4, 0)))
+
+
+@pytest.mark.parametrize("name", ["describe_chains", "r_hat", "ess_bulk", "ess_tail", "mcse"])
+def test_a_table_of_draws_by_parameters_is_not_read_as_chains_in_silence(name):
+    with pytest.warns(UserWarning, match="1,000 chains of 4 draws") as caught:
+        getattr(diagnostics, name)(CASES["independent"].T)
+    assert caught[0].filename == __file__
