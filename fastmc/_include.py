@@ -8,5 +8,9 @@ def get_include() -> str:
 
     Give it to both ``cythonize(include_path=)`` and ``Extension(include_dirs=)``. Rebuild that module whenever
     fastmc is upgraded.
+
+    Returns
+    -------
+    str
     """
     return str(Path(__file__).resolve().parent.parent)

@@ -17,6 +17,7 @@ PUBLIC = {
     for name in package.__all__
     if callable(thing := getattr(package, name))
 }
+FUNCTIONS = [name for name, thing in PUBLIC.items() if inspect.isfunction(thing)]
 SHARED_ARGUMENTS = ("rng", "threads", "progress", "executor")
 
 
@@ -57,6 +58,12 @@ def test_every_member_has_a_docstring_or_inherits_one(name):
     assert [member for member in members(cls) if not is_documented(member)] == []
 
 
-@pytest.mark.parametrize("name", [name for name, thing in PUBLIC.items() if inspect.isfunction(thing)])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_docstring_says_what_is_returned(name):
+    function = PUBLIC[name]
+    assert ("Returns\n---" in inspect.cleandoc(function.__doc__)) == (function.__annotations__["return"] is not None)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_shared_arguments_default_to_none(name):
     assert [p.name for p in arguments(PUBLIC[name]) if p.name in SHARED_ARGUMENTS and p.default is not None] == []

@@ -23,6 +23,10 @@ def pareto_threshold(n: int) -> float:
     n : int
         The number of weights.
 
+    Returns
+    -------
+    float
+
     References
     ----------
     Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampling, JMLR 25.
@@ -85,6 +89,11 @@ def pareto_k(log_weights: ArrayLike, *, axis: int = -1, r_eff: float = 1.0) -> F
     ----------
     log_weights, axis, r_eff
         As for `pareto_smooth`.
+
+    Returns
+    -------
+    array
+        Of the shape of `log_weights` without `axis`.
 
     References
     ----------

@@ -33,6 +33,10 @@ def kernel_stein_discrepancy(points: ArrayLike, scores: ArrayLike, weights: Arra
     weights : array of shape (n,), optional
         They need not sum to one.
 
+    Returns
+    -------
+    float
+
     References
     ----------
     Gorham and Mackey (2017), Measuring sample quality with kernels, ICML.
@@ -59,6 +63,10 @@ def kernel_stein_test(points: ArrayLike, scores: ArrayLike, *, blocks: int = 50,
         The points are cut into this many runs, which must be nearly independent of each other. Pairs within
         a run are left out, and the null distribution comes from flipping the signs of whole runs.
     rng : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    float
 
     References
     ----------

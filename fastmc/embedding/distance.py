@@ -49,6 +49,10 @@ def median_kernel(x: Any, y: Any = None) -> RBF:
     x, y : RandomVariable, or anything that makes one
         y is optional.
 
+    Returns
+    -------
+    RBF
+
     References
     ----------
     Gretton, Borgwardt, Rasch, Schölkopf and Smola (2012), "A kernel two-sample test".
@@ -81,6 +85,10 @@ def mmd(
         It never changes the result.
     progress : bool, optional
         As for `fastmc.sample`.
+
+    Returns
+    -------
+    float
 
     References
     ----------

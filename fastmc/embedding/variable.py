@@ -298,6 +298,10 @@ def apply(f: Callable[..., ArrayLike], *variables: Any) -> RandomVariable:
     *variables : RandomVariable
         Other arguments are passed to f as they are.
 
+    Returns
+    -------
+    RandomVariable
+
     References
     ----------
     Schölkopf, Muandet, Fukumizu, Harmeling and Peters (2015), "Computing functions of random variables via

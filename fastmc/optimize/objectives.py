@@ -38,6 +38,10 @@ def batch_moments(losses: ArrayLike, gradients: ArrayLike) -> Evaluation:
     ----------
     losses : array of shape (batch,)
     gradients : array of shape (batch, dim)
+
+    Returns
+    -------
+    Evaluation
     """
     losses, gradients = as_floats("losses", losses), as_floats("gradients", gradients)
     if losses.ndim != 1 or gradients.ndim != 2 or len(gradients) != len(losses):

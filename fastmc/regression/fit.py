@@ -286,6 +286,10 @@ def load(path: str | os.PathLike[str]) -> Fit:
     Parameters
     ----------
     path : str or path
+
+    Returns
+    -------
+    Fit
     """
     header, arrays = archive.read_archive(path)
     if header.get("kind") != Fit.kind:

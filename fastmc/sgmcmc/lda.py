@@ -230,6 +230,11 @@ def held_out_perplexity(topics: ArrayLike, X: Any, alpha: float, *, rng: Seed = 
     rng : int or numpy.random.Generator, optional
         One seed gives one split, whatever the topics.
 
+    Returns
+    -------
+    float
+        The perplexity of the predicted tokens; lower is better.
+
     References
     ----------
     Wallach, Murray, Salakhutdinov and Mimno (2009), Evaluation methods for topic models, ICML.
