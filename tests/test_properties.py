@@ -116,6 +116,7 @@ def test_any_sets_are_summarised_and_survive_saving(tmp_path_factory, values, in
     assert_survives_saving(posterior, tmp_path_factory)
 
 
+@pytest.mark.filterwarnings("ignore:draws was read as")
 @quick(40)
 @given(st.sampled_from(["r_hat", "ess_bulk", "ess_tail", "mcse"]), DRAW_SHAPES, st.data())
 def test_a_diagnostic_treats_each_parameter_alone_in_any_layout(name, shape, data):
