@@ -62,6 +62,7 @@ def test_draws_respect_any_bounds_and_start(sampler, bounds, data):
     assert bounds.min() < draws.min() <= draws.max() < bounds.max()
 
 
+@pytest.mark.filterwarnings("ignore:draws was read as")
 @quick()
 @given(DRAW_SHAPES, st.data())
 def test_any_draws_are_summarised_and_survive_saving(tmp_path_factory, shape, data):
