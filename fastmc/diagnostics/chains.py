@@ -1,13 +1,12 @@
 """R-hat, effective sample size and Monte Carlo error of Markov chains."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from fastmc._common.arrays import as_floats
 from fastmc._common.types import FloatArray
+from fastmc._common.warn import warn_caller
 from fastmc._core.diagnostics.series import effective_sizes, normal_scores, r_hats
 
 MIN_DRAWS = 4
@@ -36,16 +35,11 @@ def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Rank-normalization, folding, and localization: an
     improved R-hat for assessing convergence of MCMC, Bayesian Analysis 16.
     """
-    return _describe_users(draws)
-
-
-def _describe_users(draws: ArrayLike) -> dict[str, FloatArray]:
     columns, shape = chain_columns(draws), np.shape(draws)
     if len(shape) > 1 and shape[0] > shape[1]:
-        warnings.warn(
+        warn_caller(
             f"draws was read as {shape[0]:,} chains of {shape[1]:,} draws. If the first axis counts the draws of one "
-            "chain, pass np.asarray(draws)[None].",
-            stacklevel=3,
+            "chain, pass np.asarray(draws)[None]."
         )
     return columns
 
@@ -155,7 +149,7 @@ def r_hat(draws: ArrayLike) -> FloatArray:
     ----------
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
     """
-    return _describe_users(draws)["r_hat"]
+    return describe_chains(draws)["r_hat"]
 
 
 def ess_bulk(draws: ArrayLike) -> FloatArray:
@@ -174,7 +168,7 @@ def ess_bulk(draws: ArrayLike) -> FloatArray:
     ----------
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
     """
-    return _describe_users(draws)["ess_bulk"]
+    return describe_chains(draws)["ess_bulk"]
 
 
 def ess_tail(draws: ArrayLike) -> FloatArray:
@@ -193,7 +187,7 @@ def ess_tail(draws: ArrayLike) -> FloatArray:
     ----------
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
     """
-    return _describe_users(draws)["ess_tail"]
+    return describe_chains(draws)["ess_tail"]
 
 
 def mcse(draws: ArrayLike) -> FloatArray:
@@ -212,4 +206,4 @@ def mcse(draws: ArrayLike) -> FloatArray:
     ----------
     Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16.
     """
-    return _describe_users(draws)["mcse"]
+    return describe_chains(draws)["mcse"]

@@ -1,12 +1,10 @@
 """Sentences that say why a result should not be trusted."""
 
-import sys
-import warnings
 from collections.abc import Iterable, Sequence
-from types import FrameType
 
 import numpy as np
 
+from fastmc._common.warn import warn_caller
 from fastmc.diagnostics.chains import MIN_DRAWS
 from fastmc.results.summary import Summary
 
@@ -21,12 +19,8 @@ class ConvergenceWarning(UserWarning):
 
 def warn_of(problems: Iterable[str]) -> None:
     """Issue each problem as a warning that points at the user's own line."""
-    level = 1
-    caller: FrameType | None = sys._getframe()
-    while caller is not None and caller.f_globals.get("__name__", "").partition(".")[0] == "fastmc":
-        level, caller = level + 1, caller.f_back
     for problem in problems:
-        warnings.warn(problem, ConvergenceWarning, stacklevel=level)
+        warn_caller(problem, ConvergenceWarning)
 
 
 def problem_notes(problems: Iterable[str]) -> list[str]:
