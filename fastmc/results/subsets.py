@@ -11,7 +11,8 @@ from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
 from fastmc.diagnostics.binary import describe_indicators
 from fastmc.diagnostics.chains import MIN_DRAWS, chain_columns
-from fastmc.results import archive, plots
+from fastmc.results import plots
+from fastmc.results.base import Arrays, Header, shared_fields
 from fastmc.results.posterior import Posterior
 from fastmc.results.problems import MAX_R_HAT, MIN_ESS, name_some
 
@@ -48,9 +49,10 @@ class SetPosterior(Posterior):
         inclusion: FloatArray,
         independent: bool,
         stats: Mapping[str, np.ndarray],
+        exact: bool = True,
         problems: Sequence[str] = (),
     ) -> None:
-        super().__init__(draws, variables, method, stats=stats, problems=problems)
+        super().__init__(draws, variables, method, exact=exact, stats=stats, problems=problems)
         self.inclusion, self.independent = inclusion, independent
 
     def sets(self) -> list[np.ndarray]:
@@ -144,13 +146,6 @@ class SetPosterior(Posterior):
         return header | {"independent": self.independent}, arrays | {"inclusion": self.inclusion}
 
     @classmethod
-    def from_archive(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(
-            arrays["draws"],
-            archive.decode_variables(header["variables"]),
-            header["method"],
-            inclusion=arrays["inclusion"],
-            independent=header["independent"],
-            stats={name: arrays[f"stats/{name}"] for name in header["stats"]},
-            problems=header["problems"],
-        )
+    def from_archive(cls, header: Header, arrays: Arrays) -> Self:
+        own = {"inclusion": arrays["inclusion"], "independent": header["independent"]}
+        return cls(arrays["draws"], **own, **shared_fields(header, arrays))
