@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular
 
+from fastmc._common.linalg import invert_upper
 from fastmc._common.types import FloatArray
 from fastmc._core.models.grouped import row_curvatures
 from fastmc.models import GLM
@@ -211,7 +211,7 @@ def _diagonalise(information: FloatArray, prior_root: FloatArray) -> tuple[Float
     """A basis that whitens the posterior and makes the information diagonal, and that diagonal."""
     values, vectors = np.linalg.eigh(information)
     data_root = (vectors * np.sqrt(np.maximum(values, 0))).T
-    whitener = solve_triangular(triangular_root(prior_root, data_root), np.eye(len(values)))
+    whitener = invert_upper(triangular_root(prior_root, data_root))
     whitened = data_root @ whitener
     fitted, rotation = np.linalg.eigh(whitened.T @ whitened)
     return whitener @ rotation, np.maximum(fitted, 0)
