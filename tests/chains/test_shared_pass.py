@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import fastmc as mc
+from fastmc._core.importance.evaluation import points_in_a_step
 from fastmc._core.models import sharing
 from fastmc.chains import blocks, remote
+from fastmc.importance.evaluation import evaluate
 from fastmc.mcmc import HMC, NUTS, hamiltonian
 from tests.support.checks import ignoring_problems, interrupt_after, sample_quietly
 from tests.support.executors import PicklingThreads, assert_same
@@ -116,8 +118,10 @@ def test_several_points_have_the_bits_of_one_at_a_time(family, extras):
     density = mc.GLM(*glm_data(family, ROWS, 4), family, **options).density
     points = rng.normal(0, 0.3, (11, density.dim))
     values, gradients = zip(*map(density.evaluate, points), strict=True)
-    np.testing.assert_equal(density.evaluate_several(points, True), (np.array(values), np.array(gradients)))
-    np.testing.assert_equal(density.evaluate_several(points, False), (np.array(values), None))
+    together = np.zeros(points.shape)
+    assert points_in_a_step(density) == (1 if family == "gaussian" else 8)  # that one reads no rows
+    np.testing.assert_equal((evaluate(density, points, together), together), (np.array(values), np.array(gradients)))
+    np.testing.assert_equal(evaluate(density, points), np.array(values))
 
 
 @pytest.mark.vector

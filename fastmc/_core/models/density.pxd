@@ -4,7 +4,7 @@ from fastmc._core.memory cimport Arena
 
 cdef enum:
     LOOKAHEAD = 64
-    SEVERAL = 8  # points that are worth giving to logp_several at once
+    SEVERAL = 8  # the most points that logp_several takes
 
 
 cdef class Density(Arena):
@@ -19,7 +19,7 @@ cdef class Density(Arena):
     # nothing when the value is not finite. A sampler rejects NaN. Raising stops the run.
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil
 
-    # logp at each of `count` points, with the same bits. x and grads are count by dim, and grads may be NULL.
+    # logp at up to SEVERAL points, with the same bits. x and grads are count by dim, and grads may be NULL.
     # By default it calls logp; a density that reads many rows can serve several points with one pass.
     cdef int logp_several(self, Py_ssize_t count, const double* x, double* values, double* grads,
                           double* work) except -1 nogil

@@ -34,20 +34,6 @@ cdef class Density(Arena):
             value = self.logp(<double*> cnp.PyArray_DATA(x), grad, work)
         return value, gradient if self.has_gradient else None
 
-    def evaluate_several(self, points, bint with_gradients):
-        """The log density at each row, and the gradients or None. Ctrl-C must wait for all of them."""
-        cdef cnp.ndarray x = np.ascontiguousarray(points, np.float64).reshape(len(points), self.dim)
-        with_gradients = with_gradients and self.has_gradient
-        cdef cnp.ndarray values = np.empty(len(x)), gradients = np.zeros((len(x) * with_gradients, self.dim))
-        cdef double* grads = <double*> cnp.PyArray_DATA(gradients) if with_gradients else NULL
-        cdef Arena scratch = Arena()
-        cdef double* work = scratch.doubles(self.n_work)
-        with nogil:
-            self.logp_several(
-                x.shape[0], <double*> cnp.PyArray_DATA(x), <double*> cnp.PyArray_DATA(values), grads, work
-            )
-        return values, gradients if with_gradients else None
-
 
 cdef class RowDensity(Density):
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:

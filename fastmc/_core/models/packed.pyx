@@ -51,16 +51,10 @@ cdef class PackedGLM(Density):
 
     cdef int logp_several(self, Py_ssize_t count, const double* x, double* values, double* grads,
                           double* work) except -1 nogil:
-        cdef Py_ssize_t first = 0, size, block
-        cdef double* group_grads = NULL
-        while first < count:
-            size = min(SEVERAL, count - first)
-            if grads != NULL:
-                group_grads = grads + first * self.dim
-            self.begin_sums(size, x + first * self.dim, values + first, group_grads)
-            for block in range(self.n_blocks):
-                self.add_block(block, size, x + first * self.dim, values + first, group_grads, work)
-            first += size
+        cdef Py_ssize_t block
+        self.begin_sums(count, x, values, grads)
+        for block in range(self.n_blocks):
+            self.add_block(block, count, x, values, grads, work)
         return 0
 
     cdef int begin_sums(self, Py_ssize_t count, const double* x, double* values, double* grads) except -1 nogil:
