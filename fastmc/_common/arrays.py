@@ -5,20 +5,14 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from fastmc._common.checks import check_memory
+from fastmc._common.labels import Labels, column_names, describe_row
 from fastmc._common.types import FloatArray
 
 _ROWS_PER_CHECK = 1 << 14
-
-
-def column_names(table: Any) -> list[str] | None:
-    """The column names of a DataFrame, or the name of a Series."""
-    if hasattr(table, "columns"):
-        return [str(name) for name in table.columns]
-    name = getattr(table, "name", None)
-    return [name] if isinstance(name, str) else None
 
 
 def describe_place(index: Sequence[int], columns: Sequence[str] | None = None) -> str:
@@ -34,6 +28,8 @@ def as_floats(name: str, values: Any) -> FloatArray:
         values = values.toarray()
     if hasattr(values, "iloc") and _is_numeric_table(values):
         values = values.to_numpy(dtype=np.float64, na_value=np.nan)  # mixed types would go through objects
+    elif not hasattr(values, "iloc") and nw.dependencies.is_into_dataframe(values):
+        values = _frame_as_floats(name, nw.from_native(values, eager_only=True))
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -44,6 +40,14 @@ def as_floats(name: str, values: Any) -> FloatArray:
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}. Convert it to numbers first.")
     array = np.require(array, np.float64, "A")
     return np.where(values.mask, np.nan, array) if np.ma.is_masked(values) else array
+
+
+def _frame_as_floats(name: str, frame: Any) -> FloatArray:
+    """polars and Arrow would turn dates and categories into numbers unasked."""
+    for column, dtype in frame.schema.items():
+        if not (dtype.is_numeric() or dtype == nw.Boolean):
+            raise ValueError(f"Column {column!r} of {name} holds {dtype}, not numbers. Code text and dates as numbers.")
+    return frame.select(nw.all().cast(nw.Float64)).to_numpy()
 
 
 def _is_numeric_table(table: Any) -> bool:
@@ -88,8 +92,9 @@ def as_vector(name: str, values: Any, length: int, *, broadcast: bool = False) -
     return check_finite(name, np.ascontiguousarray(array.reshape(length)))
 
 
-def check_each(name: str, values: FloatArray, valid: np.ndarray, requirement: str) -> None:
-    """Refuse the first entry that is not valid."""
+def check_each(name: str, values: FloatArray, valid: np.ndarray, requirement: str, rows: Labels = None) -> None:
+    """Refuse the first entry that is not valid. `rows` are a vector's labels, if it has any."""
     if not valid.all():
-        index = np.unravel_index(np.argmin(valid), valid.shape)
-        raise ValueError(f"{name} is {values[index]:g} at {describe_place([*map(int, index)])}, but {requirement}.")
+        index = [*map(int, np.unravel_index(np.argmin(valid), valid.shape))]
+        place = f"at {describe_place(index)}" if rows is None else describe_row(rows, index[0])
+        raise ValueError(f"{name} is {values[tuple(index)]:g} {place}, but {requirement}.")

@@ -3,11 +3,13 @@
 import difflib
 import math
 import numbers
-import os
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import proclimits
+
+_ALWAYS_FITS = 1 << 24  # bytes
 
 
 def check_count(name: str, value: Any, minimum: int = 1, maximum: int = 2**53) -> int:
@@ -53,9 +55,14 @@ def check_choice(name: str, value: Any, options: Iterable[str]) -> str:
 
 
 def check_memory(n_bytes: float, what: str, remedy: str) -> None:
-    """Refuse a request that the machine's memory cannot hold."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if n_bytes > total:
-        raise ValueError(
-            f"{what} would need {n_bytes / 1e9:,.1f} GB, and this machine has {total / 1e9:,.1f} GB. {remedy}"
-        )
+    """Refuse a request that the machine, a container's limit or a ulimit leaves no room for."""
+    if n_bytes < _ALWAYS_FITS:
+        return
+    budget, need = proclimits.get_memory_budget(), f"{what} would need {n_bytes / 1e9:,.1f} GB"
+    room = budget.available if budget else proclimits.get_machine_memory_bytes() or math.inf
+    if n_bytes > room:
+        raise ValueError(f"{need}, and there is room for {room / 1e9:,.1f} GB. {remedy}")
+    try:
+        np.empty(int(n_bytes), np.uint8)  # takes addresses, but no memory
+    except MemoryError:
+        raise ValueError(f"{need}, which is more than this process may allocate. {remedy}") from None

@@ -1,14 +1,17 @@
 """How many threads to use, keeping BLAS to one, and reproducible parallel passes over rows."""
 
 import functools
+import math
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
+import proclimits
 from threadpoolctl import ThreadpoolController
 
 from fastmc._common.checks import check_count
@@ -16,7 +19,16 @@ from fastmc._core import platform
 
 T = TypeVar("T")
 
-_is_forked_child = False
+_FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags for a process
+
+
+def _was_forked() -> bool:
+    """For a fork that came before this import. Elsewhere than Linux, LLVM's OpenMP survives a fork by itself."""
+    stat = Path("/proc/self/stat")
+    return stat.exists() and bool(int(stat.read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+
+
+_is_forked_child = _was_forked()
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []  # every limit set since the first of the current users came in
 _blas_users = 0
@@ -38,7 +50,13 @@ def resolve_threads(threads: int | None, *, calls_python: bool = False) -> int:
     if _is_forked_child or not platform.OPENMP:
         return 1
     # Users' Python functions often reuse buffers, and would hold the GIL anyway.
-    return threads or (1 if calls_python else platform.available_threads())
+    return threads or (1 if calls_python else _available_cores())
+
+
+def _available_cores() -> int:
+    """Within the affinity mask, OMP_NUM_THREADS and a container's quota."""
+    cores = platform.available_threads()
+    return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
 
 
 @functools.lru_cache(maxsize=1)
@@ -58,6 +76,9 @@ def single_threaded_blas() -> Iterator[None]:
         libraries = _blas_libraries(len(sys.modules))
         if any(library.num_threads != 1 for library in libraries.lib_controllers):
             _blas_limits.append(libraries.limit(limits=1))
+            # Only the thread that set a limit may change it, until that thread leaves one of threadpoolctl's blocks.
+            with libraries.limit(limits=1):
+                pass
         _blas_users += 1
     try:
         yield
@@ -65,7 +86,8 @@ def single_threaded_blas() -> Iterator[None]:
         with _blas_lock:
             _blas_users -= 1
             while _blas_users == 0 and _blas_limits:
-                _blas_limits.pop().restore_original_limits()
+                with _blas_limits.pop():  # leaving the block restores what it replaced
+                    pass
 
 
 def map_blocks(function: Callable[[int, int], T], n_rows: int, block_rows: int, threads: int) -> Iterator[T]:

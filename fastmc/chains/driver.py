@@ -1,6 +1,7 @@
 """The one run loop: streams, blocks, progress, Ctrl-C and stopping rules."""
 
 import math
+import threading
 from collections.abc import Iterator
 from functools import partial
 
@@ -18,6 +19,7 @@ from fastmc.results.problems import smallest_ess
 MAX_GROWTH = 64  # min_ess may multiply the draws by this much
 _MAX_CHECKED_AFTER_INTERRUPT = 2_000_000  # values; about 0.2 s of diagnostics
 _COPIES = 3  # the kernels' draws, the user's, and one in transit
+_DIAGNOSTIC_BYTES = 160  # for each draw, since the diagnostics take one parameter at a time
 
 
 def make_streams(rng: Seed, chains: int) -> tuple[np.random.Generator, list[np.random.Generator]]:
@@ -29,7 +31,7 @@ def make_streams(rng: Seed, chains: int) -> tuple[np.random.Generator, list[np.r
 
 def check_room(chains: int, draws: int, bytes_per_draw: int) -> None:
     check_memory(
-        float(_COPIES * chains) * draws * bytes_per_draw,
+        float(chains) * draws * (_COPIES * bytes_per_draw + _DIAGNOSTIC_BYTES),
         f"{chains:,} chains of {draws:,} draws",
         "Keep fewer draws; thin= runs longer in the same memory.",
     )
@@ -49,6 +51,7 @@ class Run:
         self.stats = np.empty((len(streams), 0, len(kernel.stat_types)))
         self.interrupted = False
         self.witnessed: tuple[np.ndarray, float] | None = None
+        self.extending = threading.Lock()
 
     def sample(self, draws: int, min_ess: float | None = None) -> Posterior:
         """Run until every chain has `draws`, then double that until the effective sample size is reached."""
@@ -71,14 +74,20 @@ class Run:
             posterior = self._run_to(2 * n_draws)
         return posterior
 
-    def resume(self, draws: int) -> Posterior:
-        model = self.plan.model
-        self.threads = resolve_threads(self.threads)  # this may now be a forked child
-        with single_threaded_blas():
-            model.check_data()
-            if self.witnessed and not math.isclose(model.witness(self.witnessed[0]), self.witnessed[1]):
-                raise ValueError("The model's data have changed since these draws. Call sample() again.")
-            return self.sample(draws)
+    def resume(self, posterior: Posterior, more: int) -> None:
+        """Run every chain further, and make `posterior` the longer result."""
+        if not self.extending.acquire(blocking=False):
+            raise ValueError("This result is being extended already, by another thread. Wait for that to finish.")
+        try:
+            self.threads = resolve_threads(self.threads)  # this may now be a forked child
+            with single_threaded_blas():
+                model = self.plan.model
+                model.check_data()
+                if self.witnessed and not math.isclose(model.witness(self.witnessed[0]), self.witnessed[1]):
+                    raise ValueError("The model's data have changed since these draws. Call sample() again.")
+                posterior.__dict__ = vars(self.sample(posterior.draws.shape[1] + more))
+        finally:
+            self.extending.release()
 
     def _check_room(self, draws: int) -> None:
         chains, _, width = self.draws.shape
@@ -127,7 +136,7 @@ class Run:
     def _result(self, draws: int) -> Posterior:
         types = self.kernels[0].stat_types
         stats = {name: self.stats[:, :draws, k].astype(types[name]) for k, name in enumerate(types)}
-        posterior = self.plan.result(self.draws[:, :draws].copy(), stats, self.kernels)
+        posterior = self.plan.result(self.draws[:, :draws], stats, self.kernels)
         if self.interrupted and posterior.draws.size > _MAX_CHECKED_AFTER_INTERRUPT:
             posterior.problems.append("Convergence was not checked, in order to stop quickly. See summary().")
         else:

@@ -11,6 +11,8 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc.models import Model
 from fastmc.results import Posterior
 
+_VALUES_PER_BLOCK = 1 << 20
+
 
 @dataclass(frozen=True)
 class Request:
@@ -59,10 +61,18 @@ class Plan(ABC):
         """The kernels' draws on the user's scale."""
         return self.model.constrain(draws)
 
+    def users_draws(self, draws: np.ndarray) -> np.ndarray:
+        """`constrain` into a new array, by blocks, so that its temporaries take little memory."""
+        result = np.empty((*draws.shape[:2], len(self.model.names)), draws.dtype)
+        block = max(_VALUES_PER_BLOCK // result[:, 0].size, 1)
+        for first in range(0, draws.shape[1], block):
+            result[:, first : first + block] = self.constrain(draws[:, first : first + block].copy())
+        return result
+
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
         """Wrap the kernels' draws so far. Extend this to report the method's own problems."""
         posterior = Posterior(
-            self.constrain(draws),
+            self.users_draws(draws),
             self.model.variables,
             self.method,
             exact=self.exact,

@@ -8,6 +8,7 @@ from fastmc._common.arrays import as_floats
 from fastmc._common.types import FloatArray
 from fastmc._common.warn import warn_caller
 from fastmc._core.diagnostics.series import effective_sizes, normal_scores, r_hats
+from fastmc.diagnostics.pareto import lacks_moments, rests_on_few
 
 MIN_DRAWS = 4
 QUANTILES = {"q2.5": 0.025, "q50": 0.5, "q97.5": 0.975}
@@ -29,6 +30,7 @@ def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
         "mean", "sd", "q2.5", "q50", "q97.5", "mcse" (of the mean), "mcse_sd", "ess_bulk", "ess_tail"
         and "r_hat", each of shape (...). The diagnostics are NaN with fewer than four draws, for a
         constant or non-finite parameter, and for a floating-point one on which any chain is stuck.
+        A mean or sd is NaN if a tail is too heavy for the draws to give it.
 
     References
     ----------
@@ -99,6 +101,13 @@ def _describe_batch(series: FloatArray, scores: FloatArray, continuous: bool) ->
         "ess_tail": np.fmin(*tails),
         "r_hat": np.fmax(r_hats(plain), r_hats(folded)),
     }
+    n_carrying = pooled.shape[1] / (1 + variance_of_squares / variance**2)
+    for row in np.flatnonzero(continuous & rests_on_few(n_carrying, pooled.shape[1])):
+        no_mean, no_sd = lacks_moments(pooled[row])
+        if no_mean:
+            table["mean"][row] = checks["mcse"][row] = np.nan
+        if no_sd:
+            table["sd"][row] = checks["mcse_sd"][row] = np.nan
     usable = np.isfinite(mean) & (highest.max(axis=1) > lowest.min(axis=1))
     if continuous:
         usable &= (highest > lowest).all(axis=1)

@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, check_each
-from fastmc._common.checks import check_count, check_positive
+from fastmc._common.checks import check_count
 from fastmc._common.types import FloatArray
-from fastmc._core.diagnostics.pareto import fit_tails
+from fastmc._core.diagnostics.pareto import smooth_tails
 
 MIN_TAIL = 5
-_FLAT = 1e-8  # a tail that spans less than this share of the largest weight is rounding error
-_PRIOR_DRAWS, _PRIOR_K = 10, 0.5
+_NO_MEAN, _NO_SD = 0.7, 0.5  # values of k: no run of practical length finds the mean; the variance is infinite
 
 
 def pareto_threshold(n: int) -> float:
@@ -48,16 +47,17 @@ def check_log_weights(log_weights: ArrayLike, axis: int = -1) -> FloatArray:
         return np.subtract(np.moveaxis(values, axis, -1), np.moveaxis(largest, axis, -1), order="C")
 
 
-def pareto_smooth(log_weights: ArrayLike, *, axis: int = -1, r_eff: float = 1.0) -> tuple[FloatArray, FloatArray]:
+def pareto_smooth(log_weights: ArrayLike, *, axis: int = -1, r_eff: ArrayLike = 1.0) -> tuple[FloatArray, FloatArray]:
     """Replace the largest weights by the quantiles of a generalised Pareto distribution fitted to them.
 
     Parameters
     ----------
     log_weights : array
-        Known up to a constant. Every slice along `axis` is treated by itself.
+        Known up to a constant. Every slice along `axis` is treated by itself. A draw at -inf keeps a weight of
+        zero, and is not counted.
     axis : int
         The axis of the draws. A contiguous one is fastest.
-    r_eff : float
+    r_eff : float, or an array without `axis`
         The effective sample size over the number of draws, for draws from a Markov chain.
 
     Returns
@@ -66,23 +66,24 @@ def pareto_smooth(log_weights: ArrayLike, *, axis: int = -1, r_eff: float = 1.0)
         Smoothed, and summing to one along `axis`. These are weights, not their logarithms.
     k : array without `axis`
         The tail index; compare it with `pareto_threshold`. It is -inf when the largest weights are all
-        equal, and +inf when there is no fit: under 25 draws, or a tail that is largely tied. It is never
+        equal, and +inf when there is no fit: under 21 draws, or a tail that is largely tied. It is never
         NaN. The weights are left unsmoothed in both cases.
 
     References
     ----------
     Vehtari, Simpson, Gelman, Yao and Gabry (2024), Pareto smoothed importance sampling, JMLR 25.
     """
-    r_eff = check_positive("r_eff", r_eff)
     weights = check_log_weights(log_weights, axis)
-    np.exp(weights, out=weights)
-    n = weights.shape[-1]
-    k = _smooth_rows(weights.reshape(-1, n), int(min(n / 5, 3 * math.sqrt(n / r_eff))))
+    n, efficiency = weights.shape[-1], np.broadcast_to(as_floats("r_eff", r_eff), weights.shape[:-1]).ravel()
+    check_each("r_eff", efficiency, (efficiency > 0) & (efficiency < np.inf), "it must be positive and finite")
+    possible = np.count_nonzero(weights > -np.inf, axis=-1).ravel()
+    lengths = np.ceil(np.minimum(possible / 5, 3 * np.sqrt(possible / efficiency))).astype(np.int64)
+    k = _smooth_rows(np.exp(weights, out=weights).reshape(-1, n), lengths)
     weights /= weights.sum(axis=-1, keepdims=True)
     return np.moveaxis(weights, -1, axis), k.reshape(weights.shape[:-1])[()]
 
 
-def pareto_k(log_weights: ArrayLike, *, axis: int = -1, r_eff: float = 1.0) -> FloatArray:
+def pareto_k(log_weights: ArrayLike, *, axis: int = -1, r_eff: ArrayLike = 1.0) -> FloatArray:
     """The tail index of importance weights: the `k` that `pareto_smooth` returns.
 
     Parameters
@@ -102,23 +103,31 @@ def pareto_k(log_weights: ArrayLike, *, axis: int = -1, r_eff: float = 1.0) -> F
     return pareto_smooth(log_weights, axis=axis, r_eff=r_eff)[1]
 
 
-def _smooth_rows(weights: FloatArray, n_tail: int) -> FloatArray:
-    """Smooth in place rows whose largest entry is one, and return their k."""
-    if n_tail < MIN_TAIL:
-        return np.where(weights.min(axis=1) > 1 - _FLAT, -np.inf, np.inf)
+def _smooth_rows(weights: FloatArray, lengths: np.ndarray) -> FloatArray:
+    """Smooth in place the tails, of these lengths, of rows whose largest entry is one, and return their k."""
+    lengths[lengths < MIN_TAIL] = 0
+    count = weights.shape[1] if not lengths.all() else lengths.max(initial=0) + 1
     rows = np.arange(len(weights))[:, None]
-    top = np.argpartition(weights, -n_tail - 1, axis=1)[:, -n_tail - 1 :]
+    top = np.argpartition(weights, -count, axis=1)[:, -count:]
     top = top[rows, np.argsort(weights[rows, top], axis=1)]
-    tail = weights[rows, top]
-    cutoff, exceedances = tail[:, :1], tail[:, 1:] - tail[:, :1]
-
-    k = np.where(exceedances[:, -1] < _FLAT, -np.inf, np.inf)
-    fitted = np.flatnonzero((k > 0) & (exceedances[:, (n_tail + 2) // 4 - 1] > 1e-290))
-    shape, scale = fit_tails(exceedances[fitted]).T
-    k[fitted] = (n_tail * shape + _PRIOR_DRAWS * _PRIOR_K) / (n_tail + _PRIOR_DRAWS)
-
-    exponential_quantiles = -np.log1p(-(np.arange(n_tail) + 0.5) / n_tail)
-    with np.errstate(over="ignore"):  # capped at the largest raw weight just below
-        quantiles = np.expm1(k[fitted, None] * exponential_quantiles) * (scale / k[fitted])[:, None]
-    weights[fitted[:, None], top[fitted, 1:]] = np.minimum(cutoff[fitted] + quantiles, 1.0)
+    k = smooth_tails(tails := weights[rows, top], lengths)
+    weights[rows, top] = tails
     return k
+
+
+def lacks_moments(draws: FloatArray) -> tuple[bool, bool]:
+    """Whether these equally weighted draws have tails too heavy to give a mean, and to give an sd."""
+    distances = np.abs(draws - np.median(draws))
+    if not 0 < distances.max() < np.inf:
+        return False, False
+    squares = np.square(distances / distances.max())
+    if not rests_on_few(squares.sum() ** 2 / (squares @ squares), len(draws)):
+        return False, False
+    with np.errstate(divide="ignore"):
+        k = pareto_k(np.log(distances))
+    return bool(_NO_MEAN < k < np.inf), bool(_NO_SD < k < np.inf)
+
+
+def rests_on_few(n_carrying: FloatArray, n_draws: int) -> np.ndarray:
+    """Whether a variance that this many draws carry, in effect, is in doubt. A normal's rests on a third of them."""
+    return n_carrying < min(20, n_draws / 50)

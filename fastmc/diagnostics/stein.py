@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, as_vector, check_each, check_finite
 from fastmc._common.checks import check_count, check_rng
+from fastmc._common.labels import align_rows, align_to_names, labels_on
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 
@@ -41,6 +42,7 @@ def kernel_stein_discrepancy(points: ArrayLike, scores: ArrayLike, weights: Arra
     ----------
     Gorham and Mackey (2017), Measuring sample quality with kernels, ICML.
     """
+    points, scores, weights = align_rows(points=points, scores=scores, weights=weights)
     x, s = _read_pair(points, scores)
     w = np.ones(len(x)) if weights is None else as_vector("weights", weights, len(x))
     check_each("weights", w, w >= 0, "a weight cannot be negative")
@@ -124,6 +126,8 @@ def _cut(n: int, blocks: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _read_pair(points: ArrayLike, scores: ArrayLike, limited: bool = True) -> tuple[FloatArray, FloatArray]:
     """Matrices, with the points centred."""
+    points, scores = align_rows(points=points, scores=scores)
+    scores = align_to_names("scores", scores, labels_on(points, -1), "points")
     x, s = check_finite("points", as_floats("points", points)), check_finite("scores", as_floats("scores", scores))
     if x.shape != s.shape or x.ndim not in (1, 2) or len(x) < 2 or x.size == 0:
         raise ValueError(f"points and scores must share a shape (n, dim) with n over 1, not {x.shape} and {s.shape}.")

@@ -29,6 +29,8 @@ def digest(*arrays: np.ndarray) -> bytes:
 class Factor:
     """Weighted rows. Its key identifies it across copies and pickles, and its seed fixes its scenarios."""
 
+    chain_shape: tuple[int, ...] | None = None  # (chain, draw), if the user's array had those axes
+
     def __init__(self, weights: FloatArray, sort_by: FloatArray, key: bytes, seed: bytes) -> None:
         self.weights, self.sort_by, self.key, self.seed = weights, sort_by, key, seed
 

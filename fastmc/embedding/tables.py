@@ -115,6 +115,13 @@ def join(layouts: Sequence[Layout]) -> Layout:
     free = tuple(factor for key, factor in factors.items() if key not in determined)
     if sum(len(factor.lineage) for factor in free) > len(determined) + len(free):
         raise ValueError(_LOST_PAIRING.format("each keeps different points of it,"))
+    shapes = [factor.chain_shape for factor in free if factor.chain_shape]
+    if len(set(shapes)) < len(shapes):
+        raise ValueError(
+            "Two of these variables were made from separate arrays with the same chains and draws, which may be "
+            "paired. If they are, make one variable of the whole result or of np.stack([a, b], axis=-1), and take "
+            "its columns. If they are independent, reshape each to (draw, dim)."
+        )
 
     sampled = [layout.size for layout in layouts if layout.is_sampled and determined.isdisjoint(layout.keys)]
     longest, grid = max(map(len, free)), math.prod(map(len, free))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_count, check_memory, check_rng
+from fastmc._common.labels import align_rows
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
 from fastmc.embedding.origins import Origin, with_ancestors
@@ -62,6 +63,7 @@ class RandomVariable(NDArrayOperatorsMixin):
     def __init__(self, points: Any, weights: ArrayLike | None = None, *, rng: Seed = None) -> None:
         if isinstance(points, RandomVariable):
             raise TypeError("points is a RandomVariable already. For an independent copy, pass X.points, X.weights.")
+        points, weights = align_rows(points=points, weights=weights)
         draws, is_result = as_draws("points", points), isinstance(points, Posterior | WeightedSample)
         if weights is not None and is_result:
             raise ValueError("A result has its own weights. Use RandomVariable(result).reweight(...) to change them.")
@@ -69,7 +71,10 @@ class RandomVariable(NDArrayOperatorsMixin):
         if weights is not None:
             shares = normalise("weights", as_vector("weights", weights, len(shares)))
         values, shares = draws.points[shares != 0], shares[shares != 0]
-        layout = Layout((Origin(values, shares, is_result, rng),), len(values))
+        origin = Origin(values, shares, is_result, rng)
+        if not is_result and np.ndim(points) == 3:
+            origin.chain_shape = np.shape(points)[:2]
+        layout = Layout((origin,), len(values))
         if is_result:
             self._set(layout, values, points.variables)
         elif np.ndim(points) == 1:

@@ -117,7 +117,7 @@ class ConstrainedGaussian:
         x : array of shape (..., dim)
             On the user's scale.
         """
-        thetas = check_finite("x", as_floats("x", x))
+        thetas = check_finite("x", as_floats("x", self.model.match_names(x)))
         width = len(self.model.names)  # derived quantities may follow the parameters
         if thetas.shape[-1:] not in ((width,), (_n_free(self.model),)):
             raise ValueError(f"x has shape {thetas.shape}, but its last axis must have length {width}.")

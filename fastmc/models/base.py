@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmc._common.labels import align_to_names, labels_on
 from fastmc._common.source import Source
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable, flat_names
@@ -32,6 +33,12 @@ class Model:
     def constrain(self, points: np.ndarray) -> np.ndarray:
         """Map points (..., dim) from the space that methods work in to the user's scale."""
         return points
+
+    def match_names(self, thetas: Any) -> Any:
+        """Labelled points in the order of this model's names. A PyMC model takes its free values alone, too."""
+        if (labels := labels_on(thetas, -1)) is None:
+            return thetas
+        return align_to_names("The point", thetas, self.names[: max(len(labels), self.dim)], "the model")
 
     def default_sampler(self) -> Any:
         """The sampler for `method=None`, for a kind of model that `sample` itself does not know."""
@@ -67,17 +74,6 @@ class ContinuousModel(Model, ABC):
     @abstractmethod
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray | None]:
         """The log density on the user's scale, and its gradient if the model has one."""
-
-    def match_names(self, thetas: Any) -> Any:
-        """A Series or DataFrame that is labelled with this model's names, in their order. Anything else as it is."""
-        if not hasattr(thetas, "iloc"):
-            return thetas
-        labels = [str(label) for label in thetas.axes[-1]]
-        names = self.names[: len(labels)]  # a PyMC model takes its free values alone, too
-        if sorted(labels) != sorted(names):
-            return thetas
-        places = {label: j for j, label in enumerate(labels)}
-        return thetas.take([places[name] for name in names], axis=thetas.ndim - 1)
 
     def check_gradient(self, points: FloatArray) -> list[str]:
         """Problems with a gradient that the user wrote, found at these unconstrained points."""

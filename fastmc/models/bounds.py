@@ -1,10 +1,11 @@
 """The `bounds=` argument."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fastmc._common.labels import align_to_names
 from fastmc._common.types import FloatArray
 from fastmc._core.models.bounds import Box
 
@@ -19,6 +20,9 @@ class Bounds:
             return
         if not hasattr(bounds, "__len__"):
             raise TypeError(f"bounds must be a list of (low, high) pairs, not {bounds!r}.")
+        if isinstance(bounds, Mapping):
+            raise TypeError("bounds must be a list with one (low, high) pair for each parameter, not a dict.")
+        bounds = align_to_names("bounds", bounds, names, "the model")
         if len(bounds) != len(names):
             raise ValueError(f"bounds needs one (low, high) pair for each of {len(names)} parameters.")
         for j, pair in enumerate(bounds):

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.arrays import as_floats, as_vector, check_finite, column_names
+from fastmc._common.arrays import as_floats, as_vector, check_finite
 from fastmc._common.extras import import_extra
+from fastmc._common.labels import column_names
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc.models.design import Design, checksum, name_columns
@@ -100,7 +101,7 @@ def chunk_checksum(design: Design, response: Response) -> int:
 def read_chunks(family: str, intercept: bool, names: Any, X: Any, **vectors: Any) -> Chunks:
     """Line up y, weights, offset and trials with X's chunks of rows. Nothing is computed."""
     is_table = hasattr(X, "iloc") or hasattr(X, "to_frame")
-    if not hasattr(X, "to_delayed"):
+    if not _is_chunked(X):
         raise TypeError(f"X must be a Dask array or DataFrame, not a {type(X).__name__}. For xarray, pass X.data.")
     if X.ndim not in (1, 2):
         raise ValueError(f"X must have shape (rows, columns), not {X.shape}.")
@@ -120,23 +121,24 @@ def _sizes(values: Any) -> tuple[int, ...] | None:
     return values.chunks[0] if is_array and not np.isnan(values.shape[0]) else None
 
 
+def _is_chunked(values: Any) -> bool:
+    return hasattr(values, "numblocks") or hasattr(values, "npartitions")
+
+
 def _blocks(values: Any) -> list[Any]:
-    if hasattr(values, "numblocks") and values.ndim == 2:
-        values = values.rechunk({1: -1})
+    """One delayed value for each chunk of rows."""
     # Optimised apart, X and y would each repeat the work they share, and could get different partitions.
-    blocks = values.to_delayed(optimize_graph=False)
-    return _with_few_layers(list(blocks.ravel())) if isinstance(blocks, np.ndarray) else blocks
-
-
-def _with_few_layers(blocks: list[Any]) -> list[Any]:
-    """Each task of a pass copies its graph's list of layers, and an array joined from files has some for each chunk."""
-    graph = blocks[0].dask
+    if not hasattr(values, "numblocks"):
+        return values.to_delayed(optimize_graph=False)
+    values = values.rechunk({1: -1}) if values.ndim == 2 else values
+    graph, keys = values.__dask_graph__(), list(import_extra("dask.core", "dask").flatten(values.__dask_keys__()))
+    name, layers = keys[0][0], getattr(graph, "layers", {})
+    # Each task of a pass copies its graph's list of layers, and an array joined from files has some for each chunk.
     # Annotations, such as retries, belong to layers.
-    if len(graph.layers) <= len(blocks) or any(layer.annotations for layer in graph.layers.values()):
-        return blocks
-    name = f"flat-{blocks[0].key[0]}"
-    flat = type(graph).from_collections(name, dict(graph))
-    return [type(block)(block.key, flat, layer=name) for block in blocks]
+    if not any(layer.annotations for layer in layers.values()) and not 0 < len(layers) <= len(keys):
+        name = f"flat-{name}"
+        graph = import_extra("dask.highlevelgraph", "dask").HighLevelGraph.from_collections(name, dict(graph))
+    return [import_extra("dask.delayed", "dask").Delayed(key, graph, layer=name) for key in keys]
 
 
 def _aligned(name: str, values: Any, sizes: tuple[int, ...] | None, count: int) -> list[Any]:
@@ -151,7 +153,7 @@ def _aligned(name: str, values: Any, sizes: tuple[int, ...] | None, count: int) 
             )
         vector: FloatArray = as_vector(name, values, sum(sizes))
         return np.split(vector.copy(), np.cumsum(sizes)[:-1])
-    if not hasattr(values, "to_delayed") or values.ndim not in (1, 2):
+    if not _is_chunked(values) or values.ndim not in (1, 2):
         raise TypeError(f"{name} must be a Dask array or Series with one value for each row of X.")
     if sizes and (own := _sizes(values)):
         if sum(own) != sum(sizes):

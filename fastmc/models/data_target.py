@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.arrays import as_floats, check_finite, column_names
+from fastmc._common.arrays import as_floats, check_finite
+from fastmc._common.labels import align_rows, column_names
 from fastmc._core.models.bounds import BoundedRows
 from fastmc._core.models.callbacks import CompiledDensity, PythonDensity
 from fastmc._core.models.density import Density, RowDensity
@@ -85,7 +86,8 @@ def _read_data(data: Any, keep_integers: bool) -> tuple[np.ndarray, ...]:
         raise TypeError(f"data must be a tuple of arrays, such as (X, y) or (y,), not a {type(data).__name__}.")
     if not data:
         raise ValueError("data is empty. It needs at least one array.")
-    arrays = tuple(_read_array(f"data[{k}]", values, keep_integers) for k, values in enumerate(data))
+    aligned = align_rows(**{f"data[{k}]": values for k, values in enumerate(data)})
+    arrays = tuple(_read_array(f"data[{k}]", values, keep_integers) for k, values in enumerate(aligned))
     for k, array in enumerate(arrays):
         if len(array) != len(arrays[0]):
             raise ValueError(f"data[{k}] has {len(array):,} rows, but data[0] has {len(arrays[0]):,}.")

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.arrays import as_floats, check_finite, column_names
+from fastmc._common.arrays import as_floats, check_finite
+from fastmc._common.labels import column_names
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
 from fastmc._core.models.repeats import Repeats

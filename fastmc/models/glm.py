@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_choice
+from fastmc._common.labels import align_rows
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import make_variables
 from fastmc._core.models.density import Density, RowDensity
@@ -95,6 +96,7 @@ class GLM(RowModel):
             chunks = read_chunks(family, bool(intercept), names, X, y=y, weights=weights, offset=offset, trials=trials)
             columns = _require_coefficients(intercept, chunks.columns)
         else:
+            X, y, weights, offset, trials = align_rows(X=X, y=y, weights=weights, offset=offset, trials=trials)
             matrix, columns = read_predictors(X, names)
             self.n_rows, columns = len(matrix), _require_coefficients(intercept, columns)
             self.totals = make_response(family, self.n_rows, y, weights, offset, trials)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.arrays import column_names
+from fastmc._common.labels import column_names
 from fastmc._common.variables import Variable
 from fastmc.models.design import Design, merge_repeats
 from fastmc.models.families import Response

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.arrays import as_floats, check_each, check_finite
+from fastmc._common.labels import align, labels_on
 from fastmc._common.types import FloatArray
 
 _LARGEST = 1e100  # beyond this, a network's sums of squares could overflow
@@ -40,7 +41,7 @@ class Scaling:
 
 def text_columns(table: Any) -> list[str] | None:
     """A DataFrame's column names, if they are distinct strings."""
-    names = list(getattr(table, "columns", []))
+    names = list(labels) if (labels := labels_on(table, -1)) is not None and len(table.shape) == 2 else []
     return names if names and all(isinstance(name, str) for name in names) and len(set(names)) == len(names) else None
 
 
@@ -48,9 +49,7 @@ def read_inputs(table: Any, columns: list[str] | None = None, n_columns: int | N
     """X as a finite matrix. Where both it and the training data name their columns, they are matched by name."""
     names = text_columns(table)
     if columns and names:
-        if missing := [name for name in columns if name not in names]:
-            raise ValueError(f"X lacks the column {missing[0]!r}, which the network was built with.")
-        table, names = table[columns], columns
+        table, names = align("X", table, columns, "the network's training data", axis=1), columns
     X = as_floats("X", table)
     if X.ndim != 2:
         raise ValueError(f"X must have shape (rows, columns), not {X.shape}. Reshape your data: one column is (n, 1).")

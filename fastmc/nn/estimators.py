@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_count, check_rng, suggest
+from fastmc._common.labels import align_rows
 from fastmc._common.types import FloatArray, Seed
 from fastmc.nn.data import read_labels, read_targets
 from fastmc.nn.gates import Gates
@@ -174,6 +175,7 @@ class _HighwayEstimator:
 
 class HighwayClassifier(_HighwayEstimator):
     __doc__ = "A highway network with a softmax output." + _SHARED_DOC
+    _estimator_type = "classifier"  # scikit-learn before 1.6 reads this, and not the tags
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train on labels of any kind, which become `classes_`.
@@ -205,6 +207,7 @@ class HighwayClassifier(_HighwayEstimator):
         y : array of shape (rows,)
         sample_weight : array of shape (rows,), optional
         """
+        X, y, sample_weight = align_rows(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         return float(_average(predicted == read_labels(y, len(predicted)), sample_weight))
 
@@ -218,6 +221,7 @@ class HighwayClassifier(_HighwayEstimator):
 
 class HighwayRegressor(_HighwayEstimator):
     __doc__ = "A highway network with normal noise of unknown sd, for one output or several." + _SHARED_DOC
+    _estimator_type = "regressor"
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train on real targets.
@@ -238,6 +242,7 @@ class HighwayRegressor(_HighwayEstimator):
         y : array of shape (rows,) or (rows, outputs)
         sample_weight : array of shape (rows,), optional
         """
+        X, y, sample_weight = align_rows(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         n = len(predicted)
         predicted, targets = predicted.reshape(n, -1), read_targets(y, n).reshape(n, -1)

@@ -11,6 +11,7 @@ from scipy.special import entr, log_softmax
 
 from fastmc._common.arrays import as_vector, check_each
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
+from fastmc._common.labels import align_rows
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable
@@ -87,6 +88,7 @@ class HighwayNetwork(RowModel):
             raise ValueError(f"prior_scale must be at least 1e-100, not {prior_scale}.")
         if not isinstance(standardize, bool | np.bool_):
             raise TypeError(f"standardize must be True or False, not {standardize!r}.")
+        X, y = align_rows(X=X, y=y)
         inputs, self.columns = read_inputs(X), text_columns(X)
         self.n_rows, self._x_scaling = len(inputs), Scaling.of(inputs, standardize)
         self._inputs = self._x_scaling("X", inputs)
@@ -156,7 +158,7 @@ class HighwayNetwork(RowModel):
         ----------
         theta : array of shape (dim,)
         """
-        return self.density.evaluate(as_vector("theta", theta, self.dim))
+        return self.density.evaluate(self._point(theta))
 
     def initial_point(self, rng: Seed = None) -> FloatArray:
         """Random starting weights: Glorot's uniform draws, around the prior's mean.
@@ -188,7 +190,7 @@ class HighwayNetwork(RowModel):
         ----------
         theta : array of shape (dim,)
         """
-        return self.layers.split(as_vector("theta", theta, self.dim))
+        return self.layers.split(self._point(theta))
 
     def batch_loss(self, theta: ArrayLike, rows: ArrayLike, *, variances: bool = False) -> tuple[Any, ...]:
         """The mean negative log likelihood of these training rows, with no prior, and its gradient.
@@ -206,12 +208,15 @@ class HighwayNetwork(RowModel):
         if not 0 <= chosen.min() <= chosen.max() < self.n_rows:
             raise ValueError(f"rows must lie from 0 to {self.n_rows - 1}.")
         values, gradient, squares = self.row_density.sums(
-            as_vector("theta", theta, self.dim), np.ascontiguousarray(chosen, np.int64), -1 / m, variances
+            self._point(theta), np.ascontiguousarray(chosen, np.int64), -1 / m, variances
         )
         if not variances:
             return values.sum(), gradient
         var_g = np.maximum(m * squares - gradient**2, 0) / (m - 1)
         return values.sum(), gradient, m * values.var(ddof=1), var_g
+
+    def _point(self, theta: ArrayLike) -> FloatArray:
+        return as_vector("theta", self.match_names(theta), self.dim)
 
     def _read(self, X: ArrayLike | None) -> FloatArray:
         if X is None:
@@ -225,9 +230,9 @@ class HighwayNetwork(RowModel):
         return np.concatenate(list(map_blocks(block, len(inputs), max(_WORK_PER_BLOCK // self.dim, 32), 1)))
 
     def _mean_prediction(self, theta: ArrayLike, X: ArrayLike | None) -> FloatArray:
-        thetas, inputs = np.asarray(theta), self._read(X)
+        thetas, inputs = np.asarray(self.match_names(theta)), self._read(X)
         if thetas.ndim < 2 or thetas.shape[-1] != self.dim:
-            thetas = as_vector("theta", theta, self.dim)
+            thetas = self._point(theta)
         if thetas.size == 0:
             raise ValueError("theta holds no draws.")
         total = np.zeros((len(inputs), self.layers.sizes[-1]))
@@ -292,7 +297,8 @@ class HighwayNetwork(RowModel):
         """
         if (X is None) != (y is None):
             raise ValueError("Pass both X and y, or neither for the training rows.")
-        theta, inputs = as_vector("theta", theta, self.dim), self._read(X)
+        X, y = align_rows(X=X, y=y)
+        theta, inputs = self._point(theta), self._read(X)
         outputs, n = self._forward(theta, inputs), len(inputs)
         if self.family == "categorical":
             codes = self._targets[:, 0].astype(int) if y is None else class_numbers(read_labels(y, n), self.classes)
@@ -319,7 +325,7 @@ class HighwayNetwork(RowModel):
         theta : array of shape (dim,)
         X : array or DataFrame of shape (rows, columns), optional
         """
-        theta, inputs, highway = as_vector("theta", theta, self.dim), self._read(X), self._highway_layers()
+        theta, inputs, highway = self._point(theta), self._read(X), self._highway_layers()
         biases = [layer.gate_bias for layer in self.layers.split(theta) if layer.gate_bias.size]
         widths = np.array([len(bias) for bias in biases])
         present = np.arange(widths.max()) < widths[:, None]
@@ -339,7 +345,7 @@ class HighwayNetwork(RowModel):
         """
         if check_count("layer", layer, minimum=0) not in self._highway_layers():
             raise ValueError(f"Layer {layer} is not a highway layer. Layers count from 0, and the first is plain.")
-        lesioned = as_vector("theta", theta, self.dim).copy()
+        lesioned = self._point(theta).copy()
         parts = self.layers.split(lesioned)[int(layer)]
         parts.gate_weights[:], parts.gate_bias[:] = 0, _SHUT
         return lesioned

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, as_vector
+from fastmc._common.labels import align_rows
 from fastmc._common.types import FloatArray
 from fastmc._core.optimize.objective import PythonObjective
 
@@ -43,6 +44,7 @@ def batch_moments(losses: ArrayLike, gradients: ArrayLike) -> Evaluation:
     -------
     Evaluation
     """
+    losses, gradients = align_rows(losses=losses, gradients=gradients)
     losses, gradients = as_floats("losses", losses), as_floats("gradients", gradients)
     if losses.ndim != 1 or gradients.ndim != 2 or len(gradients) != len(losses):
         raise ValueError(

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmc._common.arrays import as_floats, check_finite, column_names
+from fastmc._common.arrays import as_floats, check_finite
+from fastmc._common.labels import column_names
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.chains import chain_columns
 from fastmc.quadrature.kernels import CovarianceFunction
@@ -164,7 +165,8 @@ def as_draws(name: str, source: Any) -> Draws:
     if array.ndim == 2 and array.shape[1] >= max(100, 16 * len(array)):
         raise ValueError(
             f"{name} has shape {array.shape}, which reads as {len(array)} draws on {array.shape[1]} axes. If it is "
-            f"(chain, draw), pass {name}[..., None]; if it really is (draw, dim), pass {name}[None]."
+            "(chain, draw), pass the whole result, or every quantity that you need from it as one array, "
+            f"np.stack([a, b], axis=-1), so that they stay paired. If it really is (draw, dim), pass {name}[None]."
         )
     check_finite(name, array, names)
     points = as_points(name, array.reshape(-1, array.shape[2]) if array.ndim == 3 else array).copy()

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from fastmc._common.arrays import as_floats, as_vector, check_each, check_finite
+from fastmc._common.labels import align, align_rows, align_to_names, labels_on
 from fastmc._common.types import FloatArray
 from fastmc.quadrature import closed_forms
 from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern, check_kernel
@@ -55,6 +56,7 @@ class Measure(ABC):
         kernel : RBF or Matern
         x : array of shape (m, dim)
         """
+        x = align_to_names("x", x, self.names, "the measure")
         resolved, points = self.resolve(kernel), as_points("x", x, self.dim)
         with np.errstate(all="ignore"):
             return np.nan_to_num(self.means(resolved, points, 1))  # NaN where a distance overflows, and k is zero
@@ -93,7 +95,8 @@ def _sobol(dim: int, count: int | None, n_nodes: int, rng: np.random.Generator) 
 
     power = ((count or max(4096, 8 * n_nodes)) - 1).bit_length()
     # Half a step keeps the points off the faces of the cube, where f or a quantile may be infinite.
-    return qmc.Sobol(dim, bits=30, seed=rng).random_base2(power)[:count] + 2.0**-31
+    # SciPy would spawn from a Generator's first seed, whatever its state.
+    return qmc.Sobol(dim, bits=30, seed=rng.integers(2**63)).random_base2(power)[:count] + 2.0**-31
 
 
 def _as_axes(name: str, values: ArrayLike) -> FloatArray:
@@ -113,6 +116,7 @@ class Uniform(Measure):
     """
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        low, high = align_rows(low=low, high=high)
         lows, highs = _as_axes("low", low), _as_axes("high", high)
         self.dim = max(len(lows), len(highs))
         if min(len(lows), len(highs)) not in (1, self.dim):
@@ -153,7 +157,7 @@ class Uniform(Measure):
 
 
 def _as_covariance(name: str, values: ArrayLike, dim: int) -> FloatArray:
-    cov = check_finite(name, as_floats(name, values))
+    cov = check_finite(name, as_floats(name, align_to_names(name, values, labels_on(values), "its index")))
     if cov.shape in ((), (dim,)):
         cov = np.diag(np.full(dim, cov))
     if cov.shape != (dim, dim):
@@ -183,6 +187,8 @@ class GaussianMixture(Measure):
     _cov_name = "covs[{}]"
 
     def __init__(self, weights: ArrayLike, means: ArrayLike, covs: ArrayLike) -> None:
+        means, weights, covs = align_rows(means=means, weights=weights, covs=covs)
+        covs = align_to_names("covs", covs, labels_on(means, -1), "means")
         self.centres = as_points("means", means).copy()
         count, self.dim = self.centres.shape
         _as_axes("A mean", self.centres[0])
@@ -192,6 +198,7 @@ class GaussianMixture(Measure):
         entries = covs if isinstance(covs, list | tuple) else np.atleast_1d(as_floats("covs", covs))
         if len(entries) != count:
             raise ValueError(f"covs has {len(entries)} entries, but there are {count} components.")
+        entries = [align("A covariance", entry, labels_on(means, -1), "means") for entry in entries]
         self.covs = np.array([_as_covariance(self._cov_name.format(a), c, self.dim) for a, c in enumerate(entries)])
         self.allows_matern = bool(np.count_nonzero(self.covs) == count * self.dim)
         within = np.sqrt(self.weights @ np.diagonal(self.covs, axis1=1, axis2=2))
@@ -273,10 +280,11 @@ class Gaussian(GaussianMixture):
     _cov_name = "cov"
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+        mean, cov = align_rows(mean=mean, cov=cov)
         centre, matrix = _as_axes("mean", mean), as_floats("cov", cov)
         if np.ndim(mean) == 0 and matrix.ndim:
             centre = np.full(len(matrix), centre)
-        super().__init__([1.0], [centre], [matrix])
+        super().__init__([1.0], [centre], [cov])
         self.mean, self.cov = self.centres[0], self.covs[0]
 
     def __repr__(self) -> str:

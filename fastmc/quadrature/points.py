@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.arrays import as_floats, check_finite, column_names
+from fastmc._common.arrays import as_floats, check_finite
+from fastmc._common.labels import column_names, label_places
 from fastmc._common.types import FloatArray
 
 MAX_DIM = 10_000
@@ -25,11 +26,11 @@ def as_points(name: str, values: Any, dim: int | None = None) -> FloatArray:
 
 
 def align_columns(points: FloatArray, names: Sequence[str] | None, wanted: Sequence[str] | None) -> FloatArray:
-    """The columns in the wanted order, if both lists have the same distinct names; otherwise as they are."""
-    if names and wanted and sorted(set(names)) == sorted(wanted):
-        places = {name: place for place, name in enumerate(names)}
-        return np.take(points, [places[name] for name in wanted], axis=1)
-    return points
+    """The columns, called `names`, in the wanted order. Lists with no name in common say nothing."""
+    if not names or not wanted or set(names).isdisjoint(wanted):
+        return points
+    places = label_places("One set of points", names, wanted, "the other", trusts_counts=True)
+    return points if places is None else points[:, places]
 
 
 def normalise(name: str, weights: FloatArray) -> FloatArray:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmc._common.arrays import column_names
 from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
+from fastmc._common.labels import column_names
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed

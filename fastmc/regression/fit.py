@@ -191,10 +191,8 @@ class Fit:
         threads, progress
             As for `fastmc.sample`.
         """
-        data, summary = self._data, self.posterior.summary()
-        linear = self._linear(data.predictors, 0, None, threads, progress)
-        sizes = np.nan_to_num(np.square(summary["sd"] / summary["mcse"]), nan=linear.n_draws)
-        loo = Loo(linear, data, float(sizes.mean()) / linear.n_draws)
+        linear = self._linear(self._data.predictors, 0, None, threads, progress)
+        loo = Loo(linear, self._data, len(self.posterior.draws))
         warn_of(loo.problems)
         return loo
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fastmc._common.types import FloatArray
+from fastmc.diagnostics.chains import MIN_DRAWS, ess_of_halves, split_chains
 from fastmc.diagnostics.pareto import pareto_smooth, pareto_threshold
 from fastmc.regression import responses
 from fastmc.regression.prediction import LinearPredictor, Observations
@@ -41,16 +42,16 @@ class Loo:
 
     exact = False
 
-    def __init__(self, linear: LinearPredictor, data: Observations, r_eff: float) -> None:
+    def __init__(self, linear: LinearPredictor, data: Observations, n_chains: int) -> None:
         left_out = np.minimum(data.weights, 1)
 
         def score(rows: np.ndarray, eta: FloatArray) -> FloatArray:
             logs = responses.log_likelihood(
                 linear.family, eta, linear.extra, data.y[rows, None], data.trials[rows, None]
             )
-            weights, k = pareto_smooth(logs * -left_out[rows, None], r_eff=r_eff)
             peak = logs.max(axis=1)
             likelihood = np.exp(logs - peak[:, None])
+            weights, k = pareto_smooth(logs * -left_out[rows, None], r_eff=_efficiency(likelihood, n_chains))
             with np.errstate(divide="ignore"):
                 held_out = np.log(np.einsum("ij,ij->i", weights, likelihood))
             # For a wild outlier every product underflows; the draws that fit it worst then have all the weight.
@@ -77,6 +78,15 @@ class Loo:
         return "\n".join(
             [title, f"elpd {self.elpd:.1f}, se {self.se:.1f}, p_loo {self.p_loo:.1f}", *problem_notes(self.problems)]
         )
+
+
+def _efficiency(likelihood: FloatArray, n_chains: int) -> FloatArray:
+    """The effective share of the draws, for each row's likelihood."""
+    chains = likelihood.reshape(len(likelihood), n_chains, -1)
+    if chains.shape[2] < MIN_DRAWS:
+        return np.ones(len(chains))
+    shares = ess_of_halves(split_chains(chains)) / likelihood.shape[1]
+    return np.where(shares > 0, shares, 1)  # NaN for a constant
 
 
 def _total(values: FloatArray, weights: FloatArray) -> tuple[float, float]:

@@ -57,7 +57,9 @@ def predictive_plot(linear: LinearPredictor, data: Observations, response: str, 
     elif linear.family in COUNTS:
         _frequencies(axes, y, replicates)
     else:
-        _densities(axes, y, replicates)
+        is_positive = linear.family == "gamma"  # whose bulk a long tail would squeeze into one spike
+        _densities(axes, *(np.log10(np.maximum(v, 1e-300)) if is_positive else v for v in (y, replicates)))
+        label = f"log10 of {label}" if is_positive else label
     axes.set_xlabel(label, **PLAIN_TEXT)
     axes.legend(frameon=False)
     sampled = f"\nA sample of {_MAX_ROWS:,} rows" if total > _MAX_ROWS else ""

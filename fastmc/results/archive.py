@@ -3,8 +3,6 @@
 import json
 import os
 import secrets
-import zipfile
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ import numpy as np
 
 from fastmc._common.variables import Variable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "fastmc.json"
 
 
@@ -24,7 +22,9 @@ def write_archive(
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
-    text = json.dumps({"format": FORMAT_VERSION, "kind": kind, **header}).encode()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"Cannot save to {path}: it is a folder, pipe or device, which saving would replace.")
+    text = json.dumps({"format": FORMAT_VERSION, "kind": kind, **header, "arrays": list(arrays)}).encode()
     contents: dict[str, Any] = {_HEADER: np.frombuffer(text, np.uint8), **arrays}
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
@@ -43,10 +43,16 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str
     """The header, with its "kind", and the arrays."""
     with Path(path).expanduser().open("rb") as file:
         try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            header = json.loads(arrays.pop(_HEADER).tobytes())
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            # NumPy reads only as much as an array's header asks for, and so may never reach its checksum.
+            if (damaged := archive.zip.testzip()) is not None:  # type: ignore[union-attr]
+                raise ValueError(f"{damaged} fails its checksum")
+            header = json.loads(archive[_HEADER].tobytes())
             is_newer = header["format"] > FORMAT_VERSION
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, TypeError, ValueError) as error:
+            arrays = {name: archive[name] for name in header.get("arrays", set(archive.files) - {_HEADER})}
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile and NumPy raise a dozen types between them
             raise ValueError(f"{path} is truncated, damaged or not a fastmc file ({error}).") from error
     if is_newer:
         raise ValueError(

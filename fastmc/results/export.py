@@ -10,6 +10,7 @@ import numpy as np
 from fastmc._common.extras import import_extra
 from fastmc._common.source import Source
 from fastmc._common.variables import Variable
+from fastmc._common.warn import warn_caller
 
 _SAMPLE_DIMS = ("chain", "draw")
 
@@ -23,9 +24,15 @@ def to_arviz(
     source: Source | None,
 ) -> Any:
     xarray = import_extra("xarray", "arviz")
-    for_pymc_5 = source is not None and _has_pymc_5()
+    is_old = importlib.util.find_spec("arviz") is not None and importlib.metadata.version("arviz").startswith("0.")
+    rename: Callable[[str], str] = str if is_old and source else _allowed
     source = source or Source({}, {}, {}, ())
-    rename: Callable[[str], str] = str if for_pymc_5 else _allowed
+    if source.withheld:
+        warn_caller(
+            f"This result was saved without its data. PyMC will take {', '.join(map(repr, source.withheld))} to have "
+            "changed, and its posterior predictive will draw from the prior whatever depends on them. For that use, "
+            "save the result with data=True."
+        )
 
     def dataset(entries: Iterable[tuple[Variable, np.ndarray]], leading: Mapping[str, np.ndarray]) -> Any:
         arrays, coords = {}, dict[str, Any](leading)
@@ -46,11 +53,7 @@ def to_arviz(
         "sample_stats": xarray.Dataset({name: (_SAMPLE_DIMS, values) for name, values in stats.items()}, samples),
         **{name: dataset(entries, {}) for name, entries in source.groups.items() if entries},
     }
-    return import_extra("arviz", "pymc").InferenceData(**groups) if for_pymc_5 else xarray.DataTree.from_dict(groups)
-
-
-def _has_pymc_5() -> bool:
-    return importlib.util.find_spec("pymc") is not None and importlib.metadata.version("pymc").startswith("5.")
+    return import_extra("arviz", "arviz").InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)
 
 
 def _allowed(name: str) -> str:

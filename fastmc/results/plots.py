@@ -16,6 +16,9 @@ DEFAULT_TRACES, MAX_TRACES = 8, 40
 MAX_LABELLED = 120
 _MAX_TRACE_POINTS = 4000
 _MAX_LABEL_LENGTH = 40
+_BINS = 1024
+_PILOT_WIDENING = 1.5  # a curvature needs more smoothing than a density does
+_MIXED_SCALES = 30  # beyond this ratio, a row that shared the axis would look like zero
 
 
 def pyplot() -> Any:
@@ -46,16 +49,29 @@ def plot_chains(draws: np.ndarray, summary: Summary, chosen: np.ndarray, kind: s
 
 def density_curve(values: FloatArray, weights: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
     """A smoothed histogram, reflected at its ends so that a bound does not pull it down."""
-    from scipy.ndimage import gaussian_filter1d
+    from scipy.fft import dct, idct
 
-    low, lower, upper, high = np.quantile(values, [0.002, 0.25, 0.75, 0.998], weights=weights, method="inverted_cdf")
+    low, high = np.quantile(values, [0.002, 0.998], weights=weights, method="inverted_cdf")
     if high == low:
         return np.array([low, low]), np.array([0.0, 1.0])
-    size = len(values) if weights is None else weights.sum() ** 2 / (weights**2).sum()
-    counts, edges = np.histogram((values - low) / (high - low), 256, (0, 1), weights=weights, density=True)
-    bandwidth = 0.9 * (upper - lower) / 1.34 * size**-0.2 / (high - low)
-    smooth = gaussian_filter1d(counts, max(256 * bandwidth, 1.0), mode="reflect")
+    # A repeated value, as from resampling or a rejected move, says no more about the shape than one does.
+    masses = np.bincount(np.unique(values, return_inverse=True)[1], weights)
+    counts, edges = np.histogram((values - low) / (high - low), _BINS, (0, 1), weights=weights, density=True)
+    waves, frequencies = dct(counts), np.pi * np.arange(_BINS)
+    width = _bandwidth(waves / _BINS, frequencies, masses.sum() ** 2 / (masses @ masses))
+    smooth = np.maximum(idct(waves * np.exp(-0.5 * (width * frequencies) ** 2)), 0)
     return low + (high - low) * (edges[1:] + edges[:-1]) / 2, smooth / (high - low)
+
+
+def _bandwidth(waves: FloatArray, frequencies: FloatArray, size: float) -> float:
+    """The least width that suits the curvature which it lets one see (Sheather and Jones 1991).
+
+    A rule that goes by the overall spread would flatten sharp modes that lie far apart.
+    """
+    widths = np.geomspace(1 / _BINS, 0.1, 60)
+    roughness = np.exp(-((_PILOT_WIDENING * widths[:, None] * frequencies) ** 2)) @ (waves * frequencies**2) ** 2 / 2
+    is_enough = 2 * np.sqrt(np.pi) * size * roughness * widths**5 >= 1
+    return widths[is_enough].min(initial=widths[-1])
 
 
 def shorten(name: str) -> str:
@@ -92,12 +108,20 @@ def forest_plot(summary: Summary, chosen: np.ndarray) -> Any:
     crowded = len(labelled) < len(rows)
     figure, axes = pyplot().subplots(figsize=(8, 1.3 + 0.2 * len(labelled)), layout="constrained")
     low, median, high = (summary[column][chosen] for column in ("q2.5", "q50", "q97.5"))
+    reach, label = np.maximum(-low, high), "median and 95% interval"
+    if not crowded and reach.max() > _MIXED_SCALES * reach.min(where=reach > 0, initial=np.inf):
+        texts = [f"{m:.4g}  [{a:.4g}, {b:.4g}]" for a, m, b in zip(low, median, high, strict=True)]
+        axes.secondary_yaxis("right").set_yticks(rows, texts, fontsize="small")
+        axes.set_xticks([0])
+        low, median, high = np.array([low, median, high]) / np.where(reach > 0, reach, 1)
+        label += ", each on its own scale"
+        axes.update_datalim([(0, 0)])
     axes.hlines(rows, low, high, linewidth=0.5 if crowded else 1.5)
     axes.plot(median, rows, "o", markersize=1 if crowded else 4)
     if low.min() < 0 < high.max():
         axes.axvline(0, color="0.5", linewidth=0.8, zorder=0)
     axes.set_yticks(labelled, [shorten(summary.names[chosen[row]]) for row in labelled], **PLAIN_TEXT)
-    axes.set(ylim=(len(rows) - 0.3, -0.7), xlabel="median and 95% interval")
+    axes.set(ylim=(len(rows) - 0.3, -0.7), xlabel=label)
     axes.grid(color="0.92")
     axes.set_axisbelow(True)
     figure.suptitle(summary.title, **PLAIN_TEXT)

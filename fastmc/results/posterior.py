@@ -1,21 +1,37 @@
 """The result of running Markov chains."""
 
+import copy
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastmc._common.arrays import as_floats
 from fastmc._common.checks import check_count
 from fastmc._common.source import Source
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable, select
-from fastmc.diagnostics.chains import chain_columns
+from fastmc.diagnostics.chains import QUANTILES, chain_columns
 from fastmc.results import export, plots
 from fastmc.results.base import Arrays, Header, Result, shared_fields
 from fastmc.results.problems import mixing_problems, problem_notes, warn_of
 from fastmc.results.source import decode_source, encode_source
 from fastmc.results.summary import Summary
+
+
+def evenly_weighted(weights: FloatArray, count: int) -> np.ndarray:
+    """The indices of `count` draws that are equally spaced in cumulative weight."""
+    elapsed = np.cumsum(weights)
+    return np.searchsorted(elapsed, (np.arange(count) + 0.5) * (elapsed[-1] / count))
+
+
+def _read_weights(values: Any, shape: tuple[int, ...]) -> FloatArray:
+    weights = as_floats("weights", values)
+    if weights.shape != shape or not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+        raise ValueError(f"weights must have shape {shape}, and be finite, not negative and not all zero.")
+    return weights
 
 
 class Posterior(Result):
@@ -32,7 +48,8 @@ class Posterior(Result):
     exact : bool
         False if the sampler has a bias that longer runs do not remove.
     weights : array of shape (chain, draw), or None
-        None when the draws have equal weight.
+        None when the draws have equal weight. The summary's means, sds and quantiles are weighted. Its
+        diagnostics, the plots and ``to_arviz`` use the `unweighted` draws.
     stats : dict
         The sampler's statistics, each of shape (chain, draw), under ArviZ's names.
     problems : list of str
@@ -55,8 +72,8 @@ class Posterior(Result):
         super().__init__(variables, method, exact, stats or {}, problems)
         if draws.ndim != 3 or draws.shape[2] != len(self.names):
             raise ValueError(f"draws has shape {draws.shape}, not (chain, draw, {len(self.names)}).")
-        self.draws, self.weights = draws, weights
-        self.resume: Callable[[int], Self] | None = None  # set by the driver; it runs the chains further
+        self.draws, self.weights = draws, None if weights is None else _read_weights(weights, draws.shape[:2])
+        self.resume: Callable[[Posterior, int], None] | None = None  # set by the driver; it runs the chains further
         self.source: Source | None = None  # for a PyMC model
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -70,7 +87,28 @@ class Posterior(Result):
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
-        return chain_columns(self.draws)
+        columns = chain_columns(self.unweighted().draws)
+        if self.weights is None:
+            return columns
+        draws, weights = self.draws.reshape(-1, len(self.names)), self.weights.ravel()
+        mean = np.average(draws, axis=0, weights=weights)
+        for name, values in ("mean", mean), ("sd", np.sqrt(np.average((draws - mean) ** 2, axis=0, weights=weights))):
+            columns[name] = np.where(np.isnan(columns[name]), np.nan, values)
+        quantiles = np.quantile(draws, list(QUANTILES.values()), axis=0, weights=weights, method="inverted_cdf")
+        return columns | dict(zip(QUANTILES, quantiles, strict=True))
+
+    def unweighted(self) -> "Posterior":
+        """Equally weighted draws: as many as there are, evenly spaced in cumulative weight, so that some repeat."""
+        if self.weights is None:
+            return self
+        shape = self.weights.shape
+        chosen = np.unravel_index(evenly_weighted(self.weights.ravel(), self.weights.size).reshape(shape), shape)
+        stats = {name: values[chosen] for name, values in self.stats.items()}
+        posterior = Posterior(
+            self.draws[chosen], self.variables, self.method, exact=self.exact, stats=stats, problems=self.problems
+        )
+        posterior.source = self.source
+        return posterior
 
     def summary(self) -> Summary:
         """Means, sds, quantiles and diagnostics, with the problems beneath."""
@@ -92,7 +130,7 @@ class Posterior(Result):
         draws = check_count("draws", draws)
         if self.resume is None:
             raise ValueError("A loaded or copied result has no chains to continue. Call sample() again.")
-        self.__dict__ = vars(self.resume(self.draws.shape[1] + draws))
+        self.resume(self, draws)
         warn_of(self.problems)
         return self
 
@@ -107,15 +145,30 @@ class Posterior(Result):
             Traces beside densities, or one interval a parameter. The default is traces for up to 8.
         """
         chosen = plots.choose(self.variables, names)
-        return plots.plot_chains(self.draws[:, :, chosen], self.summary(), chosen, kind)
+        return plots.plot_chains(self.unweighted().draws[:, :, chosen], self.summary(), chosen, kind)
 
     def to_arviz(self) -> Any:
         """An ``xarray.DataTree`` with the groups "posterior" and "sample_stats".
 
-        For a PyMC model it also has "observed_data" and "constant_data", and where the installed PyMC is
-        version 5, which reads nothing else, it is an ``arviz.InferenceData``.
+        For a PyMC model it also has "observed_data" and "constant_data". Where an ArviZ older than 1.0 is
+        installed, which reads nothing else, it is an ``arviz.InferenceData``.
         """
-        return export.to_arviz(self.variables, self.draws, self.stats, self.method, self.exact, self.source)
+        even = self.unweighted()
+        return export.to_arviz(self.variables, even.draws, even.stats, self.method, self.exact, self.source)
+
+    def save(self, path: str | os.PathLike[str], *, data: bool = False) -> None:
+        """Write to exactly this path, replacing any file there. Read it with ``fastmc.load``.
+
+        Parameters
+        ----------
+        path : str or path
+        data : bool
+            Whether the file holds a PyMC model's observed and constant data too.
+        """
+        kept = copy.copy(self)
+        if self.source is not None and not data:
+            kept.source = self.source.without_data()
+        Result.save(kept, path)
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header, arrays = super().to_archive()

@@ -1,7 +1,6 @@
 """A PyMC result's data in a saved file."""
 
 import datetime
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from fastmc._common.extras import import_extra
 from fastmc._common.source import Source
+from fastmc._common.warn import warn_caller
 from fastmc.results.archive import decode_variables, encode_variables
 
 
@@ -20,10 +20,9 @@ def encode_source(source: Source) -> tuple[dict[str, Any], dict[str, np.ndarray]
             if dim not in coords:
                 objects[dim] = [_encode_label(label) for label in labels]
         except TypeError as error:
-            warnings.warn(
+            warn_caller(
                 f"The labels of {dim!r} are saved as text, since {error}. PyMC will take the loaded ones for new "
-                "labels, and redraw from the prior whatever has that dimension. Give the model text labels.",
-                stacklevel=4,
+                "labels, and redraw from the prior whatever has that dimension. Give the model text labels."
             )
     header = {
         "groups": {name: encode_variables(variable for variable, _ in group) for name, group in source.groups.items()},
@@ -31,6 +30,7 @@ def encode_source(source: Source) -> tuple[dict[str, Any], dict[str, np.ndarray]
         "labels": objects,
         "dtypes": source.dtypes,
         "derived": source.derived,
+        "withheld": source.withheld,
     }
     arrays = {f"{name}/{variable.name}": data for name, group in source.groups.items() for variable, data in group}
     return header, arrays | {f"coords/{dim}": labels for dim, labels in coords.items()}
@@ -43,7 +43,7 @@ def decode_source(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -
     }
     coords = {dim: arrays[f"coords/{dim}"] for dim in header["coords"]}
     coords |= {dim: np.fromiter(map(_decode_label, labels), object) for dim, labels in header["labels"].items()}
-    return Source(groups, coords, header["dtypes"], tuple(header["derived"]))
+    return Source(groups, coords, header["dtypes"], tuple(header["derived"]), tuple(header.get("withheld", ())))
 
 
 def _encode_label(label: Any) -> Any:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from fastmc._common.checks import suggest
 from fastmc._common.extras import import_extra
 from fastmc._common.types import FloatArray
@@ -57,7 +59,10 @@ class Summary:
 
     def _footer(self) -> list[str]:
         n_hidden = len(self.names) - MAX_ROWS_SHOWN
-        return [f"... and {n_hidden} more rows; to_pandas() has them all."] * (n_hidden > 0) + self.notes
+        more = [f"... and {n_hidden} more rows; to_pandas() has them all."] * (n_hidden > 0)
+        is_heavy = "q50" in self.columns and (np.isnan(self["sd"]) & (self["q2.5"] < self["q97.5"])).any()
+        heavy = ["A mean or sd of nan belongs to a tail too heavy for the draws to give it. Read the quantiles."]
+        return more + heavy * bool(is_heavy) + self.notes
 
     def __repr__(self) -> str:
         rows = self._cells()

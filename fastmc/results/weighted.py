@@ -9,8 +9,10 @@ from fastmc._common.checks import check_choice, check_count, check_memory, check
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, select
 from fastmc.diagnostics.chains import QUANTILES
+from fastmc.diagnostics.pareto import lacks_moments
 from fastmc.results import plots
 from fastmc.results.base import Arrays, Header, Result, shared_fields
+from fastmc.results.posterior import evenly_weighted
 from fastmc.results.problems import problem_notes
 from fastmc.results.summary import Summary
 
@@ -116,7 +118,9 @@ class WeightedSample(Result):
         squared_error = errors @ errors * len(errors) / (len(errors) - 1) if len(errors) > 1 else np.nan
         quantiles = np.quantile(values, list(QUANTILES.values()), weights=self.weights, method="inverted_cdf")
         ess = variance / squared_error if squared_error > 0 else np.nan
-        return [mean, np.sqrt(variance), *quantiles, np.sqrt(squared_error), min(ess, self.ess)]
+        no_mean, no_sd = lacks_moments(values[evenly_weighted(self.weights, len(values))])
+        mean, error = (np.nan, np.nan) if no_mean else (mean, np.sqrt(squared_error))
+        return [mean, np.nan if no_sd else np.sqrt(variance), *quantiles, error, min(ess, self.ess)]
 
     def summary(self) -> Summary:
         """Means, sds, quantiles and standard errors, with the evidence and the problems beneath."""

@@ -9,7 +9,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.sgmcmc.gradient import Gradient
 from fastmc.diagnostics.stein import MAX_MAGNITUDE, kernel_stein_test, stein_identities
 from fastmc.models import RowModel
-from fastmc.results.timed import evenly_timed
+from fastmc.results.posterior import evenly_weighted
 from fastmc.sgmcmc.estimator import Estimator
 from fastmc.sgmcmc.variates import ControlVariates
 
@@ -38,7 +38,7 @@ def bias_problems(
     """
     n_chains, n_draws, dim = states.shape
     affordable = int(np.clip(_BUDGET / (_MAX_BATCH * dim), _MIN_POINTS, _MAX_POINTS))
-    chosen = evenly_timed(durations, min(n_draws, -(-affordable // n_chains)))
+    chosen = evenly_weighted(durations, min(n_draws, -(-affordable // n_chains)))
     points = states[:affordable, chosen].reshape(-1, dim)
     if len(points) < _MIN_POINTS:
         return [f"Bias cannot be checked with fewer than {_MIN_POINTS} draws in all. Take more draws."]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmc._common.arrays import as_floats
+from fastmc._common.labels import label_places
 from fastmc._core.sgmcmc.topics import Documents
 
 MAX_DOCUMENT_TOKENS = 10**8
@@ -45,14 +46,8 @@ def read_corpus(X: Any, n_words: int | None = None) -> Any:
 
 def match_words(counts: Any, names: list[str] | None, words: list[str] | None) -> Any:
     """The columns, called `names`, in the order of `words`. Without both lists they go by position."""
-    if names is None or words is None or names == words:
-        return counts
-    places = {name: place for place, name in enumerate(names)}
-    if missing := [word for word in words if word not in places]:
-        raise ValueError(f"X has no column {missing[0]!r}. It needs the words that the topics were fitted to.")
-    if len(set(words)) < len(words):
-        raise ValueError("Some words share a name, so X must have its columns in the order that was fitted.")
-    return counts[:, [places[word] for word in words]].sorted_indices()
+    places = label_places("X", names, words, "the corpus that was fitted", trusts_counts=True)
+    return counts if places is None else counts[:, places].sorted_indices()
 
 
 def compile_corpus(counts: Any, n_topics: int, alpha: float) -> Documents:

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmc._common.arrays import as_floats, check_each, check_finite, column_names
+from fastmc._common.arrays import as_floats, check_each, check_finite
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
+from fastmc._common.labels import column_names
 from fastmc._common.progress import progress_bar
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.sgmcmc.diffusion import DivergenceError

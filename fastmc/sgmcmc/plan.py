@@ -58,7 +58,7 @@ class DiffusionPlan(Plan):
             return super().result(draws, stats, kernels)
         weights = np.tile(durations(stats), (len(draws), 1))
         posterior = TimedPosterior(
-            self.constrain(draws),
+            self.users_draws(draws),
             self.model.variables,
             self.method,
             exact=False,

@@ -63,7 +63,7 @@ class SetModel(Model):
         mask : array of shape (..., n), or a Python set of indices
             Bools that say which items are in. Several masks give an array of values.
         """
-        masks = read_masks("mask", mask, self.dim)
+        masks = read_masks("mask", mask, self)
         rows, state = masks.reshape(-1, self.dim), self.state()
         values, sizes = np.full(len(rows), -np.inf), rows.sum(axis=1)
         allowed = sizes <= self.max_size if self.size is None else sizes == self.size

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_choice, check_count
+from fastmc._common.labels import align, align_to_names, labels_on
 from fastmc._core.subsets.functions import CONCAVE, ConcaveState, CutState, FacilityState, PythonState, pad_rows
 from fastmc._core.subsets.state import SetState
 from fastmc.subsets.base import SetModel, Term, shared_variables
@@ -82,6 +83,7 @@ class FLID(FacilityLocation):
 
     def __init__(self, u: ArrayLike, W: ArrayLike, *, names: Any = None) -> None:
         super().__init__(W, names=names)
+        u = align("u", u, labels_on(W), "W")
         utilities = as_vector("u", u, self.dim, broadcast=True)
         self.variables = shared_variables(self, Modular(utilities, names=row_labels(u, names)))
         with np.errstate(over="ignore"):
@@ -113,6 +115,7 @@ class ConcaveOfModular(Term):
         self.concave, self._matrix = check_choice("concave", concave, CONCAVE), read_sparse("A", A, nonnegative=True)
         n, n_columns = self._matrix.shape
         super().__init__(n, row_labels(A, names))
+        weights = align_to_names("weights", weights, labels_on(A, -1), "A")
         self._weights = as_vector("weights", 1 if weights is None else weights, n_columns, broadcast=True).copy()
         check_each("weights", self._weights, self._weights >= 0, "it must not be negative")
 

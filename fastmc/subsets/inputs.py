@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastmc._common.arrays import as_floats, check_each, check_finite, column_names, describe_place
+from fastmc._common.arrays import as_floats, check_each, check_finite, describe_place
 from fastmc._common.checks import check_count
+from fastmc._common.labels import align_to_names, column_names, labels_on
 from fastmc._common.types import FloatArray
+from fastmc.models.base import Model
 
 ROUNDING = 1e-5  # relative; enough for a matrix that was computed in float32
 
@@ -30,6 +32,7 @@ def _check_shape(name: str, shape: tuple[int, ...], square: bool) -> None:
 
 def read_dense(name: str, values: Any, *, square: bool = False, nonnegative: bool = False) -> FloatArray:
     """A finite matrix, which may be the caller's own."""
+    values = align_to_names(name, values, labels_on(values), "its index") if square else values
     matrix = as_floats(name, values)
     _check_shape(name, matrix.shape, square)
     check_finite(name, matrix, column_names(values))
@@ -81,8 +84,9 @@ def symmetrised(name: str, matrix: Any) -> Any:
     return matrix / 2 + matrix.T / 2
 
 
-def read_masks(name: str, values: Any, n: int) -> np.ndarray:
+def read_masks(name: str, values: Any, model: Model) -> np.ndarray:
     """Bool masks of shape (..., n), from zeros and ones or from a Python set of indices."""
+    n, values = model.dim, model.match_names(values)
     if isinstance(values, set | frozenset):
         mask = np.zeros(n, bool)
         mask[[check_count(f"An index in {name}", item, 0, n - 1) for item in values]] = True

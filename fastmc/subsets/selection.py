@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaln
 
-from fastmc._common.arrays import as_vector, check_each, column_names
+from fastmc._common.arrays import as_vector, check_each
 from fastmc._common.checks import check_choice, check_positive
+from fastmc._common.labels import align_rows, align_to_names, column_names
 from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import map_blocks, single_threaded_blas
 from fastmc._common.types import FloatArray
@@ -75,7 +76,8 @@ class VariableSelection(Term):
             raise ValueError(f"{given[0]}= does not apply to prior={prior!r}.")
         if not isinstance(intercept, bool | np.bool_):
             raise TypeError(f"intercept must be True or False, not {intercept!r}.")
-        columns = read_dense("X", X)
+        X, y = align_rows(X=X, y=y)
+        columns, scale = read_dense("X", X), align_to_names("scale", scale, column_names(X), "X")
         n_rows, n = columns.shape
         if n > MAX_RANK:
             raise ValueError(f"X has {n:,} columns, and VariableSelection takes at most {MAX_RANK:,}.")

@@ -13,7 +13,7 @@ _NO_START = "F was -inf or NaN at every set that was tried. Pass init= a mask at
 
 
 def given_starts(model: SetModel, init: Any, chains: int) -> list[np.ndarray]:
-    masks = read_masks("init", init, model.dim)
+    masks = read_masks("init", init, model)
     if masks.shape not in ((model.dim,), (chains, model.dim)):
         raise ValueError(f"init has shape {masks.shape}, not ({model.dim},) or ({chains}, {model.dim}).")
     starts, state = [np.flatnonzero(mask) for mask in np.broadcast_to(masks, (chains, model.dim))], model.state()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmc._common.arrays import as_floats, check_finite
+from fastmc._common.labels import align_rows
 from fastmc._common.types import FloatArray
 from fastmc.variational.latents import Indexed, Latent
 
@@ -40,7 +41,8 @@ class Factor:
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         if not callable(function):
             raise TypeError(f"A factor's first argument must be a function, not {function!r}.")
-        self.function, self.arguments = function, [_read_argument(k, value) for k, value in enumerate(arguments, 1)]
+        aligned = align_rows(**{f"Argument {k} of the factor": value for k, value in enumerate(arguments, 1)})
+        self.function, self.arguments = function, [_read_argument(k, value) for k, value in enumerate(aligned, 1)]
         self.whole = [argument for argument in self.arguments if isinstance(argument, Latent)]
         self.indexed = [argument for argument in self.arguments if isinstance(argument, Indexed)]
         self.latents: list[Latent] = list(self.whole)

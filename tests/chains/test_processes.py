@@ -2,13 +2,16 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
+import proclimits
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastmc as mc
-from tests.support.checks import run_python, sample_quietly
+from fastmc._common.threads import resolve_threads
+from tests.support.checks import ignoring_problems, run_python, sample_quietly
 from tests.support.targets import glm_data
 
 FIT = """
@@ -93,3 +96,91 @@ fit({threads})
 print(len(os.listdir("/proc/self/task")) - before)
 """
     assert run_python(FIT + script, os.environ | environment) == "0\n"
+
+
+@LINUX_ONLY
+def test_a_child_that_imports_after_the_fork_finishes():
+    script = """
+import multiprocessing, os
+os.environ["NUMBA_THREADING_LAYER"] = "omp"
+import numba, numpy
+numba.njit(parallel=True)(lambda x: x.sum())(numpy.ones(1000))
+def job():
+    exec(FIT, names := {})
+    return names["fit"](None).shape
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(job).get(30))
+"""
+    assert run_python(f"FIT = {FIT!r}" + script) == "(4, 1000, 4)\n"
+
+
+def test_overlapping_fits_leave_the_blas_limits_as_they_were():
+    """The fit that began first ends first, so another thread must lift its limit."""
+    script = """
+import threading, warnings
+import fastmc as mc
+from threadpoolctl import threadpool_info, threadpool_limits
+warnings.simplefilter("ignore")
+def show():
+    print({library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"})
+def fit(signal, wait):
+    mc.sample(mc.Target(lambda x: (signal.set(), wait.wait(30), -x @ x)[2], 1), chains=1, warmup=5, draws=5)
+first_in, second_in, first_out = (threading.Event() for _ in range(3))
+threadpool_limits(2, "blas")
+other = threading.Thread(target=lambda: (first_in.wait(30), fit(second_in, first_out)))
+other.start()
+fit(first_in, second_in)
+first_out.set()
+other.join()
+show()
+with threadpool_limits(1, "blas"):
+    show()
+"""
+    assert run_python(script) == "{2}\n{1}\n"
+
+
+def test_a_result_is_extended_by_one_thread_at_a_time():
+    inside, release, armed = threading.Event(), threading.Event(), []
+
+    def logp(x):
+        if armed:
+            inside.set()
+            release.wait(30)
+        return -0.5 * x @ x
+
+    posterior = sample_quietly(mc.Target(logp, 1), draws=20, rng=0)
+    armed.append(True)
+    with ignoring_problems(), ThreadPoolExecutor(1) as pool:
+        first = pool.submit(posterior.extend, 10)
+        inside.wait(30)
+        with pytest.raises(ValueError, match="being extended already"):
+            posterior.extend(10)
+        release.set()
+        first.result()
+    np.testing.assert_array_equal(posterior.draws, sample_quietly(mc.Target(logp, 1), draws=30, rng=0).draws)
+
+
+def test_a_containers_limits_are_respected(monkeypatch):
+    monkeypatch.setattr(proclimits, "get_cpu_limit", lambda: 1.0)
+    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(available=1e9))
+    assert resolve_threads(None) == 1
+    with pytest.raises(ValueError, match=r"there is room for 1\.0 GB"):
+        mc.sample(mc.Target(lambda x: -x @ x, 100), draws=200_000)
+
+
+@LINUX_ONLY
+def test_a_ulimit_refuses_a_run_before_it_starts_or_lets_it_finish():
+    script = """
+import resource, warnings
+warnings.simplefilter("ignore")
+fit(1)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**27, resource.RLIM_INFINITY))
+wide = mc.GLM(rng.normal(size=(300, 100)), rng.normal(size=300), "gaussian")
+for draws in (8_000, 16_000):
+    try:
+        print(mc.sample(wide, draws=draws, threads=1, rng=0).summary()["mean"].shape)
+    except ValueError as error:
+        print("may allocate" in str(error))
+"""
+    assert run_python(FIT + script) == "(102,)\nTrue\n"

@@ -40,6 +40,8 @@ def test_diagnostics_agree_with_arviz_stats(case):
         # The error of an sd depends on the effective size of the squares, not of the draws.
         "mcse_sd": np.sqrt(squares.var() / array_stats.ess(draws, method="sd") / (4 * squares.mean())),
     }
+    if case == "heavy tails":
+        expected |= dict.fromkeys(["mean", "sd", "mcse", "mcse_sd"], np.nan)
     table = diagnostics.describe_chains(draws)
     for name, value in expected.items():
         np.testing.assert_allclose(table[name], value, rtol=1e-9, err_msg=name)

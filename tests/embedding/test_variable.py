@@ -239,3 +239,15 @@ def test_the_plot_shows_the_weighted_density():
         (r"$\bad{$", "probability"),
         ("b", "probability"),
     ]
+
+
+def test_columns_of_one_result_are_never_taken_for_independent():
+    rng = np.random.default_rng(0)
+    a = rng.standard_normal((4, 500))
+    b = 0.1 * rng.standard_normal((4, 500)) - a
+    with pytest.raises(ValueError, match=r"np\.stack"):
+        RandomVariable(a)
+    with pytest.raises(ValueError, match=r"np\.stack"):
+        RandomVariable(a[..., None]) + RandomVariable(b[..., None])
+    joint = RandomVariable(np.stack([a, b], axis=-1))
+    assert (joint[0] + joint[1]).std() == pytest.approx((a + b).std())

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import fastmc as mc
 from fastmc._common.variables import Variable
@@ -289,3 +289,27 @@ def test_models_that_cannot_be_sampled_are_refused_by_name(pm):
         pm.Normal("y", pm.Normal("a", shape=2)[pm.Data("group", np.array([0, 2]))], observed=np.zeros(2))
         with pytest.raises(IndexError):
             mc.from_pymc()
+
+
+def test_sparse_data(pm):
+    from pytensor.sparse import dot
+
+    matrix, theta = sparse.random(6, 3, 0.5, format="csr", random_state=0), np.array([1.0, 2, 3])
+    with pm.Model() as model:
+        pm.Normal("y", dot(pm.Data("S", matrix), pm.Flat("a", shape=(3, 1)))[:, 0], observed=np.ones(6))
+    converted = mc.from_pymc(model)
+    converted.check_data()
+    assert converted.log_density(theta)[0] == pytest.approx(stats.norm.logpdf(1, matrix @ theta).sum())
+
+
+def test_a_saved_file_holds_the_data_only_if_asked(pm, tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 20))
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") * pm.Data("x", x), observed=y)
+    posterior = mc.sample(mc.from_pymc(model), rng=0)
+    for data in False, True:
+        posterior.save(tmp_path / str(data), data=data)
+        assert [column.tobytes() in (tmp_path / str(data)).read_bytes() for column in (x, y)] == [data, data]
+    np.testing.assert_array_equal(mc.load(tmp_path / "True").to_arviz()["constant_data"]["x"], x)
+    with pytest.warns(UserWarning, match="take 'x' to have changed"):
+        mc.load(tmp_path / "False").to_arviz()

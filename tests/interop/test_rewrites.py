@@ -12,6 +12,7 @@ GRAPHS = {
     "sets": lambda pt, a, b: [a[[3, 0]].set(pt.sin(b[:2]))],
     "adds one value everywhere": lambda pt, a, b: [a[PLACES].inc(pt.sin(b[:1]))],
     "adds to itself": lambda pt, a, b: [pt.sin(b)[PLACES].inc(pt.sin(b))],
+    "rounds a quotient": lambda pt, a, b: [pt.floor(b * k / (b * k).max()) for k in range(1, 30)],
     "divides": lambda pt, a, b: [pt.sin(b) / pt.sin(b).sum(), b / pt.floor(a[0]), a[1] / pt.floor(b)],
 }
 
@@ -29,3 +30,15 @@ def test_rewriting_keeps_a_graphs_values(name):
         expected = output.eval({vector: point}, mode="FAST_COMPILE")
     function = VectorFunction.compile(vector, output, len(expected), check_bounds=True)
     np.testing.assert_allclose(function(point), expected, rtol=1e-13)
+
+
+def test_an_index_past_the_end_is_an_error():
+    pytest.importorskip("pymc")
+    import pytensor.tensor as pt
+
+    from fastmc.models.pymc.compiled import VectorFunction
+
+    vector = pt.tensor(shape=(4,), dtype="float64")
+    for graph in pt.sin(vector * vector[pt.constant(5)]), pt.sin(vector * vector[[0, 1, 2, 7]]):
+        with pytest.raises(IndexError):
+            VectorFunction.compile(vector, graph, 4, check_bounds=True)(np.ones(4))

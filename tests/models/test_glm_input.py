@@ -17,8 +17,11 @@ def read_only(array):
     return array
 
 
+INDEX = RNG.permutation(70)
+
+
 def mixed_table(types):
-    return pd.DataFrame(X, columns=["a", "b c", "<d>"], index=RNG.permutation(70)).astype(
+    return pd.DataFrame(X, columns=["a", "b c", "<d>"], index=INDEX).astype(
         dict(zip(["a", "b c", "<d>"], types, strict=True))
     )
 
@@ -37,8 +40,8 @@ FORMS = {
     "unmasked": (np.ma.array(X), np.ma.array(Y)),
     "sparse": (sparse.csr_array(X), Y),
     "y as a column": (X, Y[:, None]),
-    "mixed table": (mixed_table([bool, np.int8, np.float32]), pd.Series(Y)),
-    "nullable table": (mixed_table(["boolean", "Int64", "Float64"]), pd.DataFrame({"y": Y}, dtype="Int64")),
+    "mixed table": (mixed_table([bool, np.int8, np.float32]), pd.Series(Y, INDEX)),
+    "nullable table": (mixed_table(["boolean", "Int64", "Float64"]), pd.DataFrame({"y": Y}, INDEX, dtype="Int64")),
 }
 
 

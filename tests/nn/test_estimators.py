@@ -126,3 +126,9 @@ def test_scikit_learn_is_not_imported():
         print(fitted.predict([[1]]), "sklearn" in sys.modules)
     """
     assert run_python(script).strip() == "[1] False"
+
+
+def test_every_version_of_scikit_learn_can_tell_the_kind():
+    """Before 1.6 it reads this attribute, and without it does not stratify its folds."""
+    for estimator in HighwayClassifier(), HighwayRegressor():
+        assert estimator._estimator_type == estimator.__sklearn_tags__().estimator_type

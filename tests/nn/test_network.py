@@ -157,7 +157,7 @@ def test_untidy_arrays_give_the_same_network():
         assert network.log_density(theta)[0] == reference.log_density(theta)[0]
     copied = pickle.loads(pickle.dumps(network))
     np.testing.assert_array_equal(copied.predict_proba(theta, table[list("cab")]), reference.predict_proba(theta))
-    with pytest.raises(ValueError, match="lacks the column 'b'"):
+    with pytest.raises(ValueError, match="lacks the label 'b'"):
         network.predict(theta, table[list("ac")])
     for units in ([86400, 1e-200, 1e200], 1):
         rescaled = HighwayNetwork(whole * units + [1.7e9, 0, 0], LABELS, depth=2, width=3)

@@ -152,3 +152,13 @@ def test_ctrl_c_stops_a_long_design(work):
 def test_bad_arguments_are_refused(options, error, message):
     with pytest.raises(error, match=message):
         design(**{"measure": SQUARE, "n": 10} | options)
+
+
+def test_a_generators_state_chooses_the_nodes():
+    def nodes(rng):
+        return design(Uniform([0, 0], [1, 1]), 5, rng=rng).nodes
+
+    used = np.random.default_rng(0)
+    used.random()
+    assert not np.array_equal(nodes(used), nodes(np.random.default_rng(0)))
+    np.testing.assert_array_equal(*(nodes(np.random.Generator(np.random.Philox(key=5))) for _ in range(2)))

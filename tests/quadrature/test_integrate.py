@@ -72,7 +72,8 @@ def test_tails_that_the_nodes_do_not_reach_are_in_the_error_bar(dim):
 @pytest.mark.parametrize("n", [4, 6])
 def test_a_handful_of_nodes_is_a_problem_and_trends_are_not_overfitted_to_them(n):
     with pytest.warns(mc.ConvergenceWarning, match="rests on a few nodes"):
-        assert integrate(wave, SQUARE, n, rng=0).sd < 0.05
+        sds = [integrate(wave, SQUARE, n, rng=seed).sd for seed in range(21)]
+    assert max(sds) < 0.1
 
 
 def test_a_heavy_tail_is_a_problem():

@@ -4,12 +4,11 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-import xarray
 from scipy import stats
 
 import fastmc as mc
 from fastmc.regression import compare, regress, responses
-from tests.support.checks import interrupt_after
+from tests.support.checks import interrupt_after, psis_as_in_r
 from tests.support.regression import FAMILIES, grouped_data, log_likelihood, policies, regress_briefly
 
 TABLE = policies()
@@ -18,7 +17,7 @@ TABLE = policies()
 @pytest.mark.filterwarnings("ignore:.*Pareto")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_loo_equals_arviz(family):
-    import arviz_stats
+    from arviz_stats.base import array_stats
 
     trials = 4 if family in ("logistic", "probit") else None
     X, y, groups = grouped_data(family, [4], 60, trials=trials or 1)
@@ -27,13 +26,14 @@ def test_loo_equals_arviz(family):
     fit = regress_briefly("y ~ x + offset(o) + (1 | g0)", table, family, trials=trials, chains=2, draws=500, warmup=100)
     theta = fit.posterior.draws
     eta = theta[..., :1] + theta[..., 1:2] * x + offset + fit.posterior["1|g0"][..., groups["g0"]]
-    tree = fit.posterior.to_arviz()
-    logs = log_likelihood(family, y, eta, theta[..., 2:3], trials)
-    tree["log_likelihood"] = xarray.Dataset({"y": (("chain", "draw", "row"), logs)})
-    expected, loo = arviz_stats.loo(tree, pointwise=True), fit.loo()
-    se = np.sqrt(60) * expected.elpd_i.values.std(ddof=1)  # arviz-stats' own has ddof=0 in some versions
-    np.testing.assert_allclose([loo.elpd, loo.se, loo.p_loo], [expected.elpd, se, expected.p], atol=1e-6)
-    np.testing.assert_allclose(loo.pareto_k, expected.pareto_k, atol=1e-6)
+    logs = np.moveaxis(log_likelihood(family, y, eta, theta[..., 2:3], trials), 2, 0)
+    r_effs = array_stats.ess(np.exp(logs), method="mean", relative=True)
+    logs = logs.reshape(60, -1)
+    weights, k = map(np.array, zip(*map(psis_as_in_r, -logs, r_effs), strict=True))
+    held_out, fitted, loo = np.log((weights * np.exp(logs)).sum(axis=1)), np.log(np.exp(logs).mean(axis=1)), fit.loo()
+    expected = [held_out.sum(), np.sqrt(60) * held_out.std(ddof=1), (fitted - held_out).sum()]
+    np.testing.assert_allclose([loo.elpd, loo.se, loo.p_loo], expected, atol=1e-6)
+    np.testing.assert_allclose(loo.pareto_k, k, atol=1e-6)
 
 
 def test_loo_equals_exact_refits():

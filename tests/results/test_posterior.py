@@ -1,3 +1,4 @@
+import os
 import pickle
 import sys
 
@@ -98,7 +99,7 @@ def test_saving_keeps_everything(posterior, tmp_path):
     loaded = mc.load(tmp_path / "fit")
     for name in ("draws", "stats", "names", "method", "exact", "weights", "problems"):
         np.testing.assert_equal(getattr(loaded, name), getattr(posterior, name))
-    assert loaded.to_arviz().identical(posterior.to_arviz())
+    assert all(loaded.to_arviz()[g].identical(posterior.to_arviz()[g]) for g in ("posterior", "sample_stats"))
     with pytest.raises(ValueError, match="loaded"):
         loaded.extend(10)
 
@@ -136,3 +137,32 @@ def test_a_newer_format_is_refused(posterior, tmp_path, monkeypatch):
         posterior.save(tmp_path / "fit.npz")
     with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         mc.load(tmp_path / "fit.npz")
+
+
+def test_no_changed_byte_loads_as_another_result(tmp_path):
+    path = tmp_path / "fit"
+    draws, weights = np.random.default_rng(0).random((4, 600, 1)), np.ones((4, 600))
+    mc.Posterior(draws, [Variable("x")], "by hand", weights=weights).save(path)
+    raw, refused = path.read_bytes(), 0
+    for place in [*range(700), *range(len(raw) - 300, len(raw))]:
+        path.write_bytes(raw[:place] + bytes([raw[place] ^ 6]) + raw[place + 1 :])
+        try:
+            loaded = mc.load(path)
+        except ValueError:
+            refused += 1
+        else:
+            np.testing.assert_array_equal([loaded.draws[..., 0], loaded.weights], [draws[..., 0], weights])
+    assert 500 < refused < 1000
+
+
+def test_saving_never_replaces_a_pipe(posterior, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="pipe"):
+        posterior.save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()
+
+
+@pytest.mark.slow
+def test_the_installed_arviz_reads_the_export(posterior):
+    arviz = pytest.importorskip("arviz")
+    np.testing.assert_allclose(arviz.summary(posterior.to_arviz())["mean"], posterior.summary()["mean"], atol=0.01)

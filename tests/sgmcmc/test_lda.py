@@ -91,7 +91,7 @@ def test_a_tables_words_are_matched_by_name(dtype):
     model, shuffled = LDA(3, steps=10).fit(table, rng=0), table[np.roll(table.columns, 7)]
     np.testing.assert_array_equal(model.transform(shuffled, rng=0), model.transform(table, rng=0))
     assert model.perplexity(shuffled, rng=0) == model.perplexity(table, rng=0)
-    with pytest.raises(ValueError, match="no column 'w5'"):
+    with pytest.raises(ValueError, match="lacks the label 'w5'"):
         model.transform(table.rename(columns={"w5": "other"}))
 
 

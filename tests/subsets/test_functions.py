@@ -137,8 +137,8 @@ def test_names_come_from_tables_and_must_agree():
 def test_flid_matches_the_names_of_its_utilities():
     u = pd.Series([1, 2], index=["b", "a"])
     assert subsets.FLID(u, np.eye(2)).names == ["b", "a"]
-    with pytest.raises(ValueError, match="'a' against 'b'"):
-        subsets.FLID(u, pd.DataFrame(np.eye(2), index=["a", "b"]))
+    aligned = subsets.FLID(u, pd.DataFrame(np.eye(2), index=["a", "b"]))
+    assert (aligned.names, aligned({0}), aligned({1})) == (["a", "b"], 2, 1)
 
 
 def test_features_that_one_huge_column_swamps_are_sampled_exactly_or_refused():

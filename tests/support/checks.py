@@ -64,3 +64,13 @@ def run_python(code, env=None, timeout=300):
     result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=timeout)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def psis_as_in_r(log_weights, r_eff):
+    """ArviZ's smoothed weights and k. It rounds the tail's length down, so it gets an r_eff that gives R's length."""
+    from arviz_stats.base import array_stats
+
+    n = np.shape(log_weights)[-1]
+    length = np.ceil(3 * np.sqrt(n / r_eff))
+    logs, k = array_stats.psislw(-log_weights, r_eff=9 * n / (length + 0.5) ** 2)
+    return np.exp(logs), k

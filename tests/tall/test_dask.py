@@ -1,6 +1,5 @@
 """GLMs on Dask collections, with Dask's synchronous scheduler. test_cluster.py has worker processes."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -19,7 +18,7 @@ from fastmc.models.chunks import Chunks
 from fastmc.optimize.expansion import Passes
 from fastmc.tall import splitters, streams
 from fastmc.tall.subsampling import Rules
-from tests.support.checks import ignoring_problems, sample_quietly
+from tests.support.checks import ignoring_problems, run_python, sample_quietly
 from tests.support.chunks import assert_same_model, many_chains, record_passes, small_dask_model, uneven
 from tests.support.tall_grid import LIMIT, Forced, assert_agree, moment_errors, small_problem
 
@@ -317,9 +316,18 @@ def test_an_exact_set_that_does_not_fit_is_refused_before_it_is_fetched(monkeypa
         patch.setattr(splitters, "_SMALL_BYTES", 1000)
         with pytest.raises(ValueError, match=r"keep 5,\d+ of the 8,000 rows exact, which would gather most of X"):
             mc.sample(model)
-    sysconf = os.sysconf
-    monkeypatch.setattr(
-        os, "sysconf", lambda name: 2**19 // sysconf("SC_PAGE_SIZE") if "PHYS" in name else sysconf(name)
-    )
+    monkeypatch.setattr(splitters, "_EXACT_COPIES", 1e9)
     with pytest.raises(ValueError, match=r"rows exact, and on the client they would need .* few events"):
         mc.sample(model)
+
+
+def test_arrays_under_query_planning():
+    script = """
+    import dask
+    dask.config.set({"array.query-planning": True})
+    import dask.array as da, numpy as np, fastmc as mc
+    X, y = np.random.default_rng(0).normal(size=(4000, 2)), np.arange(4000) % 4 == 0
+    model = mc.GLM(da.from_array(X, chunks=(1000, 1)), da.from_array(y, chunks=500), "logistic")
+    print(round(mc.sample(model, rng=0)["Intercept"].mean(), 1))
+    """
+    assert run_python(script) == "-1.1\n"

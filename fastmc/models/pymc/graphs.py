@@ -15,6 +15,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph import clone_replace, rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
+from scipy.sparse import issparse
 
 from fastmc._common.types import FloatArray
 from fastmc.models.pymc.compiled import VectorFunction
@@ -43,6 +44,10 @@ def _like(variable: Any, tensor: Any) -> Any:
     from pytensor.xtensor import as_xtensor  # only for models that use it, since importing it warns
 
     return as_xtensor(tensor, dims=variable.dims)
+
+
+def _constant(shared: Any, value: Any) -> Any:
+    return shared.type.make_constant(value) if issparse(value) else _like(shared, pt.constant(value))
 
 
 def _join(graphs: Sequence[Any]) -> Any:
@@ -90,7 +95,7 @@ class Graphs:
 
         graphs = [*logps, *inverses, *reported]
         self.data = {shared: shared.get_value() for shared in shared_inputs(graphs)}
-        constants = {shared: _like(shared, pt.constant(value)) for shared, value in self.data.items()}
+        constants = {shared: _constant(shared, value) for shared, value in self.data.items()}
         self.values = [value.type() for value in values]  # free of any reference to the PyMC model
         self.logp, self.users_logp, *rest = clone_replace(
             graphs, constants | dict(zip(values, self.values, strict=True))
@@ -131,7 +136,7 @@ class Graphs:
     def check_indices(self) -> None:
         """Index once with NumPy, which raises IndexError where the compiled code would read past an array's end."""
         vector, _, graphs = self._of_point([self.logp, *self.reported])
-        indexed = [v for v in ancestors(graphs) if v.owner and type(v.owner.op).__name__.startswith("Advanced")]
+        indexed = [v for v in ancestors(graphs) if v.owner and "Subtensor" in type(v.owner.op).__name__]
         if indexed:
             mode = get_mode("FAST_COMPILE").including("local_remove_check_parameter")
             _join(indexed).eval({vector: np.zeros(len(self.origin))}, mode=mode, on_unused_input="ignore")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pymc.backends.arviz import find_constants, find_observations
+from scipy.sparse import issparse
 
 from fastmc._common.checks import suggest
 from fastmc._common.source import Source
@@ -51,9 +52,13 @@ def describe_variable(model: Any, name: str, shape: tuple[int, ...]) -> Variable
     return Variable(name, shape, dims, coords)
 
 
+def _dense(data: Any) -> np.ndarray:
+    return data.toarray() if issparse(data) else np.array(data)
+
+
 def describe_source(model: Any, reported: Sequence[Any]) -> Source:
     groups = {
-        group: tuple((describe_variable(model, name, np.shape(data)), np.array(data)) for name, data in found.items())
+        group: tuple((describe_variable(model, name, np.shape(data)), _dense(data)) for name, data in found.items())
         for group, found in [("observed_data", find_observations(model)), ("constant_data", find_constants(model))]
     }
     labels = {

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.checks import check_memory
@@ -107,7 +108,7 @@ class PyMCModel(ContinuousModel):
 
     def check_data(self) -> None:
         for shared, frozen in self.graphs.data.items():
-            if not np.array_equal(shared.get_value(borrow=True), frozen, equal_nan=True):
+            if not _are_equal(shared.get_value(borrow=True), frozen):
                 raise ValueError(
                     f"The PyMC model's data {shared.name or shared!r} have changed since it was compiled. "
                     "Set them back, or call from_pymc() again."
@@ -116,3 +117,9 @@ class PyMCModel(ContinuousModel):
     def __repr__(self) -> str:
         n_deterministics = len(self.variables) - len(self._free_shapes)
         return f"<PyMCModel: {self.dim} parameters, {n_deterministics} deterministics>"
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    if issparse(first):
+        return first.shape == second.shape and (first != second).nnz == 0
+    return np.array_equal(first, second, equal_nan=True)

@@ -1,11 +1,10 @@
-"""Rewrites that win back what fast-math would give, and round in the same way in every process."""
+"""A rewrite that wins back some of what fast-math would give, and changes no value."""
 
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import pytensor
-import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant, Op
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import ancestors
@@ -15,15 +14,6 @@ from pytensor.scalar import get_scalar_type
 from pytensor.tensor import subtensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
-
-
-@node_rewriter([pt.true_div])
-def divide_once(_: Any, node: Any) -> list[Any] | None:
-    """An array over one number is the array times that number's reciprocal."""
-    top, bottom = node.inputs
-    if bottom.dtype == "float64" and all(bottom.type.broadcastable) and not all(top.type.broadcastable):
-        return [top * pt.reciprocal(bottom)]
-    return None
 
 
 class RowLoop(Op):
@@ -82,16 +72,22 @@ def _made_by(variable: Any, kind: type) -> Any:
     return variable.owner.inputs if variable.owner and isinstance(variable.owner.op, kind) else None
 
 
+def _is_within(array: Any, places: Any) -> bool:
+    """A RowLoop checks no index, so it takes only those that are known to fit."""
+    length = array.type.shape[0]
+    return array.ndim == 1 and length is not None and bool(np.all((-length <= places) & (places < length)))
+
+
 def _how_read(vector: Any) -> tuple[int | str, list[Any]]:
     if vector.type.shape != (1,):
         match _made_by(vector, subtensor.AdvancedSubtensor1):
-            case [array, Constant() as places]:
+            case [array, Constant() as places] if _is_within(array, places.data):
                 return "indexed", [array, places]
         return "row", [vector]
     match _made_by(vector, DimShuffle):
         case [number] if number.ndim == 0:
             match _made_by(number, subtensor.Subtensor):
-                case [array, Constant(data=place)] if array.ndim == 1:
+                case [array, Constant(data=place)] if _is_within(array, place):
                     return int(place), [array]
     return 0, [vector]
 
@@ -137,7 +133,5 @@ def fuse_rows(graph: Any, node: Any) -> dict[Any, Any] | None:
     return dict(zip(replaced, loop(*inputs, return_list=True), strict=True))
 
 
-# With their places in PyTensor's order: on either side of its fusion of elementwise operations, at 49.
-REWRITES = [(in2out(divide_once), 48.0)]
-if pytensor.__version__.startswith("2."):  # later versions fuse such loops themselves
-    REWRITES.append((in2out(fuse_rows), 49.3))
+# Just after PyTensor's fusion of elementwise operations, at 49. Its later versions fuse such loops themselves.
+REWRITES = [(in2out(fuse_rows), 49.3)] if pytensor.__version__.startswith("2.") else []
