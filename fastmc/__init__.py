@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 from fastmc._config import show_config
 from fastmc._include import get_include
 from fastmc._version import __version__
-from fastmc.models import GLM, DataTarget, Target
-from fastmc.models.pymc import from_pymc
-from fastmc.results import ConvergenceWarning, Posterior, WeightedSample, load
+from fastmc.glm import GLM
+from fastmc.interop import from_pymc
+from fastmc.loading import load
+from fastmc.models import DataTarget, Target
+from fastmc.results import ConvergenceWarning, Posterior, WeightedSample
 from fastmc.sampling import sample
 
 if TYPE_CHECKING:

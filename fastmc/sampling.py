@@ -8,11 +8,10 @@ from fastmc._common.checks import check_count, check_positive
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import Seed
 from fastmc.chains import Request, Sampler
-from fastmc.chains.driver import Run, check_room, make_streams
+from fastmc.chains.driver import Run, check_draws_fit, make_streams
 from fastmc.chains.remote import RemoteRun, check_executor
-from fastmc.chains.starts import require_continuous
 from fastmc.mcmc import NUTS, AdaptiveMetropolis
-from fastmc.models import GLM, Model
+from fastmc.models.base import Model
 from fastmc.results import Posterior
 from fastmc.results.problems import warn_of
 from fastmc.tall.subsampling import SubsamplingOrNUTS
@@ -78,7 +77,7 @@ def sample(
     min_ess = None if min_ess is None else check_positive("min_ess", min_ess)
     threads = resolve_threads(threads, calls_python=model.calls_python or bool(method and method.calls_python))
     # A lower bound, before any set-up; the driver knows the rest.
-    check_room(chains, draws, model.dim if model.source is None else 8 * len(model.names))
+    check_draws_fit(chains, draws, model.dim if model.source is None else 8 * len(model.names))
     if executor is not None:
         check_executor(executor, model)
 
@@ -97,8 +96,10 @@ def sample(
 
 
 def default_method(model: Model) -> Sampler:
-    if (own := model.default_sampler()) is not None:
-        return own
-    if isinstance(model, GLM):
-        return NUTS() if model.groups else SubsamplingOrNUTS()
-    return NUTS() if require_continuous(model, "NUTS").density.has_gradient else AdaptiveMetropolis()
+    if model.offers("sets"):
+        from fastmc.subsets.spectral import default_sampler  # on use, since scipy.sparse is slow to import
+
+        return default_sampler(model)
+    if model.offers("linear"):
+        return SubsamplingOrNUTS()
+    return NUTS() if model.offers("gradient") else AdaptiveMetropolis()

@@ -10,9 +10,10 @@ import fastmc as mc
 from fastmc import diagnostics
 from fastmc.results import SetPosterior, TimedPosterior, WeightedSample
 from tests.support.checks import sample_quietly
+from tests.support.refusals import refusing
 from tests.support.row_models import NU, robust_regression
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
-from tests.support.targets import FAMILIES, extra_log_prior, glm_data, row_log_likelihood, standard_normal
+from tests.support.targets import FAMILIES, extra_log_prior, glm_data, own_scale, row_log_likelihood, standard_normal
 
 SHAPES = st.tuples(st.integers(1, 70), st.integers(0, 5))
 SHORT = {"chains": 2, "warmup": 20, "draws": 5, "rng": 0}
@@ -30,7 +31,7 @@ def test_a_glms_log_density_is_right_for_any_shape_and_form(family, shape, data)
     expected = row_log_likelihood(family, y, theta[0] + X @ theta[1:p], theta[-1]).sum()
     expected += stats.norm.logpdf(theta[:p], 0, 2).sum()
     if model.dim > p:
-        expected += extra_log_prior(family, theta[-1], y.std() or 1)
+        expected += extra_log_prior(family, theta[-1], own_scale(model))
     assert model.log_density(theta)[0] == pytest.approx(expected, rel=1e-10)
 
 
@@ -42,11 +43,8 @@ def test_extreme_data_give_finite_draws_or_a_value_error(family, argument, data)
     X, y = glm_data(family, 4, 1)
     shape = {"X": (4, 1), "prior_mean": 2, "prior_scale": 2}.get(argument, 4)
     values = np.abs(data.draw(wild_arrays(shape))) if data.draw(st.booleans()) else data.draw(wild_arrays(shape))
-    try:
+    with refusing():
         posterior = sample_quietly(mc.GLM(**{"X": X, "y": y, "family": family, argument: values}), **SHORT)
-    except ValueError as error:
-        assert type(error) is not np.linalg.LinAlgError  # noqa: PT017
-    else:
         assert np.isfinite(posterior.draws).all()
 
 
@@ -54,12 +52,9 @@ def test_extreme_data_give_finite_draws_or_a_value_error(family, argument, data)
 @given(st.sampled_from([mc.mcmc.NUTS(), mc.mcmc.HMC(), mc.mcmc.AdaptiveMetropolis()]), wild_arrays((1, 2)), st.data())
 def test_draws_respect_any_bounds_and_start(sampler, bounds, data):
     init = data.draw(st.none() | wild_arrays(1))
-    try:
-        with np.errstate(all="ignore"):
-            draws = sample_quietly(standard_normal(1, bounds=np.sort(bounds)), sampler, init=init, **SHORT).draws
-    except ValueError:
-        return
-    assert bounds.min() < draws.min() <= draws.max() < bounds.max()
+    with refusing("bounds", "init", "start"), np.errstate(all="ignore"):
+        draws = sample_quietly(standard_normal(1, bounds=np.sort(bounds)), sampler, init=init, **SHORT).draws
+        assert bounds.min() < draws.min() <= draws.max() < bounds.max()
 
 
 @pytest.mark.filterwarnings("ignore:draws was read as")
@@ -160,9 +155,6 @@ def test_a_data_targets_log_density_is_right_for_any_shape_and_form(shape, compi
 @given(st.sampled_from(["chains", "draws", "warmup", "thin", "threads", "min_ess", "rng"]), st.data())
 def test_any_option_runs_or_is_refused(option, data):
     value = data.draw(st.sampled_from([-1, 0, 1, 3, 2.0, 2.5, np.int8(2), np.nan, np.inf, 1e300, "2", [2], True]))
-    try:
+    with refusing(option, errors=(TypeError, ValueError)):
         posterior = sample_quietly(standard_normal(1), **SHORT | {option: value})
-    except (TypeError, ValueError) as error:
-        assert option in str(error)  # noqa: PT017
-    else:
         assert np.isfinite(posterior.draws).all()

@@ -12,6 +12,7 @@ from fastmc._common.checks import check_memory
 from fastmc._common.labels import Labels, column_names, describe_row
 from fastmc._common.types import FloatArray
 
+ROUNDING = 2e-15  # relative; numbers this close differ only by the errors of a few operations
 _ROWS_PER_CHECK = 1 << 14
 
 

@@ -33,6 +33,12 @@ def interruptibly(routine: Callable[..., T], matrix: np.ndarray, *args: Any, **k
     return outcome.result()
 
 
+def triangular_root(*blocks: FloatArray) -> FloatArray:
+    """An upper triangular R with a non-negative diagonal, whose R'R is the sum of B'B over the blocks."""
+    root = np.asarray(interruptibly(np.linalg.qr, np.vstack(blocks), mode="r"))
+    return root * np.where(np.diag(root) < 0, -1, 1)[:, None]
+
+
 def invert_upper(root: FloatArray) -> FloatArray:
     """The inverse of an upper triangular matrix. SciPy's solver keeps the GIL, so it gets some columns at a time."""
     inverse = np.zeros_like(root, order="F")

@@ -29,7 +29,7 @@ def make_streams(rng: Seed, chains: int) -> tuple[np.random.Generator, list[np.r
     return parent, parent.spawn(chains)
 
 
-def check_room(chains: int, draws: int, bytes_per_draw: int) -> None:
+def check_draws_fit(chains: int, draws: int, bytes_per_draw: int) -> None:
     check_memory(
         float(chains) * draws * (_COPIES * bytes_per_draw + _DIAGNOSTIC_BYTES),
         f"{chains:,} chains of {draws:,} draws",
@@ -64,7 +64,7 @@ class Run:
             try:
                 if n_draws >= MAX_GROWTH * draws:
                     raise ValueError(f"The limit is {MAX_GROWTH} times draws=.")
-                self._check_room(2 * n_draws)
+                self._check_draws_fit(2 * n_draws)
             except ValueError as reason:
                 posterior.problems.append(
                     f"The effective sample size is {reached:.0f} after {n_draws:,} draws a chain, short of "
@@ -89,14 +89,14 @@ class Run:
         finally:
             self.extending.release()
 
-    def _check_room(self, draws: int) -> None:
+    def _check_draws_fit(self, draws: int) -> None:
         chains, _, width = self.draws.shape
-        check_room(chains, draws, width * self.draws.itemsize + 8 * self.stats.shape[2])
+        check_draws_fit(chains, draws, width * self.draws.itemsize + 8 * self.stats.shape[2])
         if self.plan.warmup + draws * self.thin >= 2**62:
             raise ValueError(f"{draws:,} draws at thin={self.thin:,} could never finish.")
 
     def _run_to(self, draws: int) -> Posterior:
-        self._check_room(draws)
+        self._check_draws_fit(draws)
         if (more := draws - self.draws.shape[1]) > 0:
             padding = ((0, 0), (0, more), (0, 0))
             self.draws, self.stats = np.pad(self.draws, padding), np.pad(self.stats, padding)
@@ -130,7 +130,7 @@ class Run:
         """Bring every chain to iteration `last`, yielding after each block."""
         return run_blocks(
             self.kernels, self.streams, self.iterations, self.draws, self.stats, warmup=self.plan.warmup, last=last,
-            thin=self.thin, threads=self.threads, serve=partial(self.plan.serve_on_threads, threads=self.threads),
+            thin=self.thin, threads=self.threads, serve=partial(self.plan.serve, threads=self.threads),
         )  # fmt: skip
 
     def _result(self, draws: int) -> Posterior:

@@ -15,7 +15,8 @@ from fastmc._version import __version__
 from fastmc.chains.blocks import run_blocks
 from fastmc.chains.driver import Run
 from fastmc.chains.sampler import Plan
-from fastmc.models import GLM, Model
+from fastmc.models.base import Model
+from fastmc.models.needs import require
 
 # Short pieces give progress and lose little to Ctrl-C; long ones send the model less often.
 FIRST_PIECE_SECONDS, LONGEST_PIECE_SECONDS = 1.0, 30.0
@@ -26,11 +27,8 @@ def check_executor(executor: Any, model: Model) -> None:
     if not isinstance(executor, Executor):
         hint = " For Dask, pass client.get_executor()." if hasattr(executor, "get_executor") else ""
         raise TypeError(f"executor must be a concurrent.futures.Executor, not a {type(executor).__name__}.{hint}")
-    if isinstance(model, GLM) and model.scan:
-        raise ValueError(
-            "Leave executor= out for a GLM on Dask collections. Its passes run on Dask's workers already, and its "
-            "chains run here, on the rows that those fetch."
-        )
+    if model.offers("real"):
+        require(model, "executor=", "density", instead="Leave it out: the passes run on Dask's workers already.")
     if not isinstance(executor, ThreadPoolExecutor):
         model.check_sendable()
 
@@ -70,7 +68,7 @@ def run_piece(
         deadline = time.monotonic() + seconds
         for _ in run_blocks(
             [kernel], [stream], iterations, draws, stats, warmup=origin, last=stop, thin=thin,
-            serve=lambda _: plan.serve_on_threads({chain: kernel}, 1),
+            serve=lambda _: plan.serve({chain: kernel}, 1),
         ):  # fmt: skip
             if time.monotonic() > deadline:
                 break

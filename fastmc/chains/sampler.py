@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmc._core.chains.kernel import Kernel
-from fastmc.models import Model
+from fastmc.models.base import Model
 from fastmc.results import Posterior
 
 _VALUES_PER_BLOCK = 1 << 20
@@ -43,23 +43,19 @@ class Plan(ABC):
 
     def __init__(self, model: Model, method: str, warmup: int, problems: Sequence[str] = ()) -> None:
         self.model, self.method, self.warmup = model, method, warmup
-        self.problems = list(problems)
+        self.problems = [*model.problems, *problems]
 
     @abstractmethod
     def kernel(self, chain: int) -> Kernel:
         """A new kernel at this chain's start."""
 
-    def serve(self, kernels: Mapping[int, Kernel]) -> None:
+    def serve(self, kernels: Mapping[int, Kernel], threads: int) -> None:
         """Let at least one of these kernels, by chain, go on. Called when every unfinished chain has paused."""
         raise NotImplementedError(f"A kernel of {self.method} paused, and its plan cannot serve it.")
 
-    def serve_on_threads(self, kernels: Mapping[int, Kernel], threads: int) -> None:
-        """What the driver calls. Override this instead of `serve` if the work can use several threads."""
-        self.serve(kernels)
-
     def constrain(self, draws: np.ndarray) -> np.ndarray:
         """The kernels' draws on the user's scale."""
-        return self.model.constrain(draws)
+        return self.model.space.constrain(draws)
 
     def users_draws(self, draws: np.ndarray) -> np.ndarray:
         """`constrain` into a new array, by blocks, so that its temporaries take little memory."""

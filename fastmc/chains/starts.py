@@ -1,6 +1,6 @@
-"""Where chains on continuous models start, and in which coordinates they run."""
+"""Where every method starts on a model of real parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,40 +9,24 @@ import numpy as np
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
-from fastmc.chains.decoupled import DecoupledGLM, TwoPeakedGLM
 from fastmc.chains.sampler import Plan, Request
-from fastmc.models import GLM, ContinuousModel, Model
-from fastmc.optimize import expand
+from fastmc.geometry.lbfgs import climb_to_mode
+from fastmc.geometry.newton import Expansion
+from fastmc.geometry.normal import MultiNormal
+from fastmc.models.base import ContinuousModel, Guess, Model
 
 _DISPERSION = 1.5  # in posterior sds, so that R-hat has something to detect
-_MAX_AXES = 200
+_MAX_HALVINGS = 1100  # enough to bring any finite distance to zero
 _RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
 
 
 @dataclass(frozen=True)
 class Start:
-    """One point for each chain, and a factor W with W W' near the posterior covariance if one is known.
-
-    A 1-D factor is a diagonal.
-    """
+    """The model in the coordinates that chains use, a point for each chain, and the model's guess if it has one."""
 
     model: ContinuousModel
     points: FloatArray
-    factor: FloatArray | None
-    centre: FloatArray | None = None  # the mode, where the factor was found
-
-    def is_nearly_normal(self) -> bool:
-        """Whether the log density falls about as a normal's would, 3 sds along each whitened axis."""
-        if self.centre is None or self.factor is None:
-            return False
-        density, dim = self.model.density, len(self.centre)
-        peak = density.evaluate(self.centre)[0]
-        for j in np.unique(np.linspace(0, dim - 1, _MAX_AXES).astype(int)):
-            axis = self.factor[:, j] if self.factor.ndim == 2 else self.factor * (np.arange(dim) == j)
-            falls = [peak - density.evaluate(self.centre + sds * axis)[0] for sds in (-3, 3)]
-            if not all(2.25 < fall < 9 for fall in falls):  # a normal's is 4.5
-                return False
-        return True
+    guess: Guess | None
 
 
 class StartedPlan(Plan):
@@ -53,37 +37,64 @@ class StartedPlan(Plan):
         self.start = start
 
     def constrain(self, draws: FloatArray) -> FloatArray:
-        return self.start.model.constrain(draws)
-
-
-def require_continuous(model: Model, method: str) -> ContinuousModel:
-    if not isinstance(model, ContinuousModel):
-        raise TypeError(f"{method} samples real parameters, so it cannot take a {type(model).__name__}.")
-    return model
+        return self.start.model.space.constrain(draws)
 
 
 def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool) -> Start:
-    """The user's init, or dispersed points: around the mode for a GLM, and otherwise around the origin."""
-    centre = factor = None
-    if isinstance(model, GLM) and model.groups:
-        from fastmc.optimize.grouped import StandardisedGroups  # on use, since scipy.sparse is slow to import
+    model = model.prepare(request.threads, for_chains=True)
+    guess = model.guess(request.threads)
+    return Start(model, starting_points(model, request, guess, needs_gradient=needs_gradient), guess)
 
-        model = StandardisedGroups(model)
-        centre, factor = model.centre, model.spread
-    elif isinstance(model, GLM) and model.family == "gaussian":
-        model = DecoupledGLM(model) if len(model.decoupled.peaks) == 1 else TwoPeakedGLM(model)
-        centre, factor = model.mode()
-    elif isinstance(model, GLM):
-        expansion = expand(model, request.threads, merged=True)
-        centre, factor = expansion.point, expansion.factor
 
+def starting_points(
+    model: ContinuousModel, request: Request, near: MultiNormal | None, *, needs_gradient: bool = True
+) -> FloatArray:
+    """The user's init; or dispersed draws from `near`; or the model's own choice; or points around the origin."""
     if request.init is not None:
-        points = given_points(model, request.init, request.chains, needs_gradient)
-    elif centre is not None and factor is not None:
-        points = np.array([near_mode(model.density, centre, factor, request.rng) for _ in range(request.chains)])
-    else:
-        points = np.array([_random_point(model, request.rng, needs_gradient) for _ in range(request.chains)])
-    return Start(model, points, factor, centre)
+        return _given_points(model, request.init, request.chains, needs_gradient)
+    density, rng = whole_density(model), request.rng
+    if near is None or not np.isfinite(peak := density.evaluate(near.mean)[0]):
+        return np.array([_random_point(model, rng, needs_gradient) for _ in range(request.chains)])
+    # A draw may lie behind a wall that the curvature does not show.
+    draws = _DISPERSION * rng.standard_normal((request.chains, model.dim))
+    return np.array([pull_in(density_of(density), near.mean, near.place(z), peak - z @ z - 2) for z in draws])
+
+
+def central_point(model: ContinuousModel, init: Any, threads: int, rng: np.random.Generator) -> FloatArray:
+    """For a search: the user's init; or the model's guess; or the origin; or a random point if that will not do."""
+    has_gradient = model.offers("gradient")
+    if init is None and (guess := model.guess(threads)) is not None:
+        return guess.mean
+    if init is None and _is_usable(whole_density(model), np.zeros(model.dim), has_gradient):
+        return np.zeros(model.dim)
+    return starting_points(model, Request(1, None, init, threads, rng), None, needs_gradient=has_gradient)[0]
+
+
+def expand_near_mode(model: ContinuousModel, point: FloatArray, threads: int, spacing: float) -> Expansion:
+    """By the model's own passes if it has them, and otherwise by a search from this point. See `climb_to_mode`."""
+    if model.linear is not None:
+        return model.linear.expand(threads)
+    return climb_to_mode(model.density, point, spacing, model.names)
+
+
+def whole_density(model: ContinuousModel) -> Density:
+    """The model's density, by way of its rows if it has them, which spares a GLM a packed copy."""
+    return model.rows or model.density
+
+
+def density_of(density: Density) -> Callable[[FloatArray], float]:
+    return lambda point: density.evaluate(point)[0]
+
+
+def pull_in(
+    log_density: Callable[[FloatArray], float], centre: FloatArray, point: FloatArray, least: float
+) -> FloatArray:
+    """Halve a point's distance from the centre until its log density is at least `least`."""
+    for _ in range(_MAX_HALVINGS):
+        if log_density(point) >= least:
+            break
+        point = centre + np.nan_to_num(point - centre) / 2
+    return point
 
 
 def read_init(model: ContinuousModel, init: Any, chains: int) -> FloatArray:
@@ -93,12 +104,12 @@ def read_init(model: ContinuousModel, init: Any, chains: int) -> FloatArray:
     if thetas.shape not in ((width,), (chains, width)):
         raise ValueError(f"init has shape {thetas.shape}, not ({width},) or ({chains}, {width}).")
     try:
-        return model.unconstrain(np.array(np.broadcast_to(thetas, (chains, width)), order="C"))
+        return model.space.unconstrain(np.array(np.broadcast_to(thetas, (chains, width)), order="C"))
     except ValueError as error:
         raise ValueError(f"In init, {error}") from None
 
 
-def given_points(model: ContinuousModel, init: Any, chains: int, needs_gradient: bool) -> FloatArray:
+def _given_points(model: ContinuousModel, init: Any, chains: int, needs_gradient: bool) -> FloatArray:
     points = read_init(model, init, chains)
     for chain, point in enumerate(points):
         if fault := _fault_at(model, point, needs_gradient):
@@ -106,24 +117,14 @@ def given_points(model: ContinuousModel, init: Any, chains: int, needs_gradient:
     return points
 
 
-def near_mode(density: Density, centre: FloatArray, factor: FloatArray, rng: np.random.Generator) -> FloatArray:
-    """An overdispersed draw, pulled in while it lies behind a wall that the curvature does not show."""
-    z = _DISPERSION * rng.standard_normal(len(centre))
-    move = factor * z if factor.ndim == 1 else factor @ z
-    lowest = density.evaluate(centre)[0] - z @ z - 2
-    for _ in range(50):
-        if density.evaluate(centre + move)[0] > lowest:
-            break
-        move /= 2
-    return centre + move
-
-
 def _random_point(model: ContinuousModel, rng: np.random.Generator, needs_gradient: bool) -> FloatArray:
+    if (own := model.initial_point(rng)) is not None:
+        return own
     for radius in _RADII:
         point = rng.uniform(-radius, radius, model.dim)
         # An undeclared support is most often the positive orthant, which random signs rarely hit.
         for candidate in (point, np.abs(point)):
-            if _is_usable(model.density, candidate, needs_gradient):
+            if _is_usable(whole_density(model), candidate, needs_gradient):
                 return candidate
     fault = _fault_at(model, rng.uniform(-2, 2, model.dim), needs_gradient)
     raise ValueError(
@@ -138,14 +139,14 @@ def _is_usable(density: Density, point: FloatArray, needs_gradient: bool) -> boo
 
 
 def _fault_at(model: ContinuousModel, point: FloatArray, needs_gradient: bool) -> str | None:
-    if _is_usable(model.density, point, needs_gradient):
+    if _is_usable(whole_density(model), point, needs_gradient):
         return None
-    value, gradient = model.density.evaluate(point)
-    names, theta = model.names, model.constrain(point)
+    value, gradient = whole_density(model).evaluate(point)
+    names, theta = model.names, model.space.constrain(point)
     if np.isfinite(value):
         j = k = np.argmin(np.isfinite(gradient))
-        if getattr(model, "n_free", model.dim) != model.dim:  # a simplex has more columns than coordinates
-            k = np.argmax(model.constrain(point + (np.arange(model.dim) == j)) != theta)
+        if model.n_free != model.dim:  # a simplex has more columns than coordinates
+            k = np.argmax(model.space.constrain(point + (np.arange(model.dim) == j)) != theta)
         return f"the gradient in {names[k]!r} is {gradient[j]} at {names[k]} = {theta[k]:g}"
     place = ", ".join(f"{name} = {coordinate:g}" for name, coordinate in zip(names[:10], theta, strict=False))
     return f"the log density is {value} at {place}{', ...' if model.dim > 10 else ''}"

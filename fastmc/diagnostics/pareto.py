@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastmc._common.arrays import as_floats, check_each
 from fastmc._common.checks import check_count
 from fastmc._common.types import FloatArray
-from fastmc._core.diagnostics.pareto import smooth_tails
+from fastmc._core.diagnostics.pareto import fit_tails, smooth_tails
 
 MIN_TAIL = 5
 _NO_MEAN, _NO_SD = 0.7, 0.5  # values of k: no run of practical length finds the mean; the variance is infinite
@@ -113,6 +113,17 @@ def _smooth_rows(weights: FloatArray, lengths: np.ndarray) -> FloatArray:
     k = smooth_tails(tails := weights[rows, top], lengths)
     weights[rows, top] = tails
     return k
+
+
+def hill_indices(descending_logs: FloatArray) -> FloatArray:
+    """Hill's (1975) estimates of the tail index, from the 1, 2, ... largest values over the next."""
+    ranks = np.arange(1, len(descending_logs))
+    return np.cumsum(ranks * -np.diff(descending_logs)) / ranks
+
+
+def pareto_shape(exceedances: FloatArray) -> float:
+    """The k of a generalised Pareto distribution fitted to these ascending values, or inf if they are too few."""
+    return float(fit_tails(exceedances[None])[0, 0]) if len(exceedances) >= MIN_TAIL else np.inf
 
 
 def lacks_moments(draws: FloatArray) -> tuple[bool, bool]:

@@ -26,7 +26,7 @@ def digest(*arrays: np.ndarray) -> bytes:
     return hasher.digest()
 
 
-class Factor:
+class GridFactor:
     """Weighted rows. Its key identifies it across copies and pickles, and its seed fixes its scenarios."""
 
     chain_shape: tuple[int, ...] | None = None  # (chain, draw), if the user's array had those axes
@@ -35,7 +35,7 @@ class Factor:
         self.weights, self.sort_by, self.key, self.seed = weights, sort_by, key, seed
 
     @property
-    def parents(self) -> tuple["Factor", ...]:
+    def parents(self) -> tuple["GridFactor", ...]:
         """The factors of the table that this one was selected from."""
         return ()
 
@@ -68,14 +68,14 @@ class Factor:
         return self._order[np.take_along_axis(ascending, np.array(shuffles), axis=1).ravel()]
 
 
-def with_ancestors(factors: Sequence[Factor]) -> Iterator[Factor]:
+def with_ancestors(factors: Sequence[GridFactor]) -> Iterator[GridFactor]:
     """The nearest first. No two of a table's factors have an ancestor in common, so none comes twice."""
     while factors:
         yield from factors
         factors = [parent for factor in factors for parent in factor.parents]
 
 
-class Origin(Factor):
+class Origin(GridFactor):
     """Points from the user. Equal results are one origin; equal arrays are independent copies."""
 
     def __init__(self, points: FloatArray, weights: FloatArray, is_result: bool, rng: Seed) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.embedding.origins import BLOCK, Factor, digest, with_ancestors
+from fastmc.embedding.origins import BLOCK, GridFactor, digest, with_ancestors
 
 _LOST_PAIRING = (
     "These variables share an origin, but {} so their joint distribution is lost. "
@@ -22,7 +22,7 @@ _LOST_PAIRING = (
 class Layout:
     """The rows of a table: the full grid of its factors in C order, or else their first `size` scenarios."""
 
-    factors: tuple[Factor, ...]
+    factors: tuple[GridFactor, ...]
     size: int
     is_sampled: bool = False
 
@@ -33,7 +33,7 @@ class Layout:
         return functools.reduce(np.multiply.outer, [factor.weights for factor in self._axes], np.ones(1)).ravel()
 
     @property
-    def _axes(self) -> list[Factor]:
+    def _axes(self) -> list[GridFactor]:
         return [factor for factor in self.factors if len(factor) > 1]
 
     @functools.cached_property
@@ -44,7 +44,7 @@ class Layout:
     def lineage(self) -> frozenset[bytes]:
         return frozenset().union(*(factor.lineage for factor in self.factors))
 
-    def _descent_to(self, key: bytes) -> tuple[list["Selection"], Factor]:
+    def _descent_to(self, key: bytes) -> tuple[list["Selection"], GridFactor]:
         """The selections that lead from one of these factors down to the one with this key, and that one."""
         children: dict[bytes, Any] = {}
         for factor in with_ancestors(self.factors):
@@ -57,7 +57,7 @@ class Layout:
             key = path[-1].key
         return path[::-1], factor
 
-    def _own_rows(self, factor: Factor) -> np.ndarray:
+    def _own_rows(self, factor: GridFactor) -> np.ndarray:
         if self.is_sampled:
             return factor.scenario_rows(self.size)
         inner = math.prod(map(len, self.factors[self.factors.index(factor) + 1 :]))
@@ -91,7 +91,7 @@ class Layout:
         raise ValueError(_LOST_PAIRING.format("one keeps points at which the other was not computed,"))
 
 
-class Selection(Factor):
+class Selection(GridFactor):
     """Some rows of another table, with new weights."""
 
     def __init__(self, source: Layout, rows: np.ndarray, weights: FloatArray, sort_by: FloatArray) -> None:
@@ -104,7 +104,7 @@ class Selection(Factor):
             vars(parent).pop("lineage", None)  # or a long chain would keep, at each link, the keys of all before it
 
     @property
-    def parents(self) -> tuple[Factor, ...]:
+    def parents(self) -> tuple[GridFactor, ...]:
         return self.source.factors
 
 

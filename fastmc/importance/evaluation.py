@@ -13,7 +13,8 @@ from fastmc._common.types import FloatArray
 from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
 from fastmc.chains.blocks import run_blocks
-from fastmc.models import GLM, ContinuousModel
+from fastmc.models.base import ContinuousModel
+from fastmc.models.needs import require
 
 _UNUSED_STREAM = np.random.default_rng(0)
 
@@ -22,7 +23,8 @@ _UNUSED_STREAM = np.random.default_rng(0)
 class Job:
     """One call's model, its threads, and the progress bar that counts its evaluations."""
 
-    model: ContinuousModel
+    given: ContinuousModel
+    model: ContinuousModel  # the same, in its good coordinates
     threads: int
     bar: Any
 
@@ -57,21 +59,15 @@ class Job:
         """Run one iteration of each kernel, and record nothing."""
         self.run(kernels, streams, np.zeros(len(kernels), np.int64), np.empty((len(kernels), 1, 1)), 2, 1)
 
-    def require_gradient(self, method: str, instead: str) -> None:
-        if not self.model.density.has_gradient:
-            raise ValueError(f"{method} needs a gradient. Pass grad= to the Target, or use {instead}.")
-
 
 @contextmanager
-def working_on(model: Any, method: str, threads: int | None, progress: bool | None) -> Iterator[Job]:
-    """Check the model and its data, and hold BLAS to one thread."""
-    if not isinstance(model, ContinuousModel):
-        hint = " Wrap a log density as fastmc.Target(logp, dim)." if callable(model) else ""
-        raise TypeError(f"model must be a fastmc model with real parameters, not a {type(model).__name__}.{hint}")
+def working_on(model: Any, method: str, threads: int | None, progress: bool | None, *needs: str) -> Iterator[Job]:
+    """Check the model and its data, prepare it, and hold BLAS to one thread."""
+    require(model, method, "real", "density", *needs)
     n_threads = resolve_threads(threads, calls_python=model.calls_python)
     with single_threaded_blas(), progress_bar(0, f"{method}, evaluations", progress) as bar:
         model.check_data()
-        yield Job(model, n_threads, bar)
+        yield Job(model, model.prepare(n_threads), n_threads, bar)
 
 
 def evaluate(density: Density, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:
@@ -96,4 +92,4 @@ def nan_problems(model: ContinuousModel, n_nan: int) -> list[str]:
         f"The log density was NaN at {n_nan:,} points, which the evidence and the weights leave out. "
         "If they lie outside the support, return -inf there or declare bounds=."
     )
-    return [problem] if n_nan and not isinstance(model, GLM) else []  # a GLM's is overflow, where it has no mass
+    return [problem] if n_nan and model.is_users_code else []  # in ours it is overflow, where it has no mass

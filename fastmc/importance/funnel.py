@@ -13,8 +13,7 @@ from scipy.linalg import eigh
 
 from fastmc._common.linalg import interruptibly
 from fastmc._common.types import FloatArray
-from fastmc.importance.proposals import is_plain_glm
-from fastmc.models import ContinuousModel
+from fastmc.models.base import ContinuousModel
 
 _MAX_FUNNELS = 8
 _SWEEPS_PER_FIT = 4
@@ -157,9 +156,9 @@ class Slides:
         self.halves = slice(middle), slice(middle, None)
         self.funnels: dict[int, list[Funnel]] = {}
         self.strides: dict[int, float] = {}  # in sds of the coordinate
-        self.is_possible = model.dim > (model.design.n_coefficients if is_plain_glm(model) else 1)
+        self.is_possible = model.dim > (model.linear.design.n_coefficients if model.linear else 1)
         # The data close a GLM's funnel well before its neck matters.
-        self.has_deep_neck = not is_plain_glm(model)
+        self.has_deep_neck = model.linear is None
 
     def begin_stage(self, points: FloatArray) -> None:
         self.first_points = points.copy() if self.is_possible else points

@@ -7,14 +7,15 @@ import numpy as np
 
 from fastmc._common.checks import check_count, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
+from fastmc.chains.starts import central_point, expand_near_mode
+from fastmc.geometry.newton import ModeNotFoundError
+from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.importance.evaluation import nan_problems, working_on
 from fastmc.importance.plain import weighted_result
-from fastmc.importance.proposals import Gaussian, Proposal, check_room, has_groups, read_proposal
+from fastmc.importance.proposals import check_points_fit, read_proposal
 from fastmc.importance.sequential import MAX_DIM
 from fastmc.importance.tempering import next_step
-from fastmc.models import ContinuousModel
-from fastmc.optimize import ModeNotFoundError
-from fastmc.optimize.mode import find_mode
+from fastmc.models.base import ContinuousModel
 from fastmc.results.weighted import WeightedSample, systematic_resample
 
 MAX_PARTICLES = 20_000
@@ -75,12 +76,12 @@ def gradient_sample(
     n, rounds = check_count("particles", particles, 10, MAX_PARTICLES), check_count("rounds", rounds)
     drift, scale = check_positive("drift", drift, below=2), check_positive("scale", scale)
     generator = check_rng(rng)
-    with working_on(model, _METHOD, threads, progress) as job:
-        job.require_gradient("gradient_sample", "smc()")
+    with working_on(model, _METHOD, threads, progress, "gradient") as job:
+        model = job.model
         if model.dim > min(MAX_DIM, n / 2):
             raise ValueError(f"gradient_sample needs two particles a parameter, and at most {MAX_DIM:,} parameters.")
-        check_room(n * rounds, model.dim)
-        points, log_proposal = _first_proposal(model, start, job.threads).draw(n, generator)
+        check_points_fit(n * rounds, model.dim)
+        points, log_proposal = _first_proposal(model, start, job.threads, generator).draw(n, generator)
         fit = _RunningCovariance(points)
         kept: list[tuple[FloatArray, FloatArray]] = []
         n_warmup = n_settled = n_nan = 0
@@ -109,13 +110,11 @@ def gradient_sample(
         return weighted_result(job, points, log_weights, _METHOD, problems, generator, evaluations=evaluations)
 
 
-def _first_proposal(model: ContinuousModel, start: Any, threads: int) -> Proposal:
+def _first_proposal(model: ContinuousModel, start: Any, threads: int, rng: np.random.Generator) -> Distribution:
     if start is not None:
         return read_proposal(model, start, "start")
-    if has_groups(model):
-        raise ValueError("A GLM with groups has no useful mode to start from. Pass start=, such as a variational fit.")
     try:
-        return Gaussian.at_mode(find_mode(model, threads=threads, spacing=1.0))
+        return expand_near_mode(model, central_point(model, None, threads, rng), threads, spacing=1.0).at_mode
     except ModeNotFoundError as error:
         raise ValueError(f"gradient_sample found no mode to start from, so pass start=. {error}") from error
 
@@ -150,7 +149,7 @@ def _propose(
     rng: np.random.Generator,
 ) -> tuple[FloatArray, FloatArray]:
     """One draw around each ancestor, and the log density of the equal mixture of those proposals."""
-    n, kernel = len(ancestors), Gaussian(ancestors.mean(axis=0), math.sqrt(scale) * factor)
+    n, kernel = len(ancestors), MultiNormal(ancestors.mean(axis=0), math.sqrt(scale) * factor)
     slopes = np.where(np.abs(gradients) < 1e100, gradients, 0) @ factor
     # Whitened slopes have a mean square of 1 for a normal, and more where the modes are narrower than the whole.
     steps = drift * slopes / np.maximum(np.square(slopes).mean(axis=0), 1)

@@ -9,11 +9,12 @@ from fastmc._common.types import FloatArray, Seed
 from fastmc._core.importance.evaluation import points_in_a_step
 from fastmc._core.importance.moves import KNOWN, POINT, START, TARGET, Proposer, accept
 from fastmc.chains.driver import make_streams
+from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.importance.evaluation import Job, evaluate, nan_problems, replace_nan
 from fastmc.importance.funnel import Slides
-from fastmc.importance.proposals import Gaussian, Proposal, uncovered
+from fastmc.importance.proposals import uncovered
 from fastmc.importance.tempering import N_ISLANDS, island_slices
-from fastmc.models import GLM, ContinuousModel, Target
+from fastmc.models.base import ContinuousModel
 from fastmc.results.weighted import systematic_resample
 
 MAX_MOVES = 200
@@ -23,13 +24,6 @@ _EXPLORED = 0.1  # the share of move settings that is drawn afresh at each sweep
 _MAX_DRIFT = 6.0  # exceeded by chance at 1 stage in 100,000
 
 
-def _gradient_cost(model: ContinuousModel) -> float:
-    """Roughly the cost of a value with its gradient, in values. Most models compute both whatever is asked."""
-    if isinstance(model, GLM):
-        return 2.0 if model.density.n_rows else 1.0
-    return 2.0 if isinstance(model, Target) and callable(model.grad) else 1.0
-
-
 class MoveSettings:
     """An angle and a kind of move for each particle, which evolve by how far they carry it for their cost.
 
@@ -37,7 +31,7 @@ class MoveSettings:
     """
 
     def __init__(self, n: int, model: ContinuousModel, rng: np.random.Generator) -> None:
-        self.has_gradient, self.gradient_cost, self.rng = model.density.has_gradient, _gradient_cost(model), rng
+        self.has_gradient, self.gradient_cost, self.rng = model.density.has_gradient, model.gradient_cost, rng
         self.values = self._fresh(n, 0.1, 0.5)
 
     def _fresh(self, n: int, smallest: float, gradient_share: float) -> FloatArray:
@@ -58,7 +52,7 @@ class MoveSettings:
 class Particles:
     """A `Population` of unconstrained points. `_core.importance.moves` describes the rows of `states`."""
 
-    def __init__(self, job: Job, start: Proposal, n: int, moves: int | None, rng: Seed) -> None:
+    def __init__(self, job: Job, start: Distribution, n: int, moves: int | None, rng: Seed) -> None:
         self.rng, self.streams = make_streams(rng, N_ISLANDS)
         self.job, self.dim, self.moves, self.islands = job, job.model.dim, moves, island_slices(n)
         points, log_start = start.draw(n, self.rng)
@@ -70,7 +64,7 @@ class Particles:
         # A start written in Python has no gradient. A normal stands in for it in the kicks, and nowhere else.
         compiled = start.compile()
         self.uncompiled_start = start if compiled is None else None
-        self.guide = compiled or Gaussian(median, spread).compile()
+        self.guide = compiled or MultiNormal(median, spread).compile()
 
         density, self.settings = job.model.density, MoveSettings(n, job.model, self.rng)
         self.is_lazy = self.settings.gradient_cost > 1

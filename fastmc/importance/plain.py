@@ -8,11 +8,12 @@ import numpy as np
 from fastmc._common.checks import check_count, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc.diagnostics.pareto import check_log_weights, pareto_threshold
+from fastmc.geometry.normal import Distribution, MultiNormal, lower_factor
 from fastmc.importance.diagnosis import Diagnosis, diagnose
 from fastmc.importance.evaluation import Job, nan_problems, working_on
-from fastmc.importance.proposals import Gaussian, Proposal, check_room, lower_factor, read_proposal, uncovered
-from fastmc.importance.tails import NEARLY_EQUAL, Probe
-from fastmc.models import ContinuousModel
+from fastmc.importance.misfit import NEARLY_EQUAL, Probe
+from fastmc.importance.proposals import check_points_fit, read_proposal, uncovered
+from fastmc.models.base import ContinuousModel
 from fastmc.results.problems import warn_of
 from fastmc.results.weighted import WeightedSample, systematic_resample
 
@@ -57,7 +58,8 @@ def sample(
     """
     n, generator = check_count("n", n), check_rng(rng)
     with working_on(model, _METHOD, threads, progress) as job:
-        check_room(n, model.dim)
+        check_points_fit(n, model.dim)
+        model = job.model
         source = read_proposal(model, proposal, "proposal")
         points, log_proposal = source.draw(n, generator)
         values, n_nan = job.evaluate_counting_nan(points)
@@ -70,7 +72,7 @@ def sample(
 
 def _misses_mass(
     job: Job,
-    source: Proposal,
+    source: Distribution,
     points: FloatArray,
     values: FloatArray,
     log_weights: FloatArray,
@@ -99,14 +101,14 @@ def weighted_result(
     found = diagnose(log_weights)
     is_excused = _is_faint_skew(job, points, found, rng)
     result = WeightedSample(
-        job.model.constrain(points),
+        job.model.space.constrain(points),
         found.weights,
         job.model.variables,
         method,
         log_evidence=found.log_mean,
         log_evidence_se=found.log_mean_se,
         stats={"log_weights": log_weights, "pareto_k": found.pareto_k, "q_n": found.q_n, "kl": found.kl, **stats},
-        problems=[*problems, *([] if is_excused else found.problems)],
+        problems=[*job.given.problems, *problems, *([] if is_excused else found.problems)],
     )
     warn_of(result.problems)
     return result
@@ -121,7 +123,7 @@ def _is_faint_skew(job: Job, points: FloatArray, found: Diagnosis, rng: np.rando
     factor = lower_factor((points - mean).T * np.sqrt(found.weights))
     if not np.diag(factor).all():
         return False
-    misfit = Probe(job, Gaussian(mean, factor), max(found.n, 4000), rng).misfit
+    misfit = Probe(job, MultiNormal(mean, factor), max(found.n, 4000), rng).misfit
     # The normal's own moments come from found.ess draws, which adds to the noise.
     is_clear = misfit.ess > found.ess / 4
     return is_clear and not misfit._replace(ess=1 / (1 / misfit.ess + 1 / found.ess)).exceeds(_MAX_MISFIT)

@@ -10,7 +10,7 @@ from fastmc.importance.evaluation import working_on
 from fastmc.importance.particles import Particles
 from fastmc.importance.proposals import read_proposal
 from fastmc.importance.tempering import MIN_PARTICLES, temper
-from fastmc.models import ContinuousModel
+from fastmc.models.base import ContinuousModel
 from fastmc.results.problems import warn_of
 from fastmc.results.weighted import WeightedSample
 
@@ -64,6 +64,7 @@ def smc(
     moves = None if moves is None else check_count("moves", moves)
     ess_fraction = check_positive("ess_fraction", ess_fraction, below=1)
     with working_on(model, "SMC", threads, progress) as job:
+        model = job.model
         if model.dim > MAX_DIM:
             raise ValueError(f"smc takes at most {MAX_DIM:,} parameters, and this model has {model.dim:,}.")
         n = max(2000, 40 * model.dim) if particles is None else particles
@@ -72,9 +73,9 @@ def smc(
         population = Particles(job, read_proposal(model, start, "start"), n, moves, rng)
         run = temper(population, population.rng, ess_fraction=ess_fraction)
         points = np.ascontiguousarray(population.points)
-        problems = population.problems()
+        problems = [*job.given.problems, *population.problems()]
         problems += model.check_gradient(points[:1]) if model.density.has_gradient else []
         stats = population.stats | {"evaluations": population.evaluations}
-        result = run.result(model.constrain(points), model.variables, "SMC", stats, problems)
+        result = run.result(model.space.constrain(points), model.variables, "SMC", stats, problems)
     warn_of(result.problems)
     return result

@@ -15,6 +15,7 @@ from scipy.optimize import brentq
 
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
+from fastmc.diagnostics.pareto import hill_indices
 from fastmc.results.weighted import WeightedSample, systematic_resample
 
 N_ISLANDS = 20
@@ -142,9 +143,8 @@ def _light_tailed_step(log_ratio: FloatArray) -> float:
     When the start is narrower than the target, the ESS alone allows steps whose weights have no variance.
     """
     finite = np.sort(log_ratio[log_ratio > -np.inf])
-    tail = finite[-(len(finite) // 20 + 1) :]
-    excess = (tail - tail[0]).mean()
-    return float(_MAX_TAIL_INDEX / excess) if excess > 0 else np.inf
+    index = hill_indices(finite[::-1][: len(finite) // 20 + 1])[-1:].sum()
+    return float(_MAX_TAIL_INDEX / index) if index > 0 else np.inf
 
 
 def next_step(weights: FloatArray, log_ratio: FloatArray, most: float, ess_fraction: float) -> float:

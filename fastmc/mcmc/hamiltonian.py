@@ -15,25 +15,36 @@ from fastmc._core.mcmc.nuts import NUTSKernel
 from fastmc._core.models.density import Density
 from fastmc._core.models.sharing import answer_together, ticket_for
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.chains.starts import Start, StartedPlan, find_start, require_continuous
+from fastmc.chains.starts import Start, StartedPlan, find_start
+from fastmc.linear.terms import MANY_LEVELS
 from fastmc.mcmc.metric import diagonal
 from fastmc.mcmc.tuning import BOLD_ACCEPT, CAREFUL_ACCEPT, TIMID_ACCEPT, Tuning
-from fastmc.models import GLM, Model
-from fastmc.models.groups import MANY_LEVELS
+from fastmc.models.base import Guess, Model
+from fastmc.models.needs import require
 from fastmc.results import Posterior
 
 SHORTEST_WARMUP, LONGEST_WARMUP = 400, 1000
 WHITENED_WARMUP = 250
-_ROWS_PER_PARAMETER = 10  # with fewer, the curvature at the mode is a poor guide
+_MAX_AXES = 200
 
 
-def _judge_glm(model: GLM, start: Start) -> tuple[bool, float]:
-    """Whether the curvature at the mode will do for a metric, and the acceptance to aim for."""
-    has_rows = model.response.total_weight >= _ROWS_PER_PARAMETER * model.dim
-    if not model.groups:  # few events leave walls, at which all but short steps diverge
-        return (has_rows, BOLD_ACCEPT) if start.is_nearly_normal() else (False, TIMID_ACCEPT)
-    has_levels = min(len(grouping.levels) for grouping in model.groups) >= MANY_LEVELS
-    return has_rows, BOLD_ACCEPT if has_levels and start.is_nearly_normal() else CAREFUL_ACCEPT
+def _is_nearly_normal(density: Density, guess: Guess) -> bool:
+    """Whether the log density falls about as a normal's would, 3 sds along each whitened axis."""
+    peak, dim = density.evaluate(guess.mean)[0], len(guess.mean)
+    for j in np.unique(np.linspace(0, dim - 1, _MAX_AXES).astype(int)):
+        axis = guess.factor[:, j] if guess.factor.ndim == 2 else guess.factor * (np.arange(dim) == j)
+        falls = [peak - density.evaluate(guess.mean + sds * axis)[0] for sds in (-3, 3)]
+        if not all(2.25 < fall < 9 for fall in falls):  # a normal's is 4.5
+            return False
+    return True
+
+
+def _judge_guess(density: Density, guess: Guess) -> tuple[bool, float]:
+    """Whether the guess will do for a metric, and the acceptance to aim for."""
+    if not guess.fewest_levels:  # few events leave walls, at which all but short steps diverge
+        return (guess.is_close, BOLD_ACCEPT) if _is_nearly_normal(density, guess) else (False, TIMID_ACCEPT)
+    is_tame = guess.fewest_levels >= MANY_LEVELS and _is_nearly_normal(density, guess)
+    return guess.is_close, BOLD_ACCEPT if is_tame else CAREFUL_ACCEPT
 
 
 class HamiltonianSampler(Sampler):
@@ -46,17 +57,14 @@ class HamiltonianSampler(Sampler):
     def _kernel(self, density: Density, start: FloatArray, tuning: Tuning) -> Kernel: ...
 
     def plan(self, model: Model, request: Request) -> Plan:
-        method = type(self).__name__
-        model = require_continuous(model, method)
-        if not model.density.has_gradient:
-            raise ValueError(f"{method} needs a gradient. Give the model grad=, or use AdaptiveMetropolis.")
-        start = find_start(model, request, needs_gradient=True)
-        factor = np.ones(model.dim) if start.factor is None else start.factor
+        real = require(model, type(self).__name__, "real", "density", "gradient")
+        start = find_start(real, request, needs_gradient=True)
+        factor = np.ones(model.dim) if (guess := start.guess) is None else guess.factor
         if factor.ndim == 2 and self.metric == "diagonal":
             factor = np.linalg.norm(factor, axis=1)
-        if isinstance(model, GLM):
-            is_whitened, target_accept = _judge_glm(model, start)
-            is_whitened = is_whitened and factor is start.factor
+        if guess is not None:
+            is_whitened, target_accept = _judge_guess(start.model.density, guess)
+            is_whitened = is_whitened and factor is guess.factor
             default_warmup = WHITENED_WARMUP if is_whitened else LONGEST_WARMUP
         else:  # correlations need a last window of some multiple of the dimension
             is_whitened, target_accept = False, None
@@ -69,9 +77,9 @@ class HamiltonianSampler(Sampler):
             diagonal(factor) if factor.ndim == 1 else factor,
             self.metric,
             is_whitened,
-            may_end_early=request.warmup is None and not isinstance(model, GLM),
+            may_end_early=request.warmup is None and guess is None,
         )
-        return HamiltonianPlan(model, start, self, tuning, request, model.check_gradient(start.points))
+        return HamiltonianPlan(model, start, self, tuning, request, real.check_gradient(start.points))
 
 
 class HamiltonianPlan(StartedPlan):
@@ -93,7 +101,7 @@ class HamiltonianPlan(StartedPlan):
         ticket = ticket_for(density) if self.may_share else None
         return self.sampler._kernel(ticket or density, self.start.points[chain], self.tuning)
 
-    def serve_on_threads(self, kernels: Mapping[int, Any], threads: int) -> None:
+    def serve(self, kernels: Mapping[int, Any], threads: int) -> None:
         answer_together([kernel.ticket for kernel in kernels.values()], threads)
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:

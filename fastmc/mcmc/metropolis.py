@@ -6,8 +6,9 @@ from fastmc._common.checks import check_count
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.mcmc.metropolis import MetropolisKernel
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.chains.starts import Start, StartedPlan, find_start, require_continuous
-from fastmc.models import Model
+from fastmc.chains.starts import Start, StartedPlan, find_start
+from fastmc.models.base import Model
+from fastmc.models.needs import require
 
 DEFAULT_WARMUP = 1000
 MAX_DIM = 1000
@@ -33,7 +34,7 @@ class AdaptiveMetropolis(Sampler):
         self.steps_per_draw = None if steps_per_draw is None else check_count("steps_per_draw", steps_per_draw)
 
     def plan(self, model: Model, request: Request) -> Plan:
-        model = require_continuous(model, "AdaptiveMetropolis")
+        real = require(model, "AdaptiveMetropolis", "real", "density")
         if model.dim > MAX_DIM:
             raise ValueError(
                 f"AdaptiveMetropolis takes at most {MAX_DIM:,} parameters, not {model.dim:,}. "
@@ -41,7 +42,7 @@ class AdaptiveMetropolis(Sampler):
             )
         return MetropolisPlan(
             model,
-            find_start(model, request, needs_gradient=False),
+            find_start(real, request, needs_gradient=False),
             DEFAULT_WARMUP if request.warmup is None else request.warmup,
             self.steps_per_draw or 2 * model.dim + 4,
         )
@@ -51,8 +52,8 @@ class MetropolisPlan(StartedPlan):
     def __init__(self, model: Model, start: Start, warmup: int, steps_per_draw: int) -> None:
         super().__init__(model, start, "AdaptiveMetropolis", warmup)
         self.steps_per_draw, self.root = steps_per_draw, None
-        if start.factor is not None:
-            self.root = np.diag(start.factor) if start.factor.ndim == 1 else np.linalg.qr(start.factor.T, "r")
+        if start.guess is not None:
+            self.root = np.linalg.qr(start.guess.matrix.T, "r")
 
     def kernel(self, chain: int) -> Kernel:
         density, point = self.start.model.density, self.start.points[chain]

@@ -1,6 +1,8 @@
-"""What methods need from a model."""
+"""What a model offers. Methods ask for these things, and never for its class."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +11,15 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.labels import align_to_names, labels_on
 from fastmc._common.source import Source
+from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable, flat_names
-from fastmc._core.models.density import Density
+from fastmc._core.models.density import Density, RowDensity
+from fastmc.geometry.normal import Distribution, MultiNormal
+from fastmc.models.space import OwnMaps, Space
 
 
-class Model:
+class Model(Rebuilt):
     """Anything that ``sample`` accepts.
 
     Models pickle. Keep compiled objects in cached properties, which are left out and rebuilt on use.
@@ -30,19 +35,25 @@ class Model:
         """One name for each value of a draw."""
         return flat_names(self.variables)
 
-    def constrain(self, points: np.ndarray) -> np.ndarray:
-        """Map points (..., dim) from the space that methods work in to the user's scale."""
-        return points
+    @property
+    def problems(self) -> Sequence[str]:
+        """What is wrong with the model itself. Every method reports these beside its own."""
+        return ()
+
+    @property
+    def space(self) -> Space:
+        """The maps between the points that methods move and the user's scale."""
+        return Space()
+
+    def offers(self, need: str) -> bool:
+        """Whether it has one of the things in `needs.NEEDS`."""
+        return False
 
     def match_names(self, thetas: Any) -> Any:
         """Labelled points in the order of this model's names. A PyMC model takes its free values alone, too."""
         if (labels := labels_on(thetas, -1)) is None:
             return thetas
         return align_to_names("The point", thetas, self.names[: max(len(labels), self.dim)], "the model")
-
-    def default_sampler(self) -> Any:
-        """The sampler for `method=None`, for a kind of model that `sample` itself does not know."""
-        return None
 
     def check_data(self) -> None:
         """Raise ValueError if an array that the model reads in place has changed since it was built."""
@@ -54,13 +65,24 @@ class Model:
         """A number that changes if hidden data do, such as the value of a user's function at `draw`."""
         return 0.0
 
-    def __getstate__(self) -> dict[str, Any]:
-        cls = type(self)
-        return {k: v for k, v in vars(self).items() if not isinstance(getattr(cls, k, None), cached_property)}
+
+@dataclass(frozen=True, eq=False)
+class Guess(MultiNormal):
+    """Roughly the posterior, as a model can tell without sampling."""
+
+    is_close: bool  # there are data enough for the curvature at the mode to be a good guide
+    fewest_levels: int = 0  # in any grouping whose sd is a parameter; 0 if there is none
 
 
 class ContinuousModel(Model, ABC):
-    """A model with real parameters. Methods see it as `density`, on an unconstrained space."""
+    """A model with real parameters. Methods see it as `density`, on an unconstrained space.
+
+    A subclass writes `density` and `log_density`. For bounds it adds a `space`, or `constrain` and `unconstrain`.
+    """
+
+    is_users_code = True  # so a NaN, a kink or an unnormalised prior may be a mistake
+    is_smooth = True  # false where the gradient is known to jump
+    has_one_mode = True  # false where a search for one mode to expand around is known to be futile
 
     @property
     @abstractmethod
@@ -68,13 +90,81 @@ class ContinuousModel(Model, ABC):
         """The log density of the unconstrained parameters, Jacobian included."""
 
     @abstractmethod
-    def unconstrain(self, thetas: FloatArray) -> FloatArray:
-        """The inverse of `constrain`. Raises ValueError for a point outside the bounds."""
-
-    @abstractmethod
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray | None]:
         """The log density on the user's scale, and its gradient if the model has one."""
+
+    @cached_property
+    def space(self) -> Space:
+        return OwnMaps(self)
+
+    def constrain(self, points: FloatArray) -> FloatArray:
+        """Map points (..., dim) from the space that methods work in to the user's scale."""
+        return points
+
+    def unconstrain(self, thetas: FloatArray) -> FloatArray:
+        """The inverse of `constrain`. Raises ValueError for a point outside the bounds."""
+        return thetas
+
+    @property
+    def prior(self) -> Distribution | None:
+        """The prior of the unconstrained parameters, if it can be drawn from."""
+        return None
+
+    @property
+    def rows(self) -> RowDensity | None:
+        """The same function as `density`, split into a prior and rows that can be read in batches."""
+        return None
+
+    @property
+    def linear(self) -> Any:
+        """The model as a `fastmc.linear.Linear`, if each row sees the coefficients through one linear predictor."""
+        return None
+
+    def offers(self, need: str) -> bool:
+        if need == "gradient":
+            return self.density.has_gradient
+        return need in ("real", "density", "mode") or (need in ("prior", "rows") and getattr(self, need) is not None)
+
+    def prepare(self, threads: int, *, for_chains: bool = False) -> "ContinuousModel":
+        """Finish any set-up, and give the same posterior in the best coordinates that the model knows of.
+
+        Coordinates `for_chains` need suit only a sampler that accepts or rejects its moves by the density's value.
+        """
+        return self
+
+    def guess(self, threads: int) -> Guess | None:
+        """A normal near the posterior in these coordinates, if the model has a quick way to one."""
+        return None
+
+    def initial_point(self, rng: np.random.Generator) -> FloatArray | None:
+        """A random unconstrained point to start from, if the model knows better than a box around the origin."""
+        return None
+
+    @property
+    def units(self) -> FloatArray:
+        """The size of an ordinary change in each unconstrained parameter."""
+        return np.ones(self.dim)
+
+    @property
+    def n_free(self) -> int:
+        """The values on the user's scale that fix a point. Tied ones, as in a simplex, outnumber the dimensions."""
+        return self.dim
+
+    @property
+    def gradient_cost(self) -> float:
+        """Roughly the cost of a value with its gradient, in values. Most models compute both whatever is asked."""
+        return 1.0
 
     def check_gradient(self, points: FloatArray) -> list[str]:
         """Problems with a gradient that the user wrote, found at these unconstrained points."""
         return []
+
+
+class SpacedModel(ContinuousModel):
+    """A model whose maps are those of its own `space`."""
+
+    def constrain(self, points: FloatArray) -> FloatArray:
+        return self.space.constrain(points)
+
+    def unconstrain(self, thetas: FloatArray) -> FloatArray:
+        return self.space.unconstrain(thetas)

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.labels import align_to_names
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._core.models.bounds import Box
+from fastmc.models.space import Space
 
 
-class Bounds:
+@storable
+class Bounds(Space):
     """An open interval for each parameter, and the maps to and from the real line."""
 
     def __init__(self, bounds: Any, names: Sequence[str]) -> None:
@@ -42,8 +45,17 @@ class Bounds:
     def box(self) -> Box:
         return Box(self.low, self.high)
 
-    def contains(self, thetas: FloatArray) -> np.ndarray:
+    def _is_inside(self, thetas: FloatArray) -> np.ndarray:
         return (self.low < thetas) & (thetas < self.high)
+
+    def contains(self, thetas: FloatArray) -> np.ndarray:
+        return np.all(self._is_inside(thetas), axis=1)
+
+    def log_jacobian(self, points: FloatArray) -> FloatArray:
+        widths, one_sided = self.high - self.low, np.isinf(self.low) ^ np.isinf(self.high)
+        sizes = np.abs(points[:, np.isfinite(widths)])
+        two_sided = np.log(widths[np.isfinite(widths)]) - sizes - 2 * np.log1p(np.exp(-sizes))
+        return points[:, one_sided].sum(axis=1) + two_sided.sum(axis=1)
 
     def constrain(self, points: FloatArray) -> FloatArray:
         if not self:
@@ -51,7 +63,7 @@ class Bounds:
         return self.box().constrain(np.ascontiguousarray(points).reshape(-1, len(self.low))).reshape(points.shape)
 
     def unconstrain(self, thetas: FloatArray) -> FloatArray:
-        if not (inside := self.contains(thetas)).all():
+        if not (inside := self._is_inside(thetas)).all():
             index = tuple(np.argwhere(~inside)[0])
             j = index[-1]
             raise ValueError(

@@ -7,18 +7,20 @@ import numpy as np
 
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.labels import align_rows, column_names
+from fastmc._common.types import FloatArray
 from fastmc._core.models.bounds import BoundedRows
 from fastmc._core.models.callbacks import CompiledDensity, PythonDensity
 from fastmc._core.models.density import Density, RowDensity
 from fastmc._core.models.user_rows import CompiledRows, PythonRows
 from fastmc.models.callbacks import as_low_level
-from fastmc.models.rows import RowModel
+from fastmc.models.gradient_check import gradient_problems
 from fastmc.models.target import LOGP_SIGNATURE, UserModel
 
 LOGLIK_SIGNATURE = "int (intptr_t, double *, double *, double *, double *, void *)"
+_ROWS_CHECKED = 256
 
 
-class DataTarget(UserModel, RowModel):
+class DataTarget(UserModel):
     """A posterior given by its prior and the log likelihood of each row of data.
 
     Stochastic-gradient samplers read it in batches, and every other method reads all rows.
@@ -66,9 +68,22 @@ class DataTarget(UserModel, RowModel):
         return PythonRows(self.loglik, self.data, self._prior())
 
     @cached_property
-    def row_density(self) -> RowDensity:
+    def rows(self) -> RowDensity:
         rows = self.user_density()
         return BoundedRows(rows, self._prior(), self.bounds.box()) if self.bounds else rows
+
+    def check_gradient(self, points: FloatArray) -> list[str]:
+        # On a few rows, since a method that reads batches could not afford the hundreds of passes.
+        chosen = np.random.default_rng(0).choice(self.n_rows, min(self.n_rows, _ROWS_CHECKED), replace=False)
+
+        def on_some_rows(x: FloatArray) -> tuple[float, FloatArray]:
+            value, gradient = self.rows.evaluate_prior(x)
+            if not np.isfinite(value):
+                return value, gradient
+            values, rows_gradient, _ = self.rows.evaluate_batch(x, chosen)
+            return value + values.sum(), gradient + rows_gradient
+
+        return gradient_problems(PythonDensity(on_some_rows, True, self.dim), points, self.names)
 
     def __repr__(self) -> str:
         return f"<DataTarget: {self.n_rows:,} rows, {self.dim} parameters>"

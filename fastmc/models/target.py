@@ -15,7 +15,7 @@ from fastmc._common.variables import make_variables
 from fastmc._core.models.bounds import BoundedDensity
 from fastmc._core.models.callbacks import CompiledDensity, PythonDensity
 from fastmc._core.models.density import Density
-from fastmc.models.base import ContinuousModel
+from fastmc.models.base import SpacedModel
 from fastmc.models.bounds import Bounds
 from fastmc.models.callbacks import as_low_level, is_compiled
 from fastmc.models.gradient_check import gradient_problems
@@ -24,7 +24,7 @@ MAX_DIM = 10_000_000
 LOGP_SIGNATURE = "int (intptr_t, double *, double *, double *, void *)"
 
 
-class UserModel(ContinuousModel):
+class UserModel(SpacedModel):
     """A model whose density the user wrote on their own scale, within optional bounds."""
 
     def __init__(self, dim: int, bounds: Any, names: Any) -> None:
@@ -40,11 +40,9 @@ class UserModel(ContinuousModel):
     def density(self) -> Density:
         return BoundedDensity(self.user_density(), self.bounds.box()) if self.bounds else self.user_density()
 
-    def constrain(self, points: FloatArray) -> FloatArray:
-        return self.bounds.constrain(points)
-
-    def unconstrain(self, thetas: FloatArray) -> FloatArray:
-        return self.bounds.unconstrain(thetas)
+    @property
+    def space(self) -> Bounds:
+        return self.bounds
 
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray | None]:
         theta, density = as_vector("theta", self.match_names(theta), self.dim), self.user_density()
@@ -112,6 +110,10 @@ class Target(UserModel):
         if self.calls_python:
             return PythonDensity(self.logp, self.grad, self.dim)
         return CompiledDensity(as_low_level("logp", self.logp, LOGP_SIGNATURE), self.grad is True, self.dim)
+
+    @property
+    def gradient_cost(self) -> float:
+        return 2.0 if callable(self.grad) else 1.0
 
     def __repr__(self) -> str:
         return f"<Target: {self.dim} parameters, {'no' if self.grad is None else 'with'} gradient>"

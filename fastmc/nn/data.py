@@ -7,11 +7,13 @@ import numpy as np
 
 from fastmc._common.arrays import as_floats, check_each, check_finite
 from fastmc._common.labels import align, labels_on
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 
 _LARGEST = 1e100  # beyond this, a network's sums of squares could overflow
 
 
+@storable
 @dataclass(frozen=True)
 class Scaling:
     """The network sees (values - centre) / scale."""

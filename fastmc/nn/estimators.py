@@ -1,6 +1,8 @@
 """Highway networks that follow scikit-learn's conventions, without depending on it."""
 
+import copy
 import inspect
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any, Self
@@ -11,12 +13,14 @@ from numpy.typing import ArrayLike
 from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_count, check_rng, suggest
 from fastmc._common.labels import align_rows
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc.nn.data import read_labels, read_targets
 from fastmc.nn.gates import Gates
 from fastmc.nn.network import HighwayNetwork
 from fastmc.nn.training import train
 from fastmc.results.problems import warn_of
+from fastmc.results.stored import Stored
 
 _LEAST_EVALUATIONS, _LEAST_EPOCHS = 2000, 10
 _LEAST_GAIN = 0.01  # in loss, over a constant prediction
@@ -66,9 +70,8 @@ class NotFittedError(ValueError, AttributeError):
     """An estimator was used before `fit`. It stands in for scikit-learn's error while that is not loaded."""
 
 
-class _HighwayEstimator:
-    exact = False
-    progress: bool | None = None  # for an estimator pickled without one
+class _HighwayEstimator(Stored):
+    exact, kind = False, "nn"
 
     def __init__(
         self,
@@ -143,6 +146,20 @@ class _HighwayEstimator:
             raise error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self.network_
 
+    def save(self, path: str | os.PathLike[str], *, data: bool = False) -> None:
+        """Write the settings and the fitted network, replacing any file there. Read it with ``fastmc.load``.
+
+        Parameters
+        ----------
+        path : str or path
+        data : bool
+            Whether the file holds the training rows too, which `gates` and `lesions` read by default.
+        """
+        kept = copy.copy(self)
+        kept.network_ = self._fitted if data else self._fitted.without_rows()
+        kept.rng = self.rng if isinstance(self.rng, int | np.integer) else None
+        Stored.save(kept, path)
+
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The likeliest class, or the mean of y, for each row. A DataFrame's columns are matched by name.
 
@@ -173,6 +190,7 @@ class _HighwayEstimator:
         return self._fitted.lesions(self.theta_, X, y)
 
 
+@storable
 class HighwayClassifier(_HighwayEstimator):
     __doc__ = "A highway network with a softmax output." + _SHARED_DOC
     _estimator_type = "classifier"  # scikit-learn before 1.6 reads this, and not the tags
@@ -219,6 +237,7 @@ class HighwayClassifier(_HighwayEstimator):
         )
 
 
+@storable
 class HighwayRegressor(_HighwayEstimator):
     __doc__ = "A highway network with normal noise of unknown sd, for one output or several." + _SHARED_DOC
     _estimator_type = "regressor"

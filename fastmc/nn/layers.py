@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmc._common.checks import check_choice, check_count, check_memory
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
 from fastmc._core.nn.network import Stack
@@ -30,6 +31,7 @@ class Layer(NamedTuple):
     gate_bias: FloatArray
 
 
+@storable
 @dataclass(frozen=True)
 class Layers:
     """The hidden layers, and then a linear output layer."""

@@ -13,10 +13,13 @@ from fastmc._common.arrays import as_vector, check_each
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.labels import align_rows
 from fastmc._common.threads import map_blocks
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable
 from fastmc._core.nn.network import NetworkDensity, Stack
-from fastmc.models import RowModel
+from fastmc.geometry.normal import MultiNormal
+from fastmc.models.base import SpacedModel
+from fastmc.models.space import Space
 from fastmc.nn.data import Scaling, class_numbers, read_inputs, read_labels, read_targets, text_columns
 from fastmc.nn.gates import Gates
 from fastmc.nn.layers import Layer, make_layers
@@ -26,7 +29,8 @@ _WORK_PER_BLOCK = 200_000_000  # multiply-adds between two chances for Ctrl-C
 _SHUT = -1e4  # a gate bias at which T is zero to rounding
 
 
-class HighwayNetwork(RowModel):
+@storable
+class HighwayNetwork(SpacedModel):
     """The posterior over the weights of a highway network, or of a plain one.
 
     A highway layer gives ``T * H + (1 - T) * x``, where ``H = activation(W x + b)`` and the gate is
@@ -64,7 +68,8 @@ class HighwayNetwork(RowModel):
     Srivastava, Greff and Schmidhuber (2015). Training very deep networks. NIPS 28.
     """
 
-    has_mode = False  # none that a Gaussian approximation would suit
+    is_users_code = has_one_mode = False
+    space = Space()
 
     def __init__(
         self,
@@ -121,35 +126,33 @@ class HighwayNetwork(RowModel):
         )
 
     @property
-    def smooth(self) -> bool:
-        """Whether the gradient is continuous."""
+    def is_smooth(self) -> bool:  # type: ignore[override]
         return self.layers.activation != "relu" or self.layers.depth == 0
 
     @cached_property
     def _stack(self) -> Stack:
         return self.layers.compile()
 
-    def prior(self) -> tuple[FloatArray, FloatArray]:
-        """The mean and sd of each parameter's normal prior."""
+    @property
+    def prior(self) -> MultiNormal:
+        """Independent normals, with a `mean` and an `sd` for each parameter."""
         sd = np.full(self.dim, self.prior_scale)
         sd[self.layers.n_parameters :] = 1
-        return np.append(self.layers.centre(), self._log_sigma_mean), sd
+        return MultiNormal(np.append(self.layers.centre(), self._log_sigma_mean), sd)
 
     @cached_property
-    def row_density(self) -> NetworkDensity:
+    def rows(self) -> NetworkDensity:
+        self.check_data()
         log_units = np.log(self._y_scaling.scale)
         log_sigma = (0 if self.sigma is None else np.log(self.sigma)) - log_units
-        categorical = self.family == "categorical"
+        categorical, prior = self.family == "categorical", self.prior
         return NetworkDensity(
-            self._stack, self._inputs, self._targets, categorical, log_sigma, -log_units.sum(), *self.prior()
+            self._stack, self._inputs, self._targets, categorical, log_sigma, -log_units.sum(), prior.mean, prior.sd
         )
 
     @property
     def density(self) -> NetworkDensity:
-        return self.row_density
-
-    def unconstrain(self, thetas: FloatArray) -> FloatArray:
-        return thetas
+        return self.rows
 
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray]:
         """The log of prior times likelihood, every constant included, and its gradient.
@@ -183,6 +186,16 @@ class HighwayNetwork(RowModel):
             raise ValueError("rows must be a list or mask that selects at least one row.")
         return part
 
+    def without_rows(self) -> "HighwayNetwork":
+        """A copy that can predict, and holds no training data."""
+        empty = copy.copy(self)
+        empty._inputs, empty._targets, empty.n_rows = self._inputs[:0], self._targets[:0], 0
+        return empty
+
+    def check_data(self) -> None:
+        if self.n_rows == 0:
+            raise ValueError("This network was saved without its training rows. Pass X, or save it with data=True.")
+
     def split(self, theta: ArrayLike) -> list[Layer]:
         """Each layer's ``weights, gate_weights, bias, gate_bias``, the output layer last. They are views of theta.
 
@@ -207,7 +220,7 @@ class HighwayNetwork(RowModel):
             raise ValueError(f"rows must be a list of {1 + variances} or more whole numbers.")
         if not 0 <= chosen.min() <= chosen.max() < self.n_rows:
             raise ValueError(f"rows must lie from 0 to {self.n_rows - 1}.")
-        values, gradient, squares = self.row_density.sums(
+        values, gradient, squares = self.rows.sums(
             self._point(theta), np.ascontiguousarray(chosen, np.int64), -1 / m, variances
         )
         if not variances:
@@ -220,6 +233,7 @@ class HighwayNetwork(RowModel):
 
     def _read(self, X: ArrayLike | None) -> FloatArray:
         if X is None:
+            self.check_data()
             return self._inputs
         return self._x_scaling("X", read_inputs(X, self.columns, self.layers.sizes[0]))
 
@@ -284,7 +298,7 @@ class HighwayNetwork(RowModel):
             shares = np.bincount(self._targets[:, 0].astype(int)) / self.n_rows
             return float(entr(shares).sum())
         sd = self._y_scaling.scale * Scaling.of(self._targets, standardize=True).scale
-        return float(np.log(np.sqrt(2 * np.pi * np.e) * sd).sum())
+        return float(np.log(np.sqrt(2 * np.pi * np.exp(1)) * sd).sum())
 
     def row_losses(self, theta: ArrayLike, X: ArrayLike | None = None, y: ArrayLike | None = None) -> FloatArray:
         """The negative log likelihood of each row of X and y, by default the training rows.

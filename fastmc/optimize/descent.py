@@ -14,8 +14,8 @@ from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.optimize.objective import Objective, RowObjective
 from fastmc._core.optimize.search import LineSearch
-from fastmc.models import GLM, Model, RowModel
-from fastmc.optimize.expansion import null_point
+from fastmc.models.base import ContinuousModel, Model
+from fastmc.models.needs import require
 from fastmc.optimize.objectives import NoisyFunction, check_start, compile_function, read_point
 from fastmc.optimize.slopes import JOINT_SAMPLES, MAX_JOINT_DIM, exact_slopes, noisy_slopes
 from fastmc.results.problems import name_some, warn_of
@@ -40,7 +40,7 @@ class _Problem:
 
 
 def minimize(
-    objective: RowModel | NoisyFunction,
+    objective: ContinuousModel | NoisyFunction,
     x0: ArrayLike | None = None,
     *,
     learning_rate: float = 1.0,
@@ -104,7 +104,7 @@ def descend(
     batch_size = check_count("batch_size", batch_size, minimum=2)
     check_memory(16.0 * len(_HISTORY) * budget, f"The history of {budget:,} evaluations", "Lower max_evaluations.")
     with single_threaded_blas():
-        if isinstance(objective, RowModel):
+        if isinstance(objective, Model):
             problem, reserved = _model_problem(objective, x0, batch_size, check_rng(rng)), 0
         else:
             problem, reserved = _function_problem(objective, x0, check_rng(rng)), 1  # for `fun`
@@ -170,7 +170,7 @@ def _run(
 
 
 def _function_problem(function: Any, x0: ArrayLike | None, rng: np.random.Generator) -> _Problem:
-    if isinstance(function, Model) or not callable(function):
+    if not callable(function):
         raise TypeError(
             "objective must be a model with rows, such as a GLM or DataTarget, or a function of (x, rng); "
             f"not a {type(function).__name__}."
@@ -190,21 +190,18 @@ def _function_problem(function: Any, x0: ArrayLike | None, rng: np.random.Genera
     )
 
 
-def _model_problem(model: RowModel, x0: ArrayLike | None, batch_size: int, rng: np.random.Generator) -> _Problem:
-    model.check_data()
+def _model_problem(model: Any, x0: ArrayLike | None, batch_size: int, rng: np.random.Generator) -> _Problem:
+    require(model, "minimize", "rows").check_data()
     rng = np.random.default_rng(rng.integers(2**63, size=4))  # the compiled loop takes no lock on its stream
-    density, units, start = model.row_density, np.ones(model.dim), np.zeros(model.dim)
-    if isinstance(model, GLM):
-        start = null_point(model)
-        if model.family == "gaussian":  # the only family whose standardised coefficients keep y's units
-            units[:-1], start[-1] = model.response.sd(), np.log(model.response.sd())
-    elif x0 is None and (own := model.initial_point(rng)) is not None:
-        start = own
+    problems, model = list(model.problems), model.prepare(1)
+    density, units = model.rows, model.units
     if x0 is not None:
-        start = model.unconstrain(as_vector("x0", model.match_names(x0), model.dim).copy())
+        start = model.space.unconstrain(as_vector("x0", model.match_names(x0), model.dim).copy())
+    elif (start := model.initial_point(rng)) is None:
+        start = np.zeros(model.dim)
 
     def final_loss(x: FloatArray) -> float:
-        n, point = model.n_rows, units * x
+        n, point = density.n_rows, units * x
         rows = np.arange(n) if n <= _FINAL_ROWS else rng.integers(n, size=_FINAL_ROWS)
         blocks = np.split(rows, range(_FINAL_BLOCK, len(rows), _FINAL_BLOCK))
         total = sum(density.evaluate_batch(point, block)[0].sum() for block in blocks)
@@ -213,9 +210,9 @@ def _model_problem(model: RowModel, x0: ArrayLike | None, batch_size: int, rng: 
     return _Problem(
         RowObjective(density, units, batch_size, rng),
         start / units,
-        to_user=lambda x: model.constrain(units * x),
+        to_user=lambda x: model.space.constrain(units * x),
         final_loss=final_loss,
-        prior_pull=lambda x: np.abs(units * density.evaluate_prior(units * x)[1]) / model.n_rows,
+        prior_pull=lambda x: np.abs(units * density.evaluate_prior(units * x)[1]) / density.n_rows,
         names=lambda: model.names,
-        check_gradient=lambda x: model.check_gradient((units * x)[None]) if model.n_rows <= _FINAL_ROWS else [],
+        check_gradient=lambda x: problems + model.check_gradient((units * x)[None]),
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.labels import column_names
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.chains import chain_columns
 from fastmc.quadrature.kernels import CovarianceFunction
@@ -31,6 +32,7 @@ class MonteCarloError(NamedTuple):
     is_wild: bool = False
 
 
+@storable
 class Draws(Measure):
     """Weighted points: `n_chains` chains end to end, or independent points or islands if that is zero."""
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmc._common.progress import progress_bar
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.draws import SUBSAMPLE, Draws, MonteCarloError
 from fastmc.quadrature.gram import GramSystem
@@ -24,6 +25,7 @@ RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the n
 MIN_EFFECTIVE_DRAWS = 20
 
 
+@storable
 class NodeSet(NamedTuple):
     """Nodes, and the measure for which they were chosen."""
 

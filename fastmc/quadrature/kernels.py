@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from fastmc._common.arrays import as_floats, check_each
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import map_blocks
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._core.quadrature.covariance import Covariance
 from fastmc.quadrature.points import as_points
@@ -90,6 +91,7 @@ class CovarianceFunction:
         return "None" if self.lengthscale is None else np.array2string(np.array(self.lengthscale), separator=", ")
 
 
+@storable
 class RBF(CovarianceFunction):
     """The squared-exponential kernel, ``exp(-sum(((x - y) / lengthscale)**2) / 2)``.
 
@@ -109,6 +111,7 @@ class RBF(CovarianceFunction):
         return f"RBF({self._lengthscale_text()})"
 
 
+@storable
 class Matern(CovarianceFunction):
     """The product over dimensions of one-dimensional Matérn kernels (not the radial Matérn kernel).
 

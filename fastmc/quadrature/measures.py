@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from fastmc._common.arrays import as_floats, as_vector, check_each, check_finite
 from fastmc._common.labels import align, align_rows, align_to_names, labels_on
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc.quadrature import closed_forms
 from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern, check_kernel
@@ -106,6 +107,7 @@ def _as_axes(name: str, values: ArrayLike) -> FloatArray:
     return check_finite(name, array.copy())
 
 
+@storable
 class Uniform(Measure):
     """The uniform distribution on a box. Multiply by `volume` for a plain integral.
 
@@ -171,6 +173,7 @@ def _as_covariance(name: str, values: ArrayLike, dim: int) -> FloatArray:
     return cov + (cov.T - cov) / 2
 
 
+@storable
 class GaussianMixture(Measure):
     """A mixture of Gaussians. With correlations in any component, the kernel must be `RBF`.
 
@@ -267,6 +270,7 @@ def _normal_moments(mean: FloatArray, variance: FloatArray) -> FloatArray:
     )
 
 
+@storable
 class Gaussian(GaussianMixture):
     """A Gaussian distribution. With correlations, the kernel must be `RBF`.
 

@@ -10,6 +10,7 @@ from fastmc._common.checks import check_choice, check_count, check_memory, check
 from fastmc._common.labels import column_names
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc.quadrature.draws import Draws, as_measure
 from fastmc.quadrature.estimation import NodeSet, estimate
@@ -21,6 +22,7 @@ from fastmc.quadrature.nodes import frank_wolfe_nodes, sequential_nodes
 from fastmc.quadrature.plots import plot_nodes
 from fastmc.quadrature.points import align_columns, as_points, distinct_rows
 from fastmc.results.problems import warn_of
+from fastmc.results.stored import Stored
 
 METHODS = ("sequential", "frank_wolfe", "frank_wolfe_line_search")
 WEIGHTS = ("bayesian", "non_negative", "frank_wolfe")
@@ -28,8 +30,9 @@ MAX_NODES = 3000  # beyond it, one factorisation takes long enough to hold up Ct
 MAX_NON_NEGATIVE_NODES = 1000
 
 
-class Rule:
-    """Nodes and weights that stand in for a measure. `design` makes one, and it pickles.
+@storable
+class Rule(Stored):
+    """Nodes and weights that stand in for a measure. `design` makes one. A saved rule holds its measure, draws too.
 
     Attributes
     ----------
@@ -46,6 +49,7 @@ class Rule:
     """
 
     exact: ClassVar[bool] = False
+    kind = "quadrature"
 
     def __init__(
         self, node_set: NodeSet, weights: FloatArray, mmd: float, kernel: CovarianceFunction, method: str, fits: bool

@@ -11,8 +11,7 @@ import numpy as np
 from scipy.special import gammaincinv, stdtrit
 
 from fastmc._common.types import FloatArray
-from fastmc._core.diagnostics.pareto import fit_tails
-from fastmc.diagnostics.pareto import MIN_TAIL
+from fastmc.diagnostics.pareto import MIN_TAIL, hill_indices, pareto_shape
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
 # These were found by simulation, on power laws, log-normals and poles. The fitted index overstates a light tail's.
@@ -69,7 +68,7 @@ def _index_of_equals(descending: FloatArray) -> float:
     Under a power law, the j-th gap between the logarithms is exponential with mean index / j (Hill, 1975).
     """
     ranks = np.arange(1, len(descending))
-    bounds = np.cumsum(ranks * -np.diff(np.log(descending))) / gammaincinv(ranks, _BOUND_RISK)
+    bounds = ranks * hill_indices(np.log(descending)) / gammaincinv(ranks, _BOUND_RISK)
     return float(bounds.min(initial=_fitted_index(descending, np.ones(len(descending)))))
 
 
@@ -79,8 +78,7 @@ def _pareto_shape(descending: FloatArray) -> float:
     It is fitted to the values that stand out, since a crowd of tiny ones would pass for a heavy tail.
     """
     threshold = max(descending[MIN_TAIL - 1] / 10, descending[-1])
-    exceedances = descending[descending > threshold][::-1] / threshold - 1
-    return float(fit_tails(exceedances[None])[0, 0]) if len(exceedances) >= MIN_TAIL else np.inf
+    return pareto_shape(descending[descending > threshold][::-1] / threshold - 1)
 
 
 def _fitted_index(descending: FloatArray, masses: FloatArray) -> float:

@@ -1,27 +1,28 @@
 """From a table's rows to a GLM's arrays, the same way for new rows as for those of the fit."""
 
 import copy
-import dataclasses
-import math
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.materializers.types import FactorValues
-from formulaic.parser.types import Factor, Term
 
-from fastmc._common.checks import check_memory, suggest
+from fastmc._common.arrays import check_each
+from fastmc._common.checks import suggest
+from fastmc._common.labels import Labels, describe_row
 from fastmc._common.types import FloatArray
-from fastmc.models.design import MAX_COLUMNS
-from fastmc.models.groups import Grouping
+from fastmc._common.warn import warn_caller
+from fastmc.linear.terms import Grouping, Term
 from fastmc.regression import tables
+from fastmc.regression.evaluation import as_array, evaluate
 from fastmc.regression.expressions import Expression
 from fastmc.regression.formula import Formula
+from fastmc.regression.levels import Labelled, positions
+from fastmc.regression.matrix import build_matrix
+
+Rows = Mapping[str, tables.Column]
 
 
 @dataclass(frozen=True)
@@ -32,20 +33,48 @@ class Predictors:
     offset: FloatArray | None
     codes: list[np.ndarray]
 
+    def take(self, rows: np.ndarray) -> "Predictors":
+        return Predictors(
+            self.X[rows], None if self.offset is None else self.offset[rows], [c[rows] for c in self.codes]
+        )
+
+
+def finite_numbers(name: str, value: Any, index: Labels) -> FloatArray:
+    """One number for each row."""
+    numbers = _numbers(name, value, index)
+    check_each(repr(name), numbers, np.isfinite(numbers), "it must be finite", index)
+    return numbers
+
+
+def _numbers(name: str, value: Any, index: Labels) -> FloatArray:
+    if isinstance(value, Labelled | pd.Series):
+        return tables.as_numbers(name, value, index)
+    if (array := as_array(value)).size != len(index):
+        raise ValueError(f"{name!r} must give one number for each row, not {array.size // len(index)}.")
+    return array.astype(float).ravel()
+
+
+def _undefined(value: Any) -> np.ndarray:
+    """The rows that have no label, or a number that is not finite."""
+    if isinstance(value, Labelled) or (array := as_array(value)).dtype.kind != "f":
+        return tables.is_missing(value) if isinstance(value, Labelled | pd.Series) else np.zeros(len(array), bool)
+    return np.any(~np.isfinite(array.reshape(len(array), -1)), axis=1)
+
 
 class Encoder:
-    """A formula's right-hand side, with all that it learns from the rows of the fit."""
+    """A formula's right-hand side, with all that it learns from the rows of the fit. Expressions go by their texts."""
 
-    def __init__(self, formula: Formula, available: Collection[str]) -> None:
-        self.formula = formula
-        self.expressions = {text: Expression(text, available) for text in formula.inputs}
+    def __init__(self, formula: Formula) -> None:
+        self.formula, self.expressions = formula, formula.inputs
         self.kinds: dict[str, str] = {}  # of the columns; text and numbers that only label groups may change kind
-        self.states: dict[str, dict[str, Any]] = {text: {} for text in formula.inputs}
+        self.states: dict[str, dict[str, Any]] = {text: {} for text in self.expressions}
         self.levels: dict[str, list[Any]] = {}  # of the categorical factors
+        self.declared: list[str] = []  # the expressions whose labels are taken as they are
         self.group_levels: list[list[Any]] = []
         self.names: list[str] = []  # of the columns of X
-        self.term_columns: dict[str, list[str]] = {}
+        self.terms: list[Term] = []
         self.obstacle: str | None = None  # why new rows cannot be encoded
+        self._fitted: dict[str, tuple[Rows, np.ndarray]] = {}  # the inputs and values of users' own code
 
     @property
     def columns(self) -> list[str]:
@@ -55,229 +84,130 @@ class Encoder:
     def unportable(self) -> list[str]:
         return [text for text, expression in self.expressions.items() if not expression.is_portable]
 
-    def learn(self, rows: Any, index: Any) -> tuple[Predictors, list[Grouping]]:
+    def learn(self, rows: Rows, index: Labels) -> tuple[Predictors, list[Grouping]]:
         """Encode the rows of the fit, which are complete. `index` labels them in errors."""
-        values = {text: part.evaluate(rows, self.states[text]) for text, part in self.expressions.items()}
+        values = {
+            text: evaluate(e, rows, index, self.states[text], is_fit=True) for text, e in self.expressions.items()
+        }
+        factors = {factor.text for term in self.formula.fixed for factor in term.factors}
+        offsets = {offset.text for offset in self.formula.offsets}
         for text, part in self.expressions.items():
-            kinds = {name: tables.kind_of(rows[name]) for name in part.columns.values()}
-            is_label = part.is_column and text not in self.formula.factors + self.formula.offsets
-            if not is_label or kinds[part.name] == tables.TIME:
-                self.kinds |= kinds
-        for text in self.formula.factors:
-            if is_categorical(values[text]):
-                self.levels[text] = labels_of(self.expressions[text].name, values[text], index)[1]
-        groupings = [self._grouping(parts, values, index) for parts in self.formula.groupings]
-        self.group_levels = [list(grouping.levels) for grouping in groupings]
-        X, terms = self._matrix(values, index)
-        self.names, self.term_columns = [name for _, names in terms for name in names], dict(terms)
-        for text in self.unportable:
-            if not self._is_rowwise(text, rows, values[text]):
-                self.obstacle = (
-                    f"{text!r} depends on the other rows of its table, so it would mean something else for new "
-                    "ones. Use center() or scale(), or compute it as a column, and fit again."
+            value, inputs = values[text], {name: rows[name] for name in part.columns.values()}
+            if (absent := _undefined(value)).any():
+                shown = "no level" if isinstance(value, Labelled) else as_array(value)[absent.argmax()]
+                raise ValueError(
+                    f"{part.name!r} is {shown} {describe_row(index, int(absent.argmax()))}, but needs a finite value."
                 )
+            if not part.is_column or text in factors | offsets or tables.kind_of(value) == tables.TIME:
+                self.kinds |= {name: tables.kind_of(column) for name, column in inputs.items()}
+            if not part.is_portable:
+                self._fitted[text] = inputs, as_array(value)
+            if not isinstance(value, Labelled) or value.is_declared:
+                self.declared.append(text)
+            elif text not in offsets:
+                value.refuse_lookalikes(part.name, index)
+            if isinstance(value, Labelled) and text in factors:
+                if any(value is column for column in inputs.values()):
+                    value.refuse_quantities(part.name, index)
+                self.levels[text] = value.occurring().labels
+        groupings = [self._grouping(parts, values) for parts in self.formula.groupings]
+        self.group_levels = [list(grouping.levels) for grouping in groupings]
+        X, self.terms = self._matrix(values, index)
+        self.names = [name for term in self.terms for name in term.columns]
         return Predictors(X, self._offset(values, index), [grouping.codes for grouping in groupings]), groupings
 
-    def read(self, table: Any) -> Any:
-        """A new table's columns, in the forms that they had in the fit."""
+    def encode(self, table: tables.Table) -> tuple[np.ndarray, Predictors | None]:
+        """Which new rows can be predicted, and their predictors if any can."""
         if self.obstacle:
             raise ValueError(f"This fit cannot predict new rows: {self.obstacle}")
-        rows = tables.read_columns(table, self.columns)
-        for name, kind in self.kinds.items():
-            rows[name] = tables.as_kind(name, rows[name], kind)
-        return rows
-
-    def encode(self, rows: Any, index: Any) -> Predictors:
-        """Encode complete new rows."""
-        states = copy.deepcopy(self.states)
-        values = {text: part.evaluate(rows, states[text]) for text, part in self.expressions.items()}
+        rows, complete = {name: table[name] for name in self.columns}, np.ones(len(table), bool)
+        rows |= {name: tables.as_kind(name, rows[name], kind, table.index) for name, kind in self.kinds.items()}
+        for column in rows.values():
+            complete &= ~tables.is_missing(column)
+        if not complete.any():
+            return complete, None
+        rows, index = {name: tables.take(column, complete) for name, column in rows.items()}, table.index[complete]
+        values = {text: self._new_value(part, rows, index) for text, part in self.expressions.items()}
         X, terms = self._matrix(values, index)
-        if [name for _, names in terms for name in names] != self.names:
+        if [name for term in terms for name in term.columns] != self.names:
             raise ValueError("The formula gives other columns for these rows than it gave in the fit.")
-        codes = []
-        for parts, known in zip(self.formula.groupings, self.group_levels, strict=True):
-            grouping = self._grouping(parts, values, index)
-            places = tables.positions(grouping.levels, known)
-            unseen = [label for label, place in zip(grouping.levels, places, strict=True) if place < 0]
-            tables.refuse_respelt(grouping.name, unseen, known)
-            places[places < 0] = len(known) + np.arange(len(unseen))
-            codes.append(places[grouping.codes])
-        return Predictors(X, self._offset(values, index), codes)
+        known = zip(self.formula.groupings, self.group_levels, strict=True)
+        predictors = Predictors(X, self._offset(values, index), [self._codes(*pair, values, index) for pair in known])
+        defined = np.ones(len(index), bool)
+        for text, value in values.items():
+            if (absent := _undefined(value)).any():
+                defined &= ~absent
+                name, first = self.expressions[text].name, describe_row(index, int(absent.argmax()))
+                warn_caller(f"{name!r} has no finite value {first}, so rows like it are predicted as NaN.")
+        complete[complete] = defined
+        return complete, predictors.take(defined) if defined.any() else None
 
-    def _grouping(self, parts: list[str], values: Mapping[str, Any], index: Any) -> Grouping:
-        names = [self.expressions[text].name for text in parts]
-        labelled = [labels_of(name, values[text], index) for name, text in zip(names, parts, strict=True)]
+    def _new_value(self, part: Expression, rows: Rows, index: Labels) -> Any:
+        value = evaluate(part, rows, index, copy.deepcopy(self.states[part.text]), is_fit=False)
+        if not part.is_portable:
+            self._check_treats_rows_alone(part, rows, as_array(value))
+        return replace(value, is_declared=part.text in self.declared) if isinstance(value, Labelled) else value
+
+    def _check_treats_rows_alone(self, part: Expression, rows: Rows, alone: np.ndarray) -> None:
+        """Nothing is known of a user's own code. So beside each other, both tables must give what each gives alone."""
+        old_rows, old = self._fitted[part.text]
+        both = {name: tables.join(column, rows[name]) for name, column in old_rows.items()}
+        index, state = pd.RangeIndex(len(old) + len(alone)), copy.deepcopy(self.states[part.text])
+        together, apart = as_array(evaluate(part, both, index, state, is_fit=False)), np.concatenate([old, alone])
+        if together.dtype.kind == apart.dtype.kind == "f":
+            agree = np.allclose(together, apart, 1e-12, 1e-12 * np.abs(old).max(), equal_nan=True)
+        else:
+            agree = np.array_equal(together.astype(str), apart.astype(str))
+        if not agree:
+            raise ValueError(
+                f"This fit cannot predict these rows: {part.text!r} depends on the other rows of its table, so it "
+                "would mean something else for new ones. Compute it as a column, and fit again."
+            )
+
+    def _grouping(self, parts: Sequence[Expression], values: Mapping[str, Any]) -> Grouping:
+        name, labelled = ":".join(p.name for p in parts), [tables.as_labels(values[p.text]).occurring() for p in parts]
+        codes = labelled[0].codes
         if len(parts) == 1:
-            return Grouping(names[0], *labelled[0])
-        codes = labelled[0][0]
-        for more, labels in labelled[1:]:
-            _, first, codes = np.unique(codes * len(labels) + more, return_index=True, return_inverse=True)
-        cells = [[str(labels[code]).replace(":", r"\:") for code in own[first]] for own, labels in labelled]
-        return Grouping(":".join(names), codes, [":".join(cell) for cell in zip(*cells, strict=True)])
+            return Grouping(name, codes, labelled[0].labels)
+        for more in labelled[1:]:
+            _, first, codes = np.unique(codes * len(more.labels) + more.codes, return_index=True, return_inverse=True)
+        cells = [[str(own.labels[code]).replace(":", r"\:") for code in own.codes[first]] for own in labelled]
+        return Grouping(name, codes, [":".join(cell) for cell in zip(*cells, strict=True)])
 
-    def _offset(self, values: Mapping[str, Any], index: Any) -> FloatArray | None:
-        terms = [numbers_of(self.expressions[text].name, values[text], index) for text in self.formula.offsets]
-        if any(term.shape[1] != 1 for term in terms):
-            raise ValueError("An offset must give one number for each row.")
-        return np.hstack(terms).sum(axis=1) if terms else None
+    def _codes(
+        self, parts: Sequence[Expression], known: list[Any], values: Mapping[str, Any], index: Labels
+    ) -> np.ndarray:
+        cells = [[level] if len(parts) == 1 else re.split(r"(?<!\\):", level) for level in known]
+        for part, labels in zip(parts, zip(*cells, strict=False), strict=False):
+            own = replace(tables.as_labels(values[part.text]), is_declared=part.text in self.declared)
+            own.refuse_respelt(part.name, [x.replace(r"\:", ":") if len(parts) > 1 else x for x in labels], index)
+            own.refuse_lookalikes(part.name, index)
+        grouping = self._grouping(parts, values)
+        places = positions(grouping.levels, known)
+        places[places < 0] = len(known) + np.arange(np.count_nonzero(places < 0))
+        return np.append(places, 0)[grouping.codes]
 
-    def _matrix(self, values: Mapping[str, Any], index: Any) -> tuple[FloatArray, list[tuple[str, list[str]]]]:
-        """X, and each term's name with those of its columns.
+    def _offset(self, values: Mapping[str, Any], index: Labels) -> FloatArray | None:
+        terms = [_numbers(offset.name, values[offset.text], index) for offset in self.formula.offsets]
+        return np.sum(terms, axis=0) if terms else None
 
-        formulaic sees only finished factors, with fixed levels and no missing values. It sees them under numbered
-        aliases, since it would take a column named "1" for the intercept.
-        """
-        aliases = {text: f"\0{number}\0" for number, text in enumerate(self.formula.factors)}
-        names = {alias: self.expressions[text].name for text, alias in aliases.items()}
-        factors, widths = {}, {}
-
-        def restore(label: str) -> str:
-            return re.sub("\0[0-9]+\0", lambda match: names.get(match[0], match[0]), label)
-
-        for text, alias in aliases.items():
-            name, value = names[alias], values[text]
+    def _matrix(self, values: Mapping[str, Any], index: Labels) -> tuple[FloatArray, list[Term]]:
+        factors: dict[str, Any] = {}
+        for text in dict.fromkeys(factor.text for term in self.formula.fixed for factor in term.factors):
+            name, value = self.expressions[text].name, values[text]
             if text in self.levels:
-                factors[alias] = _with_levels(name, value, self.levels[text], index)
-                widths[text] = len(self.levels[text])
+                factors[text] = _with_levels(name, tables.as_labels(value), self.levels[text], index)
             else:
-                numbers = numbers_of(name, value, index)
-                is_plain = numbers.shape[1] == 1 and not isinstance(value, FactorValues)
-                factors[alias], widths[text] = numbers[:, 0] if is_plain else value, numbers.shape[1]
-        sizes = [math.prod(widths[text] for text in term) for term in self.formula.terms]
-        remedy = "For many levels use a varying intercept, + (1 | group)."
-        if max(sizes, default=0) > MAX_COLUMNS + 1:
-            widest = ":".join(self.expressions[text].name for text in self.formula.terms[np.argmax(sizes)])
-            raise ValueError(f"{widest!r} needs {max(sizes):,} columns, and a GLM takes {MAX_COLUMNS:,}. {remedy}")
-        check_memory(16.0 * len(index) * sum(sizes), "The formula's columns", remedy)
-        terms = [Term([Factor("1", eval_method="literal")])] * self.formula.intercept + [
-            Term([Factor(aliases[text], eval_method="lookup") for text in term]) for term in self.formula.terms
-        ]
-        try:
-            matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(
-                pd.DataFrame(index=pd.RangeIndex(len(index))), context=factors, output="numpy", na_action="ignore"
-            )
-        except FormulaicError as error:
-            raise ValueError(f"Cannot build the formula's columns: {restore(str(error))}") from error
-        return np.asarray(matrix, np.float64)[:, self.formula.intercept :], [
-            (restore(":".join(factor.expr for factor in term.factors)), list(map(restore, columns)))
-            for term, _, columns in matrix.model_spec.structure[self.formula.intercept :]
-        ]
-
-    def _is_rowwise(self, text: str, rows: Any, value: Any) -> bool:
-        """Whether parts of the table give what the whole gave; x - x.mean() does not."""
-        for part in (slice(0, len(rows) // 2 + 1), slice(-1, None)):
-            try:
-                again = self.expressions[text].evaluate(
-                    rows[part].reset_index(drop=True), copy.deepcopy(self.states[text])
-                )
-            except ValueError:
-                return False
-            whole, alone = _as_array(value)[part], _as_array(again)
-            if is_categorical(value) or whole.dtype.kind not in "biuf":
-                whole, alone = whole.astype(str), alone.astype(str)
-            if whole.shape != alone.shape or not (np.array_equal(whole, alone) or _are_close(whole, alone)):
-                return False
-        return True
-
-    def to_header(self) -> dict[str, Any]:
-        learnt = {name: getattr(self, name) for name in ("kinds", "levels", "group_levels", "names", "obstacle")}
-        states = {text: _to_json(state) for text, state in self.states.items() if text not in self.unportable}
-        return {"formula": dataclasses.asdict(self.formula), "columns": self.columns, "states": states, **learnt}
-
-    @classmethod
-    def from_header(cls, header: Mapping[str, Any]) -> Self:
-        """Nothing is evaluated here, and whether it may be is decided anew, not read from the file."""
-        encoder = cls(Formula(**header["formula"]), header["columns"])
-        for name in ("kinds", "levels", "group_levels", "names", "obstacle"):
-            setattr(encoder, name, header[name])
-        encoder.states |= {text: _from_json(state) for text, state in header["states"].items()}
-        if encoder.unportable:
-            encoder.obstacle = (
-                f"{encoder.unportable[0]!r} uses more than columns and known transforms, and code from a file is "
-                "never run. Compute it as a column, and fit again."
-            )
-        return encoder
+                factors[text] = _numbers(name, value, index) if isinstance(value, Labelled | pd.Series) else value
+        return build_matrix(self.formula.fixed, self.formula.intercept, factors, len(index))
 
 
-def _unwrapped(value: Any) -> Any:
-    return value.__wrapped__ if isinstance(value, FactorValues) else value
-
-
-def _as_array(value: Any) -> np.ndarray:
-    value = _unwrapped(value)
-    return np.column_stack(list(value.values())) if isinstance(value, dict) else np.atleast_1d(np.asarray(value))
-
-
-def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
-    return first.dtype.kind == second.dtype.kind == "f" and np.allclose(first, second, 0, 1e-12 * np.abs(first).max())
-
-
-def is_categorical(value: Any) -> bool:
-    if isinstance(value, FactorValues):
-        return value.__formulaic_metadata__.kind is Factor.Kind.CATEGORICAL
-    if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
-        return True
-    return np.ndim(value) == 1 and tables.kind_of(tables.clean("A term", value)) in (tables.TEXT, tables.CODE)
-
-
-def _check_rows(name: str, value: Any, index: Any) -> None:
-    if np.shape(value)[:1] != (len(index),):
+def _with_levels(name: str, value: Labelled, levels: list[Any], index: Labels) -> Labelled:
+    own = value.occurring()
+    if ((places := positions(own.labels, levels)) < 0).any():
+        label = own.labels[places.argmin()]
         raise ValueError(
-            f"{name!r} must give a value for each of the {len(index):,} rows, but has shape {np.shape(value)}."
+            f"{name!r} is {own.cell(label, index)}, a level that the fit never saw."
+            f"{suggest(label, map(str, levels))} Only a varying intercept predicts new levels."
         )
-
-
-def labels_of(name: str, value: Any, index: Any) -> tuple[np.ndarray, list[Any]]:
-    _check_rows(name, _unwrapped(value), index)
-    codes, labels = tables.factorize(tables.clean(name, _unwrapped(value)))
-    if (codes < 0).any():
-        raise ValueError(f"{name!r} has no level in {tables.describe_row(index, int(codes.argmin()))}.")
-    return codes, labels
-
-
-def numbers_of(name: str, value: Any, index: Any) -> FloatArray:
-    """A finite array of shape (rows, columns)."""
-    array = _as_array(value)
-    _check_rows(name, array, index)
-    if array.dtype.kind not in "biuf":
-        column = tables.clean(name, array.ravel())
-        if (kind := tables.kind_of(column)) != tables.NUMBER:
-            labels = tables.factorize(column)[1]
-            odd = [label for label in labels if np.isnan(pd.to_numeric(label, errors="coerce"))] or labels
-            raise ValueError(f"{name!r} must be numbers, but holds {kind}, such as {odd[0]!r}. Convert it first.")
-        array = column.to_numpy(np.float64, na_value=np.nan)
-    array = array.astype(np.float64, copy=False).reshape(len(index), -1)
-    if not np.isfinite(array).all():
-        row, j = np.argwhere(~np.isfinite(array))[0].tolist()
-        raise ValueError(f"{name!r} is {array[row, j]} in {tables.describe_row(index, row)}, but must be finite.")
-    return array
-
-
-def _with_levels(name: str, value: Any, levels: list[Any], index: Any) -> Any:
-    codes, labels = labels_of(name, value, index)
-    places = tables.positions(labels, levels)[codes]
-    if (places < 0).any():
-        row = int(places.argmin())
-        raise ValueError(
-            f"{name!r} is {labels[codes[row]]!r} in {tables.describe_row(index, row)}, a level that the fit never "
-            f"saw.{suggest(labels[codes[row]], map(str, levels))} Only a varying intercept predicts new levels."
-        )
-    column = pd.Series(pd.Categorical.from_codes(places, levels))
-    return FactorValues(column, metadata=value.__formulaic_metadata__) if isinstance(value, FactorValues) else column
-
-
-def _to_json(state: Any) -> Any:
-    """A transform's state holds arrays, and dicts with integer keys."""
-    if isinstance(state, dict):
-        return {"items": [[key, _to_json(value)] for key, value in state.items()]}
-    if isinstance(state, np.ndarray):
-        return {"array": state.tolist()}
-    if isinstance(state, list | tuple):
-        return [_to_json(value) for value in state]
-    return state.item() if isinstance(state, np.generic) else state
-
-
-def _from_json(saved: Any) -> Any:
-    if isinstance(saved, dict):
-        return np.array(saved["array"], float) if "array" in saved else {k: _from_json(v) for k, v in saved["items"]}
-    return [_from_json(value) for value in saved] if isinstance(saved, list) else saved
+    return replace(own, codes=np.append(places, 0)[own.codes], labels=levels)

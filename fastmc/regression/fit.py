@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,18 +13,20 @@ import pandas as pd
 from fastmc._common.arrays import check_each
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
-from fastmc.models import GLM
-from fastmc.models.families import BINOMIAL, FAMILIES
+from fastmc.glm import GLM
+from fastmc.linear.families import FAMILIES, is_count
 from fastmc.regression import plots, tables
-from fastmc.regression.encoding import Encoder, Predictors, numbers_of
+from fastmc.regression.encoding import Encoder, Predictors
 from fastmc.regression.loo import Loo
 from fastmc.regression.prediction import LinearPredictor, Observations
+from fastmc.regression.storage import encoder_header, read_encoder
 from fastmc.results import Posterior, Summary, archive
+from fastmc.results.base import Arrays, Header
 from fastmc.results.problems import warn_of
 from fastmc.results.summary import MAX_ROWS_SHOWN
 from fastmc.results.weighted import systematic_resample
 
-_SAVED = ("family", "priors", "notes", "n_rows", "trials", "success")
+_SAVED = ("family", "priors", "notes", "n_rows", "trials", "success", "precisions")
 
 
 @dataclass(repr=False, eq=False)
@@ -34,7 +36,7 @@ class Fit:
     Attributes
     ----------
     posterior : Posterior
-        ``posterior["age"]`` holds a coefficient's draws, and ``posterior["1|school"]`` a grouping's effects.
+        ``fit["age"]`` gives a coefficient's draws from it, and ``fit["1|school"]`` a grouping's effects.
     family : str
     priors : list of str
     n_rows : int
@@ -53,10 +55,18 @@ class Fit:
     priors: list[str]
     notes: list[str]
     n_rows: int
-    trials: str | float | bool | None  # a column, a constant, or True for an array
     success: Any
+    trials: str | float | bool | None  # a column, a constant, or True for an array
+    precisions: str | float | bool | None
     model: GLM | None = None
     _observations: Observations | None = None
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.posterior[name]
+
+    def to_arviz(self) -> Any:
+        """As `Posterior.to_arviz`."""
+        return self.posterior.to_arviz()
 
     @property
     def formula(self) -> str:
@@ -70,7 +80,7 @@ class Fit:
 
     @property
     def exact(self) -> bool:
-        """Whether the sampler is exact, as the default is."""
+        """Whether the draws are exact, as they are by default unless the weights are a survey's."""
         return self.posterior.exact
 
     @property
@@ -124,8 +134,8 @@ class Fit:
 
         Parameters
         ----------
-        new : DataFrame, optional
-            By default the rows of the fit. A row that lacks a value gives NaN.
+        new : table, optional
+            By default the rows of the fit. A row that lacks a value, or has none for some term, gives NaN.
         level : float
             The probability in the central interval.
         threads, progress
@@ -140,7 +150,7 @@ class Fit:
             is the probability of success. For the spread of new responses, see `predict_draws`.
         """
         level = check_positive("level", level, below=1)
-        index, complete, predictors = self._encode(new)
+        index, complete, predictors = self._encode(None if new is None else tables.Table("new", new))
         values = np.full((len(index), 3), np.nan)
         if predictors:
             values[complete] = self._linear(predictors, rng, None, threads, progress).means(level)
@@ -152,6 +162,7 @@ class Fit:
         *,
         draws: int | None = None,
         trials: Any = None,
+        weights: Any = None,
         threads: int | None = None,
         progress: bool | None = None,
         rng: Seed = None,
@@ -164,23 +175,34 @@ class Fit:
             As for `predict`. Rows in the same new group share its effect.
         draws : int, optional
             By default one for each of the posterior's. Otherwise those are spaced evenly, or reused.
-        trials : column name, array or number, optional
-            For the new rows of a binomial fit. By default the column or number that the fit used.
+        trials, weights : column name, array or number, optional
+            For the new rows of a binomial fit, or of one with precision weights. By default the column or number
+            that the fit used.
         """
         n_draws = self.posterior.draws[..., 0].size if draws is None else check_count("draws", draws)
-        if trials is not None and (new is None or self.family not in BINOMIAL):
+        if trials is not None and (new is None or not FAMILIES[self.family].takes_trials):
             raise ValueError("trials applies to a new table, and to the logistic and probit families.")
-        table = None if new is None else tables.as_table("new", new)
+        if weights is not None and (new is None or self.precisions is None):
+            raise ValueError("weights applies to a new table, and to a fit with precision weights.")
+        table = None if new is None else tables.Table("new", new)
         n_rows = len(self._data.y if table is None else table)
         size = 16.0 * n_draws * (n_rows + len(self.posterior.names))
         check_memory(size, f"{n_draws:,} draws of {n_rows:,} rows", "Ask for fewer with draws=.")
         index, complete, predictors = self._encode(table)
-        totals = self._data.trials if table is None else self._new_trials(trials, table)
+        if table is None:
+            totals, precisions = self._data.trials, self._data.precisions
+        else:
+            totals = _new_counts("trials", trials, self.trials, table)
+            precisions = _new_counts("weights", weights, self.precisions, table)
+            check_each("trials", totals, is_count(totals) | np.isnan(totals), "it must be a whole number, 0 or more")
+            check_each("weights", precisions, ~(precisions <= 0), "a precision must be positive")
         values = np.full((len(index), n_draws), np.nan)
         if predictors:
             linear = self._linear(predictors, rng, n_draws, threads, progress)
-            values[complete] = linear.simulate(np.nan_to_num(totals[complete]))
-        values[np.isnan(totals)] = np.nan
+            values[complete] = linear.simulate(
+                np.nan_to_num(totals[complete]), np.nan_to_num(precisions[complete], nan=1)
+            )
+        values[np.isnan(totals + precisions)] = np.nan
         return values.T
 
     def loo(self, *, threads: int | None = None, progress: bool | None = None) -> Loo:
@@ -215,10 +237,10 @@ class Fit:
         if names is not None:
             raise ValueError("A predictive check shows the response, so it takes no names.")
         linear = self._linear(self._data.predictors, rng, plots.N_REPLICATES)
-        return plots.predictive_plot(linear, self._data, self.encoder.formula.response, title)
+        return plots.predictive_plot(linear, self._data, self.encoder.formula.response.name, title)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the draws and all that `predict` needs, but no rows. Read it with ``fastmc.regression.load``.
+        """Write the draws and all that `predict` needs, but no rows. Read it with ``fastmc.load``.
 
         Parameters
         ----------
@@ -228,7 +250,7 @@ class Fit:
         header, arrays = self.posterior.to_archive()
         own = {name: getattr(self, name) for name in _SAVED}
         archive.write_archive(
-            path, self.kind, {"posterior": header, "encoder": self.encoder.to_header(), **own}, arrays
+            path, self.kind, {"posterior": header, "encoder": encoder_header(self.encoder), **own}, arrays
         )
         for text in self.encoder.unportable[:1]:
             warnings.warn(
@@ -237,26 +259,20 @@ class Fit:
                 stacklevel=2,
             )
 
-    def _encode(self, new: Any) -> tuple[Any, np.ndarray, Predictors | None]:
-        """The index, which rows are complete, and their predictors if there are any."""
-        if new is None:
+    def _encode(self, table: tables.Table | None) -> tuple[Any, np.ndarray, Predictors | None]:
+        """The index, which rows can be predicted, and their predictors if there are any."""
+        if table is None:
             return self._data.index, np.ones(self.n_rows, bool), self._data.predictors
-        table = tables.as_table("new", new)
-        rows = self.encoder.read(table)
-        complete = rows.notna().to_numpy(bool).all(axis=1)
-        if not complete.any():
-            return table.index, complete, None
-        return table.index, complete, self.encoder.encode(rows[complete].reset_index(drop=True), table.index[complete])
+        return table.index, *self.encoder.encode(table)
 
-    def _new_trials(self, trials: Any, table: Any) -> FloatArray:
-        if trials is None and self.trials is True:
-            raise ValueError("The fit took its trials from an array, so pass trials= for the new rows.")
-        column = tables.per_row("trials", (self.trials or 1) if trials is None else trials, table)
-        totals = (
-            numbers_of(column.name, column.astype(object).fillna(0), table.index)[:, 0] if len(table) else np.empty(0)
-        )
-        check_each("trials", totals, (totals >= 0) & (totals % 1 == 0), "it must be a whole number, 0 or more")
-        return np.where(column.isna(), np.nan, totals)
+    @classmethod
+    def from_archive(cls, header: Header, arrays: Arrays) -> Self:
+        """Read what `save` wrote."""
+        check_choice("family", header["family"], FAMILIES)
+        posterior = Posterior.from_archive(header["posterior"], arrays)
+        own: Header = {"precisions": None, **header}  # which format 1 lacks
+        encoder = read_encoder(header["encoder"], header["format"])
+        return cls(posterior, encoder=encoder, **{name: own[name] for name in _SAVED})
 
     def _linear(
         self,
@@ -272,7 +288,15 @@ class Fit:
             draws = draws[systematic_resample(weights.ravel() / weights.sum(), len(draws), generator)]
         if n_draws not in (None, len(draws)):
             draws = draws[np.linspace(0, len(draws), n_draws or 0, endpoint=False).astype(np.int64)]
-        return LinearPredictor(self.family, self.encoder, draws, predictors, generator, threads, progress)
+        return LinearPredictor(FAMILIES[self.family], self.encoder, draws, predictors, generator, threads, progress)
+
+
+def _new_counts(name: str, given: Any, fitted: str | float | bool | None, table: tables.Table) -> FloatArray:
+    if given is None and fitted is True:
+        raise ValueError(f"The fit took its {name} from an array, so pass {name}= for the new rows.")
+    counts = tables.as_numbers(name, table.per_row(name, (fitted or 1) if given is None else given), table.index)
+    check_each(name, counts, ~np.isinf(counts), "it must be finite", table.index)
+    return counts
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -292,9 +316,4 @@ def load(path: str | os.PathLike[str]) -> Fit:
     header, arrays = archive.read_archive(path)
     if header.get("kind") != Fit.kind:
         raise ValueError(f"{path} holds a {header.get('kind')!r}, not a regression. Read it with fastmc.load.")
-    try:
-        check_choice("family", header["family"], FAMILIES)
-        posterior, encoder = Posterior.from_archive(header["posterior"], arrays), Encoder.from_header(header["encoder"])
-        return Fit(posterior, encoder=encoder, **{name: header[name] for name in _SAVED})
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {error!r} while reading it.") from error
+    return archive.rebuild(Fit, path, header, arrays)

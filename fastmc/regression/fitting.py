@@ -1,10 +1,7 @@
 """`regress`: from a formula and a table to a fitted GLM."""
 
-import dataclasses
 import inspect
-import re
 import sys
-import warnings
 from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
@@ -12,22 +9,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmc._common.arrays import as_floats
-from fastmc._common.checks import check_choice, check_positive, suggest
+from fastmc._common.arrays import check_each
+from fastmc._common.checks import check_choice, suggest
+from fastmc._common.labels import Labels, describe_row
+from fastmc._common.threads import resolve_threads
 from fastmc._common.types import FloatArray
-from fastmc.models import GLM
-from fastmc.models.families import BINOMIAL, EXTRA_PARAMETERS, FAMILIES
-from fastmc.models.glm import INTERCEPT
-from fastmc.models.groups import sd_name
-from fastmc.regression import tables
-from fastmc.regression.encoding import Encoder, is_categorical, labels_of, numbers_of
+from fastmc._common.warn import warn_caller
+from fastmc.glm import GLM
+from fastmc.linear.families import Family, read_family
+from fastmc.regression import survey, tables
+from fastmc.regression.encoding import Encoder, Rows, finite_numbers
+from fastmc.regression.evaluation import evaluate
 from fastmc.regression.expressions import Expression
 from fastmc.regression.fit import Fit
 from fastmc.regression.formula import parse_formula
+from fastmc.regression.levels import Labelled
 from fastmc.regression.prediction import Observations
+from fastmc.regression.priors import read_priors
 from fastmc.sampling import sample
 
-_OTHER_NAMES = {"binomial": "logistic", "bernoulli": "logistic", "normal": "gaussian", "linear": "gaussian"}
 _IN_FORMULA = {"offset": "offset(column)", "groups": "(1 | column)"}
 
 
@@ -41,8 +41,9 @@ def regress(
     family: str = "logistic",
     *,
     weights: Any = None,
+    weight_kind: str | None = None,
     trials: Any = None,
-    priors: Mapping[str, Any] | None = None,
+    priors: Mapping[str, Any] | list[str] | None = None,
     missing: str = "drop",
     **sample_options: Any,
 ) -> Fit:
@@ -53,16 +54,20 @@ def regress(
     formula : str
         Such as ``"claims ~ age + C(zone) + offset(log(years)) + (1 | agent)"``. It is Python code, and may
         call the caller's own functions.
-    table : DataFrame or dict of columns
+    table : pandas, polars or Arrow table, or dict of columns
     family : {"logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"}
         For the first two, the response may be text with two levels. The later one is success.
     weights : column name or array, optional
-        Frequencies: a weight of 2 counts the row twice.
+    weight_kind : {"frequency", "sampling", "precision"}, optional
+        A frequency of 2 counts the row twice, and whole numbers are taken for frequencies by default. A sampling
+        weight is the number of people that a surveyed row stands for; the fit is then approximate. A precision of 2
+        halves the row's variance, for "gaussian" and "gamma".
     trials : column name, array or number, optional
         Makes a "logistic" or "probit" response the number of successes in this many trials.
-    priors : dict, optional
+    priors : dict, or another fit's priors, optional
         From a coefficient's name, or a term's, to the ``(mean, sd)`` of a normal, or to its sd alone. From
-        "sigma", "shape" or "sd(group)" to the scale of that prior. The rest keep the defaults of `GLM`.
+        "sigma", "shape" or "sd(group)" to the scale of that prior. Every name and prior that a fit
+        prints may be given as it is printed. The rest keep the defaults of `GLM`.
     missing : {"drop", "raise"}
         Rows that lack a value are dropped with a `MissingDataWarning`, or refused.
     **sample_options
@@ -76,153 +81,130 @@ def regress(
     ----------
     Wilkinson and Rogers (1973), Symbolic description of factorial models for analysis of variance.
     """
-    family, missing = _check_family(family), check_choice("missing", missing, ["drop", "raise"])
+    law, missing = read_family(family), check_choice("missing", missing, ["drop", "raise"])
     options = list(inspect.signature(sample).parameters)[1:]
     for name in sample_options.keys() - options:
-        hint = " Did you mean 'rng'?" if "seed" in name else suggest(name, [*options, "weights", "trials", "priors"])
+        hint = (
+            " Did you mean 'rng'?"
+            if "seed" in name
+            else suggest(name, [*options, "weights", "weight_kind", "trials", "priors"])
+        )
         if name in _IN_FORMULA:
             hint = f" Write it in the formula, as + {_IN_FORMULA[name]}."
         raise TypeError(f"regress has no argument {name!r}.{hint}")
-    table = tables.as_table("table", table)
-    parsed = parse_formula(formula, list(table.columns), [x for x in (weights, trials) if isinstance(x, str)])
-    encoder, response = Encoder(parsed, table.columns), Expression(parsed.response, table.columns)
-    caller = sys._getframe(1)
+    table = tables.Table("table", table)
+    parsed = parse_formula(formula, table, [x for x in (weights, trials) if isinstance(x, str)])
+    encoder, response, caller = Encoder(parsed), parsed.response, sys._getframe(1)
     for expression in [response, *encoder.expressions.values()]:
         expression.borrow(ChainMap(caller.f_locals, caller.f_globals), table)
 
-    rows = tables.read_columns(table, [*response.columns.values(), *encoder.columns])
-    given = {
-        name: tables.per_row(name, x, table) for name, x in (("weights", weights), ("trials", trials)) if x is not None
-    }
-    complete, notes = _complete_rows([rows[name] for name in rows] + list(given.values()), table.index, missing)
-    rows, index = rows[complete].reset_index(drop=True), table.index[complete]
-    for text in parsed.factors:
-        _check_text_column(encoder.expressions[text], rows, table)
-    y, success = _read_response(response, rows, index, family, trials is not None)
-    counts = {name: numbers_of(column.name, column[complete], index)[:, 0] for name, column in given.items()}
+    rows = {name: table[name] for name in [*response.columns.values(), *encoder.columns]}
+    asked = {name: x for name, x in (("weights", weights), ("trials", trials)) if x is not None}
+    names = {name: x if isinstance(x, str) else f"{name}=" for name, x in asked.items()}
+    rows |= {names[name]: table.per_row(name, x) for name, x in asked.items()}
+    complete, notes = _complete_rows(rows, table.index, missing)
+    rows, index = {name: tables.take(column, complete) for name, column in rows.items()}, table.index[complete]
+    y, success = _read_response(response, rows, index, law, trials is not None)
+    counts = {name: finite_numbers(key, rows[key], index) for name, key in names.items()}
+    weight_kind = _check_weight_kind(weight_kind, counts.get("weights"), index, bool(parsed.groupings))
     predictors, groupings = encoder.learn(rows, index)
+    means, sds = read_priors(priors, encoder, law.own, groupings)
 
-    means, sds, scales = _read_priors(priors, encoder, family, [grouping.name for grouping in groupings])
-    try:
-        model = GLM(
+    def labelled(name: str, values: FloatArray | None) -> Any:
+        """So that the GLM's errors speak of the table's columns and rows."""
+        return None if values is None else pd.Series(values, index, name=names.get(name, name), copy=False)
+
+    def build(row_weights: FloatArray | None) -> GLM:
+        return GLM(
             predictors.X,
-            y,
+            pd.Series(y, index, name=response.name, copy=False),
             family,
             intercept=parsed.intercept,
             prior_scale=sds,
             prior_mean=means,
-            offset=predictors.offset,
-            weights=counts.get("weights"),
-            trials=counts.get("trials"),
+            offset=labelled("offset", predictors.offset),
+            weights=labelled("weights", row_weights),
+            weight_kind="precision" if weight_kind == "precision" else "frequency",
+            trials=labelled("trials", counts.get("trials")),
             groups={grouping.name: grouping for grouping in groupings},
             names=encoder.names,
         )
-    except ValueError as error:
-        raise ValueError(_in_the_tables_terms(str(error), response.name, index)) from None
-    model.priors = dataclasses.replace(
-        model.priors,
-        extra_scale=scales.get(EXTRA_PARAMETERS.get(family, ""), model.priors.extra_scale),
-        group_scales=tuple(
-            scales.get(sd_name(g.name), s) for g, s in zip(groupings, model.priors.group_scales, strict=True)
-        ),
-    )
-    ones = np.broadcast_to(1.0, len(y))
-    data = Observations(index, predictors, y.copy(), counts.get("trials", ones), counts.get("weights", ones))
+
+    if weight_kind == "sampling":
+        model, counts["weights"], sandwich = survey.weigh(
+            build, counts["weights"], resolve_threads(sample_options.get("threads"))
+        )
+        posterior = sandwich.correct(sample(model, **sample_options))
+        notes.append("The spread allows for sampling weights on independent rows, but not for strata or clusters.")
+    else:
+        posterior = sample(model := build(counts.get("weights")), **sample_options)
     if success is not None:
         notes.insert(0, f"Success is {response.name} = {success!r}.")
-    if trials is not None and not isinstance(trials, str):
-        trials = float(trials) if np.ndim(trials) == 0 else True
+    ones = np.broadcast_to(1.0, len(y))
+    data = Observations(
+        index, predictors, y.copy(), counts.get("trials", ones), counts.get("weights", ones), weight_kind
+    )
     described = model.priors.describe([variable.name for variable in model.variables])
-    return Fit(sample(model, **sample_options), family, encoder, described, notes, len(y), trials, success, model, data)
+    per_row = _source(trials), _source(weights if weight_kind == "precision" else None)
+    return Fit(posterior, family, encoder, described, notes, len(y), success, *per_row, model, data)
 
 
-def _check_family(family: Any) -> str:
-    if isinstance(family, str) and family.lower() in _OTHER_NAMES:
-        raise ValueError(f"There is no family {family!r}. Did you mean {_OTHER_NAMES[family.lower()]!r}?")
-    return check_choice("family", family, FAMILIES)
+def _source(values: Any) -> str | float | bool | None:
+    """Where new rows get theirs: a column, a constant, or True for an array that must be passed again."""
+    if values is None or isinstance(values, str):
+        return values
+    return float(values) if np.ndim(values) == 0 else True
 
 
-def _complete_rows(columns: list[Any], index: Any, missing: str) -> tuple[np.ndarray, list[str]]:
+def _check_weight_kind(kind: Any, weights: FloatArray | None, index: Labels, has_groups: bool) -> str:
+    if kind is None:
+        if weights is not None:
+            remedy = "pass weight_kind='sampling' for a survey's, 'precision' for inverse variances, or 'frequency'"
+            check_each("weights", weights, weights % 1 == 0, f"a fraction is no count of rows: {remedy}", index)
+        return "frequency"
+    check_choice("weight_kind", kind, ["frequency", "sampling", "precision"])
+    if weights is None:
+        raise ValueError("weight_kind says what the weights are, so it needs weights=.")
+    if kind == "sampling" and has_groups:
+        raise ValueError(
+            "Varying intercepts need the sampling weights of each stage, and a row's own weight would bias their sd. "
+            "Drop the grouping, or leave the weights out and add the variables that they depend on as predictors."
+        )
+    return str(kind)
+
+
+def _complete_rows(columns: Rows, index: Labels, missing: str) -> tuple[np.ndarray, list[str]]:
     """Which rows lack nothing, and a note if some do."""
     if len(index) == 0:
         raise ValueError("The table has no rows.")
     complete, counts = np.ones(len(index), bool), {}
-    for column in columns:
-        if (absent := column.isna().to_numpy()).any():
+    for name, column in columns.items():
+        if (absent := tables.is_missing(column)).any():
             complete &= ~absent
-            counts[column.name] = np.count_nonzero(absent)
+            counts[name] = np.count_nonzero(absent)
     if not counts:
         return complete, []
     by_column = ", ".join(f"{count:,} in {name!r}" for name, count in counts.items())
     what = f"{np.count_nonzero(~complete):,} of {len(index):,} rows"
     if missing == "raise" or not complete.any():
-        first = tables.describe_row(index, int(complete.argmin()))
+        first = describe_row(index, int(complete.argmin()))
         raise ValueError(f"{what} have missing values ({by_column}), first {first}. Fill or drop them.")
-    note = f"Dropped {what} for missing values: {by_column}."
-    warnings.warn(note, MissingDataWarning, stacklevel=3)
+    warn_caller(note := f"Dropped {what} for missing values: {by_column}.", MissingDataWarning)
     return complete, [note]
 
 
-def _check_text_column(expression: Expression, rows: Any, table: Any) -> None:
-    name = expression.name
-    was_declared = not expression.is_column or isinstance(table[name].dtype, pd.CategoricalDtype)
-    if not was_declared and tables.kind_of(rows[name]) == tables.TEXT:
-        levels = tables.factorize(rows[name])[1]
-        tables.refuse_numbers_in_text(name, levels)
-        tables.refuse_lookalikes(name, levels)
-
-
 def _read_response(
-    response: Expression, rows: Any, index: Any, family: str, has_trials: bool
+    response: Expression, rows: Rows, index: Labels, family: Family, has_trials: bool
 ) -> tuple[FloatArray, Any]:
     """y, and the level that counts as success if it was text."""
-    name, value = response.name, response.evaluate(rows, {})
-    if family in BINOMIAL and not has_trials and is_categorical(value):
-        codes, levels = labels_of(name, value, index)
-        if len(levels) != 2:
-            shown = ", ".join(map(repr, levels[:5])) + ", ..." * (len(levels) > 5)
-            raise ValueError(
-                f"A {family} response needs two levels, but {name!r} has {len(levels):,}: {shown}. "
-                f"To choose what success is, write I({response.text} == {levels[-1]!r}) ~ ..."
-            )
-        return codes.astype(np.float64), levels[1]
-    y = numbers_of(name, value, index)
-    if y.shape[1] != 1:
-        raise ValueError(f"The response {name!r} must give one number for each row, not {y.shape[1]}.")
-    return y[:, 0], None
-
-
-def _read_priors(
-    priors: Mapping[str, Any] | None, encoder: Encoder, family: str, groupings: list[str]
-) -> tuple[list[float | None], list[float | None], dict[str, float]]:
-    """The coefficients' means and sds, with None for a default, and the scales of the other priors."""
-    if not isinstance(priors, Mapping | None):
-        raise TypeError(f"priors must be a dict such as {{'age': (0, 0.1)}}, not {priors!r}.")
-    coefficients = [INTERCEPT] * encoder.formula.intercept + encoder.names
-    others = [sd_name(name) for name in groupings] + ([EXTRA_PARAMETERS[family]] if family in EXTRA_PARAMETERS else [])
-    normals: dict[str, tuple[float, float]] = {}
-    scales = {}
-    # Terms go first, so that a coefficient's own prior overrides its term's.
-    for name, prior in sorted((priors or {}).items(), key=lambda item: item[0] in coefficients):
-        if name in others:
-            scales[name] = check_positive(f"The prior scale of {name!r}", prior)
-            continue
-        if name not in coefficients and name not in encoder.term_columns:
-            known = coefficients + others
-            hint = suggest(name, known + list(encoder.term_columns)) or f" It has {', '.join(map(repr, known[:8]))}."
-            raise ValueError(f"priors names {name!r}, which is not in the model.{hint}")
-        if np.shape(prior) not in ((), (2,)):
-            raise ValueError(f"The prior of {name!r} must be (mean, sd) or an sd, not {prior!r}.")
-        mean, sd = prior if np.ndim(prior) else (0.0, prior)
-        if not np.isfinite(mean := float(as_floats(f"The prior mean of {name!r}", mean))):
-            raise ValueError(f"The prior mean of {name!r} must be finite, not {mean}.")
-        normal = mean, check_positive(f"The prior sd of {name!r}", sd)
-        normals |= dict.fromkeys([name] if name in coefficients else encoder.term_columns[name], normal)
-    chosen = [normals.get(name, (None, None)) for name in coefficients]
-    return [mean for mean, _ in chosen], [sd for _, sd in chosen], scales
-
-
-def _in_the_tables_terms(message: str, response: str, index: Any) -> str:
-    """A GLM's complaint counts rows after the dropped ones are gone, and calls the response y."""
-    message = re.sub(r"at row (\d+)", lambda match: f"in {tables.describe_row(index, int(match[1]))}", message)
-    return f"{response!r}{message[1:]}" if message.startswith("y is") else message
+    name, value = response.name, evaluate(response, rows, index, {}, is_fit=True)
+    if not (family.takes_trials and not has_trials and isinstance(value, Labelled)):
+        return finite_numbers(name, value, index), None
+    value.refuse_lookalikes(name, index)
+    if len(levels := (value := value.occurring()).labels) != 2:
+        shown = ", ".join(value.cell(level, index) for level in levels[:3]) + ", ..." * (len(levels) > 3)
+        raise ValueError(
+            f"A {family.name} response needs two levels, but {name!r} has {len(levels):,}: {shown}. To choose what "
+            f"success is, write I({response.text} == {levels[-1]!r}) ~ ... For numbers, choose another family=."
+        )
+    return finite_numbers(name, pd.Series(np.where(value.codes < 0, np.nan, value.codes)), index), levels[1]

@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastmc._common.labels import describe_row
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.chains import MIN_DRAWS, ess_of_halves, split_chains
 from fastmc.diagnostics.pareto import pareto_smooth, pareto_threshold
-from fastmc.regression import responses
 from fastmc.regression.prediction import LinearPredictor, Observations
-from fastmc.regression.tables import describe_row
 from fastmc.results.problems import problem_notes
 
 
 class Loo:
     """An approximation of leave-one-out cross-validation, by Pareto-smoothed importance sampling.
 
-    A row of weight w counts as w rows, of which one is left out.
+    A row of frequency w counts as w rows, of which one is left out. With other weights it is left out whole.
 
     Attributes
     ----------
@@ -43,12 +42,12 @@ class Loo:
     exact = False
 
     def __init__(self, linear: LinearPredictor, data: Observations, n_chains: int) -> None:
-        left_out = np.minimum(data.weights, 1)
+        left_out = data.weights if data.weight_kind == "sampling" else np.minimum(data.counts, 1)
+        precisions = data.precisions
 
         def score(rows: np.ndarray, eta: FloatArray) -> FloatArray:
-            logs = responses.log_likelihood(
-                linear.family, eta, linear.extra, data.y[rows, None], data.trials[rows, None]
-            )
+            own = linear.own(precisions[rows])
+            logs = linear.family.log_likelihood(eta, own, data.y[rows, None], data.trials[rows, None])
             peak = logs.max(axis=1)
             likelihood = np.exp(logs - peak[:, None])
             weights, k = pareto_smooth(logs * -left_out[rows, None], r_eff=_efficiency(likelihood, n_chains))
@@ -58,18 +57,18 @@ class Loo:
             held_out = np.where(np.isfinite(held_out), peak + held_out, logs.min(axis=1))
             return np.column_stack([held_out, peak + np.log(likelihood.mean(axis=1)), k])
 
-        first, kind = linear.distinct_rows(data.y, data.trials, left_out)
+        first, kind = linear.distinct_rows(data.y, data.trials, left_out, precisions)
         held_out, fitted, k = linear.fill(np.empty((len(first), 3)), first, score)[kind].T
         self.pointwise, self.pareto_k = pd.Series(held_out, data.index), pd.Series(k, data.index)
-        self.elpd, self.se = _total(held_out, data.weights)
-        self.p_loo = _total(fitted - held_out, data.weights)[0]
+        self.elpd, self.se = _total(held_out, data)
+        self.p_loo = _total(fitted - held_out, data)[0]
         threshold = pareto_threshold(linear.n_draws)
         self.n_unreliable = int(np.count_nonzero(k > threshold))
         self.problems = []
         if self.n_unreliable:
             self.problems.append(
                 f"Pareto k is above {threshold:.2g} for {self.n_unreliable:,} of {len(k):,} rows (worst {k.max():.2f}, "
-                f"in {describe_row(data.index, int(k.argmax()))}), so elpd may be too high. Those rows sway the "
+                f"{describe_row(data.index, int(k.argmax()))}), so elpd may be too high. Those rows sway the "
                 "fit: check them, or refit without each."
             )
 
@@ -89,11 +88,11 @@ def _efficiency(likelihood: FloatArray, n_chains: int) -> FloatArray:
     return np.where(shares > 0, shares, 1)  # NaN for a constant
 
 
-def _total(values: FloatArray, weights: FloatArray) -> tuple[float, float]:
+def _total(values: FloatArray, data: Observations) -> tuple[float, float]:
     """The weighted sum, and its standard error, which a single row leaves unknown."""
-    values = np.where(weights > 0, values, 0)
+    values = np.where((weights := data.counts) > 0, values, 0)
     n, total = weights.sum(), (weights * values).sum()
-    squares = (weights * np.square(values - total / n)).sum()
+    squares = (weights ** (2 if data.weight_kind == "sampling" else 1) * np.square(values - total / n)).sum()
     return float(total), float(np.sqrt(squares * n / (n - 1))) if n > 1 else np.nan
 
 
@@ -130,8 +129,8 @@ def compare(
     for name, fit in zip(names[1:], models[1:], strict=True):
         _check_same_rows(f"{names[0]!r} and {name!r}", models[0]._data, fit._data)
     scores = [fit.loo(threads=threads, progress=progress) for fit in models]
-    best, weights = max(scores, key=lambda loo: loo.elpd).pointwise.to_numpy(), models[0]._data.weights
-    rows = [[s.elpd, s.se, s.p_loo, *_total(s.pointwise.to_numpy() - best, weights), s.n_unreliable] for s in scores]
+    best, data = max(scores, key=lambda loo: loo.elpd).pointwise.to_numpy(), models[0]._data
+    rows = [[s.elpd, s.se, s.p_loo, *_total(s.pointwise.to_numpy() - best, data), s.n_unreliable] for s in scores]
     table = pd.DataFrame(rows, names, ["elpd", "se", "p_loo", "difference", "difference_se", "unreliable"])
     return table.sort_values("elpd", ascending=False, kind="stable")
 
@@ -149,6 +148,6 @@ def _check_same_rows(pair: str, first: Observations, second: Observations) -> No
             f"{pair} were fitted to different rows ({len(first.y):,} and {len(second.y):,}, by their index), so "
             "their scores cannot be compared. Drop the rows that any model lacks, and fit all to that one table."
         )
-    for field, what in (("y", "responses"), ("trials", "trials"), ("weights", "weights")):
-        if not np.array_equal(getattr(first, field), getattr(second, field)):
+    for field, what in (("y", "responses"), ("trials", "trials"), ("counts", "weights")):
+        if not np.allclose(getattr(first, field), getattr(second, field), rtol=1e-12, atol=0):
             raise ValueError(f"{pair} have different {what}, so their scores cannot be compared.")

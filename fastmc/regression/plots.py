@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.models.families import BINOMIAL, COUNTS
-from fastmc.regression import responses
 from fastmc.regression.prediction import LinearPredictor, Observations
 from fastmc.results import Posterior
 from fastmc.results.plots import DEFAULT_TRACES, PLAIN_TEXT, choose, density_curve, plot_chains, pyplot, shorten
@@ -44,20 +42,20 @@ def parameter_plot(
 
 
 def predictive_plot(linear: LinearPredictor, data: Observations, response: str, title: str) -> Any:
-    rng, total = linear.stream(0, 0), data.weights.sum()
+    rng, total = linear.stream(0, 0), data.counts.sum()
     # Repeats each row as often as its weight, or takes a fair sample of a large table.
-    rows = systematic_resample(data.weights / total, int(np.clip(np.ceil(total), 1, _MAX_ROWS)), rng)
+    rows = systematic_resample(data.counts / total, int(np.clip(np.ceil(total), 1, _MAX_ROWS)), rng)
     eta, y, trials = linear(rows), data.y[rows], data.trials[rows]
-    replicates = responses.simulate(linear.family, eta, linear.extra, trials[:, None], rng).T
+    replicates = linear.family.simulate(eta, linear.own(data.precisions[rows]), trials[:, None], rng).T
     figure, axes = pyplot().subplots(figsize=(7, 4.5), layout="constrained")
-    label = shorten(response.strip("`"))
-    if linear.family in BINOMIAL:
-        _calibration(axes, responses.mean(linear.family, eta).mean(axis=1), y, replicates, trials)
+    label = shorten(response)
+    if linear.family.takes_trials:
+        _calibration(axes, linear.family.mean(eta).mean(axis=1), y, replicates, trials)
         label = f"predicted probability of {label}"
-    elif linear.family in COUNTS:
+    elif linear.family.is_discrete:
         _frequencies(axes, y, replicates)
     else:
-        is_positive = linear.family == "gamma"  # whose bulk a long tail would squeeze into one spike
+        is_positive = linear.family.is_positive  # whose bulk a long tail would squeeze into one spike
         _densities(axes, *(np.log10(np.maximum(v, 1e-300)) if is_positive else v for v in (y, replicates)))
         label = f"log10 of {label}" if is_positive else label
     axes.set_xlabel(label, **PLAIN_TEXT)

@@ -10,8 +10,7 @@ from fastmc._common.progress import progress_bar
 from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.models.rows import hash_rows
-from fastmc.models.families import EXTRA_PARAMETERS
-from fastmc.regression import responses
+from fastmc.linear.families import Family
 from fastmc.regression.encoding import Encoder, Predictors
 
 _VALUES_PER_BLOCK = 1 << 17
@@ -26,6 +25,19 @@ class Observations:
     y: FloatArray
     trials: FloatArray
     weights: FloatArray
+    weight_kind: str
+
+    @property
+    def counts(self) -> FloatArray:
+        """How many observations each row stands for."""
+        if self.weight_kind == "sampling":
+            return self.weights * (np.count_nonzero(self.weights) / self.weights.sum())
+        return self.weights if self.weight_kind == "frequency" else 1.0 * (self.weights > 0)
+
+    @property
+    def precisions(self) -> FloatArray:
+        is_given = self.weight_kind == "precision"
+        return np.where(self.weights > 0, self.weights, 1) if is_given else np.broadcast_to(1.0, len(self.y))
 
 
 class LinearPredictor:
@@ -33,7 +45,7 @@ class LinearPredictor:
 
     def __init__(
         self,
-        family: str,
+        family: Family,
         encoder: Encoder,
         draws: FloatArray,
         predictors: Predictors,
@@ -44,7 +56,7 @@ class LinearPredictor:
         self.threads, self.progress = resolve_threads(threads), progress
         self.family, self.predictors, self.n_draws = family, predictors, len(draws)
         by_parameter, first = np.ascontiguousarray(draws.T), int(encoder.formula.intercept)
-        p, has_extra = first + len(encoder.names), family in EXTRA_PARAMETERS
+        p, has_extra = first + len(encoder.names), family.own is not None
         self.intercept, self.slopes = by_parameter[0] * first, by_parameter[first:p]
         self.extra = by_parameter[p] if has_extra else np.ones(len(draws))
         sizes = [len(levels) for levels in encoder.group_levels]
@@ -64,6 +76,14 @@ class LinearPredictor:
                 chosen[codes == code] = self.sds[k] * self.stream(1 + k, code).standard_normal(self.n_draws)
             eta += chosen
         return eta
+
+    def own(self, precisions: FloatArray) -> FloatArray:
+        """The family's own parameter, for rows of these precisions."""
+        return (
+            self.extra
+            if (precisions == 1).all()
+            else self.extra * precisions[:, None] ** (-1 / self.family.noise_power)
+        )
 
     def stream(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, purpose, number])
@@ -101,17 +121,19 @@ class LinearPredictor:
         below, above, share = np.floor(places).astype(int), np.ceil(places).astype(int), places % 1
 
         def describe(_: np.ndarray, eta: FloatArray) -> FloatArray:
-            mu = responses.mean(self.family, eta)
+            mu = self.family.mean(eta)
             mu.sort(axis=1)  # several times quicker than np.quantile
             return np.column_stack([mu.mean(axis=1), mu[:, below] * (1 - share) + mu[:, above] * share])
 
         first, kind = self.distinct_rows()
         return self.fill(np.empty((len(first), 3)), first, describe)[kind]
 
-    def simulate(self, trials: FloatArray) -> FloatArray:
+    def simulate(self, trials: FloatArray, precisions: FloatArray) -> FloatArray:
         """A new response for each row and draw."""
 
         def draw(rows: np.ndarray, eta: FloatArray) -> FloatArray:
-            return responses.simulate(self.family, eta, self.extra, trials[rows, None], self.stream(0, int(rows[0])))
+            return self.family.simulate(
+                eta, self.own(precisions[rows]), trials[rows, None], self.stream(0, int(rows[0]))
+            )
 
         return self.fill(np.empty((len(trials), self.n_draws)), np.arange(len(trials)), draw)

@@ -1,194 +1,195 @@
-"""Users' columns, each brought to one of a few plain forms."""
+"""Users' tables, whose columns are each cleaned once: to floats, to labels, or to times."""
 
 import datetime
 import decimal
 import numbers
 import reprlib
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from fastmc._common.arrays import ROUNDING
 from fastmc._common.checks import suggest
+from fastmc._common.labels import Labels, align, describe_row
+from fastmc._common.types import FloatArray
+from fastmc.regression.levels import Labelled, positions
 
-# "code" is a categorical column whose categories are numbers.
+# "numeric categories" is a categorical column whose categories are numbers.
 NUMBER, CODE, TEXT, TIME = "numbers", "numeric categories", "text", "dates or times"
-_MAX_NUMERIC_LEVELS = 12
-_NUMBER_LIKE = r"[-+\u2212(]?[$€£]?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?"
+
+Column: TypeAlias = Any  # a Labelled, or a Series indexed by position: of floats, of times, or of long integers
 
 
-def as_table(name: str, table: Any) -> Any:
-    """A DataFrame with text for column names, sharing the caller's data."""
-    if hasattr(table, "to_pandas"):
-        table = table.to_pandas()
-    elif isinstance(table, Mapping):
-        table = pd.DataFrame([table] if all(np.ndim(value) == 0 for value in table.values()) else dict(table))
-    elif getattr(getattr(table, "dtype", None), "names", None):
-        table = pd.DataFrame(table)
-    if not isinstance(table, pd.DataFrame):
-        kind = f"{type(table).__module__.partition('.')[0]} {type(table).__name__}".removeprefix("builtins ")
-        raise TypeError(f"{name} must be a DataFrame or a dict of columns held in memory, not a {kind}.")
-    table = table.copy(deep=False)
-    table.columns = [str(column) for column in table.columns]
-    return table
+class Table:
+    """A pandas, polars or Arrow table, a dict of columns or a record array. Unused columns are never converted."""
+
+    def __init__(self, name: str, table: Any) -> None:
+        if isinstance(table, Mapping):
+            own = {key: _as_pandas(values) for key, values in table.items()}
+            table = pd.DataFrame([own] if all(np.ndim(values) == 0 for values in own.values()) else own)
+        elif getattr(getattr(table, "dtype", None), "names", None):
+            table = pd.DataFrame(table)
+        if isinstance(table, pd.DataFrame):
+            self._frame, self.index = table, table.index
+        elif nw.dependencies.is_into_dataframe(table):
+            self._frame = nw.from_native(table, eager_only=True)
+            self.index = pd.RangeIndex(len(self._frame))
+        else:
+            kind = f"{type(table).__module__.partition('.')[0]} {type(table).__name__}".removeprefix("builtins ")
+            raise TypeError(f"{name} must be a DataFrame or a dict of columns held in memory, not a {kind}.")
+        self._keys: dict[str, list[Any]] = {}
+        for key in self._frame.columns:
+            self._keys.setdefault(str(key), []).append(key)
+        self.names, self._cleaned = self._keys.keys(), dict[str, Column]()
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self.names:
+            raise ValueError(no_such_column(name, self.names))
+        if len(self._keys[name]) > 1:
+            raise ValueError(f"The table has several columns named {name!r}. Rename or drop all but one.")
+        if name not in self._cleaned:
+            self._cleaned[name] = clean(name, self._frame[self._keys[name][0]])
+        return self._cleaned[name]
+
+    def per_row(self, name: str, values: Any) -> Column:
+        """A column from its name, from a number, or from one value for each row."""
+        if isinstance(values, str):
+            return self[values]
+        values = align(name, values, self.index, "the table", trusts_counts=True)
+        if np.shape(values) not in ((), (len(self),), (len(self), 1)):
+            raise ValueError(f"{name} has shape {np.shape(values)}, but the table has {len(self):,} rows.")
+        return clean(name, values if np.ndim(values) == 1 else np.broadcast_to(np.ravel(values), len(self)))
 
 
-def no_such_column(name: str, columns: Iterable[str]) -> ValueError:
+def no_such_column(name: str, columns: Iterable[str]) -> str:
     columns = list(columns)
     alike = [column for column in columns if column.strip().lower() == name.lower()]
     hint = f" Did you mean {alike[0]!r}?" if alike else suggest(name, columns)
-    return ValueError(f"The table has no column {name!r}.{hint or f' It has {reprlib.repr(columns)}.'}")
+    return f"The table has no column {name!r}.{hint or f' It has {reprlib.repr(columns)}.'}"
 
 
-def read_columns(table: Any, names: Iterable[str]) -> Any:
-    """These columns as floats, categoricals or times, indexed by position."""
-    columns = {}
-    for name in names:
-        if name not in table.columns:
-            raise no_such_column(name, table.columns)
-        if table[name].ndim > 1:
-            raise ValueError(f"The table has several columns named {name!r}. Rename or drop all but one.")
-        columns[name] = clean(name, table[name])
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
+def _as_pandas(values: Any) -> Any:
+    """A polars or Arrow column with its meaning and all its digits. Anything else as it is."""
+    if isinstance(values, pd.Series) or not nw.dependencies.is_into_series(values):
+        return values
+    series = nw.from_native(values, series_only=True)
+    if series.dtype in (nw.Categorical, nw.Enum):
+        # Unless it is ordered, the categories come in the order that the rows first showed them.
+        is_ordered = nw.is_ordered_categorical(series) and (
+            series.dtype == nw.Enum or not series.implementation.is_polars()
+        )
+        levels = series.cat.get_categories().to_list() if is_ordered else None
+        return pd.Categorical(series.to_list(), levels, ordered=is_ordered)
+    if series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count()):
+        return series.to_numpy()
+    return pd.array(series.to_list(), dtype=object)
 
 
-def clean(name: str, values: Any) -> Any:
-    column = pd.Series(values).reset_index(drop=True)
-    kind = column.dtype.kind
+def clean(name: str, values: Any) -> Column:
+    column = pd.Series(_as_pandas(values)).reset_index(drop=True)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return _categorical(column.array.codes, column.dtype.categories, keep_order=True)
-    if kind in "iu" and ((column > 2**53) | (column < -(2**53))).any():
+        codes, distinct = column.array.codes, list(column.dtype.categories)
+        _refuse_odd_cells(name, distinct)
+        return Labelled.of(codes, distinct, in_order=True, is_declared=True, is_ordered=bool(column.dtype.ordered))
+    if column.dtype.kind in "iu" and ((column > 2**53) | (column < -(2**53))).any():
         return column  # floats would confuse long identifiers
-    if kind in "biuf":
+    if column.dtype.kind in "biuf":
         return pd.Series(column.to_numpy(np.float64, na_value=np.nan))
-    if kind in "mM":
+    if column.dtype.kind in "mM" and not isinstance(column.dtype, pd.ArrowDtype):
         return column
     try:
         codes, distinct = pd.factorize(column)
     except TypeError as error:
         raise TypeError(f"{name!r} must hold one number or label in each row: {error}.") from error
-    if kind == "c":
-        raise TypeError(f"{name!r} must hold real numbers, not {column.dtype}.")
-    distinct = list(distinct)
-    if all(isinstance(value, numbers.Integral) for value in distinct) and any(abs(v) > 2**53 for v in distinct):
-        return column.astype("Int64")
+    _refuse_odd_cells(name, distinct := list(distinct))
     if all(isinstance(value, numbers.Real | decimal.Decimal | np.bool_) for value in distinct):
+        if any(abs(value) > 2**53 for value in distinct) and all(value % 1 == 0 for value in distinct):
+            return pd.Series(np.array([*map(int, distinct), None], object)[codes])
         return pd.Series(np.array([*distinct, np.nan], np.float64)[codes])
-    if all(isinstance(value, datetime.date) for value in distinct):
-        return pd.to_datetime(column)
-    return _categorical(codes, [str(plain_label(value)) for value in distinct], keep_order=False)
+    for kinds, convert in (datetime.date, pd.to_datetime), (datetime.timedelta, pd.to_timedelta):
+        if all(isinstance(value, kinds) for value in distinct):
+            return pd.Series(convert([*distinct, None])[codes])
+    return Labelled.of(codes, distinct, in_order=False, is_declared=False)
 
 
-def plain_label(value: Any) -> Any:
-    """A level as a number or as text without its padding, so that 2.0 is 2 and "a " is "a"."""
-    if isinstance(value, bool | np.bool_ | numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return int(float(value)) if float(value).is_integer() else float(value)
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return unicodedata.normalize("NFC", text.strip())
+def _refuse_odd_cells(name: str, distinct: list[Any]) -> None:
+    for value in distinct:
+        if isinstance(value, bytes):
+            raise TypeError(f"{name!r} holds bytes, such as {value!r}. Decode it, as with .str.decode('utf-8').")
+        if isinstance(value, complex):
+            raise TypeError(f"{name!r} must hold real numbers, not {value!r}.")
 
 
-def _categorical(codes: np.ndarray, distinct: Iterable[Any], *, keep_order: bool) -> Any:
-    """Blank text is missing."""
-    labels = [plain_label(value) for value in distinct]
-    if any(isinstance(label, str) for label in labels):
-        labels = [str(label) for label in labels]
-    levels = [level for level in dict.fromkeys(labels) if level != ""]
-    levels = levels if keep_order else sorted(levels)
-    return pd.Series(pd.Categorical.from_codes(np.append(positions(labels, levels), -1)[codes], levels))
-
-
-def kind_of(column: Any) -> str:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return CODE if column.dtype.categories.dtype.kind in "iuf" else TEXT
+def kind_of(column: Column) -> str:
+    if isinstance(column, Labelled):
+        return TEXT if column.is_text else CODE
     return TIME if column.dtype.kind in "mM" else NUMBER
 
 
-def as_kind(name: str, column: Any, kind: str) -> Any:
-    """A new table's column in the form that it had in the fit."""
-    if (found := kind_of(column)) == kind or column.isna().all():
+def is_missing(column: Column) -> np.ndarray:
+    return column.codes < 0 if isinstance(column, Labelled) else column.isna().to_numpy(bool)
+
+
+def take(column: Column, rows: np.ndarray) -> Column:
+    return column.take(rows) if isinstance(column, Labelled) else column[rows].reset_index(drop=True)
+
+
+def join(first: Column, second: Column) -> Column:
+    """The rows of one and then of the other."""
+    if not isinstance(first, Labelled):
+        return pd.concat([first, second], ignore_index=True)
+    second = as_labels(second)
+    labels = first.labels + [
+        x for x, k in zip(second.labels, positions(second.labels, first.labels), strict=True) if k < 0
+    ]
+    return replace(first, codes=np.append(first.codes, positions(second.labels, labels)[second.codes]), labels=labels)
+
+
+def is_flat(values: FloatArray) -> bool:
+    """Whether they differ by no more than rounding."""
+    return bool(np.ptp(values) <= ROUNDING * np.abs(values).max())
+
+
+def as_labels(column: Column) -> Labelled:
+    """Numbers and times are their own labels, with nothing to misspell."""
+    if isinstance(column, Labelled):
         return column
-    if kind == NUMBER and found == CODE:
-        return column.astype(np.float64)
-    if kind == TIME and found == TEXT:
-        try:
-            return pd.to_datetime(column.astype(object), format="ISO8601")
-        except ValueError:
-            pass
-    codes, labels = factorize(column)
-    if kind == TEXT or (kind, found) == (CODE, NUMBER):
-        return _categorical(codes, map(str, labels) if kind == TEXT else labels, keep_order=True)
-    odd = [label for label in labels if not str(label).replace(".", "").isdigit()] or labels
-    raise ValueError(f"Column {name!r} held {kind} in the fit, but now holds {found}, such as {odd[0]!r}.")
+    codes, distinct = pd.factorize(column, sort=True)
+    return Labelled.of(codes, list(distinct), in_order=True, is_declared=True)
 
 
-def factorize(values: Any) -> tuple[np.ndarray, list[Any]]:
-    """Codes, with -1 for missing, and the levels that occur: in a categorical's own order, or else sorted."""
-    codes, distinct = pd.factorize(values, sort=True)
-    return codes.astype(np.int64), [plain_label(value) for value in distinct]
-
-
-def positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
-    """Where each label is among the levels, or -1. A number matches its own text."""
-    places = {str(level): place for place, level in enumerate(levels)}
-    return np.array([places.get(str(label), -1) for label in labels], np.int64)
-
-
-def refuse_respelt(name: str, unseen: Sequence[Any], known: Sequence[Any]) -> None:
-    """A reader that turned "007" into 7, or kept 7 as "7.0", would otherwise make an old group pass for a new one."""
-    if not unseen:
-        return
-    if days := {f"{label} 00:00:00" for label in known} & {*unseen}:
-        raise ValueError(f"{name!r} held text in the fit, but now holds dates, such as {min(days)!r}.")
-    values = [pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce") for labels in (known, unseen)]
-    by_value = dict(zip(values[0], known, strict=True))
-    for label, value in zip(unseen, values[1], strict=True):
-        if abs(value) < 2**53 and value in by_value and isinstance(label, str) != isinstance(by_value[value], str):
-            raise ValueError(
-                f"{name!r} is {label!r}, where the fit had {by_value[value]!r}. Give that column the same type in "
-                "both tables, as with dtype= in pandas.read_csv."
-            )
-
-
-def refuse_numbers_in_text(name: str, levels: Sequence[Any]) -> None:
-    """A numeric column read as text would otherwise get a coefficient for every value."""
-    text = pd.Series(levels, dtype=object).astype(str)
-    if text.str.fullmatch(_NUMBER_LIKE).sum() > max(_MAX_NUMERIC_LEVELS, len(levels) / 2):
-        odd = [*text[pd.to_numeric(text, errors="coerce").isna()], *text]
+def as_numbers(name: str, column: Column, index: Labels) -> FloatArray:
+    if isinstance(column, Labelled):
+        return column.to_numbers(name, index)
+    if kind_of(column) == TIME:
+        row = int(np.argmin(is_missing(column)))
         raise ValueError(
-            f"Column {name!r} looks like numbers, but holds text, such as {odd[0]!r}. Convert it with "
-            "pandas.to_numeric, or wrap it in C(...) to give each value its own coefficient."
+            f"{name!r} must be numbers, but holds {TIME}, such as {str(column[row])!r} {describe_row(index, row)}. "
+            "Convert it to a number, such as days since the first."
         )
+    return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
 
 
-def refuse_lookalikes(name: str, levels: Sequence[str]) -> None:
-    """A stray "FARM" among "farm" would otherwise split the level, and might become the unprinted baseline."""
-    seen: dict[str, str] = {}
-    for level in levels:
-        if (other := seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip("."), level)) != level:
-            raise ValueError(
-                f"Column {name!r} holds both {other!r} and {level!r}. Spell them alike, or wrap it in C(...) if "
-                "they are different levels."
-            )
-
-
-def describe_row(index: Any, position: int) -> str:
-    return f"the row labelled {index[position : position + 1].tolist()[0]!r}"
-
-
-def per_row(name: str, values: Any, table: Any) -> Any:
-    """A clean column from a column's name, a number, or one value for each row."""
-    if isinstance(values, str):
-        return read_columns(table, [values])[values]
-    if isinstance(values, pd.Series) and not values.index.equals(table.index):
-        if not (values.index.is_unique and table.index.isin(values.index).all()):
-            raise ValueError(f"{name} is a Series whose index does not match the table's. Pass {name}.to_numpy().")
-        values = values.reindex(table.index)
-    if np.shape(values) not in ((), (len(table),), (len(table), 1)):
-        raise ValueError(f"{name} has shape {np.shape(values)}, but the table has {len(table):,} rows.")
-    if np.ndim(values) != 1:
-        values = np.broadcast_to(np.ravel(values), len(table))
-    return clean(name, values).rename(name)
+def as_kind(name: str, column: Column, kind: str, index: Labels) -> Column:
+    """A new table's column in the form that it had in the fit."""
+    if (found := kind_of(column)) == kind or is_missing(column).all():
+        return column
+    if kind == NUMBER:
+        return pd.Series(as_numbers(name, column, index))
+    if kind != TIME:
+        return as_labels(column)
+    if found == TEXT:
+        times = pd.to_datetime([*column.labels, None], format="ISO8601", errors="coerce")
+        if times[column.codes[column.codes >= 0]].notna().all():
+            return pd.Series(times[column.codes])
+    own = as_labels(column).occurring()
+    raise ValueError(
+        f"{name!r} held {kind} in the fit, but now holds {found}, such as {own.cell(own.labels[0], index)}."
+    )

@@ -1,6 +1,5 @@
 """What comes back from a run, with its summary, file format, plots and export."""
 
-from fastmc.results.loading import load
 from fastmc.results.posterior import Posterior
 from fastmc.results.problems import ConvergenceWarning
 from fastmc.results.subsets import SetPosterior
@@ -8,4 +7,4 @@ from fastmc.results.summary import Summary
 from fastmc.results.timed import TimedPosterior
 from fastmc.results.weighted import WeightedSample
 
-__all__ = ["ConvergenceWarning", "Posterior", "SetPosterior", "Summary", "TimedPosterior", "WeightedSample", "load"]
+__all__ = ["ConvergenceWarning", "Posterior", "SetPosterior", "Summary", "TimedPosterior", "WeightedSample"]

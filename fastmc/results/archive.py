@@ -68,7 +68,7 @@ def encode_variables(variables: Iterable[Variable]) -> list[dict[str, Any]]:
             "name": variable.name,
             "shape": variable.shape,
             "dims": variable.dims,
-            "coords": {dim: [_plain(label) for label in labels] for dim, labels in variable.coords.items()},
+            "coords": {dim: [plain_label(label) for label in labels] for dim, labels in variable.coords.items()},
         }
         for variable in variables
     ]
@@ -78,8 +78,16 @@ def decode_variables(entries: Iterable[Mapping[str, Any]]) -> tuple[Variable, ..
     return tuple(Variable(e["name"], tuple(e["shape"]), tuple(e["dims"]), e["coords"]) for e in entries)
 
 
-def _plain(label: Any) -> Any:
+def plain_label(label: Any) -> Any:
     """Numbers and text keep their type; other labels, such as dates, are saved as their text."""
     if isinstance(label, np.number | np.bool_):
         return label.item()
     return label if isinstance(label, str | int | float) else str(label)
+
+
+def rebuild(cls: Any, path: object, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Any:
+    """The object of this class that a file holds."""
+    try:
+        return cls.from_archive(header, arrays)
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error!r} while reading it.") from error

@@ -93,7 +93,7 @@ class Posterior(Result):
         draws, weights = self.draws.reshape(-1, len(self.names)), self.weights.ravel()
         mean = np.average(draws, axis=0, weights=weights)
         for name, values in ("mean", mean), ("sd", np.sqrt(np.average((draws - mean) ** 2, axis=0, weights=weights))):
-            columns[name] = np.where(np.isnan(columns[name]), np.nan, values)
+            columns[name] = np.where(np.isnan(columns[name]) & (len(draws) > 1), np.nan, values)  # tails too heavy
         quantiles = np.quantile(draws, list(QUANTILES.values()), axis=0, weights=weights, method="inverted_cdf")
         return columns | dict(zip(QUANTILES, quantiles, strict=True))
 

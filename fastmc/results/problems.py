@@ -28,10 +28,10 @@ def problem_notes(problems: Iterable[str]) -> list[str]:
     return [f"Problem: {problem}" for problem in problems] or ["No problems detected."]
 
 
-def name_some(names: Sequence[str], flagged: np.ndarray) -> str:
+def name_some(names: Sequence[str], flagged: np.ndarray, most: int = 3) -> str:
     """The first few flagged names, and a count of the rest."""
     chosen = [repr(names[index]) for index in np.flatnonzero(flagged).tolist()]
-    return ", ".join(chosen[:3]) + (f" and {len(chosen) - 3} more" if len(chosen) > 3 else "")
+    return ", ".join(chosen[:most]) + (f" and {len(chosen) - most} more" if len(chosen) > most else "")
 
 
 def smallest_ess(summary: Summary) -> np.ndarray:

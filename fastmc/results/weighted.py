@@ -10,7 +10,7 @@ from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, select
 from fastmc.diagnostics.chains import QUANTILES
 from fastmc.diagnostics.pareto import lacks_moments
-from fastmc.results import plots
+from fastmc.results import export, plots
 from fastmc.results.base import Arrays, Header, Result, shared_fields
 from fastmc.results.posterior import evenly_weighted
 from fastmc.results.problems import problem_notes
@@ -169,6 +169,10 @@ class WeightedSample(Result):
             axes.set(yticks=[], ylim=(0, None))
         figure.suptitle(self._title(), **plots.PLAIN_TEXT)
         return figure
+
+    def to_arviz(self) -> Any:
+        """As `Posterior.to_arviz`, with one chain of equally weighted points in random order, some of which repeat."""
+        return export.to_arviz(self.variables, self.resample(rng=0)[None], {}, self.method, self.exact, None)
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header, arrays = super().to_archive()

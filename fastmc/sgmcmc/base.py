@@ -15,16 +15,14 @@ from fastmc._core.sgmcmc.diffusion import DivergenceError
 from fastmc._core.sgmcmc.gradient import Gradient
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.driver import Run
-from fastmc.chains.starts import require_continuous
-from fastmc.mcmc import NUTS
-from fastmc.models import GLM, ContinuousModel, Model, RowModel
-from fastmc.optimize import Expansion, ModeNotFoundError
-from fastmc.optimize.mode import find_mode
+from fastmc.chains.starts import density_of, expand_near_mode, pull_in, starting_points, whole_density
+from fastmc.geometry.newton import Expansion, ModeNotFoundError
+from fastmc.models.base import ContinuousModel, Model
+from fastmc.models.needs import require
 from fastmc.sgmcmc import pilot
-from fastmc.sgmcmc.estimator import Estimator, whole_density
+from fastmc.sgmcmc.estimator import Estimator
 from fastmc.sgmcmc.plan import DiffusionPlan
 from fastmc.sgmcmc.settings import Decay, Pace
-from fastmc.sgmcmc.starts import check_gradient, plain_starts, whitened_starts
 from fastmc.sgmcmc.variates import make_variates
 
 PLAIN_BATCH = 128
@@ -81,44 +79,42 @@ class StochasticGradientSampler(Sampler):
         return {name: getattr(self, name) for name in names}
 
     def plan(self, model: Model, request: Request) -> Plan:
-        method = type(self).__name__
-        model = require_continuous(model, method)
-        if isinstance(model, GLM):
-            model.require_ungrouped(method)
-        if not whole_density(model).has_gradient:
-            raise ValueError(f"{method} needs a gradient. Give the model grad=, or use AdaptiveMetropolis.")
-        if self.batch_size is not None and not isinstance(model, RowModel):
-            raise ValueError(f"batch_size needs a model with rows, such as a DataTarget, not a {type(model).__name__}.")
-        starts = plain_starts(model, request)
-        problems = check_gradient(model, starts[0], request.rng)
+        given = require(model, type(self).__name__, "real", "density", "gradient", "mode")
+        if self.batch_size is not None:
+            require(model, "batch_size=", "rows")
+        model = given.prepare(request.threads)
+        starts = starting_points(model, request, None)
+        problems = model.check_gradient(starts[:1])
         expansion = self._find_mode(model, starts[0], request.threads, problems) if self.precondition else None
         if expansion is None:
-            n_rows, size = getattr(model, "n_rows", 0), self.batch_size or PLAIN_BATCH
+            n_rows, size = model.rows.n_rows if model.rows else 0, self.batch_size or PLAIN_BATCH
             estimator, step_size = Estimator(model, size if size < n_rows else None), self.step_size
         else:
-            given = None if request.init is None else starts
-            starts = whitened_starts(model, expansion, given, request.chains, request.rng)
-            if (tuned := self._tune(model, expansion, starts, request)) is None:
-                return NUTS().plan(model, request)
-            estimator, step_size = tuned
+            if request.init is None:
+                starts = starting_points(model, request, expansion.whitening)
+            else:  # the whitening and the control variates mislead far in the tails
+                log_density, least = density_of(whole_density(model)), expansion.value - 2 * model.dim - 10
+                starts = np.array([pull_in(log_density, expansion.point, point, least) for point in starts])
+            starts = np.ascontiguousarray(expansion.whitening.whiten(starts - expansion.point))
+            estimator, step_size = self._tune(model, expansion, starts, request)
         assert step_size is not None
         warmup = request.warmup
         if warmup is None:
             warmup = PLAIN_WARMUP if self.step_size or self.steps_per_draw else TUNED_WARMUP
         pace = self._pace(step_size, self.schedule, self.steps_per_draw)
-        return DiffusionPlan(copy.copy(self), estimator, starts, pace, warmup, request.rng, problems)
+        return DiffusionPlan(given, copy.copy(self), estimator, starts, pace, warmup, request.rng, problems)
 
     def _find_mode(
         self, model: ContinuousModel, start: FloatArray, threads: int, problems: list[str]
     ) -> Expansion | None:
         """None, perhaps with a new problem, if there is no mode but the user's step can do without."""
-        if isinstance(model, RowModel) and not model.has_mode:
+        if not model.has_one_mode:
             if self.step_size is not None:
                 return None
             reason = f"A {type(model).__name__} has many."
         else:
             try:
-                return find_mode(model, start, threads, spacing=1.0)
+                return expand_near_mode(model, start, threads, spacing=1.0)
             except ModeNotFoundError as error:
                 reason = str(error)
         if self.step_size is None:
@@ -139,11 +135,11 @@ class StochasticGradientSampler(Sampler):
 
     def _tune(
         self, model: ContinuousModel, expansion: Expansion, starts: FloatArray, request: Request
-    ) -> tuple[Estimator, float] | None:
-        """The estimator and the step. None if the user chose nothing, and batches would save too little."""
+    ) -> tuple[Estimator, float]:
+        """The estimator and the step."""
         rng = request.rng
-        variates = make_variates(model, expansion, request.threads, rng) if isinstance(model, RowModel) else None
-        whitened = Estimator(model, None, (expansion.point, expansion.factor), variates)
+        variates = make_variates(model, expansion, request.threads, rng) if model.rows else None
+        whitened = Estimator(model, None, expansion.whitening, variates)
         noise = 0.0 if variates is None else pilot.row_noise(whitened, rng)
         step_size = self.step_size or self._default_step()
         assert step_size is not None
@@ -153,8 +149,6 @@ class StochasticGradientSampler(Sampler):
         if estimator.batch_size is not None and self.batch_size is not None:
             for _ in range(30):
                 step_size /= 2 if self._noise_gain(step_size) * noise > 2 * EXCESS_VARIANCE * self.batch_size else 1
-        elif isinstance(model, RowModel) and estimator.batch_size is None and not (self.batch_size or self.schedule):
-            return None
         departure = pilot.nonlinearity(self._with_batch(whitened, noise, step_size, ignore_user=True), rng)
         step_size /= 2 ** sum(departure > limit for limit in _NONLINEAR)
         for _ in range(_MAX_TRIALS):
@@ -176,7 +170,7 @@ class StochasticGradientSampler(Sampler):
     def _passes_trial(self, estimator: Estimator, starts: FloatArray, step_size: float, request: Request) -> bool:
         """Whether short chains stay finite and show no bias. The checks are stricter, as failing costs only time."""
         starts, pace = np.resize(starts, (_TRIAL_CHAINS, starts.shape[1])), self._pace(step_size, None, None)
-        plan = _Trial(self, estimator, starts, pace, TUNED_WARMUP // 2, request.rng)
+        plan = _Trial(estimator.model, self, estimator, starts, pace, TUNED_WARMUP // 2, request.rng)
         run = Run(plan, request.rng.spawn(_TRIAL_CHAINS), 1, request.threads, progress=False)
         try:
             run.sample(_TRIAL_DRAWS)

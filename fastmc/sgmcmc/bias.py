@@ -8,7 +8,6 @@ from scipy.special import stdtrit
 from fastmc._common.types import FloatArray
 from fastmc._core.sgmcmc.gradient import Gradient
 from fastmc.diagnostics.stein import MAX_MAGNITUDE, kernel_stein_test, stein_identities
-from fastmc.models import RowModel
 from fastmc.results.posterior import evenly_weighted
 from fastmc.sgmcmc.estimator import Estimator
 from fastmc.sgmcmc.variates import ControlVariates
@@ -107,15 +106,15 @@ def _greatest_noise(gradient: Gradient, points: FloatArray, rng: np.random.Gener
 def _scorer(estimator: Estimator, points: FloatArray) -> Estimator:
     """An estimator with little noise at these points. Noise costs the checks power, but not validity."""
     model = estimator.model
-    if estimator.batch_size is None or not isinstance(model, RowModel):
+    if estimator.batch_size is None or model.rows is None:
         return estimator
     if estimator.variates is not None:
         return replace(estimator, batch_size=max(estimator.batch_size, _MIN_BATCH))
     batch_size = int(np.clip(_BUDGET / (2 * points.size), _MIN_BATCH, _MAX_BATCH))
-    if model.n_rows <= 2 * batch_size:
+    if model.rows.n_rows <= 2 * batch_size:
         return replace(estimator, batch_size=None)
     centre = points.mean(axis=0)
-    return Estimator(model, batch_size, variates=ControlVariates(centre, model.row_density.evaluate(centre)[1]))
+    return Estimator(model, batch_size, variates=ControlVariates(centre, model.rows.evaluate(centre)[1]))
 
 
 def _failed_identities(

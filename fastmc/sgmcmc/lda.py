@@ -11,10 +11,12 @@ from fastmc._common.arrays import as_floats, check_each, check_finite
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.labels import column_names
 from fastmc._common.progress import progress_bar
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.sgmcmc.diffusion import DivergenceError
 from fastmc._core.sgmcmc.topics import cir_step, langevin_step, momentum_step
 from fastmc.results.problems import warn_of
+from fastmc.results.stored import Stored
 from fastmc.sgmcmc.corpus import compile_corpus, match_words, read_corpus, split_tokens
 from fastmc.sgmcmc.topic_start import first_topics
 
@@ -26,7 +28,8 @@ _FLOOR = 1e-100
 _PRIOR_RANGE = (1e-12, 1e12)
 
 
-class LDA:
+@storable
+class LDA(Stored):
     """Topics of a corpus, sampled from batches of documents. Approximate: noise in the batches widens the draws.
 
     Each step samples the topic labels of a batch's words by Gibbs sweeps, and then moves the topics. The first
@@ -66,7 +69,7 @@ class LDA:
     Patterson and Teh (2013); Ma, Chen and Fox (2015); Baker, Fearnhead, Fox and Nemeth (2018).
     """
 
-    exact = False
+    exact, kind = False, "sgmcmc"
     topics: FloatArray
     topic_draws: FloatArray
     words: list[str] | None = None

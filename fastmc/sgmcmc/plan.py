@@ -9,6 +9,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.sgmcmc.gradient import Gradient
 from fastmc.chains import Plan
+from fastmc.models.base import Model
 from fastmc.results import Posterior
 from fastmc.results.timed import TimedPosterior
 from fastmc.sgmcmc.bias import bias_problems
@@ -34,6 +35,7 @@ class DiffusionPlan(Plan):
 
     def __init__(
         self,
+        model: Model,
         dynamics: Dynamics,
         estimator: Estimator,
         starts: FloatArray,
@@ -42,7 +44,7 @@ class DiffusionPlan(Plan):
         rng: np.random.Generator,
         problems: Sequence[str] = (),
     ) -> None:
-        super().__init__(estimator.model, type(dynamics).__name__, warmup, problems)
+        super().__init__(model, type(dynamics).__name__, warmup, problems)
         self.dynamics, self.estimator, self.starts, self.pace = dynamics, estimator, starts, pace
         self.check_seed = rng.integers(2**63)  # so that an extended run is checked as a longer one would be
 
@@ -51,7 +53,7 @@ class DiffusionPlan(Plan):
 
     def constrain(self, draws: FloatArray) -> FloatArray:
         with np.errstate(over="ignore"):  # a chain that has run away is reported as such
-            return self.model.constrain(self.estimator.to_model(draws))
+            return self.estimator.model.space.constrain(self.estimator.to_model(draws))
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
         if not self.pace.exponent:

@@ -19,8 +19,7 @@ from fastmc.sgmcmc.settings import Decay, Pace
 class SGLD(StochasticGradientSampler):
     """Stochastic-gradient Langevin dynamics. Approximate: a fixed step leaves a bias, which is checked for.
 
-    Euler's step is ``theta += h * gradient + sqrt(2 * h) * noise``. If nothing is chosen and the model has so
-    few rows that a batch would need a quarter of them, NUTS runs instead, and the result says so.
+    Euler's step is ``theta += h * gradient + sqrt(2 * h) * noise``.
 
     Parameters
     ----------
@@ -109,7 +108,7 @@ class SGHMC(MomentumSampler):
     """Stochastic-gradient Hamiltonian Monte Carlo. Approximate: a fixed step leaves a bias, which is checked for.
 
     Euler's step is ``r += h * (gradient - friction * r) + sqrt(2 * friction * h) * noise``, then
-    ``theta += h * r``. As for `SGLD`, NUTS runs instead if nothing is chosen and the rows are few.
+    ``theta += h * r``.
 
     Parameters
     ----------

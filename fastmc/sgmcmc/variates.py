@@ -5,17 +5,19 @@ The first order is that of Baker, Fearnhead, Fox and Nemeth (2019).
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from fastmc._common.threads import map_blocks
+from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
+from fastmc._core.models.density import RowDensity
 from fastmc._core.sgmcmc.gradient import RowSampler
 from fastmc._core.sgmcmc.remainders import remainders
-from fastmc.models import GLM, RowModel
-from fastmc.optimize import Expansion
-from fastmc.optimize.leverage import leverages
+from fastmc.geometry.newton import Expansion
+from fastmc.linear.leverage import leverages
+from fastmc.linear.model import Linear
+from fastmc.models.base import ContinuousModel
 
 _EXACT_ABOVE = 0.01  # a row that adds this much to the whitened gradient is read at every step
 _UNIFORM_SHARE = 0.2  # so that a row whose size was underrated is still drawn, with a bounded scale
@@ -24,7 +26,7 @@ _MAX_PROBES = 6
 
 
 @dataclass(frozen=True)
-class ControlVariates:
+class ControlVariates(Rebuilt):
     """The gradient at `centre`, the Hessian if the order is two, and how rows are drawn if not uniformly."""
 
     centre: FloatArray
@@ -36,40 +38,39 @@ class ControlVariates:
     def sampler(self) -> RowSampler | None:
         return None if self.shares is None else RowSampler(self.shares, np.flatnonzero(self.shares == 0))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "sampler"}
-
 
 def make_variates(
-    model: RowModel, expansion: Expansion, threads: int, rng: np.random.Generator
+    model: ContinuousModel, expansion: Expansion, threads: int, rng: np.random.Generator
 ) -> ControlVariates | None:
     """None if so many rows must always be read that a batch saves nothing."""
-    if isinstance(model, GLM):
-        sizes, hessian = _glm_sizes(model, expansion, threads), _glm_hessian(model, expansion)
+    rows = model.rows
+    assert rows is not None
+    if (linear := model.linear) is not None:
+        sizes, hessian = _linear_sizes(linear, expansion, threads), _linear_hessian(linear, rows, expansion)
     else:
-        sizes, hessian = _probed_sizes(model, expansion, threads, rng), None
+        sizes, hessian = _probed_sizes(rows, expansion, threads, rng), None
     sampled = sizes <= _EXACT_ABOVE
     if sampled.mean() < 0.5:
         return None
     floor = _UNIFORM_SHARE / (1 - _UNIFORM_SHARE) * sizes[sampled].mean() or 1.0
-    gradient = model.row_density.evaluate(expansion.point)[1]
+    gradient = rows.evaluate(expansion.point)[1]
     return ControlVariates(expansion.point, gradient, hessian, np.where(sampled, sizes + floor, 0))
 
 
-def _glm_hessian(model: GLM, expansion: Expansion) -> FloatArray:
+def _linear_hessian(model: Linear, rows: RowDensity, expansion: Expansion) -> FloatArray:
     hessian = -expansion.root.T @ expansion.root
     if model.dim > model.design.n_coefficients:  # the expansion has no cross terms for the family's own parameter
         step = np.zeros(model.dim)
         step[-1] = 1e-4
-        ahead, behind = (model.row_density.evaluate(expansion.point + sign * step)[1] for sign in (1, -1))
+        ahead, behind = (rows.evaluate(expansion.point + sign * step)[1] for sign in (1, -1))
         hessian[-1] = hessian[:, -1] = (ahead - behind) / (2 * step[-1])
     return hessian
 
 
-def _glm_sizes(model: GLM, expansion: Expansion, threads: int) -> FloatArray:
+def _linear_sizes(model: Linear, expansion: Expansion, threads: int) -> FloatArray:
     """The length of each row's second-order remainder in the whitened gradient, some sds from the mode."""
     response, has_extra = model.response, model.dim > model.design.n_coefficients
-    eta, norms = leverages(model.design, response, expansion, threads)
+    eta, norms = leverages(model.design, response, expansion.whitening, threads)
     log_extra, extra_sd = expansion.point[-1], 1 / expansion.root[-1, -1]
 
     def block_sizes(start: int, stop: int) -> FloatArray:
@@ -85,11 +86,11 @@ def _glm_sizes(model: GLM, expansion: Expansion, threads: int) -> FloatArray:
         return np.concatenate(list(map_blocks(block_sizes, model.n_rows, 1 << 14, 1)))
 
 
-def _probed_sizes(model: RowModel, expansion: Expansion, threads: int, rng: np.random.Generator) -> FloatArray:
+def _probed_sizes(density: RowDensity, expansion: Expansion, threads: int, rng: np.random.Generator) -> FloatArray:
     """How much each row's whitened gradient changes between the mode and a few typical points."""
-    density, factor = model.row_density, expansion.factor
-    directions = np.linalg.qr(rng.standard_normal((model.dim, min(model.dim, _MAX_PROBES))))[0]
-    probes = expansion.point + np.sqrt(model.dim) * (factor @ directions).T
+    factor, dim = expansion.factor, density.dim
+    directions = np.linalg.qr(rng.standard_normal((dim, min(dim, _MAX_PROBES))))[0]
+    probes = expansion.point + np.sqrt(dim) * (factor @ directions).T
 
     def block_sizes(start: int, stop: int) -> FloatArray:
         rows, squares = np.arange(start, stop), np.zeros(stop - start)
@@ -100,4 +101,4 @@ def _probed_sizes(model: RowModel, expansion: Expansion, threads: int, rng: np.r
                 squares += np.einsum("ij,ij->i", change, change)
         return np.sqrt(squares / len(probes))
 
-    return np.concatenate(list(map_blocks(block_sizes, model.n_rows, max((1 << 16) // model.dim, 64), threads)))
+    return np.concatenate(list(map_blocks(block_sizes, density.n_rows, max((1 << 16) // dim, 64), threads)))

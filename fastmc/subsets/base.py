@@ -11,7 +11,7 @@ from fastmc._common.checks import check_count
 from fastmc._common.threads import map_blocks
 from fastmc._common.variables import make_variables
 from fastmc._core.subsets.state import SetState, SumState
-from fastmc.models import Model
+from fastmc.models.base import Model
 from fastmc.subsets.inputs import is_number, read_masks
 
 MAX_ITEMS = 10_000_000
@@ -109,11 +109,8 @@ class SetModel(Model):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dim} items)"
 
-    def default_sampler(self) -> Any:
-        from fastmc.subsets.gibbs import Gibbs  # the samplers import this module
-        from fastmc.subsets.spectral import Spectral, obstacle
-
-        return Gibbs() if obstacle(self) else Spectral()
+    def offers(self, need: str) -> bool:
+        return need == "sets"
 
     def witness(self, draw: np.ndarray) -> float:
         return float(self(draw)) if self.calls_python else 0.0
@@ -204,13 +201,6 @@ def _finite(number: float) -> float:
     if not math.isfinite(number):
         raise ValueError(f"A set function can be combined only with a finite number, not {number}.")
     return float(number)
-
-
-def require_sets(model: Any, user: str) -> SetModel:
-    if not isinstance(model, SetModel):
-        hint = " Wrap a function as fastmc.subsets.SetFunction(f, n)." if callable(model) else ""
-        raise TypeError(f"{user} takes a set function from fastmc.subsets, not a {type(model).__name__}.{hint}")
-    return model
 
 
 def block_rows(state: SetState, size: int) -> int:

@@ -9,9 +9,10 @@ from fastmc._common.checks import check_count
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.subsets.gibbs import GibbsKernel
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.models import Model
+from fastmc.models.base import Model
+from fastmc.models.needs import require
 from fastmc.results.subsets import SetPosterior
-from fastmc.subsets.base import SetModel, nan_problems, require_sets
+from fastmc.subsets.base import SetModel, nan_problems
 from fastmc.subsets.starts import dispersed_starts, given_starts, is_isolated
 
 DEFAULT_WARMUP = 600
@@ -43,7 +44,7 @@ class Gibbs(Sampler):
         self.steps_per_draw = None if steps_per_draw is None else check_count("steps_per_draw", steps_per_draw)
 
     def plan(self, model: Model, request: Request) -> Plan:
-        model = require_sets(model, "Gibbs")
+        model = require(model, "Gibbs", "sets")
         if request.init is None:
             starts = dispersed_starts(model, request.chains, request.rng)
         else:

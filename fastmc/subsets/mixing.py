@@ -9,7 +9,8 @@ from scipy.special import logsumexp
 
 from fastmc._common.checks import check_positive
 from fastmc._common.threads import single_threaded_blas
-from fastmc.subsets.base import SetModel, require_sets
+from fastmc.models.needs import require
+from fastmc.subsets.base import SetModel
 
 MAX_ENUMERATED = 12
 MAX_STEPS = 1e15  # a bound beyond this is true, but certifies no run that anyone could make
@@ -85,7 +86,7 @@ def mixing_bound(F: SetModel, epsilon: float = 0.01) -> MixingBound:
     ----------
     Gotovos, Hassani and Krause (2015), "Sampling from probabilistic submodular models".
     """
-    model, epsilon = require_sets(F, "mixing_bound"), check_positive("epsilon", epsilon, below=1)
+    model, epsilon = require(F, "mixing_bound", "sets"), check_positive("epsilon", epsilon, below=1)
     if model.size is not None:
         raise ValueError("The theorems are about single flips, so they say nothing of a function with a fixed size.")
     n = model.dim

@@ -17,9 +17,10 @@ from fastmc._core.subsets.state import SetState
 from fastmc._core.subsets.sweeps import draw_sets, sweep
 from fastmc.chains.driver import make_streams
 from fastmc.importance.tempering import MIN_PARTICLES, temper
+from fastmc.models.needs import require
 from fastmc.results.problems import warn_of
 from fastmc.results.weighted import WeightedSample, systematic_resample
-from fastmc.subsets.base import SetModel, block_rows, nan_problems, require_sets
+from fastmc.subsets.base import SetModel, block_rows, nan_problems
 from fastmc.subsets.proposal import ConditionalsFitter
 
 MAX_FITTED_ITEMS = 2000
@@ -72,7 +73,7 @@ def smc(
     ----------
     Schäfer and Chopin (2013), "Sequential Monte Carlo on large binary sampling spaces".
     """
-    model = require_sets(F, "smc")
+    model = require(F, "smc", "sets")
     particles = check_count("particles", particles, minimum=MIN_PARTICLES)
     ess_fraction = check_positive("ess_fraction", ess_fraction, below=1)
     sweep_below = 0 if sweep_below == 0 else check_positive("sweep_below", sweep_below)

@@ -10,10 +10,12 @@ from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.subsets.spectral import SpectralKernel
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.models import Model
+from fastmc.models.base import Model
+from fastmc.models.needs import require
 from fastmc.results.subsets import SetPosterior
-from fastmc.subsets.base import SetModel, require_sets
+from fastmc.subsets.base import SetModel
 from fastmc.subsets.determinants import LogDet
+from fastmc.subsets.gibbs import Gibbs
 
 _MAX_LOG_RANGE = 600
 
@@ -31,7 +33,7 @@ class Spectral(Sampler):
     """
 
     def plan(self, model: Model, request: Request) -> Plan:
-        model = require_sets(model, "Spectral")
+        model = require(model, "Spectral", "sets")
         if reason := obstacle(model):
             raise ValueError(f"Spectral cannot sample this model: {reason}. Use Gibbs.")
         return SpectralPlan(model)
@@ -93,3 +95,7 @@ def _chances_at_size(log_eigenvalues: FloatArray, size: int) -> tuple[FloatArray
         wanted -= taken
         wanted[:-1] += taken[1:]
     return chances, kept
+
+
+def default_sampler(model: Model) -> Sampler:
+    return Gibbs() if obstacle(require(model, "sample", "sets")) else Spectral()

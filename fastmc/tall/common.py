@@ -1,6 +1,6 @@
 """Set-up that the tall-data samplers share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.blocks import Serve, run_blocks
 from fastmc.chains.starts import read_init
-from fastmc.models import GLM, Model
-from fastmc.models.design import Design
-from fastmc.optimize import Expansion
+from fastmc.geometry.newton import Expansion
+from fastmc.geometry.normal import MultiNormal
+from fastmc.linear.design import Design
+from fastmc.linear.model import Linear
+from fastmc.models.base import Model
+from fastmc.models.needs import require
 
 WALK_WARMUP = 100
 
@@ -21,28 +24,18 @@ WALK_WARMUP = 100
 Walk = tuple[FloatArray, FloatArray, FloatArray, int, int]
 
 
-def require_glm(model: Model, method: str, families: Sequence[str] | None = None, *, takes_dask: bool = False) -> GLM:
-    if not isinstance(model, GLM):
-        raise TypeError(f"{method} needs a fastmc.GLM, not a {type(model).__name__}.")
-    model.require_ungrouped(method)
-    if not takes_dask:
-        model.require_in_memory(method)
-    if families and model.family not in families:
-        raise ValueError(
-            f"{method} takes the families {', '.join(map(repr, families))}, not {model.family!r}. "
-            "Leave method= out to use NUTS."
-        )
-    return model
+def linear_of(model: Model, method: str, threads: int, *needs: str) -> Linear:
+    return require(model, method, "linear", *needs).prepare(threads).linear
 
 
-def whitened_starts(model: GLM, expansion: Expansion, request: Request) -> FloatArray:
+def first_zs(model: Linear, expansion: Expansion, request: Request) -> FloatArray:
     """Each chain's z: the user's init, or a draw from the expansion's Gaussian."""
     if request.init is None:
         return expansion.shift + request.rng.standard_normal((request.chains, model.dim))
     return (read_init(model, request.init, request.chains) - expansion.point) @ expansion.root.T
 
 
-def whitened_prior(model: GLM, expansion: Expansion) -> FloatArray:
+def whitened_prior(model: Linear, expansion: Expansion) -> FloatArray:
     """The precision of the coefficients' prior, in z."""
     p = model.design.n_coefficients
     root = model.priors.root(model.design)[0] @ expansion.factor[:p, :p]
@@ -86,7 +79,7 @@ class WalkPlan(Plan):
         model: Model,
         sampler: WalkSampler,
         request: Request,
-        whitening: tuple[FloatArray, FloatArray],
+        whitening: MultiNormal,
         starts: FloatArray,
         build: Callable[[Walk], Kernel],
         *,
@@ -97,4 +90,6 @@ class WalkPlan(Plan):
         self.whitening, self.starts, self.build, self.exact = whitening, starts, build, exact
 
     def kernel(self, chain: int) -> Kernel:
-        return self.build((*self.whitening, self.starts[chain], self.steps_per_draw, self.warmup))
+        return self.build(
+            (self.whitening.mean, self.whitening.factor, self.starts[chain], self.steps_per_draw, self.warmup)
+        )

@@ -6,20 +6,19 @@ from fastmc._common.checks import check_count, check_positive
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.tall.confidence import ConfidenceKernel
 from fastmc.chains import Plan, Request
-from fastmc.models import Model
-from fastmc.optimize import expand
+from fastmc.models.base import Model
 from fastmc.tall.bounds import survey_rows
-from fastmc.tall.common import Walk, WalkPlan, WalkSampler, require_glm, whitened_starts
+from fastmc.tall.common import Walk, WalkPlan, WalkSampler, first_zs, linear_of
 
-_EVERYWHERE = 1e100  # a radius at which the logistic family's bound is its global one
+_EVERYWHERE = 1e100  # a radius at which a bound is at its peak
 
 
 class Confidence(WalkSampler):
     """Random-walk Metropolis that decides each step from a growing subsample. Approximate.
 
     A second-order Taylor proxy stands in for the rows, and their remainders are sampled until a concentration
-    bound settles the decision. One high-leverage row can make every step read all rows. It covers the logistic and
-    gamma families.
+    bound settles the decision. One high-leverage row can make every step read all rows. It covers the families
+    that `Subsampling` does.
 
     Parameters
     ----------
@@ -42,12 +41,13 @@ class Confidence(WalkSampler):
         self.refresh = None if refresh is None else check_count("refresh", refresh)
 
     def plan(self, model: Model, request: Request) -> Plan:
-        model = require_glm(model, "Confidence", ["logistic", "gamma"])
-        expansion, is_global = expand(model, request.threads), model.family == "logistic"
-        starts = whitened_starts(model, expansion, request)
-        survey = survey_rows(model.design, model.response, expansion, _EVERYWHERE * is_global, request.threads)
-        build = partial(self._kernel, model, survey.bounds.max(), 0 if is_global else survey.reaches.max())
-        return WalkPlan(model, self, request, (expansion.point, expansion.factor), starts, build, exact=False)
+        linear = linear_of(model, "Confidence", request.threads, "density", "remainders")
+        assert linear.family.remainder is not None
+        expansion, is_global = linear.expand(request.threads), linear.family.remainder.has_peak
+        starts = first_zs(linear, expansion, request)
+        survey = survey_rows(linear.design, linear.response, expansion, _EVERYWHERE * is_global, request.threads)
+        build = partial(self._kernel, linear, survey.bounds.max(), 0 if is_global else survey.reaches.max())
+        return WalkPlan(model, self, request, expansion.whitening, starts, build, exact=False)
 
     def _kernel(self, model: Model, largest_bound: float, growth: float, walk: Walk) -> Kernel:
         return ConfidenceKernel(*walk, model, largest_bound, growth, self.delta, self.refresh or 0)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from fastmc._common.checks import check_positive
 from fastmc._common.types import FloatArray
@@ -12,10 +11,11 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc._core.tall.delayed import DelayedKernel
 from fastmc._core.tall.surrogate import Quadratic
 from fastmc.chains import Plan, Request
-from fastmc.chains.starts import find_start, given_points, near_mode, require_continuous
+from fastmc.chains.starts import starting_points
+from fastmc.geometry.normal import MultiNormal
 from fastmc.mcmc import AdaptiveMetropolis
-from fastmc.models import GLM, ContinuousModel, Model
-from fastmc.optimize import expand
+from fastmc.models.base import ContinuousModel, Model
+from fastmc.models.needs import require
 from fastmc.tall.common import Walk, WalkPlan, WalkSampler, run_pilot
 
 _PILOT = 1000
@@ -62,30 +62,24 @@ class DelayedAcceptance(WalkSampler):
         return self.surrogate is not None and self.surrogate.calls_python
 
     def plan(self, model: Model, request: Request) -> Plan:
-        model, surrogate = require_continuous(model, "DelayedAcceptance"), self.surrogate
-        if surrogate is not None:
-            _check_surrogate(model, surrogate)
-        if isinstance(model, GLM):
-            model.require_ungrouped("DelayedAcceptance")
-            expansion = expand(model, request.threads, merged=True)
-            point, factor = expansion.mode, expansion.factor
-        elif surrogate is None:
-            raise ValueError(f"DelayedAcceptance needs surrogate= for a {type(model).__name__}.")
+        surrogate, instead = self.surrogate, "Pass surrogate= a cheap model with the same parameters."
+        given = require(model, "DelayedAcceptance", "real", "density", "mode")
+        if surrogate is None:
+            require(model, "With no surrogate=, DelayedAcceptance", "linear", instead=instead)
         else:
-            point, factor = _explore(model, surrogate, request)
-
-        if request.init is not None:
-            points = given_points(model, request.init, request.chains, needs_gradient=False)
-        elif np.isfinite(model.density.evaluate(point)[0]):
-            points = np.array([near_mode(model.density, point, factor, request.rng) for _ in range(request.chains)])
+            _check_surrogate(given, surrogate)
+        model = given.prepare(request.threads)
+        if surrogate is None or model.linear is not None:
+            whitening = model.linear.expand(request.threads).at_mode
         else:
-            points = find_start(model, request, needs_gradient=False).points
+            whitening = _explore(model, surrogate, request)
+        points = starting_points(model, request, whitening, needs_gradient=False)
         if surrogate is None:
             coordinates = np.zeros(model.dim), np.eye(model.dim)
         else:
-            coordinates = _surrogate_coordinates(model, surrogate, point, factor)
-        starts = solve_triangular(factor, (points - point).T).T
-        return WalkPlan(model, self, request, (point, factor), starts, partial(self._kernel, model, coordinates))
+            coordinates = _surrogate_coordinates(model, surrogate, whitening.mean, whitening.factor)
+        starts = whitening.whiten(points - whitening.mean)
+        return WalkPlan(given, self, request, whitening, starts, partial(self._kernel, model, coordinates))
 
     def _kernel(self, model: ContinuousModel, coordinates: tuple[FloatArray, FloatArray], walk: Walk) -> Kernel:
         # Without a surrogate, the coordinates' zeros and identity also describe the standard normal.
@@ -101,24 +95,24 @@ def _check_surrogate(model: ContinuousModel, surrogate: ContinuousModel) -> None
 
 def _translate(source: ContinuousModel, target: ContinuousModel, points: FloatArray) -> FloatArray:
     try:
-        return target.unconstrain(source.constrain(points))
+        return target.space.unconstrain(source.space.constrain(points))
     except ValueError as error:
         raise ValueError(f"The surrogate must have the model's bounds: {error}") from None
 
 
-def _explore(model: ContinuousModel, surrogate: ContinuousModel, request: Request) -> tuple[FloatArray, FloatArray]:
+def _explore(model: ContinuousModel, surrogate: ContinuousModel, request: Request) -> MultiNormal:
     """The surrogate's mean, and an upper triangular factor of its covariance, in the model's coordinates."""
-    init = (
-        None if request.init is None else model.constrain(given_points(model, request.init, request.chains, False)[0])
-    )
+    init = None
+    if request.init is not None:
+        init = model.space.constrain(starting_points(model, request, None, needs_gradient=False)[0])
     plan = AdaptiveMetropolis().plan(surrogate, replace(request, chains=1, warmup=_PILOT, init=init))
     draws, _ = run_pilot(plan.kernel(0), request.rng, max(_PILOT, 5 * model.dim), _PILOT)
     try:
-        points = model.unconstrain(plan.constrain(draws))
+        points = model.space.unconstrain(plan.constrain(draws))
         reversed_root = np.linalg.cholesky(np.atleast_2d(np.cov(points[:, ::-1].T)))
     except ValueError as error:  # LinAlgError is one
         raise ValueError(f"The surrogate must be a proper density within the model's bounds: {error}") from None
-    return points.mean(axis=0), reversed_root[::-1, ::-1]
+    return MultiNormal(points.mean(axis=0), reversed_root[::-1, ::-1])
 
 
 def _surrogate_coordinates(

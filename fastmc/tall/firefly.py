@@ -2,18 +2,16 @@
 
 from functools import partial
 
-import numpy as np
-
 from fastmc._common.checks import check_positive
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.tall.firefly import FireflyKernel
 from fastmc._core.tall.surrogate import Quadratic
 from fastmc.chains import Plan, Request
-from fastmc.models import GLM, Model
-from fastmc.optimize import expand
-from fastmc.optimize.leverage import leverages
-from fastmc.tall.common import Walk, WalkPlan, WalkSampler, require_glm, whitened_gram, whitened_prior, whitened_starts
+from fastmc.linear.leverage import leverages
+from fastmc.linear.model import Linear
+from fastmc.models.base import Model
+from fastmc.tall.common import Walk, WalkPlan, WalkSampler, first_zs, linear_of, whitened_gram, whitened_prior
 
 
 class Firefly(WalkSampler):
@@ -41,16 +39,16 @@ class Firefly(WalkSampler):
         self.flip_rate = None if flip_rate is None else check_positive("flip_rate", flip_rate, below=1)
 
     def plan(self, model: Model, request: Request) -> Plan:
-        model = require_glm(model, "Firefly", ["logistic"])
-        design, response, expansion = model.design, model.response, expand(model, request.threads)
-        starts = whitened_starts(model, expansion, request)
-        size = np.maximum(np.abs(leverages(design, response, expansion, request.threads)[0]), 1e-8)
-        curvatures = np.tanh(size / 2) / (2 * size) * (1 if response.weights is None else response.weights)
+        linear = linear_of(model, "Firefly", request.threads, "density", "minorant")
+        design, response, expansion = linear.design, linear.response, linear.expand(request.threads)
+        starts = first_zs(linear, expansion, request)
+        eta = leverages(design, response, expansion.whitening, request.threads)[0]
+        curvatures = linear.family.minorant(eta) * (1 if response.weights is None else response.weights)
         gram = whitened_gram(design, expansion.factor, curvatures, request.threads)
         # The bounds touch the likelihood at the expansion point, so they share its gradient.
-        build = partial(self._kernel, model, expansion.shift, gram + whitened_prior(model, expansion))
-        return WalkPlan(model, self, request, (expansion.point, expansion.factor), starts, build)
+        build = partial(self._kernel, linear, expansion.shift, gram + whitened_prior(linear, expansion))
+        return WalkPlan(model, self, request, expansion.whitening, starts, build)
 
-    def _kernel(self, model: GLM, gradient: FloatArray, curvature: FloatArray, walk: Walk) -> Kernel:
+    def _kernel(self, model: Linear, gradient: FloatArray, curvature: FloatArray, walk: Walk) -> Kernel:
         flip_rate = self.flip_rate or min(max(0.01, 20 / model.n_rows), 0.5)
         return FireflyKernel(*walk, model.design.rows(model.response), Quadratic(0, gradient, curvature), flip_rate)

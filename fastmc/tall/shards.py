@@ -13,13 +13,15 @@ from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc.chains import Request
-from fastmc.chains.driver import Run, check_room, make_streams
+from fastmc.chains.driver import Run, check_draws_fit, make_streams
 from fastmc.chains.remote import check_executor
-from fastmc.models import GLM
-from fastmc.models.subset import with_rows
+from fastmc.linear.design import take_rows
+from fastmc.linear.gaussian import make_likelihood
+from fastmc.linear.model import Linear
+from fastmc.models.base import Model
+from fastmc.models.needs import require
 from fastmc.results import Posterior
 from fastmc.results.problems import warn_of
-from fastmc.tall.common import require_glm
 from fastmc.tall.subsampling import SubsamplingOrNUTS
 
 MAX_SHARDS = 10_000
@@ -27,7 +29,7 @@ _DRAWS_PER_PARAMETER = 10  # with fewer, a shard's covariance is mostly noise
 
 
 def consensus(
-    model: GLM,
+    model: Model,
     shards: int,
     *,
     chains: int = 4,
@@ -64,29 +66,29 @@ def consensus(
     Scott, Blocker, Bonassi, Chipman, George and McCulloch (2016), "Bayes and big data: the consensus Monte Carlo
     algorithm".
     """
-    model = require_glm(model, "consensus")
+    given = require(model, "consensus", "linear", "density")
+    given.check_data()
+    threads = resolve_threads(1 if executor and threads is None else threads)
+    model = given.prepare(threads).linear
     rows = np.arange(model.n_rows) if model.response.weights is None else np.flatnonzero(model.response.weights)
     shards = check_count("shards", shards, maximum=min(MAX_SHARDS, len(rows)))
     chains, draws = check_count("chains", chains), check_count("draws", draws)
     if executor is not None:
         check_executor(executor, model)
-    threads = resolve_threads(1 if executor and threads is None else threads)
     if chains * draws < _DRAWS_PER_PARAMETER * model.dim:
         raise ValueError(f"consensus needs {_DRAWS_PER_PARAMETER * model.dim:,} draws in all to weigh the shards.")
-    check_room(chains, draws, 8 * model.dim)
+    check_draws_fit(chains, draws, 8 * model.dim)
 
-    # Widening the family's own prior leaves exp(slope * log parameter) whole in every shard. That is taken out last.
-    widening, slope = (math.sqrt(shards), -0.5) if model.family == "negative_binomial" else (shards, 1.0)
-    priors = replace(
-        model.priors, sd=model.priors.sd * math.sqrt(shards), extra_scale=model.priors.extra_scale * widening
-    )
+    # Flattening the family's own prior leaves a power of its parameter whole in every shard. That is taken out last.
+    scales = tuple(scale.flattened(shards) for scale in model.priors.scales)
+    priors = replace(model.priors, sd=model.priors.sd * math.sqrt(shards), scales=scales)
     parent = check_rng(rng)
     parent.shuffle(rows)
     precision, weighted = np.zeros((model.dim, model.dim)), np.zeros((chains, draws, model.dim))
     rows_read, troubled = np.zeros((chains, draws), np.int64), []
     with single_threaded_blas(), progress_bar(shards, "Shards", progress) as bar:
-        model.check_data()
-        parts = (with_rows(model, np.sort(part), priors) for part in np.array_split(rows, shards))
+        copies = (take_rows(model.design, model.response, np.sort(part)) for part in np.array_split(rows, shards))
+        parts = (model.with_(make_likelihood(*copy), priors) for copy in copies)
         streams = (make_streams(parent, chains) for _ in range(shards))
         task = partial(_sample_shard, draws, threads)
         results = executor.map(task, list(parts), list(streams)) if executor else map(task, parts, streams)
@@ -96,10 +98,10 @@ def consensus(
             rows_read += own_rows_read
             troubled += problems[:1]
             bar.update()
-        weighted[..., model.design.n_coefficients :] -= (shards - 1) * slope
+        weighted[..., model.design.n_coefficients :] -= (shards - 1) * np.array([scale.power for scale in scales])
         combined = model.constrain(weighted @ np.linalg.inv(precision))
         result = Posterior(combined, model.variables, "Consensus", exact=False, stats={"rows_read": rows_read})
-        result.problems += result.mixing_problems()
+        result.problems += [*model.problems, *result.mixing_problems()]
     if troubled:
         result.problems.append(f"{len(troubled)} of {shards} shards had problems. The first: {troubled[0]}")
     warn_of(result.problems)
@@ -107,7 +109,7 @@ def consensus(
 
 
 def _sample_shard(
-    draws: int, threads: int, shard: GLM, streams: tuple[np.random.Generator, list[np.random.Generator]]
+    draws: int, threads: int, shard: Linear, streams: tuple[np.random.Generator, list[np.random.Generator]]
 ) -> tuple[FloatArray, np.ndarray, list[str]]:
     """Its unconstrained draws, the rows read for each, and its problems."""
     setup_rng, chain_rngs = deepcopy(streams)  # a retry must find them unchanged

@@ -8,12 +8,11 @@ import numpy as np
 
 from fastmc._common.checks import check_memory
 from fastmc.chains import Request
-from fastmc.models import GLM
-from fastmc.models.chunks import Chunks
-from fastmc.models.design import Design, merge_repeats
-from fastmc.models.families import Response
-from fastmc.optimize import Expansion
-from fastmc.optimize.expansion import expand_chunks, expand_rows
+from fastmc.geometry.newton import Expansion
+from fastmc.linear.chunks import Chunks
+from fastmc.linear.design import Design
+from fastmc.linear.model import Linear
+from fastmc.linear.response import Response
 from fastmc.tall.bounds import survey_rows
 from fastmc.tall.streams import Line, StreamedCorrection, Supply
 from fastmc.tall.surrogate import (
@@ -25,9 +24,8 @@ from fastmc.tall.surrogate import (
     make_surrogate,
     skew_matrix,
 )
-from fastmc.tall.tuning import UnsuitableError
+from fastmc.tall.tuning import SubsamplingError
 
-_MERGED_BYTES_PER_ROW, _MERGED_BYTES = 8, 2**26  # a merged copy may take the larger of these
 _FULL_PASS_SHARE = 4  # a scattered row costs as much as this many consecutive ones
 _MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
 _EXACT_COPIES = 4  # as received, joined, whitened and packed
@@ -37,12 +35,11 @@ _SMALL_BYTES = 2**26  # up to here, the exact rows may be most of a Dask array
 class MemorySplitter:
     """Surveys the rows once, and keeps what it finds about each."""
 
-    def __init__(self, model: GLM, request: Request, radius: float, must_beat_nuts: bool) -> None:
+    def __init__(self, model: Linear, request: Request, radius: float, must_beat_nuts: bool) -> None:
         self.model, self.radius, self.threads, self.must_beat_nuts = model, radius, request.threads, must_beat_nuts
-        max_rows = max(_MERGED_BYTES_PER_ROW * model.n_rows, _MERGED_BYTES) // (8 * model.design.n_coefficients)
-        self.design, self.response = merge_repeats(model.design, model.response, max_rows)
+        self.design, self.response = model.likelihood.compact
         self.n_rows = len(self.design.X)
-        self.expansion = _well_conditioned(expand_rows(model, self.design, self.response, self.threads))
+        self.expansion = _well_conditioned(model.expand(self.threads))
         self.survey = survey_rows(self.design, self.response, self.expansion, radius, self.threads)
 
     def split(self, max_rate: float, max_skew: float) -> tuple[Surrogate, Correction | None]:
@@ -51,7 +48,7 @@ class MemorySplitter:
         exact = choose_exact_rows(design, response.family, self.expansion, survey, max_rate, max_skew, self.threads)
         if 2 * np.count_nonzero(exact) > self.n_rows:
             if self.must_beat_nuts:
-                raise UnsuitableError("Most rows would be exact.")
+                raise SubsamplingError("Most rows would be exact.")
             exact = survey.reaches > 0
         chosen, growth = np.flatnonzero(exact), float(survey.reaches.max(where=~exact, initial=0))
         skew = survey.skew if growth > 0 else None
@@ -67,9 +64,9 @@ class MemorySplitter:
 class ChunkSplitter:
     """Keeps nothing for each row. A split takes two passes: one counts, and the other fetches."""
 
-    def __init__(self, model: GLM, chunks: Chunks, request: Request, radius: float) -> None:
+    def __init__(self, model: Linear, chunks: Chunks, request: Request, radius: float) -> None:
         self.model, self.chunks, self.request, self.radius, self.n_rows = model, chunks, request, radius, model.n_rows
-        self.expansion = _well_conditioned(expand_chunks(model, request.threads))
+        self.expansion = _well_conditioned(model.expand(request.threads))
 
     def split(self, max_rate: float, max_skew: float) -> tuple[Surrogate, StreamedCorrection | None]:
         chunks, request, expansion = self.chunks, self.request, self.expansion
@@ -103,7 +100,7 @@ class ChunkSplitter:
         )
         check_memory(_EXACT_COPIES * n_bytes, f"{what}, and on the client they", why)
         if 2 * count > self.n_rows and n_bytes > _SMALL_BYTES:
-            raise UnsuitableError(f"{what}, which would gather most of X. {why}")
+            raise SubsamplingError(f"{what}, which would gather most of X. {why}")
 
 
 def _count(
@@ -121,12 +118,14 @@ def _well_conditioned(expansion: Expansion) -> Expansion:
     # The correction trusts the Hessian, so it could not see an error in it.
     amplified = np.linalg.norm(expansion.root, axis=0)[:, None] * expansion.factor
     if np.finfo(float).eps * np.square(amplified).sum() > _MAX_ROUNDING:
-        raise UnsuitableError("The columns of X are too nearly collinear, for this prior, to trust the Hessian.")
+        raise SubsamplingError("The columns of X are too nearly collinear, for this prior, to trust the Hessian.")
     return expansion
 
 
-def make_splitter(model: GLM, request: Request, margin: float, must_beat_nuts: bool) -> MemorySplitter | ChunkSplitter:
+def make_splitter(
+    model: Linear, request: Request, margin: float, must_beat_nuts: bool
+) -> MemorySplitter | ChunkSplitter:
     radius = math.sqrt(model.design.n_coefficients) + margin
-    if model.scan is None:
+    if model.chunks is None:
         return MemorySplitter(model, request, radius, must_beat_nuts)
-    return ChunkSplitter(model, model.scan.chunks, request, radius)
+    return ChunkSplitter(model, model.chunks, request, radius)

@@ -17,10 +17,10 @@ from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
 from fastmc._core.models.rows import Rows
 from fastmc._core.tall.subsampling import SubsamplingKernel
-from fastmc.models.chunks import Chunks
-from fastmc.models.design import Design, join_rows, take_rows
-from fastmc.models.families import Response
-from fastmc.optimize import Expansion
+from fastmc.geometry.newton import Expansion
+from fastmc.linear.chunks import Chunks
+from fastmc.linear.design import Design, join_rows, take_rows
+from fastmc.linear.response import Response
 from fastmc.tall.bounds import survey_rows
 from fastmc.tall.surrogate import flag_exact_rows
 

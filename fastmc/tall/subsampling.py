@@ -8,16 +8,16 @@ import numpy as np
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.chains.starts import read_init
+from fastmc.chains.starts import pull_in, read_init
 from fastmc.mcmc import NUTS
-from fastmc.models import GLM, Model
+from fastmc.models.base import Model
+from fastmc.models.needs import require
 from fastmc.results import Posterior
-from fastmc.tall.bounds import RATES
-from fastmc.tall.common import require_glm, whitened_starts
+from fastmc.tall.common import first_zs, linear_of
 from fastmc.tall.splitters import make_splitter
 from fastmc.tall.streams import StreamedCorrection
 from fastmc.tall.surrogate import Surrogate
-from fastmc.tall.tuning import AnyCorrection, Tuning, UnsuitableError, try_kernel, tune_trajectories
+from fastmc.tall.tuning import AnyCorrection, SubsamplingError, Trajectories, try_kernel, tune_trajectories
 
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
 MIN_ROWS = 1000  # with fewer, or under ten a parameter, the default is NUTS
@@ -60,11 +60,11 @@ class Subsampling(Sampler):
     _rules = Rules()
 
     def plan(self, model: Model, request: Request) -> Plan:
-        model = require_glm(model, "Subsampling", list(RATES), takes_dask=True)
+        require(model, "Subsampling", "linear", "remainders")
         try:
             return make_plan(model, request, self._rules, must_beat_nuts=False)
-        except UnsuitableError as error:
-            remedy = "NUTS needs the rows in memory." if model.scan else "Leave method= out to use NUTS."
+        except SubsamplingError as error:
+            remedy = "Leave method= out to use NUTS." if model.offers("density") else "NUTS needs the rows in memory."
             raise ValueError(f"{error} {remedy}") from None
 
 
@@ -72,27 +72,34 @@ class SubsamplingOrNUTS(Sampler):
     """The default for a GLM without groups. docs/tall.md states the rule."""
 
     def plan(self, model: Model, request: Request) -> Plan:
-        if isinstance(model, GLM) and model.scan:
+        if not model.offers("density"):
             return Subsampling().plan(model, request)
-        if isinstance(model, GLM) and model.family in RATES and model.n_rows >= max(MIN_ROWS, 10 * model.dim):
+        n_rows = linear_of(model, "sample", request.threads).n_rows
+        if model.offers("remainders") and n_rows >= max(MIN_ROWS, 10 * model.dim):
             try:
                 return make_plan(model, request, Rules(), must_beat_nuts=True)
-            except UnsuitableError:
+            except SubsamplingError:
                 pass
         return NUTS().plan(model, request)
 
 
 class SubsamplingPlan(Plan):
     def __init__(
-        self, surrogate: Surrogate, correction: AnyCorrection, tuning: Tuning, starts: FloatArray, warmup: int
+        self,
+        model: Model,
+        surrogate: Surrogate,
+        correction: AnyCorrection,
+        tuning: Trajectories,
+        starts: FloatArray,
+        warmup: int,
     ) -> None:
-        super().__init__(surrogate.model, "Subsampling", warmup)
+        super().__init__(model, "Subsampling", warmup)
         self.surrogate, self.correction, self.tuning, self.starts = surrogate, correction, tuning, starts
 
     def kernel(self, chain: int) -> Kernel:
         return self.tuning.kernel(self.surrogate, self.correction, self.starts[chain])
 
-    def serve(self, kernels: Mapping[int, Kernel]) -> None:
+    def serve(self, kernels: Mapping[int, Kernel], threads: int) -> None:
         assert isinstance(self.correction, StreamedCorrection)
         self.correction.supply.serve(kernels)
 
@@ -108,12 +115,13 @@ class SubsamplingPlan(Plan):
         return posterior
 
 
-def make_plan(model: GLM, request: Request, rules: Rules, *, must_beat_nuts: bool) -> SubsamplingPlan:
-    """Raises UnsuitableError where NUTS should run instead."""
+def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: bool) -> SubsamplingPlan:
+    """Raises SubsamplingError where NUTS should run instead."""
     if request.init is not None:
-        read_init(model, request.init, request.chains)  # to refuse a bad one before any pass
+        read_init(require(given, "Subsampling", "real"), request.init, request.chains)  # before any pass
+    model = linear_of(given, "Subsampling", request.threads)
     splitter = make_splitter(model, request, rules.margin, must_beat_nuts)
-    starts = whitened_starts(model, splitter.expansion, request)
+    starts = first_zs(model, splitter.expansion, request)
     for max_rate in (*rules.max_rates, 0):  # at 0 every row is exact, and the correction keeps every move
         surrogate, correction = splitter.split(max_rate, rules.max_skew)
         trial = try_kernel(surrogate, correction, tune_trajectories(surrogate, request.rng), request.rng)
@@ -122,19 +130,13 @@ def make_plan(model: GLM, request: Request, rules: Rules, *, must_beat_nuts: boo
     # What makes these trajectories long would make those of NUTS long too.
     passes = max(NUTS_PASSES, (trial.tuning.fewest_steps + trial.tuning.most_steps) / 2)
     if must_beat_nuts and trial.cost > passes * splitter.n_rows:
-        raise UnsuitableError("A draw would read the data too many times.")
+        raise SubsamplingError("A draw would read the data too many times.")
 
     warmup = DEFAULT_WARMUP if request.warmup is None else request.warmup
     # Without warm-up, a start may be a draw from the posterior, and must then stay where it is.
-    highest = surrogate.energy(np.zeros(model.dim)) + model.dim + (2 if warmup else 15)
-    near = np.array([_draw_in(surrogate, start, highest) for start in starts])
+    # From far out, every long proposal would be rejected.
+    least = -surrogate.energy(origin := np.zeros(model.dim)) - model.dim - (2 if warmup else 15)
+    near = np.array([pull_in(lambda z: -surrogate.energy(z), origin, start, least) for start in starts])
     if warmup == 0 and request.init is not None and not np.array_equal(near, starts):
-        raise UnsuitableError("init lies far out in the posterior's tail, which Subsampling leaves only in warm-up.")
-    return SubsamplingPlan(surrogate, correction, trial.tuning, near, warmup)
-
-
-def _draw_in(surrogate: Surrogate, start: FloatArray, highest: float) -> FloatArray:
-    """Halve a start's distance until it is plausible. From far out, every long proposal would be rejected."""
-    while not surrogate.energy(start) <= highest:
-        start = np.nan_to_num(start) / 2
-    return start
+        raise SubsamplingError("init lies far out in the posterior's tail, which Subsampling leaves only in warm-up.")
+    return SubsamplingPlan(given, surrogate, correction, trial.tuning, near, warmup)

@@ -6,21 +6,24 @@ remainder. The surrogate keeps the remainders of a few exact rows, and the corre
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from fastmc._common.threads import map_blocks
+from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
 from fastmc._core.models.rows import Rows
 from fastmc._core.tall.surrogate import ExactRows, FreeShape, Quadratic
 from fastmc._core.tall.survey import survey_block
-from fastmc.models import GLM
-from fastmc.models.design import Design
-from fastmc.models.families import Response
-from fastmc.optimize import Expansion
-from fastmc.tall.bounds import RATES, Survey
+from fastmc.geometry.newton import Expansion
+from fastmc.geometry.normal import MultiNormal
+from fastmc.linear.design import Design
+from fastmc.linear.families import Family
+from fastmc.linear.model import Linear
+from fastmc.linear.response import Response
+from fastmc.tall.bounds import Survey
 from fastmc.tall.common import whitened_gram, whitened_prior
 
 REACH_LIMITS = (1.0, 0.5, 0.3)  # at the last, no direction is more skewed than a log rate from 11 events
@@ -29,28 +32,25 @@ _Quadratic = tuple[float, FloatArray, FloatArray]  # a log likelihood's value, g
 
 
 @dataclass(frozen=True)
-class Surrogate:
-    """N(centre, I) times exp(tilt), for the z that stands for point + factor @ z."""
+class Surrogate(Rebuilt):
+    """N(centre, I) times exp(tilt), for the z that `whitening` places."""
 
-    model: GLM
-    point: FloatArray
-    factor: FloatArray
+    model: Linear
+    whitening: MultiNormal
     centre: FloatArray
     design: Design  # the exact rows, whitened
-    response: Response  # with their predictors at `point` as offsets
+    response: Response  # with their predictors at z = 0 as offsets
     exact: _Quadratic
-    others: _Quadratic | None  # for the gamma family, whose shape multiplies it
+    others: _Quadratic | None  # if the family's own parameter multiplies it
 
     @cached_property
     def tilt(self) -> Density | None:
-        rows = ExactRows(self.design.rows(self.response), Quadratic(*self.exact), self.point[-1], self.factor[-1, -1])
+        log_own, own_sd = self.whitening.mean[-1], self.whitening.factor[-1, -1]
+        rows = ExactRows(self.design.rows(self.response), Quadratic(*self.exact), log_own, own_sd)
         if self.others is None:
             return rows if rows.n_rows else None
-        scale = self.model.priors.extra_scale
+        (scale,) = self.model.priors.scales
         return FreeShape(rows, Quadratic(*self.others), self.model.dispersion, scale, self.centre[-1])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "tilt"}
 
     def energy(self, z: FloatArray) -> float:
         """Minus the log density, up to a constant."""
@@ -86,7 +86,7 @@ class Correction:
 
 
 def choose_exact_rows(
-    design: Design, family: str, expansion: Expansion, survey: Survey, max_rate: float, max_skew: float, threads: int
+    design: Design, family: Family, expansion: Expansion, survey: Survey, max_rate: float, max_skew: float, threads: int
 ) -> np.ndarray:
     """Flag the rows that would be drawn over `max_rate` times a step, or that make some direction far from Gaussian.
 
@@ -107,7 +107,7 @@ def flag_exact_rows(survey: Survey, p: int, max_rate: float, max_reach: float) -
 
 def skew_matrix(
     design: Design,
-    family: str,
+    family: Family,
     expansion: Expansion,
     survey: Survey,
     exact: np.ndarray,
@@ -116,18 +116,19 @@ def skew_matrix(
 ) -> FloatArray:
     """How skewed the other rows of long reach make each direction. Zero if its trace is at most `negligible`."""
     p = design.n_coefficients
+    assert family.remainder is not None
     suspects = np.flatnonzero((survey.reaches > REACH_LIMITS[-1]) & ~exact)
     reaches = survey.reaches[suspects]
     skews = survey.curvatures[suspects] * reaches
     if skews.sum() <= negligible:
         return np.zeros((p, p))
     weights = np.zeros(len(exact), np.float32)
-    weights[suspects] = skews * (RATES[family] / reaches) ** 2
+    weights[suspects] = skews * (family.remainder.rate / reaches) ** 2
     return whitened_gram(design, expansion.factor[:p, :p], weights, threads)
 
 
 def make_surrogate(
-    model: GLM,
+    model: Linear,
     design: Design,
     response: Response,
     chosen: np.ndarray,
@@ -154,14 +155,15 @@ def make_surrogate(
         shift[:p] = -0.5 * (total_skew - skew)  # to first order, the mean that the other rows' skewness gives
 
     point, factor, own, others = expansion.point, expansion.factor, (value, gradient[:p], hessian), None
-    if model.family == "gamma":
+    if model.family.own_multiplies_rows:
         prior_value, prior_gradient = model.prior_density.evaluate(point)
         others = (
             expansion.value - prior_value - model.dispersion.evaluate(point[p:])[0] - value,
             (expansion.gradient - prior_gradient)[:p] @ factor[:p, :p] - gradient[:p],
             np.eye(p) - whitened_prior(model, expansion) - hessian,
         )
-    return Surrogate(model, point, factor, expansion.shift + shift, exact_design, exact_response, own, others), shift
+    centre = expansion.shift + shift
+    return Surrogate(model, expansion.whitening, centre, exact_design, exact_response, own, others), shift
 
 
 def _whiten_rows(

@@ -24,12 +24,12 @@ _DRAWN_ROW_COST = 12  # in rows of a full-data gradient
 _PASS_ROW_COST = 4
 
 
-class UnsuitableError(ValueError):
+class SubsamplingError(ValueError):
     """Subsampling would be wrong or slow here."""
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Trajectories:
     fewest_steps: int = 1  # integrator steps in a quarter turn of the Gaussian
     most_steps: int = 1
     steps_per_draw: int = 1
@@ -42,34 +42,36 @@ class Tuning:
 class Trial:
     """How a pilot of the whole kernel went."""
 
-    tuning: Tuning
+    tuning: Trajectories
     kept: float  # the share of the surrogate's moves that the correction accepted
     cost: float  # of a draw, in rows of a full-data gradient
 
 
-def tune_trajectories(surrogate: Surrogate, rng: np.random.Generator) -> Tuning:
+def tune_trajectories(surrogate: Surrogate, rng: np.random.Generator) -> Trajectories:
     """Steps short enough for the surrogate's walls, and trajectories long enough for its widest coordinate."""
     if surrogate.tilt is None:
-        return Tuning()
+        return Trajectories()
     steps, stretch = 2 if surrogate.tilt.n_rows else 1, 1.0
     while steps <= MAX_STEPS:
-        tuning = Tuning(steps, math.ceil(steps * (2 * stretch - 1)))
+        tuning = Trajectories(steps, math.ceil(steps * (2 * stretch - 1)))
         kernel = tuning.kernel(surrogate, None, np.zeros_like(surrogate.centre))
         if run_pilot(kernel, rng, _SHORT_PILOT)[1]["acceptance_rate"] < _TARGET_ACCEPTANCE:
             steps *= 2
             continue
         draws, stats = run_pilot(kernel, rng, _LONG_PILOT)
-        widest = min((draws.std(axis=0) / np.linalg.norm(surrogate.factor, axis=1)).max(), _MAX_STRETCH)
+        widest = min((draws.std(axis=0) / np.linalg.norm(surrogate.whitening.factor, axis=1)).max(), _MAX_STRETCH)
         if widest > 1.3 * stretch:  # beyond the pilot's noise; longer trajectories may find more, or hit walls harder
             stretch = widest
         elif stats["acceptance_rate"] < _TARGET_ACCEPTANCE:
             steps *= 2
         else:
             return tuning
-    raise UnsuitableError(f"The posterior is too far from Gaussian for {MAX_STEPS} integrator steps.")
+    raise SubsamplingError(f"The posterior is too far from Gaussian for {MAX_STEPS} integrator steps.")
 
 
-def try_kernel(surrogate: Surrogate, correction: AnyCorrection, tuning: Tuning, rng: np.random.Generator) -> Trial:
+def try_kernel(
+    surrogate: Surrogate, correction: AnyCorrection, tuning: Trajectories, rng: np.random.Generator
+) -> Trial:
     """Run the whole kernel, and choose enough transitions a draw for draws to be nearly independent."""
     kernel = tuning.kernel(surrogate, correction, np.zeros_like(surrogate.centre))
     serve = (lambda _: correction.supply.serve({PILOT: kernel})) if isinstance(correction, StreamedCorrection) else None

@@ -1,6 +1,7 @@
 """Fitted approximations, and the importance-sampling check that closes every fit."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -8,19 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.checks import check_count, check_memory
+from fastmc._common.checks import check_count, check_memory, check_rng
 from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import single_threaded_blas
+from fastmc._common.transport import STORABLE, own_state, storable
 from fastmc._common.types import FloatArray, Seed
-from fastmc._common.variables import Variable, flat_names
+from fastmc._common.variables import Variable, flat_names, select
 from fastmc.diagnostics.chains import QUANTILES
 from fastmc.diagnostics.pareto import pareto_threshold
+from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.diagnosis import diagnose
 from fastmc.importance.evaluation import Job
-from fastmc.importance.proposals import ConstrainedGaussian, Gaussian, check_room
-from fastmc.importance.tails import NEARLY_EQUAL, Misfit, Probe
-from fastmc.results import plots
+from fastmc.importance.misfit import NEARLY_EQUAL, Misfit, Probe
+from fastmc.importance.proposals import ConstrainedNormal, check_points_fit
+from fastmc.results import export, plots
 from fastmc.results.problems import problem_notes, warn_of
+from fastmc.results.stored import Stored, restore
 from fastmc.results.summary import Summary
 
 CHECK_DRAWS = 4000
@@ -28,6 +32,7 @@ MAX_KL = 0.5
 MAX_DENSE_DIM = 2000
 MAX_MISFIT = 0.1
 _CLOUD_PAIRS = 4096
+_KEPT_DRAWS = 4000
 
 
 def read_check_draws(value: Any) -> int:
@@ -36,13 +41,15 @@ def read_check_draws(value: Any) -> int:
     return n
 
 
-class Approximation(ABC):
+class Approximation(Stored, ABC):
     """A distribution fitted to a posterior. It is approximate, and more work does not make it exact.
 
     Attributes
     ----------
     mean, sd, cov : arrays
         On the user's scale, in the order of ``names``.
+    draws : array of shape (4000, len(names))
+        Always the same ones. ``fit["name"]`` gives one variable's, as (4000, *shape).
     elbo, elbo_se : float
         The evidence lower bound, and its standard error.
     pareto_k : float
@@ -58,7 +65,7 @@ class Approximation(ABC):
         Reasons not to trust the fit. Empty means that none was detected: the check can miss a distant mode.
     """
 
-    exact = False
+    exact, kind = False, "variational"
 
     def __init__(
         self,
@@ -135,6 +142,17 @@ class Approximation(ABC):
         """The standard deviation of each parameter."""
         return self._columns["sd"].copy()
 
+    @cached_property
+    def draws(self) -> FloatArray:
+        return self.sample(_KEPT_DRAWS, rng=0)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return select(self.variables, self.draws, name)
+
+    def to_arviz(self) -> Any:
+        """As `Posterior.to_arviz`, with `draws` as four chains."""
+        return export.to_arviz(self.variables, self.draws.reshape(4, -1, len(self.names)), {}, self.method, False, None)
+
     def summary(self) -> Summary:
         """Means, sds and quantiles, with the check and the problems beneath."""
         check = f"ELBO {self.elbo:.3f}, standard error {self.elbo_se:.2g}; Pareto k {self.pareto_k:.2f}."
@@ -162,7 +180,8 @@ class Approximation(ABC):
         return self.summary()._repr_html_()
 
 
-class GaussianApproximation(ConstrainedGaussian, Approximation):
+@storable
+class GaussianApproximation(ConstrainedNormal, Approximation):
     """An `Approximation` that is normal in the model's unconstrained parameters.
 
     It has ``rvs`` and ``logpdf``, so it serves as a proposal or a start in `fastmc.importance`. Up to 2,000
@@ -172,35 +191,52 @@ class GaussianApproximation(ConstrainedGaussian, Approximation):
     Attributes
     ----------
     model : Target, GLM or another model with real parameters
-        The one that was fitted.
+        The one that was fitted. None in a loaded fit, since a file holds neither code nor rows.
     """
 
     def __init__(
         self,
         job: Job,
-        gaussian: Gaussian,
+        gaussian: MultiNormal,
         method: str,
         check_draws: int,
         rng: np.random.Generator,
         problems: Sequence[str] = (),
         **stats: Any,
     ) -> None:
-        ConstrainedGaussian.__init__(self, job.model, gaussian)
+        self.model, self.space, self.normal, self.n_free = job.given, job.model.space, gaussian, job.model.n_free
         probe = Probe(job, gaussian, check_draws, rng)
-        Approximation.__init__(self, job.model.variables, method, probe.log_weights, problems, stats, probe.misfit)
+        Approximation.__init__(
+            self, job.model.variables, method, probe.log_weights, [*job.given.problems, *problems], stats, probe.misfit
+        )
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
         return self.rvs(check_count("n", n), rng)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit but not its model, replacing any file there. Read it with ``fastmc.load``.
+
+        Where only the model's code can reach the user's scale, as for PyMC, the file holds `draws` and the summary.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        state = own_state(self) | {"model": None}
+        if type(self.space) in STORABLE.values():
+            return Stored.save(restore(GaussianApproximation, state), path)
+        state |= {"space": None, "normal": None, "_draws": self.draws, "_saved_columns": self._columns}
+        return Stored.save(restore(DrawnApproximation, state), path)
+
     def _cloud(self) -> FloatArray:
         """Draws whose unconstrained means and variances are exact, as is their covariance if that is affordable."""
-        dim = self.model.dim
+        dim = len(self.normal.mean)
         n = min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16))
-        check_room(2 * n, dim)
+        check_points_fit(2 * n, dim)
         z = np.random.default_rng(0).standard_normal((n, dim))
         with single_threaded_blas():
             z = interruptibly(np.linalg.qr, z)[0] if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0)
-            return self.model.constrain(self.gaussian.place(math.sqrt(n) * np.concatenate([z, -z])))
+            return self.space.constrain(self.normal.place(math.sqrt(n) * np.concatenate([z, -z])))
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
@@ -210,6 +246,25 @@ class GaussianApproximation(ConstrainedGaussian, Approximation):
 
     @property
     def cov(self) -> FloatArray:
-        if self.model.dim > MAX_DENSE_DIM:
+        if len(self.normal.mean) > MAX_DENSE_DIM:
             raise ValueError(f"cov is given for at most {MAX_DENSE_DIM:,} parameters. Use sd, or sample().")
         return np.atleast_2d(np.cov(self._cloud().T, ddof=0))
+
+
+@storable
+class DrawnApproximation(Approximation):
+    """A loaded `Approximation` that is known by its summary and a fixed set of draws."""
+
+    _draws: FloatArray
+    _saved_columns: dict[str, FloatArray]
+
+    @property
+    def _columns(self) -> dict[str, FloatArray]:
+        return self._saved_columns
+
+    @property
+    def cov(self) -> FloatArray:
+        return np.atleast_2d(np.cov(self._draws.T))
+
+    def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
+        return check_rng(rng).choice(self._draws, check_count("n", n, maximum=len(self._draws)), replace=False)

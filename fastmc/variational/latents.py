@@ -15,6 +15,7 @@ from scipy import special
 
 from fastmc._common.arrays import as_floats, check_each, check_finite
 from fastmc._common.checks import check_count, check_memory
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
 
@@ -105,6 +106,7 @@ class Indexed:
     labels: "Categorical | None"
 
 
+@storable
 class Normal(Latent):
     """A real variable, approximated by a normal distribution.
 
@@ -144,6 +146,7 @@ class Normal(Latent):
         return parameters[:, 0] + np.exp(parameters[:, 1]) * special.ndtri(level)
 
 
+@storable
 class Gamma(Latent):
     """A positive variable, approximated by a gamma distribution.
 
@@ -193,6 +196,7 @@ class Gamma(Latent):
         return special.gammaincinv(a, level) * mean / a
 
 
+@storable
 class Categorical(Latent):
     """A variable that takes the values 0 to `n_categories` - 1. It can index another variable, as ``means[labels]``.
 
@@ -242,6 +246,7 @@ class Categorical(Latent):
         return (special.softmax(parameters, axis=1).cumsum(axis=1) < level).sum(axis=1).astype(float)
 
 
+@storable
 class Bernoulli(Categorical):
     """A variable that takes the values 0 and 1.
 

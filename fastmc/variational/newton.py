@@ -10,15 +10,15 @@ import math
 import numpy as np
 
 from fastmc._common.linalg import interruptibly
+from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import Job
-from fastmc.importance.proposals import Gaussian
 
 _MAX_ROUNDS = 6
 
 
 def settle(
-    job: Job, current: Gaussian, tolerance: float, max_steps: int, rng: np.random.Generator
-) -> tuple[Gaussian | None, int]:
+    job: Job, current: MultiNormal, tolerance: float, max_steps: int, rng: np.random.Generator
+) -> tuple[MultiNormal | None, int]:
     """The fit, once two rounds running change it by under half the tolerance, or else None; and the pairs used."""
     dim = len(current.mean)
     n_frames = math.ceil(max(16, 300 / dim) / dim)
@@ -31,14 +31,14 @@ def settle(
         current, change = new, new.distance(previous)
         if max(change, last_change) < tolerance / 2:
             mean = previous.mean + (current.mean - previous.mean) / 2
-            return Gaussian(mean, (previous.factor + current.factor) / 2), steps
+            return MultiNormal(mean, (previous.factor + current.factor) / 2), steps
         if not change < max(last_change, tolerance) / 2:  # noise has taken over
             break
         last_change = change
     return None, steps
 
 
-def _round(job: Job, gaussian: Gaussian, n_frames: int, rng: np.random.Generator) -> Gaussian | None:
+def _round(job: Job, gaussian: MultiNormal, n_frames: int, rng: np.random.Generator) -> MultiNormal | None:
     """None if the log density is far from quadratic."""
     dim = len(gaussian.mean)
     axes = interruptibly(np.linalg.qr, rng.standard_normal((n_frames, dim, dim)))[0].reshape(-1, dim)
@@ -58,4 +58,4 @@ def _round(job: Job, gaussian: Gaussian, n_frames: int, rng: np.random.Generator
         root = np.linalg.cholesky(interruptibly(np.linalg.inv, (precision + precision.T) / 2))
     except np.linalg.LinAlgError:
         return None
-    return Gaussian(gaussian.place(root @ (mean_slope @ root)), gaussian.factor @ root)
+    return MultiNormal(gaussian.place(root @ (mean_slope @ root)), gaussian.factor @ root)

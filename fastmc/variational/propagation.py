@@ -4,16 +4,17 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from fastmc._common.checks import check_rng
+from fastmc._common.linalg import invert_upper
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.sites import Sites
+from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import Job, working_on
-from fastmc.importance.proposals import Gaussian, lower_factor
-from fastmc.models import GLM
-from fastmc.optimize import Expansion
-from fastmc.optimize.leverage import leverages
+from fastmc.linear.leverage import leverages
+from fastmc.linear.model import Linear
+from fastmc.models.base import ContinuousModel
 from fastmc.variational.approximation import CHECK_DRAWS, GaussianApproximation, read_check_draws
-from fastmc.variational.expansions import expand_at_mode, mean_gradient
+from fastmc.variational.expansions import mean_gradient
 
 MAX_SWEEPS = 200
 _METHOD = "expectation propagation"
@@ -23,7 +24,7 @@ _BLOCK_ROWS = 4096
 
 
 def expectation_propagation(
-    model: GLM,
+    model: ContinuousModel,
     *,
     check_draws: int = CHECK_DRAWS,
     threads: int | None = None,
@@ -56,12 +57,9 @@ def expectation_propagation(
     ----------
     Minka (2001), Expectation propagation for approximate Bayesian inference, UAI.
     """
-    if not isinstance(model, GLM):
-        raise TypeError(f"expectation_propagation takes a GLM, not a {type(model).__name__}. Use fit() or laplace().")
-    model.require_ungrouped("Expectation propagation")
     check_draws, generator = read_check_draws(check_draws), check_rng(rng)
-    with working_on(model, _METHOD, threads, progress) as job:
-        state = _Propagation(model, job)
+    with working_on(model, _METHOD, threads, progress, "linear") as job:
+        state = _Propagation(job.model.linear, job)
         damping, last_change, sweeps = 1.0, np.inf, 0
         while last_change > _TOLERANCE and sweeps < MAX_SWEEPS:
             before = state.gaussian()
@@ -82,32 +80,32 @@ def expectation_propagation(
 class _Propagation:
     """The sites, and the normal that they and the prior multiply to: centred on `point`, with precision root'root."""
 
-    def __init__(self, model: GLM, job: Job) -> None:
+    def __init__(self, model: Linear, job: Job) -> None:
         self.model, self.job = model, job
-        self.design, self.response = model.merged
+        self.design, self.response = model.likelihood.merged
         self.p, self.n_rows = self.design.n_coefficients, len(self.response.y)
-        laplace = expand_at_mode(model, job.threads)
+        laplace = model.expand_at_mode(job.threads)
         self.point, self.root = laplace.point.copy(), laplace.root.copy()
         self.prior_root, self.prior_mean = model.priors.root(model.design)
         self.sites = Sites(self.response.kind, self.response.y, self.response.weights)
         self.slope, self.precision = np.empty(self.n_rows), np.empty(self.n_rows)
-        self.eta, self.sd = leverages(self.design, self.response, self._expansion(), job.threads)
+        self.eta, self.sd = leverages(self.design, self.response, self._normal(), job.threads)
         self.sites.taylor(self._log_extra, self.eta, self.slope, self.precision)
 
     @property
     def _log_extra(self) -> float:
         return float(self.point[self.p :].sum())
 
-    def _expansion(self) -> Expansion:
-        return Expansion(self.point, 0.0, np.zeros_like(self.point), self.root)
+    def _normal(self) -> MultiNormal:
+        return MultiNormal(self.point.copy(), invert_upper(self.root))
 
-    def gaussian(self) -> Gaussian:
-        return Gaussian(self.point.copy(), lower_factor(self._expansion().factor))
+    def gaussian(self) -> MultiNormal:
+        return self._normal().lower()
 
     def sweep(self, damping: float) -> None:
         p = self.p
         # Sums are taken in the present whitened coordinates, where the precision is near the identity.
-        factor = np.ascontiguousarray(self._expansion().factor[:p, :p])
+        factor = np.ascontiguousarray(self._normal().factor[:p, :p])
         prior = self.prior_root @ factor
         precision, pull = prior.T @ prior, (self.prior_root @ (self.prior_mean - self.point[:p])) @ prior
 
@@ -130,7 +128,7 @@ class _Propagation:
         self.root[:p, :p] = np.linalg.cholesky(precision).T @ self.root[:p, :p]
         if self.model.dim > p:
             self._update_extra(damping)
-        eta, self.sd = leverages(self.design, self.response, self._expansion(), self.job.threads)
+        eta, self.sd = leverages(self.design, self.response, self._normal(), self.job.threads)
         self.slope -= self.precision * (eta - self.eta)  # the same sites, about the new means
         self.eta = eta
 

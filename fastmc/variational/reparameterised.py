@@ -11,14 +11,13 @@ from fastmc._common.checks import check_choice, check_count, check_memory, check
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.gaussian import Ascent, FullRank, MeanField
+from fastmc.chains.starts import central_point, expand_near_mode
+from fastmc.geometry.newton import Expansion, ModeNotFoundError
+from fastmc.geometry.normal import MultiNormal, lower_factor
 from fastmc.importance.evaluation import Job, working_on
-from fastmc.importance.proposals import Gaussian, has_groups, is_plain_glm, lower_factor
-from fastmc.models import ContinuousModel, RowModel
-from fastmc.optimize import Expansion, ModeNotFoundError, expand
-from fastmc.optimize.leverage import leverages
-from fastmc.optimize.mode import find_mode
+from fastmc.linear.leverage import leverages
+from fastmc.models.base import ContinuousModel
 from fastmc.variational.approximation import CHECK_DRAWS, MAX_DENSE_DIM, GaussianApproximation, read_check_draws
-from fastmc.variational.expansions import first_point
 from fastmc.variational.newton import settle
 
 FAMILIES = {"full_rank": "full-rank VI", "mean_field": "mean-field VI"}
@@ -86,8 +85,9 @@ def fit(
     full_rank = check_choice("family", family, FAMILIES) == "full_rank"
     tolerance, max_steps = check_positive("tolerance", tolerance), check_count("max_steps", max_steps, minimum=2)
     check_draws, generator = read_check_draws(check_draws), check_rng(rng)
-    with working_on(model, FAMILIES[family], threads, progress) as job:
-        job.require_gradient("fit", "black_box()")
+    needs = ["gradient"] + ["rows"] * (batch_size is not None)
+    with working_on(model, FAMILIES[family], threads, progress, *needs) as job:
+        model = job.model
         if full_rank and model.dim > MAX_DENSE_DIM:
             raise ValueError(
                 f"A full-rank fit takes at most {MAX_DENSE_DIM:,} parameters, not {model.dim:,}. "
@@ -123,7 +123,7 @@ def fit(
 
 
 class _Climb(NamedTuple):
-    gaussian: Gaussian
+    gaussian: MultiNormal
     steps: int
     settled: bool
     batch_size: int | None  # of the last stage
@@ -131,7 +131,7 @@ class _Climb(NamedTuple):
 
 def _ascend(
     job: Job,
-    current: Gaussian,
+    current: MultiNormal,
     shape: FloatArray | None,
     batches: "_Batches | None",
     tolerance: float,
@@ -164,9 +164,9 @@ def _ascend(
     return _Climb(current, steps, settled, None if batches is None else batches.size)
 
 
-def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> Gaussian:
+def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> MultiNormal:
     mean, scale = kernel.average()
-    gaussian = Gaussian(mean, np.ascontiguousarray(scale.reshape(model.dim, -1).T) if full_rank else scale)
+    gaussian = MultiNormal(mean, np.ascontiguousarray(scale.reshape(model.dim, -1).T) if full_rank else scale)
     with np.errstate(all="ignore"):
         sane = (np.abs(mean) < 1e100) & (gaussian.sd < 1e100) & (gaussian.sd > 1e-150)
     if not sane.all():
@@ -178,27 +178,27 @@ def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> Gaussia
 
 def _first_guess(
     job: Job, init: ArrayLike | None, full_rank: bool, rng: np.random.Generator
-) -> tuple[Gaussian, Expansion | None]:
+) -> tuple[MultiNormal, Expansion | None]:
     """The normal at the mode, unless a plain one has a higher ELBO, as it does when the mode is a funnel's neck."""
 
-    def in_family(expansion: Expansion) -> Gaussian:
+    def in_family(expansion: Expansion) -> MultiNormal:
         factor = lower_factor(expansion.factor) if full_rank else 1 / np.linalg.norm(expansion.root, axis=0)
-        return Gaussian(expansion.mode, factor)
+        return MultiNormal(expansion.mode, factor)
 
     model = job.model
-    if is_plain_glm(model):
-        expansion = expand(model, job.threads, merged=model.family != "gaussian")
-        return in_family(expansion), expansion
-    point = first_point(model, init, rng)
-    guesses: list[tuple[Gaussian, Expansion | None]] = []
-    if not has_groups(model):
-        with suppress(ModeNotFoundError):
-            expansion = find_mode(model, point, job.threads, spacing=1.0)
-            guesses.append((in_family(expansion), expansion))
+    point = central_point(model, init, job.threads, rng)
+    guesses: list[tuple[MultiNormal, Expansion | None]] = []
+    with suppress(ModeNotFoundError):
+        expansion = expand_near_mode(model, point, job.threads, spacing=1.0)
+        guesses.append((in_family(expansion), expansion))
+        if model.linear is not None:
+            return guesses[0]
+    if (own := model.guess(job.threads)) is not None:
+        guesses.append((own.lower() if full_rank else MultiNormal(own.mean, own.sd), None))
     for sd in (1.0, 0.1, 1e-3):
-        guesses.append((Gaussian(point, sd * (np.eye(model.dim) if full_rank else np.ones(model.dim))), None))
+        guesses.append((MultiNormal(point, sd * (np.eye(model.dim) if full_rank else np.ones(model.dim))), None))
 
-    def rough_elbo(gaussian: Gaussian) -> float:
+    def rough_elbo(gaussian: MultiNormal) -> float:
         points, log_normal = gaussian.draw(16, rng)
         return (job.evaluate(points) - log_normal).mean()
 
@@ -207,12 +207,9 @@ def _first_guess(
 
 def _first_batch_size(model: ContinuousModel, batch_size: int | None) -> int:
     """Zero for no minibatches."""
-    has_rows = isinstance(model, RowModel) and not has_groups(model)
     if batch_size is None:
-        fewest = BATCH_FROM_GLM_ROWS if is_plain_glm(model) else BATCH_FROM_ROWS
-        return DEFAULT_BATCH if has_rows and model.density.n_rows > fewest else 0
-    if not has_rows:
-        raise ValueError("batch_size needs a model with rows: a DataTarget, or a GLM without groups.")
+        fewest = BATCH_FROM_ROWS if model.linear is None else BATCH_FROM_GLM_ROWS
+        return DEFAULT_BATCH if model.density.n_rows > fewest and model.offers("rows") else 0
     return check_count("batch_size", batch_size)
 
 
@@ -220,16 +217,16 @@ class _Batches:
     """Draws of rows, and the full gradient at an anchor, which serves as a control variate."""
 
     def __init__(self, model: ContinuousModel, first_size: int, expansion: Expansion | None, threads: int) -> None:
-        assert isinstance(model, RowModel)
+        assert model.rows is not None
         self.size, self.first_size = 0, first_size
-        self.density, self.threads, n = model.row_density, threads, model.n_rows
+        self.density, self.threads, n = model.rows, threads, model.rows.n_rows
         self.limit = (model.density.n_rows or n) / 2  # beyond this, reading all rows is cheaper
         check_memory(64.0 * n, f"Minibatches of {n:,} rows", "Pass batch_size= as large as the data.")
         counts = np.ones(n, np.int64)
-        if is_plain_glm(model) and expansion is not None:
+        if (linear := model.linear) is not None and expansion is not None:
             # Rows of high leverage, such as those of a rare level, are drawn more often and weighted down.
-            influence = leverages(model.design, model.response, expansion, threads)[1] ** 2
-            influence *= 1 if model.response.weights is None else model.response.weights
+            influence = leverages(linear.design, linear.response, expansion.whitening, threads)[1] ** 2
+            influence *= 1 if linear.response.weights is None else linear.response.weights
             counts = np.maximum(np.ceil(influence / (influence.mean() or 1)).astype(np.int64), 1)
         self.pool = np.repeat(np.arange(n), counts)
         self.scales = len(self.pool) / counts[self.pool]

@@ -10,13 +10,16 @@ import numpy as np
 from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import single_threaded_blas
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.control import controlled_gradient
+from fastmc.chains.starts import central_point
 from fastmc.diagnostics.chains import QUANTILES
+from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import working_on
-from fastmc.importance.proposals import Gaussian, check_room
-from fastmc.importance.tails import block_sizes
-from fastmc.models import ContinuousModel, Model
+from fastmc.importance.misfit import block_sizes
+from fastmc.importance.proposals import check_points_fit
+from fastmc.models.base import ContinuousModel, Model
 from fastmc.variational.approximation import (
     CHECK_DRAWS,
     MAX_DENSE_DIM,
@@ -24,7 +27,6 @@ from fastmc.variational.approximation import (
     GaussianApproximation,
     read_check_draws,
 )
-from fastmc.variational.expansions import first_point
 from fastmc.variational.factors import Factor, FactorGraph, Parameters
 from fastmc.variational.latents import Normal
 
@@ -33,6 +35,7 @@ _FIRST_STAGE = 100
 _SNAPSHOTS = 100  # of the parameters, averaged over the second half of a stage
 
 
+@storable
 class FactorisedApproximation(Approximation):
     """An `Approximation` in which every element of every variable is independent.
 
@@ -71,7 +74,7 @@ class FactorisedApproximation(Approximation):
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
         n, generator = check_count("n", n), check_rng(rng)
-        check_room(n, sum(own.size for own in self._fitted.values()))
+        check_points_fit(n, sum(own.size for own in self._fitted.values()))
         return np.hstack([latent.draw(own, n, generator)[0] for latent, own in self._fitted.items()], dtype=float)
 
 
@@ -156,14 +159,14 @@ def _fit_model(
         def log_density(points: FloatArray) -> FloatArray:
             values = job.evaluate(points[:, 0])
             if not np.isfinite(values).all():
-                theta = model.constrain(points[np.argmin(values), 0])
+                theta = job.model.space.constrain(points[np.argmin(values), 0])
                 raise ValueError(f"The log density is not finite at {theta}. Declare its support with bounds=.")
             return values[:, None]
 
-        point = first_point(model, init, ascent.rng)
+        point = central_point(job.model, init, job.threads, ascent.rng)
         x = Normal("x", model.dim, mean=point)
         fitted, steps, problems = ascent.run(FactorGraph([Factor(log_density, x)]), lambda _: None)  # the job counts
-        gaussian = Gaussian(*x.moments(fitted[x]))
+        gaussian = MultiNormal(*x.moments(fitted[x]))
         return GaussianApproximation(job, gaussian, METHOD, check_draws, ascent.rng, problems, steps=steps)
 
 

@@ -12,9 +12,8 @@ from fastmc._common.types import FloatArray, Seed
 from fastmc._core.variational.entropy import EntropyKernel
 from fastmc.chains.driver import make_streams
 from fastmc.importance.evaluation import Job, working_on
-from fastmc.importance.proposals import Gaussian, Proposal, check_room, read_proposal
-from fastmc.models import ContinuousModel
-from fastmc.nn import HighwayNetwork
+from fastmc.importance.proposals import check_points_fit, read_proposal
+from fastmc.models.base import ContinuousModel
 from fastmc.results.plots import pyplot
 from fastmc.results.problems import warn_of
 from fastmc.variational.stopping_conditions import (
@@ -179,10 +178,10 @@ def early_stopping(
     check_choice("estimator", estimator, ["auto", "exact", "linear"])
     generator, _ = make_streams(rng, 0)
 
-    with working_on(model, "early stopping", threads, progress) as job, np.errstate(all="ignore"):
-        job.require_gradient("early_stopping", "importance.smc")
-        check_room(runs + 3 * min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), model.dim)
-        proposal = _read_start(model, start)
+    with working_on(model, "early stopping", threads, progress, "gradient") as job, np.errstate(all="ignore"):
+        model = job.model
+        check_points_fit(runs + 3 * min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), model.dim)
+        proposal = read_proposal(model, start, "start")
         points, log_start = proposal.draw(min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), generator)
         usable = np.isfinite(log_start + job.evaluate(points))
         if usable.sum() < len(points) / 2:
@@ -191,7 +190,7 @@ def early_stopping(
         require_smooth(model, probes)
         require_normalised_prior(model, points[usable], log_start[usable] - np.log(usable.mean()), generator)
         descent = _plan(job, probes, step_size, curvature, estimator, generator)
-        problems = model.check_gradient(probes[:2])
+        problems = [*job.given.problems, *model.check_gradient(probes[:2])]
 
         path = _pilot_path(_Runs(descent, points, log_start, generator, positions=False), max_steps)
         steps = int(path.argmax())
@@ -219,16 +218,10 @@ def early_stopping(
         estimator="exact" if descent.exact else "linear",
         guarded=descent.guarded,
         log_weights=log_weights,
-        points=model.constrain(ends[kept, 1:]),
+        points=model.space.constrain(ends[kept, 1:]),
         path=path,
         problems=problems,
     )
-
-
-def _read_start(model: ContinuousModel, start: Any) -> Proposal:
-    if start is None and isinstance(model, HighwayNetwork):
-        return Gaussian(*model.prior())
-    return read_proposal(model, start, "start")
 
 
 def _plan(

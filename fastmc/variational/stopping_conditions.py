@@ -6,11 +6,9 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
-from fastmc.importance.proposals import Gaussian, is_plain_glm
-from fastmc.models import ContinuousModel, DataTarget
-from fastmc.models.target import UserModel
+from fastmc.geometry.normal import MultiNormal
+from fastmc.models.base import ContinuousModel
 
-_ROW_CURVATURE = {"logistic": 0.25, "probit": 1.0}  # the most that a row's log likelihood curves in its predictor
 _DENSE_EIGENVALUES = 500
 _POWER_ITERATIONS = 20
 _SEGMENTS, _HALVINGS, _JUMP = 8, 24, 1e-5
@@ -19,15 +17,15 @@ _PRIOR_DRAWS = 256
 
 def global_curvature(model: ContinuousModel) -> float | None:
     """A bound on the eigenvalues of minus the Hessian that holds everywhere, if one is known."""
-    if not is_plain_glm(model) or model.family not in _ROW_CURVATURE:
+    if (linear := model.linear) is None or linear.family.max_curvature is None:
         return None
-    design, weights = model.design, model.response.weights
-    root = model.priors.root(design)[0]
+    design, weights = linear.design, linear.response.weights
+    root = linear.priors.root(design)[0]
     matrix = np.outer(root[0], root[0]) + np.diag(np.append(0, np.diag(root)[1:] ** 2))
-    for start in range(0, model.n_rows, design.block_rows):
+    for start in range(0, linear.n_rows, design.block_rows):
         rows = slice(start, start + design.block_rows)
         block = design.standardised(rows) * (1 if weights is None else np.sqrt(weights[rows, None]))
-        matrix += _ROW_CURVATURE[model.family] * (block.T @ block)
+        matrix += linear.family.max_curvature * (block.T @ block)
     if model.dim <= _DENSE_EIGENVALUES:
         return float(np.linalg.eigvalsh(matrix)[-1])
     from scipy.sparse.linalg import eigsh
@@ -53,9 +51,9 @@ def local_curvatures(density: Density, points: FloatArray, rng: np.random.Genera
 def require_smooth(model: ContinuousModel, points: FloatArray) -> None:
     """Refuse a ReLU network, and a user's gradient that jumps between neighbours among these points."""
     remedy = "Gradient steps fold space at a kink, and the bound needs a smooth log density."
-    if not getattr(model, "smooth", True):
+    if not model.is_smooth:
         raise ValueError(f"The gradient of this {type(model).__name__} jumps. {remedy} Use activation='tanh'.")
-    for left, right in pairwise(points[: _SEGMENTS + 1]) if isinstance(model, UserModel) else []:
+    for left, right in pairwise(points[: _SEGMENTS + 1]) if model.is_users_code else []:
         if (index := _find_jump(model.density, left, right)) is not None:
             raise ValueError(f"The gradient in {model.names[index]!r} jumps. {remedy}")
 
@@ -83,9 +81,9 @@ def require_normalised_prior(
     model: ContinuousModel, points: FloatArray, log_start: FloatArray, rng: np.random.Generator
 ) -> None:
     """Refuse a user's prior whose mass is demonstrably not 1, by weighing it against normalised distributions."""
-    if not isinstance(model, DataTarget):
+    if model.prior is not None or (rows := model.rows) is None:
         return
-    values, slopes = map(np.array, zip(*map(model.row_density.evaluate_prior, points), strict=True))
+    values, slopes = map(np.array, zip(*map(rows.evaluate_prior, points), strict=True))
     _check_mass(values - log_start)
     # The normal distribution whose gradient matches the prior's best, made very wide where the prior is flat.
     offsets = points - points.mean(axis=0)
@@ -94,9 +92,9 @@ def require_normalised_prior(
     precision[~curved] = np.inf
     mean = points.mean(axis=0) + slopes.mean(axis=0) / precision
     for flat_sd in [0.0] if curved.all() else [100.0, 1e7 * offsets.std(axis=0)]:
-        draws, log_fit = Gaussian(mean, np.where(curved, precision**-0.5, flat_sd)).draw(_PRIOR_DRAWS, rng)
+        draws, log_fit = MultiNormal(mean, np.where(curved, precision**-0.5, flat_sd)).draw(_PRIOR_DRAWS, rng)
         try:
-            _check_mass(np.array([model.row_density.evaluate_prior(draw)[0] for draw in draws]) - log_fit)
+            _check_mass(np.array([rows.evaluate_prior(draw)[0] for draw in draws]) - log_fit)
         except OverflowError:  # the user's own arithmetic, far from where it was meant for
             continue
 

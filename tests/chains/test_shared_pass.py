@@ -59,19 +59,6 @@ def test_a_chain_may_move_while_it_waits_for_a_pass(served, monkeypatch):
     assert served
 
 
-def test_a_plan_may_serve_its_kernels_without_taking_threads(monkeypatch):
-    model = mc.GLM(*glm_data("poisson", 300, 2), "poisson")
-    alone = sample_quietly(model, NUTS(), chains=2, **OPTIONS)
-
-    def serve(self, kernels):
-        sharing.answer_together([kernel.ticket for kernel in kernels.values()], 1)
-
-    monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
-    monkeypatch.delattr(hamiltonian.HamiltonianPlan, "serve_on_threads")
-    monkeypatch.setattr(hamiltonian.HamiltonianPlan, "serve", serve)
-    assert_same(sample_quietly(model, NUTS(), chains=2, **OPTIONS), alone)
-
-
 def test_chains_too_many_for_one_block_all_come_to_be_served(served, monkeypatch):
     model = mc.GLM(*glm_data("poisson", 300, 2), "poisson")
     monkeypatch.setattr(sharing, "LEAST_SHARED_BYTES", 0)
@@ -127,5 +114,5 @@ def test_several_points_have_the_bits_of_one_at_a_time(family, extras):
 @pytest.mark.vector
 def test_a_long_block_of_even_odds_does_not_overflow():
     model = mc.GLM(*glm_data("logistic", 70_000, 1), "logistic", intercept=False)
-    likelihood = model.density.evaluate([0.0])[0] - model.prior_density.evaluate([0.0])[0]
+    likelihood = model.density.evaluate([0.0])[0] - model.prior.log_density(np.zeros((1, 1)))[0]
     assert likelihood == pytest.approx(-70_000 * np.log(2), rel=1e-13)

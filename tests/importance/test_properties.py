@@ -1,7 +1,5 @@
 """Whatever the input, a right answer or a clear error."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +9,7 @@ from scipy import special, stats
 import fastmc as mc
 from fastmc.diagnostics.pareto import pareto_smooth
 from tests.support.evidence import quietly
+from tests.support.refusals import refusing
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 
 LENGTHS = st.sampled_from([1, 2, 24, 25, 60])
@@ -63,7 +62,7 @@ def test_extreme_densities_and_starts(method, values, scale):
     """The density takes one value on each side of zero, beneath a normal."""
     model = mc.Target(lambda x: (values[int(x[0] > 0)] - min(abs(x[0]), 1e100) ** 2, -2 * x), 1, grad=True)
     options = {"moves": 1} if method == "smc" else {"rounds": 2}
-    with suppress(ValueError):
+    with refusing():
         start = stats.multivariate_normal(0, scale)
         result = quietly(getattr(mc.importance, method), model, start=start, particles=40, rng=0, **options)
         assert np.isfinite([result.log_evidence, *result.mean()]).all()

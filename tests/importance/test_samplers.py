@@ -17,7 +17,7 @@ from fastmc.importance import gradient_sample, sample, smc
 from fastmc.importance.evaluation import working_on
 from fastmc.importance.particles import Particles
 from fastmc.importance.proposals import read_proposal
-from fastmc.models.families import FAMILIES
+from fastmc.linear.families import FAMILIES
 from tests.support.checks import interrupt_after
 from tests.support.evidence import (
     Regression,
@@ -135,9 +135,6 @@ def test_a_grouped_glm_is_a_general_model():
     np.testing.assert_allclose(direct.stats["log_weights"], indirect.stats["log_weights"])
     expected = model.log_density(direct.points[0])[0] - fitted.logpdf(direct.points[0])
     assert direct.stats["log_weights"][0] == pytest.approx(expected)
-    for method in (smc, gradient_sample):
-        with pytest.raises(ValueError, match="groups"):
-            method(model)
 
 
 @pytest.mark.parametrize("start", [None, G.prior])
@@ -194,7 +191,7 @@ def test_an_improper_target_ends_in_an_error_or_a_problem(method):
             method, model, start=stats.norm(), particles=1000 if method is smc else 100, rng=0
         ).problems
     except ValueError as error:
-        complaints = [str(error)]
+        complaints = [message for message in [str(error)] if "improper" in message]
     assert complaints
 
 
@@ -296,7 +293,7 @@ def test_the_moves_leave_a_tempered_target_invariant(lazy):
 
 def test_a_moves_factor_is_the_ratio_of_its_proposal_densities():
     """In whitened coordinates a proposal is normal, with the angle's sine as its sd."""
-    model, rng, beta = small_glm("poisson"), np.random.default_rng(16), 0.3
+    model, rng, beta = small_glm("poisson").linear, np.random.default_rng(16), 0.3
     mean, factor = 0.1 * rng.standard_normal(3), 0.1 * np.triu(rng.uniform(0.5, 1, (3, 3)))
     points, settings = 0.1 * rng.standard_normal((30, 3)), np.column_stack([rng.random(30), rng.random(30) < 0.5])
     states = np.zeros((30, POINT + 9))
@@ -320,7 +317,7 @@ def test_a_moves_factor_is_the_ratio_of_its_proposal_densities():
 
 @pytest.mark.parametrize("batch", [1, 8])
 def test_gradients_that_were_put_off_give_the_same_moves(batch):
-    model, rng = small_glm("poisson"), np.random.default_rng(13)
+    model, rng = small_glm("poisson").linear, np.random.default_rng(13)
     points, settings = 0.1 * rng.standard_normal((30, 3)), np.column_stack([rng.random(30), rng.random(30) < 0.5])
     values, slopes = zip(*map(model.density.evaluate, points), strict=True)
     log_priors, prior_slopes = zip(*map(model.prior_density.evaluate, points), strict=True)

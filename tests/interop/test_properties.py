@@ -9,6 +9,7 @@ from scipy import stats
 
 import fastmc as mc
 from tests.support.checks import sample_quietly
+from tests.support.refusals import refusing
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 
 pytestmark = pytest.mark.slow
@@ -61,12 +62,8 @@ def test_a_wild_point_is_answered_or_refused(model, theta):
     else:
         with np.errstate(all="ignore"):
             assert value == pytest.approx(expected(theta) if theta[2] > 0 else -np.inf)
-    try:
-        draws = sample_quietly(model, init=theta, **BRIEF).draws
-    except ValueError as error:
-        assert any(word in str(error) for word in ("init", "infinity"))  # noqa: PT017
-    else:
-        assert np.isfinite(draws).all()
+    with refusing("init", "infinity"):
+        assert np.isfinite(sample_quietly(model, init=theta, **BRIEF).draws).all()
 
 
 @quick()

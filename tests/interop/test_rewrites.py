@@ -22,7 +22,7 @@ def test_rewriting_keeps_a_graphs_values(name):
     pytest.importorskip("pymc")
     import pytensor.tensor as pt
 
-    from fastmc.models.pymc.compiled import VectorFunction
+    from fastmc.interop.compiled import VectorFunction
 
     vector, point = pt.tensor(shape=(10,), dtype="float64"), np.linspace(0.1, 2, 10)
     output = pt.concatenate([graph.ravel() for graph in GRAPHS[name](pt, vector[:4], vector[4:])])
@@ -36,7 +36,7 @@ def test_an_index_past_the_end_is_an_error():
     pytest.importorskip("pymc")
     import pytensor.tensor as pt
 
-    from fastmc.models.pymc.compiled import VectorFunction
+    from fastmc.interop.compiled import VectorFunction
 
     vector = pt.tensor(shape=(4,), dtype="float64")
     for graph in pt.sin(vector * vector[pt.constant(5)]), pt.sin(vector * vector[[0, 1, 2, 7]]):

@@ -7,7 +7,7 @@ from scipy import stats
 import fastmc as mc
 from fastmc.mcmc import HMC, NUTS, AdaptiveMetropolis
 from tests.support.checks import assert_moments, sample_quietly
-from tests.support.targets import FAMILIES, extra_log_prior, glm_data, grid_moments, row_log_likelihood
+from tests.support.targets import FAMILIES, extra_log_prior, glm_data, grid_moments, own_scale, row_log_likelihood
 
 
 def two_coefficient_moments(family, x, y, prior_sd):
@@ -23,6 +23,7 @@ def two_coefficient_moments(family, x, y, prior_sd):
 def test_each_family_matches_quadrature(family):
     X, y = glm_data(family, 25, 1)
     x, has_extra = 1 + X[:, 0], family in FAMILIES[3:]
+    model = mc.GLM(x, y, family, intercept=not has_extra, prior_scale=1)
     if not has_extra:
         mean, sd = two_coefficient_moments(family, x, y, 1.0)
     else:
@@ -30,10 +31,9 @@ def test_each_family_matches_quadrature(family):
         def log_density(b, log_extra):
             extra = np.exp(log_extra)
             rows = row_log_likelihood(family, y, b[..., None] * x, extra[..., None]).sum(axis=-1)
-            return rows - b**2 / 2 + extra_log_prior(family, extra, y.std()) + log_extra
+            return rows - b**2 / 2 + extra_log_prior(family, extra, own_scale(model)) + log_extra
 
         mean, sd = grid_moments(log_density, np.linspace(-2, 2, 201), np.linspace(-4, 22, 401))
-    model = mc.GLM(x, y, family, intercept=not has_extra, prior_scale=1)
     posterior = sample_quietly(model, NUTS(), draws=5000, rng=0)
     if has_extra:  # on the log scale, since a negative binomial's shape has no mean
         draws = np.stack([posterior.draws[..., 0], np.log(posterior.draws[..., 1])], axis=-1)
@@ -97,7 +97,8 @@ def test_unix_times_are_as_good_as_a_standardised_column(family):
 @pytest.mark.parametrize("family", ["logistic", "gaussian"])
 def test_unix_times_with_a_tight_prior_on_the_uncentred_intercept(family):
     X, y = glm_data(family, 300, 2)
-    assert mc.sample(mc.GLM(1.7e9 + 60 * X, y, family, prior_scale=1), NUTS(), rng=0).problems == []
+    (problem,) = sample_quietly(mc.GLM(1.7e9 + 60 * X, y, family, prior_scale=1), NUTS(), rng=0).problems
+    assert problem.startswith("A prior conflicts with the data: Intercept")
 
 
 def test_linear_predictors_of_800():
@@ -127,7 +128,10 @@ def test_a_prior_at_odds_with_the_data_gives_sigma_two_modes(n_rows, level):
     weights, means = np.exp(log_weights - log_weights.max()), np.column_stack([level * (1 - variances), sigmas])
     mean = np.average(means, axis=0, weights=weights)
     sd = np.sqrt(np.average((means - mean) ** 2 + np.outer(variances, [1, 0]), axis=0, weights=weights))
-    assert_moments(mc.sample(mc.GLM(np.empty((n_rows, 0)), y, "gaussian", prior_scale=1), rng=0), mean, sd)
+    with pytest.warns(mc.ConvergenceWarning, match="conflicts with the data"):
+        posterior = mc.sample(mc.GLM(np.empty((n_rows, 0)), y, "gaussian", prior_scale=1), rng=0)
+    assert len(posterior.problems) == 1
+    assert_moments(posterior, mean, sd)
 
 
 @pytest.mark.parametrize("case", ["no events", "few counts"])

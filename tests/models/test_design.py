@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fastmc as mc
-from fastmc.models.design import merge_repeats
+from fastmc.linear.design import merge_repeats
 from tests.support.targets import glm_data
 
 
@@ -11,7 +11,8 @@ def test_a_column_that_varies_only_by_rounding_is_constant():
     rounded = np.where(np.arange(200) % 2, 0.1 + 0.2, 0.3)
     noisy, clean = (mc.GLM(np.column_stack([X, column]), y, "logistic") for column in (rounded, np.full(200, 0.3)))
     np.testing.assert_array_equal(noisy.design.scale, clean.design.scale)
-    assert np.abs(mc.sample(noisy, rng=0)["Intercept"]).max() < 10
+    with pytest.warns(mc.ConvergenceWarning, match="cannot determine 'x1'"):
+        assert np.abs(mc.sample(noisy, rng=0)["Intercept"]).max() < 10
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -21,7 +22,7 @@ def test_merging_matches_numpy_across_blocks(order):
     X, offset = rng.integers(0, 30, (n_rows, 3)).astype(float, order=order), rng.integers(0, 2, n_rows)
     y, weights = rng.poisson(2, n_rows), rng.integers(0, 3, n_rows)
     model = mc.GLM(X, y, "poisson", weights=weights, offset=offset)
-    design, response = model.merged
+    design, response = model.linear.likelihood.merged
     _, first, group = np.unique(X @ [2, 60, 1800] + offset, return_index=True, return_inverse=True)
     by_appearance = np.argsort(first)
     np.testing.assert_array_equal(design.X, X[first[by_appearance]])

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import fastmc as mc
 from bench.baseline.glm import logistic_posterior
-from tests.support.targets import FAMILIES, extra_log_prior, glm_data, row_log_likelihood
+from tests.support.targets import FAMILIES, extra_log_prior, glm_data, own_scale, printed_prior, row_log_likelihood
 
 pytestmark = pytest.mark.vector
 
@@ -44,14 +44,13 @@ def test_log_density_matches_scipy(family, n_rows, n_columns, options):
         offset=offset,
         trials=trials,
     )
-    sd_of_y = np.sqrt(np.cov(y, aweights=weights, ddof=0))
 
     def expected(theta):
         eta = intercept * theta[0] + X @ theta[intercept:p] + (0 if offset is None else offset)
         rows = row_log_likelihood(family, y, eta, theta[-1], 1 if trials is None else trials)
         value = rows.sum() if weights is None else rows @ weights
         value += stats.norm.logpdf(theta[:p], prior_mean, prior_sd).sum()
-        return value + (extra_log_prior(family, theta[-1], sd_of_y) if len(theta) > p else 0)
+        return value + (extra_log_prior(family, theta[-1], own_scale(model)) if len(theta) > p else 0)
 
     theta = np.append(rng.normal(0, 0.1, p), [1.7] * (model.dim - p))
     value, gradient = model.log_density(theta)
@@ -90,7 +89,7 @@ def test_huge_linear_predictors_give_no_nan(family, eta):
 @pytest.mark.parametrize("shape", [1e-3, 5, 1e4, 1e9, 1e14])
 def test_negative_binomial_keeps_its_digits_up_to_the_poisson_limit(shape):
     y = [0, 1, 7, 250]
-    model = mc.GLM(np.empty((4, 0)), y, "negative_binomial", prior_scale=1)
+    model = mc.GLM(np.empty((4, 0)), y, "negative_binomial", prior_scale={"Intercept": 1, "shape": 1})
 
     def expected(log_shape):
         r, mu = mpmath.exp(log_shape), mpmath.exp(2)
@@ -109,13 +108,14 @@ def test_negative_binomial_keeps_its_digits_up_to_the_poisson_limit(shape):
 def test_gaussian_statistics_survive_a_close_fit_far_from_zero():
     X, noise = glm_data("gaussian", 3000, 2)
     y = 1e6 + X @ [1e3, -2e3] + 1e-4 * noise
-    value, _ = mc.GLM(X, y, "gaussian", prior_scale=1e7).log_density([1e6, 1e3, -2e3, 1e-4])
-    prior = stats.norm.logpdf([1e6, 1e3, -2e3], 0, 1e7).sum() + stats.expon.logpdf(1e-4, scale=y.std())
+    model = mc.GLM(X, y, "gaussian", prior_scale=1e7)
+    value, _ = model.log_density([1e6, 1e3, -2e3, 1e-4])
+    prior = stats.norm.logpdf([1e6, 1e3, -2e3], 0, 1e7).sum() + stats.expon.logpdf(1e-4, scale=own_scale(model))
     assert value == pytest.approx(stats.norm.logpdf(1e-4 * noise, 0, 1e-4).sum() + prior, abs=0.01)
 
 
 @pytest.mark.parametrize("family", ["logistic", "poisson", "gaussian"])
-def test_default_priors(family):
+def test_the_printed_default_priors_are_those_in_force(family):
     X, y = glm_data(family, 50, 3)
     X[:, 0], X[:, 1], X[:, 2] = 5 + 4 * (X[:, 0] > 1), 7, 100 + 10 * X[:, 2]
     weights, offset = np.arange(50) % 3, np.linspace(0, 1, 50)
@@ -123,7 +123,6 @@ def test_default_priors(family):
     model = mc.GLM(X, y, family, weights=weights, offset=offset)
 
     X, y, offset = (np.repeat(values, weights, axis=0) for values in (X, y, offset))
-    unit = y.std() if family == "gaussian" else 1
     centre = {
         "logistic": lambda: special.logit(y.mean()) - offset.mean(),
         "poisson": lambda: np.log(y.sum() / np.exp(offset).sum()),
@@ -132,12 +131,13 @@ def test_default_priors(family):
     theta = np.array([-1, 0.1, -0.05, 0.01, 0.9])[: model.dim]
     expected = (
         row_log_likelihood(family, y, theta[0] + X @ theta[1:4] + offset, theta[-1]).sum()
-        + stats.norm.logpdf(theta[0] + X.mean(axis=0) @ theta[1:4], centre, 2.5 * unit)
-        + stats.norm.logpdf(theta[1:4], 0, 2.5 * unit / np.array([4, 1, X[:, 2].std()])).sum()
-        + (extra_log_prior(family, theta[-1], unit) if family == "gaussian" else 0)
+        + stats.norm.logpdf(theta[0] + model.design.centre @ theta[1:4], *printed_prior(model, "centred Intercept"))
+        + sum(stats.norm.logpdf(theta[1 + j], *printed_prior(model, f"x{j}")) for j in range(3))
+        + (extra_log_prior(family, theta[-1], own_scale(model)) if family == "gaussian" else 0)
     )
     assert model.log_density(theta)[0] == pytest.approx(expected, rel=1e-11)
-    assert f"x0 ~ Normal(0, {2.5 * unit / 4:.4g})" in repr(model)
+    np.testing.assert_allclose(model.design.centre, X.mean(axis=0))
+    assert printed_prior(model, "centred Intercept")[0] == pytest.approx(centre, abs=0.01)
 
 
 def test_a_response_with_no_events_is_kept_half_an_event_off_the_boundary():
@@ -167,7 +167,7 @@ def test_rows_of_weight_zero_may_hold_any_placeholder(family):
 def test_the_negative_binomials_dispersion_for_many_distinct_counts(shape):
     counts = np.unique(np.geomspace(1, 1e6, 70).round())
     weights = np.linspace(0.5, 2, len(counts))
-    dispersion = mc.GLM(np.empty((len(counts), 0)), counts, "negative_binomial", weights=weights).dispersion
+    dispersion = mc.GLM(np.empty((len(counts), 0)), counts, "negative_binomial", weights=weights).linear.dispersion
 
     def exact(t):
         s, log_gamma = mpmath.exp(t), mpmath.loggamma

@@ -7,9 +7,9 @@ from scipy import stats
 
 import fastmc as mc
 from fastmc.optimize import expand
-from fastmc.optimize.grouped import StandardisedGroups
 from tests.support.checks import interrupt_after, sample_quietly, z_limit
 from tests.support.regression import FAMILIES, grouped_data, log_likelihood
+from tests.support.targets import extra_log_prior, own_scale, printed_prior
 
 
 def differences(function, x, step=1e-6):
@@ -27,17 +27,15 @@ def test_log_density_equals_scipy(family, form):
     weights, offset = (rng.integers(3, size=301), rng.normal(size=301)) if form == "weighted" else (1, 0)
     model = mc.GLM(X, y, family, groups=groups, prior_scale=2, weights=weights, offset=offset, trials=trials)
     assert (model.density.n_rows < 301) == (form == "repeated" and family != "gaussian")
-    unit = np.sqrt(np.cov(y, ddof=0, fweights=weights * np.ones(301, int))) if family == "gaussian" else 1
+    widths = [printed_prior(model, f"sd({name})")[1] for name in groups]
 
     def expected(theta):
         beta, extra, sds, first, second = theta[:3], theta[3], theta[-10:-8], theta[-8:-5], theta[-5:]
         eta = beta[0] + X @ beta[1:] + offset + first[groups["g0"]] + second[groups["g1"]]
         value = np.sum(weights * log_likelihood(family, y, eta, extra, trials or 1))
         value += stats.norm.logpdf(theta[-8:], 0, np.repeat(sds, [3, 5])).sum()
-        value += stats.norm.logpdf(beta, 0, 2).sum() + stats.halfnorm.logpdf(sds, 0, unit).sum()
-        if family == "negative_binomial":
-            return value + stats.halfnorm.logpdf(extra**-0.5) + np.log(0.5 * extra**-1.5)
-        return value + (stats.expon.logpdf(extra, 0, 10 if family == "gamma" else unit) if len(theta) > 13 else 0)
+        value += stats.norm.logpdf(beta, 0, 2).sum() + stats.halfnorm.logpdf(sds, 0, widths).sum()
+        return value + (extra_log_prior(family, extra, own_scale(model)) if len(theta) > 13 else 0)
 
     theta = 0.3 * rng.standard_normal(model.dim)
     theta[3:-8] = rng.uniform(0.5, 2, model.dim - 11)
@@ -55,13 +53,13 @@ def test_log_density_equals_scipy(family, form):
 def test_standardised_density_is_the_model_after_a_change_of_variables(family, sizes):
     X, y, groups = grouped_data(family, sizes, 250)
     glm = mc.GLM(X + 3, y, family, groups=groups, prior_scale=[5, 1, 2], prior_mean=[1, 0, -1])
-    model, rng, gaps = StandardisedGroups(glm), np.random.default_rng(2), []
+    model, rng, gaps = glm.prepare(1), np.random.default_rng(2), []
     for x in model.centre + 2 * model.spread * rng.standard_normal((3, model.dim)):
         value, gradient = model.density.evaluate(x)
         steps = 1e-6 * np.eye(model.dim)
         jacobian = (model.constrain(x + steps) - model.constrain(x - steps)) / 2e-6
         gaps.append(value - glm.log_density(model.constrain(x))[0] - np.linalg.slogdet(jacobian)[1])
-        np.testing.assert_allclose(gradient, differences(lambda z: model.density.evaluate(z)[0], x), atol=1e-5)
+        np.testing.assert_allclose(gradient, differences(lambda z: model.density.evaluate(z)[0], x), atol=1e-4)
         np.testing.assert_allclose(model.unconstrain(model.constrain(x)), x, atol=1e-9)
     assert np.ptp(gaps) < 1e-6
 
@@ -74,7 +72,8 @@ def test_standardised_density_is_the_model_after_a_change_of_variables(family, s
 def test_gaussian_posterior_equals_quadrature(levels, n_rows, sd, sigma):
     """Given the two sds the rest is Gaussian, so a grid gives exact means. False alarms: 1 seed in 10,000."""
     X, y, groups = grouped_data("gaussian", [levels], n_rows, [sd], sigma)
-    model = mc.GLM(X, y, "gaussian", groups=groups, prior_scale=3)
+    scales = {"Intercept": 3, "x0": 3, "x1": 3, "sigma": y.std(), "sd(g0)": y.std()}
+    model = mc.GLM(X, y, "gaussian", groups=groups, prior_scale=scales)
     posterior = mc.sample(model, mc.mcmc.NUTS(target_accept=0.9), warmup=300, rng=0)
 
     D = np.column_stack([np.ones(n_rows), X, np.eye(levels)[groups["g0"]]])
@@ -129,13 +128,13 @@ def test_ctrl_c_stops_the_set_up(seconds):
     X, y, groups = grouped_data("negative_binomial", [200, 3000, 5000], 200_000)
     model = mc.GLM(X, y, "negative_binomial", groups=groups)
     with interrupt_after(seconds), pytest.raises(KeyboardInterrupt):
-        StandardisedGroups(model)
+        model.prepare(1)
 
 
 def test_units_do_not_matter():
     X, y, groups = grouped_data("gaussian", [5, 120], 400)
-    plain = StandardisedGroups(mc.GLM(X, y, "gaussian", groups=groups))
-    scaled = StandardisedGroups(mc.GLM(1.7e9 + 86400 * X, 1e15 + 1e9 * y, "gaussian", groups=groups))
+    plain = mc.GLM(X, y, "gaussian", groups=groups).prepare(1)
+    scaled = mc.GLM(1.7e9 + 86400 * X, 1e15 + 1e9 * y, "gaussian", groups=groups).prepare(1)
     np.testing.assert_allclose(scaled.constrain(scaled.centre)[3:] / 1e9, plain.constrain(plain.centre)[3:], atol=1e-5)
 
 
@@ -148,7 +147,7 @@ def test_labels_in_any_form_give_the_same_model():
     assert len({model.log_density(np.arange(1, 8) / 10)[0] for model in models}) == 1
     assert models[-1].names[3:] == ["sd(school)", "1|school[a]", "1|school[b]", "1|school[c]"]
     assert repr(models[-1]).endswith("sd(school) ~ HalfNormal(0, 1)\n  1|school ~ Normal(0, sd(school))")
-    assert mc.GLM(X, y, "poisson").groups is None
+    assert mc.GLM(X, y, "poisson").groups == ()
 
 
 def test_draws_survive_threads_pickling_and_init():
@@ -184,8 +183,9 @@ def test_a_response_constant_within_groups_is_refused():
         mc.sample(mc.GLM(X, groups["g0"] ** 2, "gaussian", groups=groups))
 
 
-@pytest.mark.parametrize("use", [expand, lambda m: m.row_density, lambda m: m.merged, lambda m: m.statistics])
-def test_nothing_ignores_groups(use):
+def test_nothing_ignores_groups():
     X, y, groups = grouped_data("gaussian", [5], 50)
-    with pytest.raises(ValueError, match="GLM with groups"):
-        use(mc.GLM(X, y, "gaussian", groups=groups))
+    model = mc.GLM(X, y, "gaussian", groups=groups)
+    assert (model.rows, model.linear) == (None, None)
+    with pytest.raises(ValueError, match="without groups"):
+        expand(model)

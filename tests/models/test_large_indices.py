@@ -39,7 +39,7 @@ def test_a_glm_reads_entries_that_are_far_apart(sparse, order):
     X, y = glm_data("poisson", 20, 3)
     near, far, point = mc.GLM(X, y, "poisson"), mc.GLM(spread_out(X, sparse, order), y, "poisson"), np.full(4, 0.2)
     assert not far.design.X.flags.owndata
-    for density in far.density, far.row_density:
+    for density in far.density, far.rows:
         np.testing.assert_allclose(np.hstack(density.evaluate(point)), np.hstack(near.density.evaluate(point)))
 
 

@@ -14,7 +14,7 @@ def test_without_an_intercept_the_prior_reaches_the_level_of_y():
     y = X @ [36.8, 37.2] + 0.2 * np.random.default_rng(0).standard_normal(20)
     model = mc.GLM(X, y, "gaussian", intercept=False)
     np.testing.assert_allclose(mc.sample(model, rng=0).summary()["mean"][:2], y @ X / 10, atol=0.1)
-    assert model.priors.extra_scale == pytest.approx(y.std())
+    assert model.priors.scales[0].scale == pytest.approx(y.std(), rel=1e-3)
 
 
 @pytest.mark.parametrize("form", [dict, pd.Series])

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import fastmc as mc
-from fastmc.models import DataTarget, RowModel
+from fastmc.models import DataTarget
 from tests.support.checks import sample_quietly
 from tests.support.row_models import LOGLIK, loglik, logprior, robust_data, robust_regression
 
@@ -23,8 +23,8 @@ ROW_LAWS = {
 
 def assert_consistent(model, point, rng):
     """The rows add up to the model's density, and batches, squares and gradients agree with single rows."""
-    density, everything = model.row_density, np.arange(model.n_rows)
-    assert isinstance(model, RowModel)
+    density, everything = model.rows, np.arange(model.n_rows)
+    assert model.offers("rows")
     values, gradients = density.evaluate_each(point, everything)
     prior, prior_gradient = density.evaluate_prior(point)
     for value, gradient in (model.density.evaluate(point), density.evaluate(point)):
@@ -58,7 +58,7 @@ def test_glm_rows_match_scipy(family, columns, order, extras):
         law = ROW_LAWS[family](eta, theta[-1])
         return weights * (law.logpdf(y) if family in ("gamma", "gaussian") else law.logpmf(y))
 
-    first, second = (model.row_density.evaluate_each(point, np.arange(301))[0] for point in points)
+    first, second = (model.rows.evaluate_each(point, np.arange(301))[0] for point in points)
     thetas = model.constrain(points)
     np.testing.assert_allclose(first - second, exact(thetas[0]) - exact(thetas[1]), atol=1e-10)
     np.testing.assert_allclose(first.sum(), exact(thetas[0]).sum())
@@ -78,7 +78,7 @@ def test_glm_rows_count_each_column_once_at_any_width(columns):
     for size in (1, 5, 31, 32, 33, 70):
         rows = rng.integers(80, size=size)
         expected = values[rows], gradients[rows].sum(axis=0), (gradients[rows] ** 2).sum(axis=0)
-        for found, wanted in zip(model.row_density.evaluate_batch(point, rows), expected, strict=True):
+        for found, wanted in zip(model.rows.evaluate_batch(point, rows), expected, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-10, atol=1e-12)
 
 

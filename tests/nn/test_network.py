@@ -37,7 +37,7 @@ def test_the_passes_agree_with_numpy(activation, width):
         logits, saved = highway.forward(layers, network.layers.gated, X[rows], activation)
         losses, slopes = highway.cross_entropy(logits, LABELS[rows])
         sums = highway.backward(layers, saved, -scales[:, None] * slopes, activation, squares=True)
-        computed = network.row_density.evaluate_batch(theta, rows, scales)
+        computed = network.rows.evaluate_batch(theta, rows, scales)
         for ours, expected in zip(computed, [-scales * losses, *map(flatten, sums)], strict=True):
             np.testing.assert_allclose(ours, expected, rtol=1e-9, atol=1e-12 * (1 + np.abs(expected).max()))
 
@@ -55,7 +55,7 @@ def test_gradients_match_differences_and_variances_match_single_rows(options):
     ]
     np.testing.assert_allclose(network.log_density(theta)[1], differences, atol=1e-6)
     rows = np.arange(5, 50)
-    values, gradients = network.row_density.evaluate_each(theta, rows)
+    values, gradients = network.rows.evaluate_each(theta, rows)
     expected = mc.optimize.batch_moments(-values, -gradients)
     for ours, theirs in zip(network.batch_loss(theta, rows, variances=True), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
@@ -78,13 +78,13 @@ def test_extreme_logits_do_not_overflow_and_nan_is_not_hidden():
     theta *= 1e3
     with np.errstate(over="ignore"):
         logits = highway.forward(highway.from_parts(network.split(theta)), network.layers.gated, X)[0]
-    values, gradient, _ = network.row_density.evaluate_batch(theta, range(75))
+    values, gradient, _ = network.rows.evaluate_batch(theta, range(75))
     np.testing.assert_allclose(values, special.log_softmax(logits, axis=1)[range(75), LABELS], rtol=1e-7, atol=1e-9)
     assert np.isfinite(gradient).all()
     for place in (0, -1):
         broken = theta.copy()
         broken[place] = np.nan
-        assert np.isnan(network.row_density.evaluate_batch(broken, [0, 1, 2])[0]).all()
+        assert np.isnan(network.rows.evaluate_batch(broken, [0, 1, 2])[0]).all()
 
 
 def test_shut_gates_skip_their_layers_and_open_ones_are_plain():

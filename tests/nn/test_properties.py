@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from fastmc.nn import HighwayClassifier, HighwayNetwork, HighwayRegressor
 from tests.support.checks import ignoring_problems
+from tests.support.refusals import refusing
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 
 SHAPES = st.tuples(st.integers(2, 40), st.integers(1, 4))
@@ -27,16 +28,11 @@ def test_any_layout_and_architecture_give_the_same_consistent_network(data, shap
 @quick(60)
 @given(wild_arrays((3, 1)), wild_arrays((3,)), wild_arrays((1, 1)), st.booleans(), st.sampled_from(["tanh", "relu"]))
 def test_extreme_data_give_finite_predictions_or_a_refusal(X, y, new, standardize, activation):
-    try:
+    with refusing("X is", "y is"):
         network = HighwayNetwork(X, y, "gaussian", depth=2, width=2, standardize=standardize, activation=activation)
         predicted = network.predict(theta := network.initial_point(0), new)
-    except ValueError as error:
-        message = str(error)
-    else:
         assert not np.isnan(predicted).any()
         assert np.isfinite(network.log_density(theta)[0])
-        return
-    assert message.startswith(("X is", "y is"))
 
 
 @quick(20)

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from fastmc.optimize import batch_moments, line_search, minimize
 from tests.support.checks import ignoring_problems
+from tests.support.refusals import refusing
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 
 
@@ -28,19 +29,14 @@ def test_any_returned_numbers_end_in_a_finite_point_or_a_refusal(table, rate):
         f, g, var_f, var_g = table[rng.integers(len(table))]
         return f, [g], abs(var_f), abs(var_g)
 
-    try:
+    with refusing("at the start"):
         with ignoring_problems():
             result = minimize(objective, [0], learning_rate=rate, max_evaluations=30, rng=0)
         step = line_search(objective, [0], learning_rate=rate, rng=0)
-    except ValueError as error:
-        message = str(error)
-    else:
         assert result.nfev == 30
         assert np.isfinite([result.x_last, step.x]).all()
         assert np.isfinite(result.x).all() or not result.success
         assert 0 <= step.wolfe_probability <= 1
-        return
-    assert "at the start" in message
 
 
 @quick(20)

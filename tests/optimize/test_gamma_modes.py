@@ -6,7 +6,6 @@ from scipy import optimize, stats
 
 import fastmc as mc
 from fastmc.optimize import expand
-from fastmc.optimize.expansion import ModeNotFoundError
 
 
 def conflicted(n_rows, scale):
@@ -14,7 +13,7 @@ def conflicted(n_rows, scale):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(n_rows)
     y = rng.gamma(1e4, np.exp(x) / 1e4)
-    return x, y, mc.GLM(x, y, "gamma", prior_scale=[1, scale])
+    return x, y, mc.GLM(x, y, "gamma", prior_scale={"Intercept": 1, "x0": scale, "shape": 10})
 
 
 def peaks(n_rows, scale):
@@ -34,15 +33,15 @@ def test_the_greater_of_two_modes_is_found(n_rows, scale, winner):
     both = peaks(n_rows, scale)
     assert both[1].x[1] - both[0].x[1] > 0.5
     assert both[winner].fun < both[1 - winner].fun - 50
-    posterior = mc.sample(conflicted(n_rows, scale)[2], rng=0)
+    with pytest.warns(mc.ConvergenceWarning, match="conflicts with the data: x0"):
+        posterior = mc.sample(conflicted(n_rows, scale)[2], rng=0)
     assert posterior.draws[..., 1].mean() == pytest.approx(both[winner].x[1], abs=0.01)
 
 
-def test_two_modes_of_like_mass_are_refused():
-    def bisect(low, high):
-        for _ in range(30):
-            middle = (low + high) / 2
-            low, high = (low, middle) if expand(conflicted(2000, middle)[2]).point[1] > 0.7 else (middle, high)
-
-    with pytest.raises(ModeNotFoundError, match="two modes of like mass"):
-        bisect(0.006, 0.009)
+def test_two_modes_of_like_mass_are_reported():
+    low, high = 0.006, 0.009
+    for _ in range(12):
+        middle = (low + high) / 2
+        low, high = (low, middle) if expand(conflicted(2000, middle)[2]).point[1] > 0.7 else (middle, high)
+    assert "two modes" in conflicted(2000, middle)[2].problems[-1]
+    assert "two modes" not in conflicted(2000, 0.009)[2].problems[-1]

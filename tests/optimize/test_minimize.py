@@ -102,7 +102,7 @@ def test_an_unsolved_valley_is_named_and_one_with_a_level_floor_is_not(dim):
     with pytest.warns(mc.ConvergenceWarning, match="less correlated"):
         minimize(mc.GLM(X, X[:, :2] @ [1000, -1000] + noise, "gaussian", prior_scale=1e4), rng=0)
     assert minimize(mc.GLM(X, X[:, 0] + noise, "gaussian"), rng=0).success
-    assert minimize(mc.GLM(X[:, [0, 0]] * [1, 3], X[:, 0] + noise, "gaussian"), rng=0).success
+    assert minimize(mc.GLM(X[:, [0, 0]] * [1, 3], X[:, 0] + noise, "gaussian", prior_scale=2), rng=0).success
 
 
 def test_a_loss_with_no_minimum_is_reported():
@@ -127,7 +127,7 @@ def test_a_models_batches_report_the_variance_that_they_have():
     rng = np.random.default_rng(0)
     model = mc.GLM(rng.standard_normal((500, 2)), rng.random(500) < 0.4, "logistic", prior_scale=0.1)
     units, x = np.array([1.0, 2, 3]), np.full(3, 0.2)
-    objective = RowObjective(model.row_density, units, 8, rng)
+    objective = RowObjective(model.rows, units, 8, rng)
     draws = np.array([np.hstack(objective(x)) for _ in range(8000)])
     estimates, variances = draws[:, :4], draws[:, 4:]
     np.testing.assert_allclose(variances.mean(axis=0), estimates.var(axis=0), rtol=0.12)
@@ -252,7 +252,7 @@ def test_bad_returns_are_refused(returned, error, message):
         ({"rng": "seed"}, TypeError, "rng must be"),
         ({"batch_size": 1}, ValueError, "batch_size"),
         ({"max_evaluations": 10**13}, ValueError, "GB"),
-        ({"objective": mc.Target(np.sum, 1)}, TypeError, "model with rows"),
+        ({"objective": mc.Target(np.sum, 1)}, TypeError, "needs rows"),
     ],
 )
 def test_bad_arguments_are_refused(options, error, message):

@@ -64,7 +64,7 @@ def test_no_mode_is_refused(logp):
 
 def test_bad_arguments_are_refused():
     bowl = mc.Target(lambda x: (-0.5 * x @ x, -x), 2, grad=True)
-    with pytest.raises(TypeError, match="not a function"):
+    with pytest.raises(TypeError, match="Wrap a log density"):
         find_mode(lambda x: -x @ x)
     with pytest.raises(ValueError, match="start has shape"):
         find_mode(bowl, [1, 2, 3])

@@ -13,11 +13,11 @@ from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 
 
 @quick(30)
-@given(st.data(), st.integers(2, 70), st.integers(1, 9), st.booleans())
-def test_a_logistic_expansion_peaks_at_the_mode_for_any_shape_and_form(data, n, p, merged):
+@given(st.data(), st.integers(2, 70), st.integers(1, 9))
+def test_a_logistic_expansion_peaks_at_the_mode_for_any_shape_and_form(data, n, p):
     X, y = data.draw(tame_arrays((n, p))), np.arange(n) % 2
     model = mc.GLM(data.draw(forms_of(X)), data.draw(forms_of(y)), "logistic", intercept=False, prior_scale=1)
-    beta = model.constrain(expand(model, merged=merged).mode)
+    beta = model.constrain(expand(model).mode)
     chances = expit(X @ beta)
     gradient, curvature = X.T @ (y - chances) - beta, X.T * (chances * (1 - chances)) @ X + np.eye(p)
     assert gradient @ np.linalg.solve(curvature, gradient) < 0.1**2  # the squared distance left, in sds

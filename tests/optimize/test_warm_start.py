@@ -2,21 +2,20 @@ import numpy as np
 import pytest
 
 import fastmc as mc
-from fastmc.models.design import scattered_rows
-from fastmc.optimize import expand
-from fastmc.optimize.expansion import Passes, newton, null_point
+from fastmc.linear.design import scattered_rows
+from fastmc.linear.likelihood import Likelihood
 from tests.support.targets import glm_data
 
 
 def assert_reaches_the_mode(model, monkeypatch):
     """Returns the full passes with the subsample's help, and without it."""
-    passes, evaluate = [], Passes.evaluate
-    monkeypatch.setattr(Passes, "evaluate", lambda self, *a, **k: passes.append(self.model) or evaluate(self, *a, **k))
-    warm = expand(model)
-    n_warm = passes.count(model)
-    cold = newton(Passes(model, model.design, model.response, 1), null_point(model))
+    linear, passes, sums = model.linear.with_(), [], Likelihood.sums
+    monkeypatch.setattr(Likelihood, "sums", lambda self, *arguments: passes.append(self) or sums(self, *arguments))
+    warm = linear.expand(1)
+    n_warm = passes.count(linear.likelihood)
+    cold = linear.climb(linear.expand_at(linear.null_point, -np.inf, 1), 1)
     assert np.linalg.norm(cold.root @ (warm.mode - cold.mode)) < 0.1
-    return n_warm, passes.count(model) - n_warm
+    return n_warm, passes.count(linear.likelihood) - n_warm
 
 
 @pytest.mark.parametrize("family", ["logistic", "probit", "poisson", "negative_binomial", "gamma"])

@@ -105,7 +105,7 @@ def test_a_success_of_zero_is_stated():
         ("(1 | zone/agent)", ["Intercept", "sd(zone)", "sd(zone:agent)"]),
         ("(1 | zone) + (1 | age) + (1|zone)", ["Intercept", "sd(zone)", "sd(age)"]),
         (". - zone + offset(log(years)) + (1 | agent)", ["Intercept", "age", "young", "sd(agent)"]),
-        ("C(young) + I(zone == 'a.|(')", ["Intercept", "C(young)[T.1]", "I(zone == 'a.|(')"]),
+        ("C(young) + I(odd == 'a.|(')", ["Intercept", "C(young)[T.1]", "I(odd == 'a.|(')"]),
         (
             "C(zone, Treatment('town'))",
             ["Intercept", *(f"C(zone, Treatment('town'))[T.{z}]" for z in ("city", "farm"))],
@@ -113,7 +113,8 @@ def test_a_success_of_zero_is_stated():
     ],
 )
 def test_terms(right, names):
-    assert regress_briefly(f"claims ~ {right}", TABLE).summary().names == names
+    table = TABLE.assign(odd=np.resize(["a.|(", "b"], len(TABLE))) if "odd" in right else TABLE
+    assert regress_briefly(f"claims ~ {right}", table).summary().names == names
 
 
 def test_expressions_do_float_arithmetic_and_offsets_add():
@@ -146,7 +147,7 @@ def test_missing_rows_are_dropped_and_counted():
     holes = TABLE.convert_dtypes().assign(w=1.0)
     holes.loc[[0, 1], "age"], holes.loc[1, "zone"], holes.loc[2, "agent"], holes.loc[3, "w"] = None, None, " ", np.nan
     formula = "claims ~ center(age) + zone + (1 | agent)"
-    with pytest.warns(MissingDataWarning, match="4 of 120 rows .* 2 in 'age', 1 in 'zone', 1 in 'agent', 1 in 'w'"):
+    with pytest.warns(MissingDataWarning, match="4 of 120 rows .* 1 in 'agent', 2 in 'age', 1 in 'zone', 1 in 'w'"):
         fit = regress_briefly(formula, holes, weights="w")
     np.testing.assert_allclose(fit.posterior.draws, regress_briefly(formula, TABLE[4:]).posterior.draws, atol=1e-6)
     assert list(fit.predict().index) == list(range(4, 120))
@@ -164,7 +165,7 @@ def test_weights_and_trials_by_name_array_or_series():
     table = TABLE.assign(n=TABLE.claims + 2)
     model = mc.GLM(table.age, table.claims, "probit", weights=table.years, trials=table.n)
     for weights, trials in [("years", "n"), (table.years.to_numpy(), list(table.n)), (table.years[::-1], table.n)]:
-        fit = regress_briefly("claims ~ age", table, "probit", weights=weights, trials=trials)
+        fit = regress_briefly("claims ~ age", table, "probit", weights=weights, weight_kind="frequency", trials=trials)
         assert fit.model.log_density([0.1, 0.01])[0] == model.log_density([0.1, 0.01])[0]
 
 
@@ -231,7 +232,7 @@ ODD = TABLE.assign(
         ("claims ~ C(zone, levels=['city', 'town'])", {}, "'farm' is not among its levels"),
         ("claims ~ price", {}, "looks like numbers, but holds text, such as '1,000'"),
         ("claims ~ height", {}, "such as 'n/a'"),
-        ("claims ~ typed", {}, "both 'FARM' and 'farm'"),
+        ("claims ~ typed", {}, "both 'FARM' in the row .* and 'farm'"),
         ("claims ~ I(~age)", {}, "columns of booleans"),
         ("q ~ age", {}, r"no column 'q'. It has \['age', 'years'"),
         ("claims ~ day", {}, "must be numbers, but holds dates"),

@@ -61,7 +61,7 @@ def test_order_and_subsets_change_nothing(fit):
 
 
 def test_columns_of_another_kind_or_absent_are_refused(fit):
-    with pytest.raises(ValueError, match="'age' held numbers in the fit, but now holds text, such as 'old'"):
+    with pytest.raises(ValueError, match="'age' must be numbers, but holds 'old' in the row labelled 'u'"):
         fit.predict(NEW.assign(age="old"))
     with pytest.raises(ValueError, match="no column 'years'"):
         fit.predict(NEW.drop(columns="years"))
@@ -82,16 +82,16 @@ def test_an_old_group_in_another_type_never_passes_for_a_new_one():
     fit = regress_briefly("claims ~ (1 | day)", table)
     np.testing.assert_allclose(fit.predict({"day": table.text}), fit.predict())
     for fitted, new, message in [
-        ("text", "day", "now holds dates"),
-        ("padded", "number", "is 0, where the fit had '000'"),
-        ("number", "padded", "is '000', where the fit had 0"),
+        ("text", "day", "where the fit had '2020-01-01'"),
+        ("padded", "number", "is 0 in the row .*, where the fit had '000'"),
+        ("number", "padded", "is '000' in the row .*, where the fit had 0"),
     ]:
         with pytest.raises(ValueError, match=message):
             regress_briefly(f"claims ~ (1 | {fitted})", table).predict({fitted: table[new]})
 
 
 def test_a_term_that_depends_on_other_rows_cannot_predict():
-    fit = regress_briefly("claims ~ I(age - age.mean())", TABLE)
+    fit = regress_briefly("claims ~ I(age - age.rank())", TABLE)
     with pytest.raises(ValueError, match="depends on the other rows"):
         fit.predict(NEW)
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastmc as mc
+from tests.support.refusals import refusing
 from tests.support.regression import FAMILIES, policies, regress_briefly
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 
@@ -42,12 +43,9 @@ def test_columns_in_any_form_give_the_same_model(data, family, n):
 def test_extreme_values_give_a_fit_or_an_error(data, family, wild, grouped):
     table = {"x": TABLE.age[:6], "y": np.arange(6) % 2 + (family == "gamma"), "o": 0, "g": [0, 0, 1, 1, 2, 2], "w": 1}
     table[wild] = data.draw(wild_arrays(6))
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            found = regress_briefly("y ~ x + offset(o)" + " + (1 | g)" * grouped, table, family, weights="w", **BRIEF)
-            ranking = mc.compare([found, found])
-        except ValueError:
-            return
+    with warnings.catch_warnings(action="ignore"), refusing():
+        found = regress_briefly("y ~ x + offset(o)" + " + (1 | g)" * grouped, table, family, weights="w", **BRIEF)
+        ranking = mc.compare([found, found])
         assert np.isfinite(found.posterior.draws).all()
         assert not found.predict().isna().any(axis=None)
         assert len(ranking) == 2
@@ -55,14 +53,11 @@ def test_extreme_values_give_a_fit_or_an_error(data, family, wild, grouped):
 
 @quick(20)
 @given(st.integers(0, 4).flatmap(lambda n: wild_arrays((n, 3))))
-def test_a_prediction_is_nan_only_where_a_value_is_missing(fit, values):
+def test_a_prediction_is_nan_only_where_a_value_is_missing_or_infinite(fit, values):
     new = pd.DataFrame(values, columns=["age", "years", "agent"])
-    try:
+    with warnings.catch_warnings(action="ignore"):
         found, draws = fit.predict(new, rng=0), fit.predict_draws(new, draws=3, rng=0)
-    except ValueError:
-        assert np.isinf(values).any()
-        return
-    absent = np.isnan(values).any(axis=1)
+    absent = ~np.isfinite(values).all(axis=1)
     np.testing.assert_array_equal(found.isna(), np.tile(absent[:, None], 3))
     np.testing.assert_array_equal(np.isnan(draws), [absent] * 3)
 
@@ -91,9 +86,10 @@ _WORDS = [
 def test_any_formula_is_refused_or_survives_saving(tmp_path_factory, words):
     right = " ".join(words)
     right += ")" * (right.count("(") - right.count(")"))
-    try:
+    found = None
+    with refusing():
         found = regress_briefly(f"claims ~ {right}", TABLE, **BRIEF)
-    except ValueError:
+    if found is None:
         return
     found.save(path := tmp_path_factory.getbasetemp() / "any_formula")
     pd.testing.assert_frame_equal(mc.regression.load(path).predict(TABLE), found.predict())

@@ -20,15 +20,16 @@ TABLE = policies().assign(**{"car age": lambda t: t.age % 7, "day": pd.Timestamp
         "0 + C(`car age`, Treatment(3)) + I((age > 40) & (zone == 'city')) + sin(2 * np.pi * age ** (1 / 3))",
         "C(zone, levels=['town', 'city', 'farm']):age",
         "I(scale(age) + scale(age)**2) + I(~young)",
-        r"""center((zone == 'a"b') + (zone == '\\') + (zone == "'`") + age)""",  # quoted text is never read as code
+        r"""center((odd == 'a"b') + (odd == '\\') + (odd == "'`") + age)""",  # quoted text is never read as code
     ],
 )
 def test_a_loaded_fit_predicts_any_rows_as_the_fit_did(right, tmp_path):
-    fit = regress_briefly(f"claims ~ {right}", TABLE)
+    table = TABLE.assign(odd=np.resize(['a"b', "\\", "'`", "plain"], len(TABLE)))
+    fit = regress_briefly(f"claims ~ {right}", table)
     fit.save(tmp_path / "fit")
     for copy in (load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))):
-        pd.testing.assert_frame_equal(copy.predict(TABLE[5:7]), fit.predict()[5:7], rtol=1e-10)
-        np.testing.assert_array_equal(copy.predict_draws(TABLE, rng=0), fit.predict_draws(rng=0))
+        pd.testing.assert_frame_equal(copy.predict(table[5:7]), fit.predict()[5:7], rtol=1e-10)
+        np.testing.assert_array_equal(copy.predict_draws(table, rng=0), fit.predict_draws(rng=0))
         assert repr(copy) == repr(fit)
 
 
@@ -65,7 +66,6 @@ def test_a_formula_with_other_code_keeps_its_draws_but_does_not_predict(tmp_path
         "C(age, **{'levels': open('marker', 'w')})",
         "I(age[open('marker', 'w')])",
         "I((log := open)('marker', 'w'))",
-        "I(age + 9**9**2)",
         "I([age] * 10)",
     ],
 )

@@ -1,10 +1,14 @@
-"""Files written in format 1 must open in every later version. Never regenerate them."""
+"""Files written by a released version must open in every later version. Never regenerate them."""
 
+import json
+import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fastmc as mc
+from tests.support.stored import answers
 
 FOLDER = Path(__file__).parent / "format_1"
 MEANS_WHEN_SAVED = {
@@ -24,3 +28,36 @@ def test_a_saved_result_has_the_means_it_had(kind):
 def test_a_saved_regression_predicts_what_it_did():
     fit = mc.regression.load(FOLDER / "regression.npz")
     assert fit.predict({"x": [0.5], "town": ["b"], "g": ["q"]})["mean"].item() == pytest.approx(2.13344103, abs=1e-8)
+
+
+ANSWERS = {
+    path.parent / name: values
+    for path in sorted(FOLDER.parent.glob("format_*/answers.json"))
+    for name, values in json.loads(path.read_text()).items()
+}
+
+
+def flat_answers(thing):
+    return np.concatenate([np.ravel(part) for part in answers(thing)])
+
+
+@pytest.mark.filterwarnings("ignore::fastmc.ConvergenceWarning")
+@pytest.mark.parametrize("path", ANSWERS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_what_was_stored_gives_the_answers_that_it_gave(path):
+    np.testing.assert_allclose(flat_answers(mc.load(path, allow_pickle=True)), ANSWERS[path], rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::fastmc.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["fit_logistic", "fit_grouped", "fit_gaussian", "fit_target", "laplace_gamma"])
+def test_an_old_fit_still_proposes_for_its_model_and_travels_anew(name, tmp_path):
+    fit = mc.load(FOLDER / f"{name}.pickle", allow_pickle=True)
+    fit.save(tmp_path / "fit")
+    for copy in (mc.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_array_equal(copy.sample(3, rng=0), fit.sample(3, rng=0))
+    weighted = mc.importance.sample(fit.model, fit, 2000, rng=0)
+    assert weighted.stats["log_weights"].mean() == pytest.approx(fit.elbo, abs=0.05 + 8 * fit.elbo_se)
+
+
+def test_a_pickle_is_opened_only_when_allowed():
+    with pytest.raises(ValueError, match="allow_pickle=True"):
+        mc.load(FOLDER / "rule_box.pickle")

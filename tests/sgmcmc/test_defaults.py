@@ -56,7 +56,7 @@ def test_gradient_estimates_are_unbiased(kind):
     model = glm(kind) if kind in FAMILIES else robust_regression(*robust_data(5000), compiled=True)
     rng, mode = np.random.default_rng(0), find_mode(model)
     variates = None if kind == "uniform" else make_variates(model, mode, 1, rng)
-    estimator, z = Estimator(model, 33, (mode.point, mode.factor), variates), np.full(model.dim, 3.0)
+    estimator, z = Estimator(model, 33, mode.whitening, variates), np.full(model.dim, 3.0)
     estimates = estimator.gradient.evaluate(np.tile(z, (4000, 1)), rng)
     exact = model.density.evaluate(estimator.to_model(z))[1] @ mode.factor
     assert (
@@ -68,7 +68,7 @@ def test_gradient_estimates_are_unbiased(kind):
 def test_batches_are_uniform_and_independent():
     """Each gradient counts its batch's rows. False alarms: 1 seed in 10,000."""
     counting = mc.DataTarget(lambda x, row: (0 * row, np.eye(7)[row]), (np.arange(7),), 7, logprior=logprior)
-    counts = BatchGradient(counting.row_density, 3).evaluate(np.zeros((5000, 7)), np.random.default_rng(0)) * 3 / 7
+    counts = BatchGradient(counting.rows, 3).evaluate(np.zeros((5000, 7)), np.random.default_rng(0)) * 3 / 7
     z = (counts - 3 / 7) / np.sqrt(3 / 7 * 6 / 7)
     assert np.abs(z.mean(axis=0)).max() < z_limit(14) / 5000**0.5
     assert np.abs((z[1:] * z[:-1]).mean(axis=0)).max() < z_limit(14) / 5000**0.5
@@ -114,9 +114,9 @@ def test_a_small_batch_gets_a_smaller_step():
     assert_close(posterior, {"mean": draws.mean(axis=0), "sd": draws.std(axis=0)})
 
 
-def test_few_rows_go_to_an_exact_sampler():
+def test_a_named_sampler_runs_however_few_the_rows():
     posterior = mc.sample(robust_regression(*robust_data(100), compiled=True), SGLD(), rng=0)
-    assert (posterior.method, posterior.exact) == ("NUTS", True)
+    assert (posterior.method, posterior.exact) == ("SGLD", False)
 
 
 @pytest.mark.parametrize(
@@ -261,8 +261,8 @@ def test_a_wrong_gradient_is_reported():
         (lambda: SGHMC(precondition="no"), TypeError, "True or False"),
         (lambda: SGHMC(schedule=0.3), TypeError, "Decay"),
         (lambda: Decay(2), ValueError, "at most 1"),
-        (lambda: mc.sample(mc.GLM([1, 2], [0, 1], "logistic", groups=[0, 1]), SGLD()), ValueError, "SGLD does not"),
-        (lambda: mc.sample(normal(), SGLD(batch_size=5)), ValueError, "model with rows"),
+        (lambda: mc.sample(mc.GLM([1, 2], [0, 1], "logistic", groups=[0, 1]), SGLD()), ValueError, "SGLD needs"),
+        (lambda: mc.sample(normal(), SGLD(batch_size=5)), ValueError, "needs rows"),
         (lambda: mc.sample(mc.Target(lambda x: -x @ x, 1), SGLD()), ValueError, "needs a gradient"),
     ],
 )

@@ -1,7 +1,5 @@
 """Any input gives a right answer or a clear error."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +10,7 @@ from fastmc.diagnostics import kernel_stein_discrepancy, kernel_stein_test, stei
 from fastmc.optimize import find_mode
 from fastmc.sgmcmc import LDA, SGHMC, SGLD, SGNHT, SGRHMC, SGRLD, Decay, Recipe, held_out_perplexity
 from tests.support.checks import ignoring_problems, sample_quietly
+from tests.support.refusals import refusing
 from tests.support.strategies import EXTREMES, forms_of, quick, tame_arrays, wild_arrays
 
 SHAPES = st.tuples(st.integers(2, 6), st.integers(1, 3))
@@ -43,7 +42,7 @@ def test_any_form_of_rows_gives_the_same_draws_and_the_conjugate_mode(X, data):
 @quick(20)
 @given(SHAPES.flatmap(wild_arrays), st.booleans())
 def test_wild_rows_give_finite_draws_or_an_error(X, precondition):
-    with suppress(ValueError):
+    with refusing():
         assert np.isfinite(short_run(location_model(X), SGLD(0.1, 1, precondition))).all()
 
 
@@ -51,7 +50,7 @@ def test_wild_rows_give_finite_draws_or_an_error(X, precondition):
 @given(st.sampled_from([SGLD, SGHMC, SGNHT, SGRLD, SGRHMC]), NUMBERS, NUMBERS, st.booleans(), st.booleans())
 def test_wild_settings_give_finite_draws_or_an_error(method, step_size, number, precondition, decays):
     name = {SGHMC: "friction", SGNHT: "friction", SGRLD: "inverse_metric", SGRHMC: "inverse_metric"}.get(method)
-    with suppress(ValueError):
+    with refusing():
         settings = ({name: number} if name else {}) | {"schedule": Decay(0.5, number) if decays else None}
         assert np.isfinite(short_run(location_model(np.eye(2)), method(step_size, 1, precondition, **settings))).all()
 
@@ -66,7 +65,7 @@ def test_a_recipe_takes_any_form_of_valid_matrices_and_no_others(A, data):
     np.testing.assert_array_equal(run(data.draw(forms_of(D)), data.draw(forms_of(Q))), run(D, Q))
     with pytest.raises(ValueError, match="semidefinite"):
         run(D - (np.linalg.eigvalsh(D)[0] + 0.01) * np.eye(2), Q)
-    with suppress(ValueError):
+    with refusing():
         assert np.isfinite(run(data.draw(wild_arrays((2, 2)) | wild_arrays(2)), Q)).all()
 
 
@@ -82,7 +81,7 @@ def test_stein_checks_ignore_the_form_of_arrays_and_the_scale_of_weights(x, data
 @quick(40)
 @given(wild_arrays((3, 1)), wild_arrays((3, 1)))
 def test_stein_checks_of_wild_values_are_finite_or_refused(x, s):
-    with suppress(ValueError):
+    with refusing():
         assert 0 <= kernel_stein_discrepancy(x, s) < np.inf
         assert all(np.isfinite(column).all() for column in stein_identities(x, s).values())
 
@@ -103,9 +102,9 @@ def test_topics_and_shares_are_distributions(halves, n_topics, method, data):
 @quick(40)
 @given(wild_arrays((2, 2)).map(np.abs))
 def test_wild_topics_and_counts_are_used_or_refused(values):
-    with suppress(ValueError):
+    with refusing():
         assert held_out_perplexity(values, [[9, 9]], 0.1, rng=0) >= 1
-    with suppress(ValueError):
+    with refusing():
         assert np.isfinite(LDA(2, steps=2).fit(values, rng=0).topics).all()
 
 

@@ -1,7 +1,5 @@
 """Every entry point gives a right answer or a clear refusal, whatever the shape, layout and values."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +9,7 @@ from scipy.special import logsumexp
 import fastmc as mc
 from fastmc import subsets
 from tests.support.checks import ignoring_problems
+from tests.support.refusals import refusing
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 from tests.support.subsets import all_masks, log_det, probabilities
 
@@ -82,26 +81,27 @@ def test_samplers_give_possible_sets_or_refuse(name, A, data):
     prepare, make, *_ = (FAMILIES | EXTRA)[name]
     scale = data.draw(st.sampled_from([1, 1, -1, 0, 1e-300, 1e300]))
     size = data.draw(st.none() | st.integers(0, len(A)))
-    try:
+    values = None
+    with refusing():
         F = scale * make(prepare(A))
         F = F if size is None else F.with_size(size)
         values = F(all_masks(F.dim))
-    except ValueError:
+    if values is None:
         return
     assert (values < np.inf).all()
     bits = 1 << np.arange(F.dim)
-    with ignoring_problems(), suppress(ValueError):
+    with ignoring_problems(), refusing():
         posterior = mc.sample(F, chains=2, draws=3, warmup=2, threads=1, rng=0)
         assert ((posterior.inclusion >= 0) & (posterior.inclusion <= 1)).all()
         assert np.isfinite(values[posterior.draws @ bits]).all()
         if posterior.independent:
             np.testing.assert_allclose(posterior.inclusion, probabilities(values) @ all_masks(F.dim), atol=1e-6)
-    with ignoring_problems(), suppress(ValueError):
+    with ignoring_problems(), refusing():
         result = subsets.smc(F, particles=200, ess_fraction=0.5, threads=1, rng=0)
         assert np.isfinite(values[result.points[result.weights > 0] @ bits]).all()
         assert result.problems or result.log_evidence == pytest.approx(logsumexp(values), abs=2)
     if size is None:
-        with suppress(ValueError):
+        with refusing():
             bound = subsets.mixing_bound(F)
             assert bound.zeta >= 0
             assert bound.steps is None or bound.steps >= F.dim

@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 
-from fastmc.models.chunks import Chunks
+from fastmc.linear.chunks import Chunks
 from tests.support.checks import sample_quietly
 from tests.support.tall_grid import small_data, small_model
 
@@ -40,7 +40,8 @@ def record_passes(monkeypatch):
 
 def assert_same_model(first, second):
     assert (first.n_rows, first.names) == (second.n_rows, second.names)
-    for part, names in (("design", ["centre", "scale"]), ("priors", ["mean", "sd"])):
+    # The priors read each column's spread from a sample of rows, which depends on the chunks.
+    for part, names, tolerance in (("design", ["centre", "scale"], 1e-10), ("priors", ["mean", "sd"], 0.05)):
         for name in names:
             values = (getattr(getattr(model, part), name) for model in (first, second))
-            np.testing.assert_allclose(*values, rtol=1e-10, atol=1e-12)
+            np.testing.assert_allclose(*values, rtol=tolerance, atol=1e-12)

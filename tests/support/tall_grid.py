@@ -12,7 +12,7 @@ from fastmc.optimize import expand
 from fastmc.tall.bounds import survey_rows
 from fastmc.tall.subsampling import Rules, make_plan
 from tests.support.checks import sample_quietly, z_limit
-from tests.support.targets import extra_log_prior, row_log_likelihood
+from tests.support.targets import extra_log_prior, own_scale, row_log_likelihood
 
 PRIOR_MEAN, PRIOR_SD = np.array([0.2, -0.1]), np.array([2.0, 1.5])
 N_BATCHES = 100
@@ -53,7 +53,7 @@ def small_problem(family, dressed=False):
     shape = grid[2] if family == "gamma" else None
     logp = sum(stats.norm.logpdf(grid[j], PRIOR_MEAN[j], PRIOR_SD[j]) for j in range(2))
     if family == "gamma":
-        logp = logp + extra_log_prior(family, shape, None)
+        logp = logp + extra_log_prior(family, shape, own_scale(model))
     for i in np.flatnonzero(weights):
         logp += weights[i] * row_log_likelihood(family, y[i], grid[0] + grid[1] * x[i] + offset[i], shape, trials[i])
     mass = np.exp(logp - logp.max())

@@ -1,5 +1,7 @@
 """Targets with known answers, and GLM data with an independent log density."""
 
+import re
+
 import numpy as np
 from scipy import special, stats
 
@@ -52,10 +54,22 @@ def row_log_likelihood(family, y, eta, extra=None, trials=1):
     return stats.nbinom.logpmf(y, extra, extra / (extra + np.exp(eta)))
 
 
-def extra_log_prior(family, extra, sd_of_y):
+def extra_log_prior(family, extra, scale):
     if family == "negative_binomial":
-        return stats.halfnorm.logpdf(extra**-0.5) + np.log(0.5 * extra**-1.5)
-    return stats.expon.logpdf(extra, scale=10 if family == "gamma" else sd_of_y)
+        return stats.halfnorm.logpdf(extra**-0.5, 0, scale) + np.log(0.5 * extra**-1.5)
+    return stats.expon.logpdf(extra, scale=scale)
+
+
+def printed_prior(model, name):
+    """The numbers in the line that `repr` prints for this name."""
+    (line,) = (line for line in repr(model).splitlines() if line.strip().startswith(f"{name} ~ "))
+    return [float(number) for number in re.findall(r"-?[\d.]+(?:e[-+]?\d+)?", line.split(" ~ ")[1])]
+
+
+def own_scale(model):
+    """That of the printed prior on the family's own parameter."""
+    name = {"gaussian": "sigma", "gamma": "shape", "negative_binomial": "1 / sqrt(shape)"}[model.family]
+    return printed_prior(model, name)[-1]
 
 
 def grid_moments(log_density, *axes):

@@ -4,9 +4,12 @@ import pytest
 from scipy import special, stats
 
 import fastmc as mc
+from fastmc.linear.families import FAMILIES
 from fastmc.optimize import expand
-from fastmc.tall.bounds import RATES, survey_rows, third_derivative_bound
+from fastmc.tall.bounds import survey_rows
 from tests.support.targets import glm_data
+
+REMAINDERS = {name: family.remainder for name, family in FAMILIES.items() if family.remainder}
 
 
 def derivatives(family, eta, y):
@@ -32,19 +35,19 @@ def test_the_probit_oracle(u):
 
 
 @pytest.mark.parametrize("y", [0, 0.3, 1])
-@pytest.mark.parametrize("family", RATES)
+@pytest.mark.parametrize("family", REMAINDERS)
 def test_bounds_hold_nearby_and_grow_at_their_rate(family, y):
     eta, moves = np.linspace(-20, 20, 2001)[:, None], np.linspace(-6, 6, 121)
     third = 2 * np.abs(derivatives(family, eta + moves, y)[1])
     for distance in (0, 0.5, 3):
-        bound = third_derivative_bound(family, eta, distance, y, 2, 2 * derivatives(family, eta, y)[0])
-        allowed = bound * np.exp(RATES[family] * np.maximum(np.abs(moves) - distance, 0))
+        bound = REMAINDERS[family].third(eta, distance, y, 2, 2 * derivatives(family, eta, y)[0])
+        allowed = bound * np.exp(REMAINDERS[family].rate * np.maximum(np.abs(moves) - distance, 0))
         assert (third <= allowed * (1 + 1e-12)).all()
         assert y < 1 or (third > 0.99 * allowed).any()
 
 
 @pytest.mark.vector
-@pytest.mark.parametrize("family", RATES)
+@pytest.mark.parametrize("family", REMAINDERS)
 def test_the_survey_matches_dense_algebra(family):
     X, y = glm_data(family, 1003, 6)
     rng = np.random.default_rng(1)
@@ -57,9 +60,9 @@ def test_the_survey_matches_dense_algebra(family):
     eta, whitened = rows @ expansion.point[:7] + offset, rows @ expansion.factor[:7, :7]
     norms, shape = np.linalg.norm(whitened, axis=1), np.exp(expansion.point[7:].sum())
     second, third = (shape * weights * part for part in derivatives(family, eta, y))
-    bounds = third_derivative_bound(family, eta, 4 * norms, y, weights, second) * norms**3 / 6
+    bounds = REMAINDERS[family].third(eta, 4 * norms, y, weights, second) * norms**3 / 6
     np.testing.assert_allclose(survey.bounds, bounds, rtol=1e-9)
     np.testing.assert_allclose(survey.curvatures, second * norms**2, rtol=1e-6)
     np.testing.assert_allclose(survey.skew, third * norms**2 @ whitened, atol=1e-4)
-    excess = survey.reaches[weights > 0] / (RATES[family] * norms[weights > 0]) - 1
+    excess = survey.reaches[weights > 0] / (REMAINDERS[family].rate * norms[weights > 0]) - 1
     assert 0 < excess.min() < excess.max() < 2e-6

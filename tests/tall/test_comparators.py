@@ -107,9 +107,11 @@ def test_a_surrogates_exception_reaches_the_caller():
 def test_consensus_is_close_when_shards_are_nearly_gaussian(family):
     """A strong prior, which would show if every shard had all of it. The limit is over five Monte Carlo errors."""
     model = mc.GLM(*glm_data(family, 3000, 1), family, prior_scale=0.03)
-    posterior = mc.tall.consensus(model, 3, rng=0)
+    with pytest.warns(mc.ConvergenceWarning, match="conflicts with the data"):
+        posterior, whole = mc.tall.consensus(model, 3, rng=0), mc.sample(model, rng=1)
+    assert len(posterior.problems) == 1
     assert (posterior.method, posterior.exact, posterior.names) == ("Consensus", False, model.names)
-    mean_error, sd_error = errors_in_sds(posterior, mc.sample(model, rng=1))
+    mean_error, sd_error = errors_in_sds(posterior, whole)
     assert mean_error < 0.3
     assert sd_error < 0.1
     assert posterior.stats["rows_read"].shape == (4, 1000)
@@ -144,9 +146,8 @@ def test_ctrl_c_stops_consensus():
         (lambda m: mc.tall.Firefly(steps_per_draw="3"), TypeError, "steps_per_draw"),
         (lambda m: mc.tall.DelayedAcceptance(safeguard=2), ValueError, "at most 1"),
         (lambda m: mc.tall.DelayedAcceptance(student), TypeError, r"fastmc\.Target"),
-        (lambda m: mc.sample(m, mc.tall.Firefly()), ValueError, "not 'poisson'"),
-        (lambda m: mc.sample(m, mc.tall.Confidence()), ValueError, "not 'poisson'"),
-        (lambda m: mc.sample(standard_normal(1), mc.tall.DelayedAcceptance()), ValueError, "needs surrogate="),
+        (lambda m: mc.sample(m, mc.tall.Firefly()), ValueError, "that is logistic"),
+        (lambda m: mc.sample(standard_normal(1), mc.tall.DelayedAcceptance()), ValueError, "Pass surrogate="),
         (lambda m: mc.sample(m, mc.tall.DelayedAcceptance(standard_normal(3))), ValueError, "has 3 parameters"),
         (
             lambda m: mc.sample(m, mc.tall.DelayedAcceptance(standard_normal(2, bounds=[(-9, None)] * 2))),
@@ -155,7 +156,7 @@ def test_ctrl_c_stops_consensus():
         ),
         (lambda m: mc.tall.consensus(m, 51), ValueError, "shards can be at most 50"),
         (lambda m: mc.tall.consensus(m, 2, draws=2), ValueError, "needs 20 draws"),
-        (lambda m: mc.tall.consensus(standard_normal(1), 2), TypeError, r"needs a fastmc\.GLM"),
+        (lambda m: mc.tall.consensus(standard_normal(1), 2), TypeError, "takes a GLM"),
     ],
 )
 def test_bad_input_is_refused(call, error, message):
@@ -166,5 +167,5 @@ def test_bad_input_is_refused(call, error, message):
 @pytest.mark.parametrize("name", ["Subsampling", "Confidence", "Firefly", "DelayedAcceptance", "consensus"])
 def test_groups_are_refused(name):
     model, method = mc.GLM(*simulate(50, 1), "logistic", groups=np.arange(50) % 3), getattr(mc.tall, name)
-    with pytest.raises(ValueError, match=f"{name} does not work for a GLM with groups"):
+    with pytest.raises(ValueError, match=f"{name} needs .* without groups"):
         method(model, 2) if name == "consensus" else mc.sample(model, method())

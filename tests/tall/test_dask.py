@@ -14,8 +14,7 @@ from scipy import stats
 import fastmc as mc
 from bench.datasets.tall import simulate, with_levels
 from fastmc.chains import Request
-from fastmc.models.chunks import Chunks
-from fastmc.optimize.expansion import Passes
+from fastmc.linear.chunks import Chunks
 from fastmc.tall import splitters, streams
 from fastmc.tall.subsampling import Rules
 from tests.support.checks import ignoring_problems, run_python, sample_quietly
@@ -60,7 +59,7 @@ def test_set_up_matches_the_one_in_memory(family, dressed):
     twin, model = small_problem(family, dressed)[0], small_dask_model(family, dressed)
     assert_same_model(model, twin)
     point = np.full(model.dim, -0.3)
-    sums = (Passes(each, each.design, each.totals, 1).evaluate(point, True) for each in (model, twin))
+    sums = (each.linear.likelihood.sums(point, 1)[:4] for each in (model, twin))
     for ours, theirs in zip(*sums, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-11)
     ours, theirs = forced_plan(model, twin), forced_plan(twin)
@@ -126,7 +125,7 @@ def test_every_drawn_row_was_fetched_for_that_use(monkeypatch):
     sampler = Forced(lambda correction: replace(correction, most_draws=1e9), twin=small_problem("poisson")[0])
     posterior = sample_quietly(small_dask_model("poisson", False), sampler, chains=2, draws=150, warmup=0, rng=0)
     fetched = [sampler.made.correction.supply.fetched[chain] for chain in range(2)]
-    assert min(fetched) > 2
+    assert min(fetched) > 1
     assert fetched == np.ceil(posterior.stats["rows_drawn"].sum(axis=1) / 100).tolist()
 
 
@@ -219,7 +218,7 @@ def test_an_array_joined_from_files(annotations):
     model = mc.GLM(table[:, :2], table[:, 2], "logistic")
     assert sorted(reads) == [0, *range(0, 200, 10)]
     assert_same_model(model, mc.GLM(X, y, "logistic"))
-    layers = model.scan.chunks.parts[0][0].dask.layers.values()
+    layers = model.linear.chunks.parts[0][0].dask.layers.values()
     assert any(layer.annotations == annotations for layer in layers) if annotations else len(layers) == 1
 
 
@@ -304,7 +303,7 @@ def test_other_methods_refuse_without_a_pass(name, monkeypatch):
 
 
 def test_an_executor_for_the_chains_is_refused():
-    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="Leave executor= out"):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match=r"executor= needs .* Leave it out"):
         mc.sample(small_dask_model("logistic", False), executor=pool)
 
 

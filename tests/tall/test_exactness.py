@@ -23,7 +23,9 @@ def test_subsampling_is_exact_through_every_branch(family, dressed):
     assert moment_errors(posterior, moments).max() < LIMIT
 
     surrogate, correction, stats = sampler.made.surrogate, sampler.made.correction, posterior.stats
-    z = np.linalg.solve(surrogate.factor, (model.unconstrain(posterior.draws[0]) - surrogate.point).T)
+    z = np.linalg.solve(
+        surrogate.whitening.factor, (model.unconstrain(posterior.draws[0]) - surrogate.whitening.mean).T
+    )
     assert 0 < surrogate.tilt.n_rows < model.n_rows / 2
     assert (np.linalg.norm(z[:2], axis=0) > correction.radius).mean() > 0.3
     assert 0.01 < stats["full_passes"].sum() / stats["n_steps"].sum() < 0.5

@@ -104,9 +104,9 @@ def test_a_correction_that_rejects_too_much_gets_more_exact_rows(rare_level):
 
 
 def test_what_it_cannot_sample_is_refused():
-    with pytest.raises(TypeError, match=r"needs a fastmc\.GLM, not a Target"):
+    with pytest.raises(TypeError, match="this Target does not offer"):
         mc.sample(standard_normal(2), mc.tall.Subsampling())
-    with pytest.raises(ValueError, match="not 'gaussian'"):
+    with pytest.raises(ValueError, match="probit, Poisson or gamma"):
         mc.sample(mc.GLM(*glm_data("gaussian", 50, 2), "gaussian"), mc.tall.Subsampling())
     with pytest.raises(ValueError, match="collinear"):
         mc.sample(_collinear(), mc.tall.Subsampling())
@@ -118,7 +118,7 @@ def test_what_it_cannot_sample_is_refused():
         pytest.param([[1.0]], [1], {}, id="one row"),
         pytest.param(*simulate(5, 12), {}, id="more columns than rows"),
         pytest.param(np.arange(40.0), np.arange(40) > 20, {}, id="separated"),
-        pytest.param(np.ones((50, 1)), np.arange(50) < 9, {}, id="constant column"),
+        pytest.param(np.ones((50, 1)), np.arange(50) < 9, {"prior_scale": 2}, id="constant column"),
         pytest.param(np.ones((50, 0)), np.arange(50) < 9, {}, id="no columns"),
         pytest.param(*simulate(300, 2), {"offset": 800.0 * (np.arange(300) < 3), "prior_mean": 0}, id="eta of 800"),
     ],
@@ -145,7 +145,7 @@ def _plan(model):
 def test_unix_times_are_as_good_as_a_standardised_column(rare_level):
     X, y = rare_level
     plain, timed = (mc.sample(mc.GLM(table, y, "logistic"), rng=0) for table in (X, 1.7e9 + 86400 * X))
-    np.testing.assert_allclose(86400 * timed.draws[..., 1:], plain.draws[..., 1:], atol=1e-6)
+    np.testing.assert_allclose(86400 * timed.draws[..., 1:], plain.draws[..., 1:], atol=1e-3)  # priors have four digits
     np.testing.assert_array_equal(timed.stats["rows_read"], plain.stats["rows_read"])
 
 
@@ -229,7 +229,7 @@ def test_without_warmup_a_chain_starts_at_its_init(rare_level):
     model = mc.GLM(*rare_level, "logistic")
     init = mc.sample(model, rng=0).draws[0]
     plan = mc.tall.Subsampling().plan(model, mc.chains.Request(1000, 0, init, 1, np.random.default_rng(0)))
-    np.testing.assert_allclose(model.constrain(plan.surrogate.point + plan.starts @ plan.surrogate.factor.T), init)
+    np.testing.assert_allclose(model.constrain(plan.surrogate.whitening.place(plan.starts)), init)
     assert sample_quietly(model, init=np.full(5, 3.0), warmup=0, draws=5, rng=0).method == "NUTS"
     with pytest.raises(ValueError, match="init lies far out"):
         mc.sample(model, mc.tall.Subsampling(), init=np.full(5, 3.0), warmup=0)

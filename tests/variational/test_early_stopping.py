@@ -55,7 +55,7 @@ def logistic(rows=60, columns=2, family="logistic", **options):
 
 
 def weights_after(model, starts, log_start, step_size, steps, exact=True, guarded=True):
-    descent = _Descent(Job(model, 1, progress_bar(0, "", False)), step_size, exact, guarded)
+    descent = _Descent(Job(model, model, 1, progress_bar(0, "", False)), step_size, exact, guarded)
     return _Runs(descent, starts, log_start, np.random.default_rng(0), positions=False).record(0, steps)[:, :, 0]
 
 
@@ -157,8 +157,8 @@ def test_a_smooth_network_is_bounded_and_a_relu_one_refused():
     """Against the mean likelihood of prior draws. False alarms: under 1 seed in 10,000."""
     _, inputs, y = logistic(rows=12)
     network, rng = mc.nn.HighwayNetwork(inputs, y, depth=2, width=2), np.random.default_rng(0)
-    draws = rng.normal(*network.prior(), (5000, network.dim))
-    likelihoods = [network.row_density.evaluate_batch(theta, range(12))[0].sum() for theta in draws]
+    draws = network.prior.draw(5000, rng)[0]
+    likelihoods = [network.rows.evaluate_batch(theta, range(12))[0].sum() for theta in draws]
     log_evidence = special.logsumexp(likelihoods) - np.log(5000)
     result = early_stopping(network, rng=0)
     assert log_evidence - 8 < result.bound < log_evidence + 4 * result.se
@@ -200,7 +200,7 @@ def test_a_heavy_tailed_prior_is_accepted():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"start": None}, ValueError, "cannot draw from the prior"),
+        ({"start": None}, ValueError, "a prior that it can draw from"),
         ({"step_size": lambda x: 0.01}, TypeError, "depends on the state"),
         ({"step_size": 1.5 / CURVATURE}, ValueError, "not invertible"),
         ({"step_size": 1.01 / CURVATURE, "curvature": CURVATURE}, ValueError, "invertible only below 1"),

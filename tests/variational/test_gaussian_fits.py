@@ -13,7 +13,7 @@ from scipy.special import expit
 import fastmc as mc
 from bench.baseline.variational import best_gaussian, logistic_elbo
 from bench.problems import logistic_data
-from fastmc.models.families import FAMILIES
+from fastmc.linear.families import FAMILIES
 from fastmc.optimize import ModeNotFoundError
 from fastmc.variational import expectation_propagation, fit, laplace, reparameterised
 from tests.support.evidence import Regression, bounded, by_quadrature, grouped_glm, log_gamma, quietly, small_glm
@@ -28,7 +28,7 @@ def no_mode(monkeypatch):
     def fail(*args, **kwargs):
         raise ModeNotFoundError
 
-    monkeypatch.setattr(reparameterised, "find_mode", fail)
+    monkeypatch.setattr(reparameterised, "expand_near_mode", fail)
 
 
 def logistic_rows(X, y):
@@ -142,7 +142,7 @@ def test_a_mean_far_from_zero_is_not_rounded_away():
     x, noise = np.random.default_rng(0).standard_normal((2, 100))
     model = mc.GLM(x, 1e9 + x + 1e-4 * noise, "gaussian")
     fitted, expected = fit(model, rng=0), laplace(model, rng=0)
-    np.testing.assert_allclose((fitted.gaussian.mean - expected.gaussian.mean) / expected.gaussian.sd, 0, atol=0.2)
+    np.testing.assert_allclose((fitted.normal.mean - expected.normal.mean) / expected.normal.sd, 0, atol=0.2)
 
 
 @pytest.mark.parametrize("family", ["full_rank", "mean_field"])
@@ -174,7 +174,7 @@ def test_an_approximation_is_a_distribution_on_the_users_scale():
     """The first parameter is log-normal. False alarms: 1 seed in 10,000."""
     model = bounded()[0]
     fitted = quietly(fit, model, rng=9)
-    marginal = stats.lognorm(fitted.gaussian.sd[0], scale=np.exp(fitted.gaussian.mean[0]))
+    marginal = stats.lognorm(fitted.normal.sd[0], scale=np.exp(fitted.normal.mean[0]))
     assert stats.kstest(fitted.sample(2000, rng=0)[:, 0], marginal.cdf).pvalue > 1e-4
     assert (fitted.mean[0], fitted.sd[0]) == pytest.approx((marginal.mean(), marginal.std()), rel=0.04)
     assert fitted.logpdf([-1, 2, -1]) == -np.inf
@@ -206,14 +206,13 @@ def test_problems_are_reported():
     ("call", "error", "message"),
     [
         (lambda: fit(G.model(), family="fullrank"), ValueError, "Did you mean 'full_rank'"),
-        (lambda: fit(G.model(None)), ValueError, "black_box"),
+        (lambda: fit(G.model(None)), ValueError, "needs a gradient"),
         (lambda: fit(G.model(), batch_size=10), ValueError, "rows"),
         (lambda: fit(G.model(), init=[0]), ValueError, "shape"),
         (lambda: fit(mc.Target(sum, 3000, grad=True)), ValueError, "mean_field"),
         (lambda: fit(mc.Target(lambda x: (0.0, 0 * x), 1, grad=True), rng=0), ValueError, "improper"),
         (lambda: laplace(mc.Target(lambda x: (x[0], 1 + 0 * x), 1, grad=True)), ValueError, "improper"),
         (lambda: laplace(G.model(), check_draws=5), ValueError, "at least 100"),
-        (lambda: laplace(grouped_glm()), ValueError, "groups"),
         (lambda: expectation_propagation(grouped_glm()), ValueError, "groups"),
         (lambda: expectation_propagation(G.model()), TypeError, "takes a GLM"),
     ],

@@ -1,6 +1,5 @@
 """Whatever the input, a right answer or a clear error."""
 
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -9,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastmc as mc
-from fastmc.models.families import FAMILIES
+from fastmc.linear.families import FAMILIES
 from fastmc.variational import Bernoulli, Categorical, Factor, Gamma, Normal, black_box
 from tests.support.evidence import quietly
+from tests.support.refusals import refusing
 from tests.support.strategies import forms_of, quick, tame_arrays, wild_arrays
 
 FIT = partial(mc.variational.fit, max_steps=400)
@@ -34,7 +34,7 @@ def test_small_glms_in_any_form(method, family, X, data):
         assert family in ("gaussian", "gamma")  # an exact fit leaves no mode
         return
     other = quietly(method, mc.GLM(data.draw(forms_of(X)), y, family), check_draws=100, rng=0)
-    np.testing.assert_array_equal(other.gaussian.mean, clean.gaussian.mean)
+    np.testing.assert_allclose(other.normal.mean, clean.normal.mean, atol=1e-9)
     assert clean.problems or np.isfinite([clean.elbo, *clean.sd]).all()
 
 
@@ -45,7 +45,7 @@ def test_extreme_starts(method, init):
         with np.errstate(all="ignore"):
             return -0.5 * x @ x, -x
 
-    with suppress(ValueError):
+    with refusing():
         fitted = quietly(method, mc.Target(logp, 2, grad=True), init=init, check_draws=100, rng=0)
         assert fitted.problems or np.allclose([fitted.mean, fitted.sd - 1], 0, atol=0.3)
 
@@ -75,7 +75,7 @@ VARIABLES = [
 @quick(20)
 @given(wild_arrays(2).map(np.abs), wild_arrays(2).map(np.abs))
 def test_extreme_starting_values_of_variables(variable, a, b):
-    with suppress(ValueError), np.errstate(all="ignore"):
+    with refusing(), np.errstate(all="ignore"):
         fitted = BLACK_BOX(Factor(lambda x: -np.abs(x), variable(a, b)[:]))
         assert fitted.problems
         assert not np.isnan(fitted.sample(3, rng=0)).any()

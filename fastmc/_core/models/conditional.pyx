@@ -1,6 +1,6 @@
 """A density in coordinates that standardise each block of parameters given the scales and the earlier blocks.
 
-fastmc/optimize/grouped/conditionals.py states the map and chooses its constants.
+fastmc/linear/grouped/conditionals.py states the map and chooses its constants.
 """
 
 import numpy as np
@@ -48,16 +48,19 @@ cdef class ConditionalDensity(Density):
     cdef double* powers  # scale h multiplies a variance by exp(powers[h] * (its log - reference[h]))
     cdef double* directions
     cdef double* stretches
+    cdef double log_volume  # the part of the log Jacobian that is the same at every point
 
-    def __init__(self, Density base not None, blocks, Py_ssize_t first_scale, reference, powers, directions,
-                 stretches):
-        """blocks are Conditionals. A point is first stretched along `directions`, which are orthonormal rows."""
+    def __init__(self, Density base, space):
+        """space is a ConditionalSpace. Without a base, this only maps points."""
+        blocks, reference, stretches = space.blocks, space.reference, space.stretches
+        self.log_volume = space.log_volume
         self.n_directions = len(stretches)
-        self.directions, self.stretches = self.copy_of(directions), self.copy_of(stretches)
-        self.base, self.dim, self.n_rows, self.has_gradient = base, base.dim, base.n_rows, True
-        self.n_work = base.n_work + VECTORS * base.dim
-        self.first_scale, self.n_scales, self.n_blocks = first_scale, len(reference), len(blocks)
-        self.reference, self.powers = self.copy_of(reference), self.copy_of(powers)
+        self.directions, self.stretches = self.copy_of(space.directions), self.copy_of(stretches)
+        self.base, self.dim, self.has_gradient = base, space.directions.shape[1], True
+        if base is not None:
+            self.n_rows, self.n_work = base.n_rows, base.n_work + VECTORS * base.dim
+        self.first_scale, self.n_scales, self.n_blocks = space.scales.start, len(reference), len(blocks)
+        self.reference, self.powers = self.copy_of(reference), self.copy_of(space.powers)
         self.blocks = <Block*> self.reserve(len(blocks) * sizeof(Block))
         cdef Block* block = self.blocks
         cdef Py_ssize_t first = 0
@@ -126,12 +129,12 @@ cdef class ConditionalDensity(Density):
             work[VARIANCES * self.dim + h] = exp(self.powers[h] * (x[self.first_scale + h] - self.reference[h]))
 
     cdef double forward(self, const double* given, double* point, double* work) noexcept nogil:
-        # Writes the model's own point, and returns the log Jacobian less a constant.
+        # Writes the model's own point, and returns the log Jacobian.
         cdef Py_ssize_t d = self.dim, b, i
         cdef const Block* block
         cdef double* values
         cdef double* rotated
-        cdef double log_jacobian = 0
+        cdef double log_jacobian = self.log_volume
         cdef double* x = work + STRETCHED * d
         memcpy(x, given, d * sizeof(double))
         self.stretch(x)
@@ -206,13 +209,16 @@ cdef class ConditionalDensity(Density):
         return value
 
     def to_model(self, const double[:, ::1] points, double[:, ::1] out):
-        """Write each of these points to `out` in the base density's coordinates."""
+        """Write each of these points to `out` in the base density's coordinates. Returns their log Jacobians."""
+        result = np.empty(points.shape[0])
+        cdef double[::1] log_jacobians = result
         cdef Arena scratch = Arena()
         cdef double* work = scratch.doubles(VECTORS * self.dim)
         cdef Py_ssize_t row
         with nogil:
             for row in range(points.shape[0]):
-                self.forward(&points[row, 0], &out[row, 0], work)
+                log_jacobians[row] = self.forward(&points[row, 0], &out[row, 0], work)
+        return result
 
     def from_model(self, const double[::1] point, const double[::1] rotated):
         """Undo `to_model` but for the stretch. `rotated` is `point` less the origins, each block in its basis."""

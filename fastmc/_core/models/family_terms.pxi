@@ -1,7 +1,9 @@
 # Each family's log likelihood as a function of the linear predictor, one vector of rows at a time.
-from libc.math cimport exp
+from libc.math cimport NAN, exp
 
-from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, LOGISTIC, NEGATIVE_BINOMIAL, POISSON, PROBIT, Family
+from fastmc._core.models.glm cimport (
+    GAMMA, GAUSSIAN, LOGISTIC, NEGATIVE_BINOMIAL, POISSON, PROBIT, Family, has_own_parameter,
+)
 from fastmc._core.simd.vector cimport (
     LANES, prefetch, vabs, vd, vexp_each, vexp_negative, vif_less, vload, vlog, vlog1p_unit, vmax, vmin, vset, vstore,
     vsum,
@@ -100,11 +102,13 @@ cdef inline Terms family_terms(int kind, vd eta, vd y, double extra, double log_
         terms.value = extra * (1.0 - eta) - terms.curvature
         terms.slope = terms.curvature - extra
         terms.extra_slope = terms.value
-    else:
+    elif kind == GAUSSIAN:
         terms.curvature = vset(extra)
         terms.slope = extra * (y - eta)
         terms.extra_slope = terms.slope * (y - eta)
         terms.value = -0.5 * terms.extra_slope
+    else:
+        terms = Terms(vset(NAN), vset(NAN), vset(NAN), vset(NAN))
     return terms
 
 
@@ -156,7 +160,7 @@ cdef inline double prefetching_terms(const Family* family, Py_ssize_t n, const d
     # This reads little memory of its own, so each vector also fetches `lines` cache lines from `ahead` on.
     cdef int kind = family.kind
     cdef double log_extra = family.log_extra, extra = 0
-    if kind >= NEGATIVE_BINOMIAL:
+    if has_own_parameter(kind):
         extra = exp(-2 * log_extra if kind == GAUSSIAN else log_extra)  # the precision, or the shape
     cdef vd total = vset(0), extra_total = vset(0), weight = vset(1)
     cdef Terms row

@@ -16,5 +16,5 @@ class DecoupledDensity(Density):
         conflict: ArrayLike,
         residual: float,
         total_weight: float,
-        sigma_scale: float,
+        sigma: object,
     ) -> None: ...

@@ -1,10 +1,9 @@
-"""Linear regression from sufficient statistics; fastmc/models/gaussian.py derives them."""
+"""Linear regression from sufficient statistics; fastmc/linear/gaussian.py derives them."""
 
 from libc.math cimport exp, log
 
 from fastmc._core.models.density cimport Density
-from fastmc._core.models.glm cimport GAUSSIAN
-from fastmc._core.models.glm_base cimport Dispersion, GLMPrior, extra_log_prior
+from fastmc._core.models.glm_base cimport Dispersion, GLMPrior, ScalePrior, as_scale_prior, scale_log_prior
 from fastmc._core.platform cimport vector_table
 from fastmc._core.simd.algebra cimport Algebra
 
@@ -45,14 +44,14 @@ cdef class GaussianGLM(Density):
 cdef class DecoupledDensity(Density):
     """Independent standard normals, then log sigma with the coefficients integrated out."""
 
-    cdef double total_weight, residual, sigma_scale
+    cdef ScalePrior sigma
+    cdef double total_weight, residual
     cdef double* data_precision
     cdef double* prior_precision
     cdef double* conflict
 
-    def __init__(self, data_precision, prior_precision, conflict, double residual, double total_weight,
-                 double sigma_scale):
-        self.total_weight, self.residual, self.sigma_scale = total_weight, residual, sigma_scale
+    def __init__(self, data_precision, prior_precision, conflict, double residual, double total_weight, sigma):
+        self.total_weight, self.residual, self.sigma = total_weight, residual, as_scale_prior(sigma)
         self.data_precision = self.copy_of(data_precision)
         self.prior_precision, self.conflict = self.copy_of(prior_precision), self.copy_of(conflict)
         self.dim, self.has_gradient = len(conflict) + 1, True
@@ -60,8 +59,8 @@ cdef class DecoupledDensity(Density):
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
         cdef Py_ssize_t k, p = self.dim - 1
         cdef double slope, total, misfit, data_share
-        cdef double value = extra_log_prior(GAUSSIAN, self.sigma_scale, x[p], &slope)
-        cdef double gain = exp(2 * (log(self.sigma_scale) - x[p]))
+        cdef double value = scale_log_prior(self.sigma, x[p], &slope)
+        cdef double gain = exp(2 * (log(self.sigma.scale) - x[p]))
         value -= self.total_weight * x[p] + 0.5 * gain * self.residual
         slope += gain * self.residual - self.total_weight
         for k in range(p):

@@ -1,8 +1,13 @@
 # The vector routines behind generalised linear models, and the data they work on.
 # Fetch the table once:  cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
 
-cdef enum:  # in the order of fastmc.models.families.FAMILIES
+cdef enum:  # the fused kernels, which a Family names through glm_base.KERNELS
     LOGISTIC, PROBIT, POISSON, NEGATIVE_BINOMIAL, GAMMA, GAUSSIAN
+
+
+cdef inline bint has_own_parameter(int kind) noexcept nogil:
+    return kind == NEGATIVE_BINOMIAL or kind == GAMMA or kind == GAUSSIAN
+
 
 ctypedef struct Family:
     int kind

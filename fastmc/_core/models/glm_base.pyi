@@ -1,6 +1,10 @@
+from collections.abc import Sequence
+
 from numpy.typing import ArrayLike
 
 from fastmc._core.models.density import Density
+
+KERNELS: dict[str, int]
 
 class Dispersion(Density):
     def __init__(
@@ -14,4 +18,6 @@ class Dispersion(Density):
     ) -> None: ...
 
 class GLMPrior(Density):
-    def __init__(self, kind: int, mean: ArrayLike, sd: ArrayLike, first_row: ArrayLike, extra_scale: float) -> None: ...
+    def __init__(
+        self, mean: ArrayLike, sd: ArrayLike, first_row: ArrayLike, scales: Sequence[object], sizes: Sequence[int]
+    ) -> None: ...

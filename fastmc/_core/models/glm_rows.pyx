@@ -43,7 +43,7 @@ cdef class GLMRows(RowDensity):
     def __init__(self, Rows rows not None, Density prior not None, double constant):
         """constant is the log likelihood that involves no parameter, for each unit of weight."""
         self.rows, self.prior, self.constant = rows, prior, constant
-        self.unit = Dispersion(GAUSSIAN if rows.kind == GAUSSIAN else GAMMA, 0, 1)
+        self.unit = Dispersion(GAUSSIAN if rows.kind == GAUSSIAN else GAMMA, 0, 1, 0, [1.0], [1.0])
         self.dim, self.n_rows, self.has_gradient = prior.dim, rows.n_rows, True
         if rows.n_columns:  # otherwise it stays zeroed, and no column is read
             self.source = Source(

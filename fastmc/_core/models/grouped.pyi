@@ -1,7 +1,6 @@
-from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fastmc._core.models.density import Density
 from fastmc._core.models.glm_base import Dispersion, GLMPrior
@@ -12,8 +11,6 @@ class GroupedGLM(Density):
         design: Any,
         response: Any,
         codes: NDArray[Any],
-        sizes: Sequence[int],
-        sd_scales: ArrayLike,
         prior: GLMPrior,
         dispersion: Dispersion,
     ) -> None: ...

@@ -3,7 +3,6 @@
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport M_PI, exp, log
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -71,24 +70,20 @@ cdef class GroupedGLM(Density):
     cdef int kind
     cdef Py_ssize_t n_groupings, n_padded
     cdef bint weighted
-    cdef const int64_t[::1] edges  # grouping k's effects are x[edges[k]:edges[k + 1]]
     cdef const int64_t[:, ::1] places  # (grouping, row): the place in x of the row's effect
     cdef const unsigned char[:, ::1] is_packed  # (grouping, chunk): each of its packs has one level
-    cdef double* sd_scales
     cdef double* columns  # (chunk, coefficient, row)
     cdef double* y
     cdef double* weights
     cdef double* offset
 
-    def __init__(self, design, response, codes, sizes, sd_scales, GLMPrior prior not None,
-                 Dispersion dispersion not None):
+    def __init__(self, design, response, codes, GLMPrior prior not None, Dispersion dispersion not None):
         """codes has shape (grouping, row), and counts each grouping's levels from zero."""
         cdef Py_ssize_t n = len(response.y), p = prior.n_coefficients, first
         self.prior, self.dispersion, self.kind = prior, dispersion, response.kind
-        self.n_groupings = len(sizes)
-        edges = np.cumsum([prior.dim + len(sizes), *sizes], dtype=np.int64)
-        self.edges, self.sd_scales = edges, self.copy_of(sd_scales)
-        self.dim, self.n_rows, self.has_gradient = self.edges[self.n_groupings], n, True
+        edges = np.asarray(prior.edges)
+        sizes = np.diff(edges)
+        self.dim, self.n_groupings, self.n_rows, self.has_gradient = prior.dim, len(sizes), n, True
         self.n_work = 2 * CHUNK + p
 
         # Padding repeats a row, with weight zero.
@@ -108,31 +103,15 @@ cdef class GroupedGLM(Density):
             PyErr_CheckSignals()
             columns[first * p:(first + CHUNK) * p] = design.standardised(order[first:first + CHUNK]).T.ravel()
 
-    cdef double effects_prior(self, const double* x, double* grad) noexcept nogil:
-        cdef Py_ssize_t k, j, first, size, at
-        cdef double value = 0, precision, squares, ratio
-        for k in range(self.n_groupings):
-            first, size, at = self.edges[k], self.edges[k + 1] - self.edges[k], self.prior.dim + k
-            precision, ratio = exp(-2 * x[at]), exp(x[at]) / self.sd_scales[k]
-            squares = precision * algebra.dot(size, x + first, x + first)
-            value += log(2 / self.sd_scales[k]) + (1 - size) * x[at]
-            value -= 0.5 * (squares + ratio * ratio + (size + 1) * log(2 * M_PI))
-            if grad != NULL:
-                grad[at] = squares - ratio * ratio + 1 - size
-                for j in range(first, first + size):
-                    grad[j] = -precision * x[j]
-        return value
-
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
         cdef Py_ssize_t p = self.prior.n_coefficients, chunk, first, size, k
-        cdef bint has_extra = self.prior.dim > p, is_padded
+        cdef bint has_extra = self.dispersion.dim, is_padded
         cdef Family family = Family(self.kind, x[p] if has_extra else 0)
         cdef double* eta = work
         cdef double* slopes = work + CHUNK
         cdef double* partial = work + 2 * CHUNK
         cdef double extra_slope = 0
         cdef double value = self.prior.logp(x, grad, NULL) + self.dispersion.logp(x + p, &extra_slope, NULL)
-        value += self.effects_prior(x, grad)
         for chunk in range(self.is_packed.shape[1]):
             first = chunk * CHUNK
             size = min(<Py_ssize_t> CHUNK, self.n_padded - first)

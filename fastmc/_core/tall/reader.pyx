@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport fabs
 from libc.string cimport memset
 
-from fastmc._core.models.glm cimport NEGATIVE_BINOMIAL, GLMVector
+from fastmc._core.models.glm cimport GLMVector, has_own_parameter
 from fastmc._core.platform cimport vector_table
 from fastmc._core.simd.algebra cimport Algebra
 
@@ -80,7 +80,7 @@ cdef class RowReader(Arena):
     cdef double change(self, Py_ssize_t start, Py_ssize_t stop, const double* before,
                        const double* after) noexcept nogil:
         cdef Py_ssize_t p = self.rows.n_coefficients
-        cdef bint has_extra = self.rows.kind >= NEGATIVE_BINOMIAL
+        cdef bint has_extra = has_own_parameter(self.rows.kind)
         cdef Family old = Family(self.rows.kind, before[p] if has_extra else 0)
         cdef Family new = Family(self.rows.kind, after[p] if has_extra else 0)
         cdef double total = 0, unused = 0

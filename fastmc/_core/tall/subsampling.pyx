@@ -69,7 +69,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
     def __init__(self, surrogate, correction, start, int64_t fewest_steps, int64_t most_steps,
                  int64_t steps_per_draw):
         """A quarter turn takes fewest_steps. With no correction, the chain samples the surrogate."""
-        WhitenedKernel.__init__(self, surrogate.point, surrogate.factor, start, steps_per_draw)
+        whitening = surrogate.whitening
+        WhitenedKernel.__init__(self, whitening.mean, whitening.factor, start, steps_per_draw)
         self.stat_types |= {"surrogate_acceptance_rate": np.float64, "rows_drawn": np.int64}
         self.tilt, self.centre = surrogate.tilt, self.copy_of(surrogate.centre)
         self.fewest_steps, self.most_steps = fewest_steps, most_steps

@@ -11,5 +11,5 @@ class ExactRows(Density):
 
 class FreeShape(Density):
     def __init__(
-        self, exact: ExactRows, others: Quadratic, dispersion: Dispersion, prior_scale: float, centre: float
+        self, exact: ExactRows, others: Quadratic, dispersion: Dispersion, prior: object, centre: float
     ) -> None: ...

@@ -5,7 +5,7 @@ from libc.math cimport expm1
 
 from fastmc._core.models.density cimport Density
 from fastmc._core.models.glm cimport GAMMA, Family, GLMVector, Tiles
-from fastmc._core.models.glm_base cimport Dispersion, extra_log_prior
+from fastmc._core.models.glm_base cimport Dispersion, ScalePrior, as_scale_prior, scale_log_prior
 from fastmc._core.models.packed cimport pack_rows
 from fastmc._core.models.rows cimport Rows
 from fastmc._core.platform cimport vector_table
@@ -76,12 +76,13 @@ cdef class FreeShape(Density):
     cdef ExactRows exact
     cdef Quadratic others
     cdef Dispersion dispersion
-    cdef double prior_scale, centre
+    cdef ScalePrior prior
+    cdef double centre
 
     def __init__(self, ExactRows exact not None, Quadratic others not None, Dispersion dispersion not None,
-                 double prior_scale, double centre):
+                 prior, double centre):
         self.exact, self.others, self.dispersion = exact, others, dispersion
-        self.prior_scale, self.centre = prior_scale, centre
+        self.prior, self.centre = as_scale_prior(prior), centre
         self.dim, self.n_rows, self.n_work, self.has_gradient = exact.dim, exact.n_rows, exact.n_work, True
 
     cdef double logp(self, const double* z, double* grad, double* work) except? -1 nogil:
@@ -91,7 +92,7 @@ cdef class FreeShape(Density):
         cdef double value = self.exact.logp(z, grad, work) + 0.5 * distance * distance
         cdef double others = self.others.logp(z, work + p, work)
         value += self.dispersion.logp(&log_shape, &slope, NULL) + excess * others
-        value += extra_log_prior(GAMMA, self.prior_scale, log_shape, &prior_slope)
+        value += scale_log_prior(self.prior, log_shape, &prior_slope)
         if grad != NULL:
             algebra.add_scaled(p, grad, excess, work + p, grad)
             grad[p] += distance + unit * (slope + prior_slope + (1 + excess) * others)

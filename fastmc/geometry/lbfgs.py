@@ -1,0 +1,91 @@
+"""The mode of any density with a gradient, and the curvature there from differences of that gradient."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastmc._common.linalg import interruptibly, triangular_root
+from fastmc._common.types import FloatArray
+from fastmc._core.models.density import Density
+from fastmc.geometry.newton import Expansion, ModeNotFoundError
+
+MAX_DIM = 2000
+_MAX_ROUNDS = 12
+_UNDAMPED_ROUNDS = 6
+_FIRST_SPACING = 1e-4  # nothing is known of the scales yet
+_TOLERANCE = 0.01  # on g' H^-1 g: within a tenth of an sd of the mode
+
+
+def climb_to_mode(density: Density, point: FloatArray, spacing: float, names: Sequence[str]) -> Expansion:
+    """L-BFGS climbs, and the curvature then gives better coordinates to climb in, until it is the identity in those.
+
+    The curvature is measured over `spacing` sds each way.
+    """
+    if density.dim > MAX_DIM:
+        raise ModeNotFoundError(f"A dense Hessian takes at most {MAX_DIM:,} parameters, not {density.dim:,}.")
+    factor = np.eye(density.dim)
+    with np.errstate(all="ignore"):
+        if _evaluate(density, point) is None:
+            raise ModeNotFoundError("The log density or its gradient is not finite at the start. Pass init=.")
+        for n_round in range(_MAX_ROUNDS):
+            point, value, gradient = _climb(density, point, factor)
+            hessian = _curvature(density, point, factor, spacing if n_round else _FIRST_SPACING)
+            curvatures, axes = interruptibly(np.linalg.eigh, hessian)
+            settled = 0.5 < curvatures[0] <= curvatures[-1] < 2
+            sizes = np.maximum(np.abs(curvatures), max(1e-6, 1e-12 * np.abs(curvatures).max()))
+            # Where the curvature grows with the distance it is measured over, full corrections would cycle.
+            factor = factor @ axes * sizes ** (-0.5 if settled or n_round < _UNDAMPED_ROUNDS else -0.25)
+            if n_round and settled and np.square(gradient @ factor).sum() < _TOLERANCE:
+                return Expansion(point, value, gradient, triangular_root(np.linalg.inv(factor)))
+            if curvatures[0] < 0 and _evaluate(density, nudged := point + 0.5 * factor[:, 0]) is not None:
+                point = nudged  # off a saddle, where the gradient shows no way up
+    name = names[int(np.argmax(np.abs(factor).max(axis=1)))]
+    raise ModeNotFoundError(
+        f"No mode with a settled, positive curvature was found; the widest direction is mostly {name!r}. "
+        "The posterior may be improper, unbounded, or flat along a ridge, or the gradient may be wrong."
+    )
+
+
+def _evaluate(density: Density, point: FloatArray) -> tuple[float, FloatArray] | None:
+    if not np.isfinite(point).all():
+        return None
+    value, gradient = density.evaluate(point)
+    return (value, gradient) if np.isfinite(value) and np.isfinite(gradient).all() else None
+
+
+def _climb(density: Density, start: FloatArray, factor: FloatArray) -> tuple[FloatArray, float, FloatArray]:
+    """The highest point that L-BFGS visits, with its value and gradient."""
+    from scipy.optimize import minimize  # slow to import
+
+    best = (start, *density.evaluate(start))
+    wall = -best[1] + 1.0
+
+    def objective(z: FloatArray) -> tuple[float, FloatArray]:
+        nonlocal best
+        point = start + factor @ z
+        if (found := _evaluate(density, point)) is None:
+            return wall, np.zeros_like(z)  # a finite rise makes the line search back off; inf makes it stop
+        if found[0] > best[1]:
+            best = (point, *found)
+        return -found[0], -found[1] @ factor
+
+    options = {"maxfun": 200, "maxcor": 30, "ftol": 1e-14, "gtol": 1e-5}
+    minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+    return best
+
+
+def _curvature(density: Density, point: FloatArray, factor: FloatArray, spacing: float) -> FloatArray:
+    """Minus the Hessian in the coordinates z of point + factor z, by central differences."""
+    rows = []
+    for axis in factor.T:
+        for step in spacing * 0.25 ** np.arange(12):
+            ahead, behind = _evaluate(density, point + step * axis), _evaluate(density, point - step * axis)
+            if ahead is not None and behind is not None:
+                rows.append((behind[1] - ahead[1]) @ factor / (2 * step))
+                break
+        else:
+            raise ModeNotFoundError("The log density is highest at the edge of its support. Declare it with bounds=.")
+    hessian = np.array(rows)
+    if not np.isfinite(hessian).all():
+        raise ModeNotFoundError("The curvature of the log density overflows. It may have no upper bound.")
+    return (hessian + hessian.T) / 2

@@ -1,0 +1,5 @@
+"""Generalised linear models."""
+
+from fastmc.glm.model import GLM
+
+__all__ = ["GLM"]

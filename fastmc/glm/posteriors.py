@@ -1,0 +1,110 @@
+"""From a GLM's rows and a user's wishes to its priors, and to the form of posterior that suits it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastmc._common.threads import single_threaded_blas
+from fastmc._common.types import FloatArray
+from fastmc._common.variables import Variable
+from fastmc.linear.base import Regression
+from fastmc.linear.conflicts import conflict_problems, may_have_two_modes, with_main_mode
+from fastmc.linear.decoupled import GaussianLinear
+from fastmc.linear.defaults import Wishes, final_priors, narrow_priors
+from fastmc.linear.design import Columns
+from fastmc.linear.estimates import Estimate, estimate, flat_priors
+from fastmc.linear.likelihood import Likelihood
+from fastmc.linear.model import ChunkedLinear, Linear
+from fastmc.linear.priors import Priors
+from fastmc.linear.scan import ChunkedLikelihood
+from fastmc.linear.structure import Structure, collinear_among, examine
+from fastmc.linear.terms import Grouping, merge_grouped
+from fastmc.results.problems import name_some
+
+
+@dataclass(frozen=True)
+class Specification:
+    likelihood: Likelihood
+    columns: Columns
+    groups: Sequence[Grouping]
+    variables: tuple[Variable, ...]
+    wishes: Wishes
+
+    @property
+    def in_memory(self) -> bool:
+        return not isinstance(self.likelihood, ChunkedLikelihood)
+
+    def without_groups(self, priors: Priors) -> Linear:
+        form = (
+            GaussianLinear if self.likelihood.family.is_least_squares else Linear if self.in_memory else ChunkedLinear
+        )
+        own = priors.scales[: len(priors.scales) - len(self.groups)]
+        variables = self.variables[: len(priors.mean) + len(own)]
+        return form(self.likelihood, Priors(priors.mean, priors.sd, priors.centred, own), variables)
+
+    @single_threaded_blas()
+    def posterior(self, threads: int) -> Regression:
+        """The passes that find the default priors are also those of the search for the mode."""
+        likelihood, structure = self.likelihood, examine(self.likelihood, self.columns, threads)
+        narrow = narrow_priors(likelihood, self.columns, structure, [grouping.sd() for grouping in self.groups])
+        found = estimate(self.without_groups(narrow), structure.is_collinear, threads)
+        found, candidates = (self._grouped if self.groups else self._ungrouped)(narrow, found, threads)
+        model, problems = with_main_mode(candidates, threads) if len(candidates) > 1 else (candidates[0], [])
+        conflicts = conflict_problems(model, self.wishes, found) if found else []
+        model.problems = [*self._collinearity_problems(structure), *conflicts, *problems]
+        return model
+
+    def _priors(self, narrow: Priors, found: Estimate | None) -> Priors:
+        return final_priors(narrow, self.wishes, found, self.likelihood, self.columns)
+
+    def _ungrouped(
+        self, narrow: Priors, found: Estimate | None, threads: int
+    ) -> tuple[Estimate | None, list[Regression]]:
+        """The estimate, and the model once for each place from which its search for a mode should start."""
+        model = self.without_groups(self._priors(narrow, found))
+        if not (found and found.visited):
+            return found, [model]
+        if not may_have_two_modes(model, self.wishes, found):
+            model.start = max(found.visited, key=model.value_with_prior)
+            return found, [model]
+        other = model.with_()
+        model.start, other.start = found.visited[0], self.likelihood.sums(_near_prior(model), threads)
+        return found, [model, other]
+
+    def _grouped(
+        self, narrow: Priors, found: Estimate | None, threads: int
+    ) -> tuple[Estimate | None, list[Regression]]:
+        """The fit without groups says what is determined, and one with them says where."""
+        from fastmc.linear.grouped.model import Grouped  # on use, since scipy.sparse is slow to import
+
+        merged = merge_grouped(self.likelihood.design, self.likelihood.response, self.groups)
+        with_priors = partial(Grouped, self.likelihood, variables=self.variables, merged=merged)
+        is_determined, found = np.zeros(len(narrow.mean), bool) if found is None else found.is_determined, None
+        with suppress(ValueError):  # the search under the final priors will say what is wrong, if it fails too
+            free = with_priors(flat_priors(with_priors(narrow), is_determined)).prepare(threads)
+            found = Estimate(free.point, free.space.coefficient_factor(), is_determined)
+        model = with_priors(self._priors(narrow, found), start=found.point if found else None)
+        if found and may_have_two_modes(model, self.wishes, found):
+            return found, [model, with_priors(model.priors, start=_near_prior(model))]
+        return found, [model]
+
+    def _collinearity_problems(self, structure: Structure) -> list[str]:
+        if structure.gram is None or not structure.is_collinear.any():
+            return []
+        if not (unknown := collinear_among(structure.gram, np.isnan(self.wishes.sd))).any():
+            return []  # the user's own priors tell them apart
+        names = name_some([variable.name for variable in self.variables], unknown, most=10)
+        return [
+            f"The data cannot determine {names}: each of those columns is constant or, to seven digits, a "
+            "combination of the others, so the default prior alone sets it. Drop a column, centre those that enter "
+            "products and powers, or give them priors of your own."
+        ]
+
+
+def _near_prior(model: Regression) -> FloatArray:
+    point, p = model.null_point, model.design.n_coefficients
+    point[:p] = model.priors.peak(model.design)[:p]
+    return point

@@ -1,0 +1,70 @@
+"""Where a user's prior and the data disagree."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastmc.linear.base import Regression
+from fastmc.linear.defaults import Wishes, tells_scales
+from fastmc.linear.estimates import Estimate
+
+_CONFLICT = 4.0  # sds of the gap between prior and data, which chance exceeds once in 16,000 times
+_APART = 3.0  # sds of a log scale, between modes
+_NEGLIGIBLE_LOG_MASS = 7.0
+
+
+def _gaps(model: Regression, wishes: Wishes, found: Estimate) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the coefficients as their priors see them: the estimates, their errors, and which are the user's to judge."""
+    first_row = model.priors.standardised(model.design)[2]
+    estimates, errors = found.point[: len(first_row)].copy(), np.linalg.norm(found.factor, axis=1)
+    estimates[0], errors[0] = first_row @ estimates, np.linalg.norm(first_row @ found.factor)
+    is_judged = found.is_determined & ~np.isnan(wishes.sd)
+    is_judged[0] &= found.is_determined[first_row != 0].all()
+    return estimates / model.design.units, errors / model.design.units, is_judged
+
+
+def conflict_problems(model: Regression, wishes: Wishes, found: Estimate) -> list[str]:
+    priors, (estimates, errors, is_judged) = model.priors, _gaps(model, wishes, found)
+    p, lines = len(estimates), priors.describe([variable.name for variable in model.variables])
+    distances = np.where(is_judged, np.abs(estimates - priors.mean) / np.hypot(errors, priors.sd), 0)
+    limit = np.sqrt(_CONFLICT**2 + 2 * np.log(max(is_judged.sum(), 1)))
+    clashes = [
+        f"{lines[j]}, where the data give {estimates[j]:.4g} with standard error {errors[j]:.2g}"
+        for j in np.argsort(-distances, kind="stable")[: np.count_nonzero(distances > limit)]
+    ]
+    for j, scale in enumerate(priors.scales if tells_scales(found, model.likelihood) else (), p):
+        if scale.name in wishes.scales and scale.fall(found.point[j]) > _CONFLICT**2:
+            clashes.append(f"{scale}, where the data give {scale.name} = {np.exp(found.point[j]):.4g}")
+    if not clashes:
+        return []
+    more = f"; and {len(clashes) - 3} more" * (len(clashes) > 3)
+    return [
+        f"A prior conflicts with the data: {'; '.join(clashes[:3])}{more}. The posterior obeys the prior as it was "
+        "given. Check its mean, its scale and the columns' units."
+    ]
+
+
+def may_have_two_modes(model: Regression, wishes: Wishes, found: Estimate) -> bool:
+    """One mode fits the data closely. The other stays near the prior, and a scale explains the misfit as noise."""
+    estimates, _, is_judged = _gaps(model, wishes, found)
+    strain = math.hypot(*((estimates - model.priors.mean) / model.priors.sd)[is_judged])
+    # Where the second is the greater, its square is over the rows' number divided by the log of the scales' ratio.
+    return bool(model.priors.scales) and strain > math.sqrt(min(len(estimates) + 25, model.response.n_observed / 30))
+
+
+def with_main_mode(candidates: Sequence[Regression], threads: int) -> tuple[Regression, list[str]]:
+    """Of copies of a model that start their searches apart, the one that finds most mass; and any problem."""
+    peaks = [(peak, model) for model in candidates if (peak := model.find_peak(threads)) is not None]
+    if not peaks:
+        return candidates[0], []
+    best, model = max(peaks, key=lambda pair: pair[0].log_mass)
+    for peak, _ in peaks:
+        is_apart = (np.abs(peak.log_scales - best.log_scales) > _APART * np.maximum(peak.sds, best.sds)).any()
+        if is_apart and (gap := best.log_mass - peak.log_mass) < _NEGLIGIBLE_LOG_MASS:
+            return model, [
+                "The prior conflicts with the data, so that the posterior has two modes: one near each. Methods that "
+                f"start at a mode keep to the heavier, and leave out about {100 / (1 + np.exp(gap)):.2g}% of the mass. "
+                "Check the priors, or use importance.smc."
+            ]
+    return model, []

@@ -1,0 +1,84 @@
+"""Default priors, which are narrow where the data say nothing and never overrule them where they do."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc.linear.design import Columns, Design
+from fastmc.linear.estimates import Estimate
+from fastmc.linear.likelihood import Likelihood
+from fastmc.linear.priors import Priors, Scale
+from fastmc.linear.structure import Structure
+
+DEFAULT_SCALE = 2.5
+_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The priors that a user gave. NaN leaves a mean or sd to the default."""
+
+    mean: FloatArray
+    sd: FloatArray
+    centred: bool
+    scales: Mapping[str, float]
+
+
+def narrow_priors(likelihood: Likelihood, columns: Columns, structure: Structure, group_sds: list[Scale]) -> Priors:
+    """Centred on the fit with no effects, and wide enough for an ordinary effect of what only each column explains."""
+    design, response, own = likelihood.design, likelihood.response, likelihood.family.own
+    reach = response.unit
+    if response.family.is_least_squares and not structure.constant.any():  # the columns must carry y's level too
+        reach = math.hypot(reach, response.null_intercept)
+    sd = (
+        DEFAULT_SCALE * reach * np.sqrt(structure.inflation) / np.append(np.ones(int(design.intercept)), columns.spread)
+    )
+    scales = [replace(scale, scale=scale.scale * response.unit) for scale in [own] * bool(own) + group_sds if scale]
+    return Priors(response.null_intercept * structure.constant / design.units, sd, design.intercept, tuple(scales))
+
+
+def final_priors(
+    narrow: Priors, wishes: Wishes, found: Estimate | None, likelihood: Likelihood, columns: Columns
+) -> Priors:
+    """The user's priors, and for the rest the narrow ones, widened as far as the data need."""
+    design, p = likelihood.design, len(narrow.mean)
+    default_mean = np.where(np.isnan(wishes.sd), narrow.mean, 0)  # a scale given alone is about zero
+    default_mean[: wishes.centred] = narrow.mean[: wishes.centred]
+    mean, sd, scales = np.where(np.isnan(wishes.mean), default_mean, wishes.mean), narrow.sd, list(narrow.scales)
+    if found is not None:
+        is_level = np.append(np.zeros(int(design.intercept), bool), columns.is_indicator)
+        sd = _widened(sd, mean, found, is_level, design)
+        if tells_scales(found, likelihood):  # a prior that peaks at the estimate does not pull at it
+            fitted = np.exp(found.point[p : p + len(scales)] * [scale.power for scale in scales])
+            scales = [replace(scale, scale=max(scale.scale, fit)) for scale, fit in zip(scales, fitted, strict=True)]
+    # Rounded, so that the priors that are printed are those in force.
+    sd = np.array([_rounded(value, value) for value in sd])
+    mean = np.where(np.isnan(wishes.mean), list(map(_rounded, mean, sd)), mean)
+    scales = [replace(s, scale=wishes.scales.get(s.name, _rounded(s.scale, s.scale))) for s in scales]
+    return Priors(mean, np.where(np.isnan(wishes.sd), sd, wishes.sd), wishes.centred, tuple(scales))
+
+
+def tells_scales(found: Estimate, likelihood: Likelihood) -> bool:
+    return bool(found.is_determined.any()) and likelihood.response.n_observed > len(found.is_determined) + 1
+
+
+def _widened(sd: FloatArray, mean: FloatArray, found: Estimate, is_level: np.ndarray, design: Design) -> FloatArray:
+    errors = np.linalg.norm(found.factor, axis=1)
+    directions, known = found.factor / errors[:, None], found.is_determined
+    correlations = directions @ directions.T
+    # Independent priors add up along a direction that many coefficients share, as all of a factor's contrasts share
+    # its baseline. With this allowance, the prior has under a sixth of the data's precision in every direction.
+    shared = np.abs(correlations[:, known]).sum(axis=1)
+    needed = DEFAULT_SCALE * np.sqrt(shared) * np.hypot(found.point[: len(sd)] - mean * design.units, errors)
+    # The same allowance gives an empty baseline the prior that any other empty level has.
+    empty = is_level & ~known
+    sd = sd * np.sqrt(np.where(empty, np.square(correlations[:, empty]).sum(axis=1), 1))
+    return np.where(known, np.maximum(sd, needed / design.units), sd)
+
+
+def _rounded(value: float, size: float) -> float:
+    """To the decimal place that leaves `size` a few digits."""
+    return round(float(value), _DIGITS - 1 - math.floor(math.log10(size)))

@@ -1,0 +1,195 @@
+"""A GLM's predictors: read in place, standardised on the fly, and merged where rows repeat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmc._common.arrays import ROUNDING, check_finite
+from fastmc._common.threads import map_blocks
+from fastmc._common.types import FloatArray
+from fastmc._core.models.glm_base import KERNELS
+from fastmc._core.models.repeats import Repeats
+from fastmc._core.models.rows import Rows, block_checksum
+from fastmc.linear.response import Response
+
+MAX_COLUMNS = 5000
+SAMPLED_ROWS = 1000  # from which a column's typical values are judged
+_MERGE_BELOW = 0.6  # a weighted row costs about half as much again as an unweighted one
+
+
+@dataclass(frozen=True)
+class Design:
+    """Column j enters the model as (X[:, j] - centre[j]) / scale[j]. X is the caller's own array."""
+
+    X: FloatArray
+    intercept: bool
+    centre: FloatArray
+    scale: FloatArray  # the gap if the column has two values, else its sd, or 1 if that is 0
+
+    @property
+    def n_coefficients(self) -> int:
+        return self.X.shape[1] + self.intercept
+
+    @property
+    def units(self) -> FloatArray:
+        """A standardised coefficient over the user's one."""
+        return np.append(np.ones(int(self.intercept)), self.scale)
+
+    @property
+    def block_rows(self) -> int:
+        """Rows in one block of a pass: some milliseconds of work, Hessian included."""
+        p = self.n_coefficients
+        return 256 * int(np.clip(400_000 // p**2, 2 if p < 3000 else 1, 256))
+
+    def rows(self, response: Response) -> Rows:
+        return Rows(
+            response.kind,
+            self.intercept,
+            self.X,
+            response.y,
+            response.weights,
+            response.offset,
+            self.centre,
+            self.scale,
+        )
+
+    def standardised(self, rows: slice | np.ndarray) -> FloatArray:
+        """These rows as the model sees them, in C order, with a column of ones for any intercept."""
+        chosen = self.X[rows]
+        block = np.ones((len(chosen), self.n_coefficients))
+        block[:, self.intercept :] = (chosen - self.centre) / self.scale
+        return block
+
+    def checksum(self) -> int:
+        return checksum(self.X, self.block_rows)
+
+
+class Columns(NamedTuple):
+    """What the default priors need to know of each column."""
+
+    spread: FloatArray  # its scale, or less if outliers or a long tail inflate that
+    is_indicator: np.ndarray  # it has at most two values
+
+
+def checksum(X: FloatArray, block_rows: int) -> int:
+    factors = np.asarray(np.random.PCG64(0).random_raw(X.shape[1]))
+    return sum(map_blocks(lambda start, stop: block_checksum(X[start:stop], start, factors), len(X), block_rows, 1))
+
+
+def make_design(X: FloatArray, names: list[str], intercept: bool, response: Response) -> tuple[Design, Columns]:
+    """Find each column's mean and spread in one pass, which also shows any value that is not finite."""
+    shifted = Design(X, intercept, origin_row(X, response), np.ones(X.shape[1]))
+    return standardise(shifted, column_moments(shifted, response)[None], response.total_weight, names, X, response)
+
+
+def origin_row(X: FloatArray, response: Response) -> FloatArray:
+    """Measuring from a row of the data keeps the digits of a column far from zero."""
+    return X[0 if response.weights is None else np.argmax(response.weights)].copy()
+
+
+def column_moments(shifted: Design, response: Response) -> FloatArray:
+    """`Rows.moments` of all the rows."""
+    return _pooled(np.array(list(map_blocks(shifted.rows(response).moments, len(shifted.X), shifted.block_rows, 1))))
+
+
+def _pooled(blocks: FloatArray) -> FloatArray:
+    with np.errstate(all="ignore"):
+        return np.column_stack([blocks[:, :, :2].sum(axis=0), blocks[:, :, 2].min(axis=0), blocks[:, :, 3].max(axis=0)])
+
+
+def standardise(
+    shifted: Design, blocks: FloatArray, total_weight: float, names: list[str], X: FloatArray, response: Response
+) -> tuple[Design, Columns]:
+    """From the moments of blocks of rows, all measured from shifted.centre. X and response may be a sample."""
+    origin, (total, squares, least, greatest) = shifted.centre, _pooled(blocks).T
+    with np.errstate(all="ignore"):
+        mean = total / total_weight
+        scale = np.where(least == greatest, np.abs(least), np.sqrt(squares / total_weight - mean**2))
+        scale = np.maximum(scale, ROUNDING * (greatest - least))  # if only rows of negligible weight differ
+    is_constant = (least > greatest) | (np.fmax(greatest, -least) < ROUNDING * np.abs(origin))
+    scale[is_constant] = 1.0
+    if not (usable := np.isfinite(mean) & (scale > 1e-140) & (np.maximum(scale, np.abs(origin)) < 1e140)).all():
+        check_finite("X", shifted.X, names)
+        raise ValueError(f"Column {names[np.argmin(usable)]!r} of X is too large or small to square. Rescale it.")
+    centre, columns = origin + mean, Columns(scale.copy(), is_constant | (least == greatest))
+    rows, graded = scattered_rows(len(X), min(len(X), SAMPLED_ROWS)), np.flatnonzero(~columns.is_indicator)
+    median, reach = _typical_values(X[rows][:, graded], response.take(rows).weights)
+    reach = np.where(reach > ROUNDING * np.abs(median), reach, np.inf)
+    columns.spread[graded] = np.minimum(scale[graded], reach)
+    centre[graded] = np.clip(centre[graded], median - reach, median + reach)
+    return replace(shifted, centre=centre * shifted.intercept, scale=scale), columns
+
+
+def _typical_values(sample: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
+    """Each column's median, and the upper quartile of the distances from it among the rows that differ from it."""
+
+    def quantile(values: FloatArray, masses: FloatArray, share: float) -> FloatArray:
+        order = np.argsort(values, axis=0)
+        below = np.cumsum(np.take_along_axis(masses, order, axis=0), axis=0)
+        columns = np.arange(values.shape[1])
+        return values[order[np.argmax(below >= share * below[-1], axis=0), columns], columns]
+
+    masses = np.broadcast_to(1.0 if weights is None else weights[:, None], sample.shape)
+    distances = np.abs(sample - (median := quantile(sample, masses, 0.5)))
+    return median, quantile(distances, masses * (distances > 0), 0.75) * masses.any(axis=0)
+
+
+def gram_matrix(design: Design, response: Response, threads: int) -> FloatArray:
+    """The weighted sums of the products of a constant column and the standardised ones."""
+    # A Gaussian row has the same curvature everywhere.
+    x, scale = design.X, design.scale
+    rows = Rows(KERNELS["gaussian"], True, x, response.y, response.weights, None, design.centre, scale)
+    point = np.zeros(len(scale) + 1)
+    lower = sum(map_blocks(lambda a, b: rows.sums(a, b, point, True)[2], len(x), design.block_rows, threads))
+    return lower + np.tril(lower, -1).T
+
+
+def scattered_rows(n_rows: int, count: int) -> np.ndarray:
+    """Ascending row numbers that follow no pattern in the data, and are the same on every call."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, count, replace=False, shuffle=False))
+
+
+def take_rows(design: Design, response: Response, rows: np.ndarray) -> tuple[Design, Response]:
+    """A copy of some rows, standardised as before. The response's constant is dropped."""
+    return replace(design, X=design.X[rows]), response.take(rows)
+
+
+def join_rows(design: Design, parts: Sequence[tuple[FloatArray, Response]]) -> tuple[Design, Response]:
+    """Several copies of rows as one, standardised as `design` is."""
+    matrices, responses = zip(*parts, strict=True)
+    return replace(design, X=np.concatenate(matrices)), Response.join(responses)
+
+
+def merge_repeats(design: Design, response: Response, max_rows: int | None = None) -> tuple[Design, Response]:
+    """Replace rows that share their predictors and offset by one row, if that saves enough and leaves `max_rows`.
+
+    The merged row has the total weight and the mean response, and the family's dispersion comes from the originals.
+    """
+    n_rows = len(design.X)
+    limit = min(int(_MERGE_BELOW * n_rows), n_rows if max_rows is None else max_rows)
+    if limit == 0 or not response.family.merges_rows:
+        return design, response
+    if (count := int(20 * n_rows**0.5)) < n_rows // 4:
+        # Rows worth merging would show 160 repeats or more in this sample, on average.
+        sample = _find_repeats(*take_rows(design, response, scattered_rows(n_rows, count)), count)
+        if sample and count - sample.count < 40:
+            return design, response
+    if not (repeats := _find_repeats(design, response, limit)):
+        return design, response
+    keys, (weights, totals, first_y) = repeats.keys[: repeats.count], repeats.totals[: repeats.count].T.copy()
+    y = np.divide(totals, weights, out=first_y, where=weights > 0)
+    merged = replace(response, y=y, weights=weights, offset=None if response.offset is None else keys[:, -1].copy())
+    return replace(design, X=keys[:, :-1].copy()), merged
+
+
+def _find_repeats(design: Design, response: Response, limit: int) -> Repeats | None:
+    """None if there are more than `limit` distinct rows."""
+    repeats = Repeats(design.X.shape[1], limit)
+
+    def add(start: int, stop: int) -> bool:
+        weights, offset = (None if part is None else part[start:stop] for part in (response.weights, response.offset))
+        return repeats.add(design.X[start:stop], response.y[start:stop], weights, offset)
+
+    return repeats if all(map_blocks(add, len(design.X), design.block_rows, 1)) else None

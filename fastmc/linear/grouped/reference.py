@@ -1,0 +1,91 @@
+"""Finding typical values of a grouped GLM's scales."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc.geometry.newton import newton
+from fastmc.linear.base import Regression
+from fastmc.linear.grouped.conditionals import Conditional, Elimination
+
+_MAX_ROUNDS = 60
+_TOLERANCE = 0.02  # on a round's change in each log scale
+_LEAST_SIGMA = 1e-7  # relative to the sd of y; below it the information loses all its digits
+
+
+class _Round(NamedTuple):
+    point: FloatArray
+    value: float
+    mode: FloatArray  # with the scales held
+    blocks: list[Conditional]
+    shortfall: float
+
+
+class Reference:
+    """Scales near the mode of the Laplace approximation to their marginal.
+
+    Each Newton step in the other parameters is followed by the fixed-point update of MacKay (1992) in the scales.
+    """
+
+    def __init__(self, model: Regression, elimination: Elimination) -> None:
+        self.model, self.elimination, self.scales = model, elimination, model.space.positive
+        self.has_own = model.family.own is not None
+        self.powers = np.array([model.family.noise_power] * self.has_own + [2.0] * len(model.sizes))
+
+    def find(self, start: FloatArray) -> tuple[list[Conditional], FloatArray]:
+        def step_to(point: FloatArray, at_least: float) -> _Round | None:
+            if not self.model.density.evaluate(point)[0] >= at_least:
+                return None
+            point[self.scales] = self._next_scales(last.blocks, point)
+            return self._round_at(point)
+
+        rounds = newton(step_to, self._round_at(start))
+        last = next(rounds)
+        for _, found in zip(range(_MAX_ROUNDS), rounds, strict=False):
+            change, last = np.abs(found.point - last.point)[self.scales].max(), found
+            if found.shortfall < 1 and change < _TOLERANCE:
+                break
+        return last.blocks, last.mode
+
+    def _round_at(self, point: FloatArray) -> _Round | None:
+        response = self.model.response
+        if response.family.is_least_squares and point[self.scales.start] < np.log(_LEAST_SIGMA * response.unit):
+            raise ValueError(
+                "The predictors and groups fit y to seven digits, so the posterior of sigma collapses to zero. "
+                "Check whether y is constant within groups, or is computed from the columns of X."
+            )
+        value, gradient = self.model.density.evaluate(point)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return None
+        blocks, step = self.elimination.at(point, gradient)
+        return _Round(point, value, point + step, blocks, gradient @ step)
+
+    def _next_scales(self, blocks: list[Conditional], point: FloatArray) -> FloatArray:
+        # The degrees of freedom that each variance's noise takes from the blocks it blurs.
+        blurred = sum(block.shares[1:] @ block.fitted for block in blocks) + np.zeros(len(self.powers))
+        scales = point[self.scales].copy()
+        for block in blocks:
+            if (h := block.own_scale) >= 0:
+                freedom, unit = max(block.fitted.sum() - blurred[h], 0), self.model.priors.scales[h].scale
+                squares = np.square(point[block.span] / unit).sum() + (np.exp(scales[h]) / unit) ** 2
+                variance = 2 * squares / (freedom + np.sqrt(freedom**2 + 4 * squares))
+                scales[h] = np.log(unit) + 0.5 * np.log(variance)
+        if self.has_own:
+            trial, p = point.copy(), self.scales.start
+            for half_width in 0.5 ** np.arange(-1, 10):
+                slope = self.model.density.evaluate(trial)[1][p] + 0.5 * self.powers[0] * blurred[0]
+                trial[p] += np.copysign(half_width, slope)
+            scales[0] = trial[p]
+        return scales
+
+    def scale_sds(self, blocks: list[Conditional], point: FloatArray) -> FloatArray:
+        curvature = np.zeros(len(self.powers))
+        if self.has_own:
+            p, density = self.scales.start, self.model.density
+            nudged = point + 1e-3 * (np.arange(len(point)) == p)
+            curvature[0] = np.fmax((density.evaluate(point)[1][p] - density.evaluate(nudged)[1][p]) / 1e-3, 0)
+        for block in blocks:
+            if block.own_scale >= 0:
+                curvature[block.own_scale] = 2 * block.fitted @ block.fitted
+        return (curvature + 2) ** -0.5

@@ -1,0 +1,81 @@
+"""The space of a grouped GLM in the coordinates of `conditionals`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastmc._common.transport import storable
+from fastmc._common.types import FloatArray
+from fastmc._core.models.conditional import ConditionalDensity
+from fastmc.linear.base import StandardisedSpace
+from fastmc.linear.grouped.conditionals import Conditional
+from fastmc.models.space import Space
+
+_POINTS_PER_BLOCK = 64
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class ConditionalSpace(Space):
+    """A point is stretched along `directions`, which are orthonormal rows, and the blocks then place it in `base`."""
+
+    base: StandardisedSpace
+    blocks: list[Conditional]
+    reference: FloatArray  # the log scales at which the blocks' constants hold
+    powers: FloatArray  # each scale's variance goes as this power of it
+    directions: FloatArray
+    stretches: FloatArray
+
+    @property
+    def scales(self) -> slice:
+        return self.base.positive
+
+    @cached_property
+    def log_volume(self) -> float:
+        bases = [block.basis for block in self.blocks if block.basis is not None]
+        return float(sum(np.linalg.slogdet(basis)[1] for basis in bases) + np.log(self.stretches).sum())
+
+    @cached_property
+    def _map(self) -> ConditionalDensity:
+        return ConditionalDensity(None, self)
+
+    def to_base(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Rows as points of `base`, and the log Jacobian of that map."""
+        points = np.ascontiguousarray(points)
+        placed, log_jacobians = np.empty_like(points), np.empty(len(points))
+        for start in range(0, len(points), _POINTS_PER_BLOCK):
+            block = slice(start, start + _POINTS_PER_BLOCK)
+            log_jacobians[block] = self._map.to_model(points[block], placed[block])
+        return placed, log_jacobians
+
+    def from_base(self, placed: FloatArray) -> FloatArray:
+        placed, rotated = np.ascontiguousarray(placed), np.zeros(placed.shape)
+        for block in self.blocks:
+            rotated[:, block.span] = block.rotated(placed)
+        points = np.array(list(map(self._map.from_model, placed, rotated))).reshape(placed.shape)
+        return points + (points @ self.directions.T * (1 / self.stretches - 1)) @ self.directions
+
+    def constrain(self, points: FloatArray) -> FloatArray:
+        return self.base.constrain(self.to_base(points.reshape(-1, points.shape[-1]))[0]).reshape(points.shape)
+
+    def unconstrain(self, thetas: FloatArray) -> FloatArray:
+        return self.from_base(self.base.unconstrain(thetas).reshape(-1, thetas.shape[-1])).reshape(thetas.shape)
+
+    def log_jacobian(self, points: FloatArray) -> FloatArray:
+        placed, log_jacobians = self.to_base(points)
+        return log_jacobians + self.base.log_jacobian(placed)
+
+    def contains(self, thetas: FloatArray) -> np.ndarray:
+        return self.base.contains(thetas)
+
+    def coefficient_factor(self) -> FloatArray:
+        """F such that F F' is the covariance of the standardised coefficients at the reference scales."""
+        factor = np.empty((0, 0))
+        for block in self.blocks:
+            precision = (block.information + block.prior_precision)[:, None]
+            own = block.basis @ np.hstack([-block.dense_coupling @ factor / precision, np.diagflat(precision**-0.5)])
+            if block.own_scale < 0:
+                break
+            factor = np.vstack([np.pad(factor, ((0, 0), (0, len(own)))), own])
+        return own

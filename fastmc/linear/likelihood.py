@@ -1,0 +1,102 @@
+"""A GLM's likelihood, as sums over rows in memory."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmc._common.threads import map_blocks
+from fastmc._common.transport import Rebuilt
+from fastmc._common.types import FloatArray
+from fastmc._core.models.glm_base import Dispersion
+from fastmc.linear.design import SAMPLED_ROWS, Design, gram_matrix, merge_repeats, scattered_rows, take_rows
+from fastmc.linear.response import Response
+
+SUBSAMPLE_SHARE = 32  # a first fit reads one row in this many
+_MERGED_BYTES_PER_ROW, _MERGED_BYTES = 8, 2**26  # a merged copy for passes may take the larger of these
+_NUDGE = 1e-4
+
+RowSums = tuple[float, FloatArray, FloatArray]
+
+
+class Sums(NamedTuple):
+    """The log likelihood at one point. No prior is in it, so one pass serves whichever prior is tried."""
+
+    point: FloatArray
+    value: float
+    gradient: FloatArray
+    hessian: FloatArray  # the lower triangle of minus the Hessian in the coefficients
+    own_curvature: float  # the same in the log of the family's own parameter
+
+
+def sum_rows(point: FloatArray, with_hessian: bool, threads: int, design: Design, response: Response) -> RowSums:
+    """`Rows.sums` of all the rows."""
+    p, rows = design.n_coefficients, design.rows(response)
+    value, gradient, hessian = 0.0, np.zeros(len(point)), np.zeros((p * with_hessian, p))
+    blocks = map_blocks(
+        lambda start, stop: rows.sums(start, stop, point, with_hessian), rows.n_rows, design.block_rows, threads
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        for block_value, block_gradient, block_hessian in blocks:
+            value += block_value
+            gradient += block_gradient
+            hessian += block_hessian
+    return value, gradient, hessian
+
+
+class Likelihood(Rebuilt):
+    def __init__(self, design: Design, response: Response) -> None:
+        self.design, self.response, self.family, self.n_rows = design, response, response.family, len(design.X)
+
+    @cached_property
+    def dispersion(self) -> Dispersion:
+        return self.family.dispersion(self.response)
+
+    @property
+    def _most_merged(self) -> int:
+        return max(_MERGED_BYTES_PER_ROW * self.n_rows, _MERGED_BYTES) // (8 * self.design.n_coefficients)
+
+    @cached_property
+    def compact(self) -> tuple[Design, Response]:
+        """The rows that passes read: with repeats merged if that pays and the copy is small, and otherwise in place."""
+        return merge_repeats(self.design, self.response, self._most_merged)
+
+    @cached_property
+    def merged(self) -> tuple[Design, Response]:
+        """The rows with repeats merged if that pays, for a method that will copy them anyway."""
+        may_merge_more = self.compact[1] is self.response and self._most_merged < self.n_rows
+        return merge_repeats(self.design, self.response) if may_merge_more else self.compact
+
+    @property
+    def _fewest_sampled(self) -> int:
+        return max(50 * self.design.n_coefficients, SAMPLED_ROWS)
+
+    @cached_property
+    def subsample(self) -> "Likelihood | None":
+        """Some of the rows, if there are so many that a first fit to those saves passes."""
+        count = max(len(self.compact[0].X) // SUBSAMPLE_SHARE, self._fewest_sampled)
+        if 8 * count > len(self.compact[0].X):
+            return None
+        design, response = take_rows(self.design, self.response, scattered_rows(self.n_rows, count))
+        return Likelihood(design, response) if response.total_weight > 0 else None
+
+    def gram(self, threads: int) -> FloatArray:
+        return gram_matrix(*self.compact, threads)
+
+    def _sum_rows(self, point: FloatArray, with_hessian: bool, threads: int) -> RowSums:
+        return sum_rows(point, with_hessian, threads, *self.compact)
+
+    def sums(self, point: FloatArray, threads: int) -> Sums:
+        p, own_curvature = self.design.n_coefficients, 0.0
+        value, gradient, hessian = self._sum_rows(point, True, threads)
+        constant, slope = self.dispersion.evaluate(point[p:])
+        with np.errstate(all="ignore"):
+            if self.family.own:
+                nudged = np.append(point[:p], point[p] + _NUDGE)
+                if self.family.own_multiplies_rows:  # which saves a pass
+                    ahead = np.exp(_NUDGE) * gradient[p]
+                else:
+                    ahead = self._sum_rows(nudged, False, threads)[1][p]
+                gradient[p] += slope[0]
+                own_curvature = (gradient[p] - ahead - self.dispersion.evaluate(nudged[p:])[1][0]) / _NUDGE
+            return Sums(point, value + constant, gradient, hessian, own_curvature)

@@ -1,0 +1,162 @@
+"""The posterior of a GLM without groups, which is what a model offers as `linear`."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from typing import Self
+
+import numpy as np
+
+from fastmc._common.linalg import interruptibly, triangular_root
+from fastmc._common.types import FloatArray
+from fastmc._common.variables import Variable
+from fastmc._core.models.density import Density, RowDensity
+from fastmc._core.models.glm_rows import GLMRows
+from fastmc._core.models.packed import PackedGLM
+from fastmc.geometry.newton import Expansion, ModeNotFoundError, newton
+from fastmc.linear.base import Peak, Regression
+from fastmc.linear.chunks import Chunks
+from fastmc.linear.likelihood import Likelihood, Sums
+from fastmc.linear.priors import Priors
+from fastmc.linear.response import Response
+from fastmc.models.base import Guess
+from fastmc.models.needs import require
+
+NEAR = 0.1  # the shortfall at which a search stops: a third of a posterior sd from the mode
+_MAX_OWN_STEP = 2.0
+_MAX_POLISHES = 20
+
+
+@dataclass(frozen=True)
+class RowsExpansion(Expansion):
+    sums: Sums
+
+
+def linear_offers(response: Response, need: str, *, in_memory: bool = True) -> bool:
+    if need in ("density", "prior", "rows"):
+        return in_memory and not (need == "rows" and response.are_precisions)
+    optional = {"remainders": response.family.remainder is not None, "minorant": response.family.has_minorant}
+    return need in ("real", "gradient", "mode", "linear") or optional.get(need, False)
+
+
+class Linear(Regression):
+    """Passes read `likelihood`. `start` has its sums at a point near the mode, if a pass has been made there."""
+
+    chunks: Chunks | None = None  # where the rows are, if they are not in memory
+
+    def __init__(
+        self, likelihood: Likelihood, priors: Priors, variables: tuple[Variable, ...], start: Sums | None = None
+    ) -> None:
+        super().__init__(likelihood, priors, variables)
+        self.start = start
+
+    def with_(self, likelihood: Likelihood | None = None, priors: Priors | None = None) -> Self:
+        """The same model, in the same coordinates, with other rows or other priors."""
+        return type(self)(likelihood or self.likelihood, priors or self.priors, self.variables)
+
+    def offers(self, need: str) -> bool:
+        return linear_offers(self.response, need)
+
+    @property
+    def linear(self) -> Self:
+        return self
+
+    @cached_property
+    def density(self) -> Density:
+        design, response = self.likelihood.merged
+        return PackedGLM(design.rows(response), self.prior_density, self.dispersion)
+
+    @cached_property
+    def rows(self) -> RowDensity | None:
+        constant = self.response.constant / self.response.total_weight
+        return GLMRows(self.design.rows(self.response), self.prior_density, constant) if self.offers("rows") else None
+
+    def guess(self, threads: int) -> Guess:
+        expansion = self.expand(threads)
+        return Guess(expansion.point, expansion.factor, self.has_many_rows)
+
+    def expand(self, threads: int) -> Expansion:
+        """The expansion near the mode."""
+        start = self.with_prior(self.start) if self.start else None
+        found = self.climb(start or self.first_expansion(threads), threads)
+        self.start = found.sums  # the next call needs no pass, and gives the same
+        return found
+
+    def expand_at_mode(self, threads: int) -> Expansion:
+        """`expand` stops up to a third of an sd short, where the curvature can still differ."""
+        closest = self.expand(threads)
+        for closest in islice(newton(partial(self.expand_at, threads=threads), closest), _MAX_POLISHES):  # noqa: B020
+            if closest.shortfall < 1e-6:
+                break
+        return closest
+
+    def find_peak(self, threads: int) -> Peak | None:
+        with suppress(ModeNotFoundError):
+            found, scales = self.expand(threads), self.space.positive
+            precisions = np.diag(found.root)
+            return Peak(found.point[scales], 1 / precisions[scales], found.value - np.log(precisions).sum())
+        return None
+
+    def climb(self, start: RowsExpansion | None, threads: int) -> RowsExpansion:
+        return next(e for e in newton(partial(self.expand_at, threads=threads), start) if e.shortfall < NEAR)
+
+    def first_expansion(self, threads: int) -> RowsExpansion | None:
+        """At the mode of a subsample, which saves most of Newton's passes, or else with no effects."""
+        guess, part = None, self.likelihood.subsample
+        if part is not None:
+            with suppress(ModeNotFoundError):
+                mode = Linear(part, self.priors, self.variables).expand(threads).mode
+                guess = self.expand_at(mode, -np.inf, threads)
+            if guess and guess.shortfall < 10 * self.dim * self.n_rows / part.n_rows:
+                return guess
+        # Rows that the subsample missed can make its mode worse than no fit at all.
+        return self.expand_at(self.null_point, guess.value if guess else -np.inf, threads) or guess
+
+    def expand_at(self, point: FloatArray, at_least: float, threads: int) -> RowsExpansion | None:
+        return self.with_prior(self.likelihood.sums(point, threads), at_least)
+
+    def value_with_prior(self, sums: Sums) -> float:
+        return sums.value + self.prior_density.evaluate(sums.point)[0]
+
+    def with_prior(self, sums: Sums, at_least: float = -np.inf) -> RowsExpansion | None:
+        """None if the log posterior is below `at_least` or not finite."""
+        value, p = self.value_with_prior(sums), len(sums.hessian)
+        if not (value >= at_least and np.isfinite(value) and np.isfinite(sums.hessian).all()):
+            return None
+        gradient, root = sums.gradient + self.prior_density.evaluate(sums.point)[1], np.zeros((self.dim, self.dim))
+        root[:p, :p] = self._root_with_prior(sums.hessian)
+        for own in self.priors.scales:
+            curvature = sums.own_curvature + (own.order * own.power) ** 2 * own.fall(sums.point[p])
+            root[p, p] = np.sqrt(np.nanmax([curvature, abs(gradient[p]) / _MAX_OWN_STEP, 0.25]))
+        return RowsExpansion(sums.point, value, gradient, root, sums)
+
+    def _root_with_prior(self, hessian: FloatArray) -> FloatArray:
+        # A prior on an uncentred intercept can dwarf the rest, so it joins by QR, not through its square.
+        _, sd, first_row = self.priors.standardised(self.design)
+        coupled = first_row[1:].any() and hessian[0, 0] > 0
+        precision = sd**-2
+        precision[0] *= not coupled
+        try:
+            root = interruptibly(np.linalg.cholesky, hessian + np.diag(precision)).T
+        except np.linalg.LinAlgError as error:
+            raise ModeNotFoundError(
+                "The columns of X are collinear, and the prior is too wide to tell them apart. "
+                "Drop a column, or use a smaller prior_scale."
+            ) from error
+        return triangular_root(first_row / sd[0], root) if coupled else root
+
+
+class ChunkedLinear(Linear):
+    """On Dask collections."""
+
+    @property
+    def chunks(self) -> Chunks:  # type: ignore[override]
+        return self.likelihood.chunks  # type: ignore[attr-defined]
+
+    def offers(self, need: str) -> bool:
+        return linear_offers(self.response, need, in_memory=False)
+
+    @property
+    def density(self) -> Density:
+        return require(self, "The log density", "density")

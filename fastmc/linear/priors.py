@@ -1,0 +1,97 @@
+"""A GLM's priors, on the user's scale and on the standardised one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+
+if TYPE_CHECKING:
+    from fastmc.linear.design import Design
+
+INTERCEPT = "Intercept"
+CENTRED_INTERCEPT = "centred Intercept"
+
+
+def _number(value: float) -> str:
+    """With every digit, so that a printed prior can be passed back."""
+    return repr(float(value) + 0.0).removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A positive parameter and its prior: value**power / scale is exponential if `order` is 1, and half-normal if 2."""
+
+    name: str
+    scale: float
+    power: float = 1.0
+    order: int = 1
+
+    @property
+    def printed_name(self) -> str:
+        return self.name if self.power == 1 else f"1 / sqrt({self.name})"
+
+    def __str__(self) -> str:
+        law = "Exponential(mean {})" if self.order == 1 else "HalfNormal(0, {})"
+        return f"{self.printed_name} ~ {law.format(_number(self.scale))}"
+
+    @property
+    def peak(self) -> float:
+        """The mode of the parameter's log."""
+        return float(np.log(self.scale) / self.power)
+
+    def fall(self, log_value: float) -> float:
+        """Minus the log of the exponential factor of the prior's density, at this value."""
+        return float(np.exp(min(self.order * self.power * (log_value - self.peak), 700)) / self.order)
+
+    def flattened(self, times: float) -> "Scale":
+        """With that fall so many times smaller."""
+        return replace(self, scale=self.scale * times ** (1 / self.order))
+
+    def draw_logs(self, n: int, rng: np.random.Generator) -> FloatArray:
+        ratios = rng.standard_exponential(n) if self.order == 1 else np.abs(rng.standard_normal(n))
+        return self.peak + np.log(ratios) / self.power
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Independent normals on the user's coefficients; then the family's own parameter and the groupings' sds."""
+
+    mean: FloatArray
+    sd: FloatArray
+    centred: bool  # the intercept's prior is for the model with centred columns
+    scales: tuple[Scale, ...]
+
+    def standardised(self, design: "Design") -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Means and sds for the standardised coefficients u, the first of which describe first_row @ u."""
+        first_row = np.eye(1, len(self.mean))[0]
+        if design.intercept and not self.centred:
+            first_row[1:] = -design.centre / design.scale
+        return self.mean * design.units, self.sd * design.units, first_row
+
+    def root(self, design: "Design") -> tuple[FloatArray, FloatArray]:
+        """A matrix whose square is the prior precision of u, and the prior mean of u."""
+        _, sd, first_row = self.standardised(design)
+        root = np.diag(1 / sd)
+        root[0] = first_row / sd[0]
+        return root, self.peak(design)[: len(sd)]
+
+    def peak(self, design: "Design") -> FloatArray:
+        """The mode of u and of the logs of the scales."""
+        mean, _, first_row = self.standardised(design)
+        mean[0] -= first_row[1:] @ mean[1:]
+        return np.append(mean, [scale.peak for scale in self.scales])
+
+    def printed_names(self, names: Sequence[str]) -> list[str]:
+        return [CENTRED_INTERCEPT if self.centred and j == 0 else names[j] for j in range(len(self.mean))]
+
+    def describe(self, names: Sequence[str]) -> list[str]:
+        """One line for each of a GLM's variables, given their names."""
+        normals = zip(self.printed_names(names), self.mean, self.sd, strict=True)
+        lines = [f"{name} ~ Normal({_number(mean)}, {_number(sd)})" for name, mean, sd in normals]
+        lines += map(str, self.scales)
+        effects = names[len(lines) :]
+        sds = self.scales[len(self.scales) - len(effects) :]
+        return lines + [f"{name} ~ Normal(0, {sd.name})" for name, sd in zip(effects, sds, strict=True)]

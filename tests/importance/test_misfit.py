@@ -1,0 +1,63 @@
+"""The check by far draws, and what the samplers and the fits make of it."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import fastmc as mc
+from fastmc.geometry.normal import MultiNormal
+from fastmc.importance import tails
+from fastmc.importance.evaluation import working_on
+from tests.support.evidence import grouped_glm, log_gamma, quietly
+
+
+def contaminated():
+    """0.99 N(0, 1) + 0.01 N(0, 10^2), of variance 2."""
+
+    def logp(x):
+        narrow, wide = np.log(0.99) - x[0] ** 2 / 2, np.log(0.001) - x[0] ** 2 / 200
+        total = np.logaddexp(narrow, wide)
+        return total, -x * (np.exp(narrow - total) + np.exp(wide - total) / 100)
+
+    return mc.Target(logp, 1, grad=True)
+
+
+@pytest.mark.parametrize("factor", [np.array([2.0, 0.5]), np.array([[2.0, 0], [-0.4, 0.3]])])
+def test_the_misfit_of_a_normal_is_measured(factor, monkeypatch):
+    """Over several blocks. The tolerances are over five sds. False alarms: under 1 seed in 10,000."""
+    monkeypatch.setattr(tails, "VALUES_PER_BLOCK", 2000)
+    fitted = MultiNormal(np.array([10.0, -3.0]), factor)
+    true = MultiNormal(fitted.mean + np.array([0.6, 0]), 1.2 * factor)
+    model = mc.Target(lambda x: 500 + true.log_density(x), 2)
+    with working_on(model, "probe", 1, False) as job:
+        probe = tails.Probe(job, fitted, 10_000, np.random.default_rng(0))
+    misfit = probe.misfit
+    assert len(probe.log_weights) == 10_000
+    assert misfit.mean == pytest.approx(0.3, abs=0.08)
+    assert misfit.log_sd == pytest.approx(np.log(1.2), abs=0.05)
+
+
+def test_a_wide_component_behind_nearly_equal_weights_is_reported():
+    """The sd is 1.4 times too small. False alarms: 1 seed in 20, when a plain draw cuts the ESS."""
+    with pytest.warns(mc.ConvergenceWarning, match="approximation is poor"):
+        mc.variational.laplace(contaminated(), rng=0)
+    with pytest.warns(mc.ConvergenceWarning, match="Pareto k"):
+        result = mc.importance.sample(contaminated(), stats.norm(), rng=0)
+    assert result.ess > tails.NEARLY_EQUAL * 4000
+
+
+def test_a_faint_skew_is_excused_only_where_the_model_can_be_asked():
+    """The sds err by under 1%, and the limit is five standard errors. False alarms: under 1 seed in 10,000."""
+    model = log_gamma(1000, 1)[0]
+    fitted = mc.variational.laplace(model, skew=True, rng=0)
+    result = mc.importance.sample(model, fitted, rng=1)
+    assert min(fitted.pareto_k, result.stats["pareto_k"]) > 1
+    assert fitted.problems == result.problems == []
+    assert "Pareto k" in mc.importance.diagnose(result.stats["log_weights"]).problems[0]
+
+
+def test_sds_a_fifth_too_small_are_reported():
+    """By NUTS, the group effects' sds are 1.23 times the fit's. False alarms: about 1 seed in 100."""
+    model = grouped_glm()
+    centred = mc.Target(model.density.evaluate, model.dim, grad=True)
+    assert "approximation is poor" in quietly(mc.variational.fit, centred, rng=0).problems[0]

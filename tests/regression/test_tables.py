@@ -1,0 +1,146 @@
+"""A table means the same however it was saved, or is refused by its cell."""
+
+import time
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse
+
+import fastmc as mc
+from fastmc.results.archive import read_archive, write_archive
+from tests.support.regression import regress_briefly
+
+N = 120
+_rng = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "x": _rng.normal(5, 2, N),
+        "y": _rng.standard_normal(N),
+        "sex": np.resize(["male", "female"], N),
+        "bay": np.resize(["North Bay", "South Bay", "East Bay"], N),
+        "dose": np.resize(np.arange(1, 9), N),
+        "won": np.resize(["yes", "no", "no"], N),
+    }
+)
+
+
+def fit(formula, table=TABLE, family="gaussian", **options):
+    return regress_briefly(formula, table, family, **options)
+
+
+def design(*arguments):
+    return fit(*arguments).model.design.X
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pl.from_pandas,
+        lambda table: pl.from_pandas(table).with_columns(pl.col("won", "bay").cast(pl.Categorical)),
+        pa.Table.from_pandas,
+        lambda table: table.convert_dtypes(),
+        lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
+        lambda table: table.astype(object),
+        lambda table: table.to_dict("list"),
+    ],
+)
+def test_every_kind_of_table_gives_the_same_fit(convert):
+    formula = "won ~ x + sex + I(dose > 4) + (1 | bay)"
+    found, expected = fit(formula, convert(TABLE), "logistic"), fit(formula, TABLE, "logistic")
+    assert (found.success, found.posterior.names) == ("yes", expected.posterior.names)
+    np.testing.assert_array_equal(found.posterior.draws, expected.posterior.draws)
+    np.testing.assert_array_equal(found.predict(convert(TABLE)), expected.predict())
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [("I(x > x.median())", lambda x: x > TABLE.x.median()), ("I(x / x.max())", lambda x: x / TABLE.x.max())],
+)
+def test_a_summary_in_a_term_is_the_fits(term, expected, tmp_path):
+    found, new = fit(f"y ~ {term}"), pd.DataFrame({"x": [20.0, 30, 40]})
+    found.save(tmp_path / "fit")
+    intercept, slope = found.summary()["mean"][:2]
+    for each in (found, mc.load(tmp_path / "fit")):
+        np.testing.assert_allclose(each.predict(new)["mean"], intercept + slope * expected(new.x))
+
+
+def test_a_header_is_only_ever_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    header = "a` + I(open('marker', 'w')) + `b"
+    found = fit("y ~ .", TABLE[["y", "x"]].rename(columns={"x": header}))
+    assert found.posterior.names[1] == header
+    assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.parametrize("formula", ["y ~ bay", "y ~ (1 | bay)", "y ~ (1 | sex:bay)", "y ~ I(bay == 'North Bay')"])
+def test_one_label_spelt_two_ways_is_refused_wherever_it_is_used(formula):
+    table = TABLE.copy()
+    table.loc[6, "bay"] = "north bay"
+    with pytest.raises(ValueError, match="'north bay' in the row labelled 6"):
+        fit(formula, table)
+    with pytest.raises(ValueError, match="'north bay' in the row labelled 6"):
+        fit(formula).predict(table[6:7])
+
+
+def test_a_response_spelt_two_ways_is_refused():
+    with pytest.raises(ValueError, match="'Yes'"):
+        fit("won ~ x", TABLE.assign(won=np.resize(["yes", "Yes"], N)), "logistic")
+
+
+@pytest.mark.parametrize("declare", [lambda t: ("y ~ C(g)", t), lambda t: ("y ~ g", t.astype({"g": "category"}))])
+@pytest.mark.parametrize("labels", [["AA", "Aa", "aa"], ["1", "2", "-"], ["2020-01-01", "2020-01-02", "2020-01-03"]])
+def test_declared_labels_are_taken_as_they_are(declare, labels):
+    assert design(*declare(TABLE.assign(g=np.resize(labels, N)))).shape == (N, 2)
+
+
+@pytest.mark.parametrize(
+    ("formula", "changes", "message"),
+    [
+        ("y ~ I(sex == 'Male')", {}, "never 'Male'.*'male'"),
+        ("y ~ dose", {"dose": TABLE.dose.astype(str).mask(TABLE.index == 17, "-")}, "'-' in the row labelled 17"),
+        ("y ~ day", {"day": [f"2020-01-{1 + k % 9:02}" for k in range(N)]}, "'day'.*date"),
+        ("y ~ x + x**2", {}, r"I\(x\*\*2\)"),
+        ("y ~ x + x^2", {}, r"I\(x\*\*2\)"),
+        ("y ~ scale(c)", {"c": 14.62}, "scale"),
+        ("y ~ (1 | g)", {"g": np.resize(np.array([1, "1", 2], object), N)}, "'g'"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(formula, changes, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit(formula, TABLE.assign(**changes))
+
+
+def test_a_row_just_beyond_a_spline_spoils_no_other():
+    found = fit("y ~ bs(x, df=4)")
+    with pytest.warns(UserWarning, match="range"):
+        predicted = found.predict({"x": [TABLE.x[0], TABLE.x.max() + 1e-6]})["mean"]
+    np.testing.assert_allclose(predicted, found.predict()["mean"][[0, TABLE.x.idxmax()]], atol=1e-4)
+
+
+def test_a_continuous_response_points_to_family():
+    with pytest.raises(ValueError, match="family="):
+        mc.regress("y ~ x", TABLE)
+
+
+def test_conditions_are_numbers_inside_an_expression():
+    expected = 1.0 * (TABLE.x > 5) + (TABLE.sex == "male")
+    np.testing.assert_array_equal(design("y ~ I((x > 5) + (sex == 'male'))")[:, 0], expected)
+    np.testing.assert_array_equal(design("y ~ I(small**3)", TABLE.assign(small=TABLE.dose.astype("int8")))[7], 512)
+
+
+def test_unbounded_work_is_refused_before_it_begins(tmp_path):
+    start = time.process_time()
+    with pytest.raises(ValueError, match="terms|columns"):
+        fit("y ~ " + "*".join(f"v{k}" for k in range(25)), TABLE.assign(**{f"v{k}": TABLE.x for k in range(25)}))
+    with pytest.raises(ValueError, match="at most 5,000"):
+        mc.GLM(sparse.csr_array((100_000, 10**7)), np.zeros(100_000), "logistic")
+    fit("y ~ x").save(tmp_path / "fit")
+    header, arrays = read_archive(tmp_path / "fit")
+    header["encoder"]["formula"]["terms"] = [["I(x + np.power([10**30], [10**9]))"]]
+    write_archive(tmp_path / "fit", header.pop("kind"), header, arrays)
+    with pytest.raises(ValueError, match="never run"):
+        mc.load(tmp_path / "fit").predict(TABLE)
+    assert time.process_time() - start < 60  # each would take hours
