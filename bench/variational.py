@@ -19,7 +19,7 @@ STEPS = np.unique(2 * np.round(1.3 ** np.arange(36)).astype(int)).tolist()
 def ours(seed, **options):
     model = mc.GLM(X, Y, "logistic", intercept=False, prior_scale=PRIOR_SD)
     fitted = mc.variational.fit(model, threads=1, rng=seed, **options)
-    return fitted.gaussian.mean / model.design.scale, fitted.gaussian.factor / model.design.scale[:, None]
+    return fitted.normal.mean / model.design.scale, fitted.normal.factor / model.design.scale[:, None]
 
 
 def numpyro_runner(draws):

@@ -31,6 +31,7 @@ BY_ROW = {
     "GLM weights": lambda y: mc.GLM(X, Y, "poisson", weights=y).log_density(THETA)[0],
     "GLM offset": lambda y: mc.GLM(X, Y, "poisson", offset=y).log_density(THETA)[0],
     "GLM trials": lambda y: mc.GLM(X, Y, "logistic", trials=y).log_density(THETA)[0],
+    "GLM groups": lambda y: mc.GLM(X, Y, "poisson", groups=y).groups[0].codes,
     "DataTarget": data_target,
     "HighwayNetwork": network_loss,
     "score": lambda y: mc.nn.HighwayRegressor(0, max_evaluations=99, rng=0).fit(X, X.a).score(X, Y, y),

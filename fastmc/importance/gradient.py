@@ -8,6 +8,7 @@ import numpy as np
 from fastmc._common.checks import check_count, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc.chains.starts import central_point, expand_near_mode
+from fastmc.diagnostics.pareto import check_log_weights
 from fastmc.geometry.newton import ModeNotFoundError
 from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.importance.evaluation import nan_problems, working_on
@@ -90,16 +91,16 @@ def gradient_sample(
             values, own_nan = job.evaluate_counting_nan(points, gradients)
             n_nan += own_nan
             log_weights = values - log_proposal
-            if (largest := log_weights.max()) == -np.inf:
+            if log_weights.max() == -np.inf:
                 raise ValueError(f"The target is zero at all {n:,} points of a round. Use a start that overlaps it.")
-            power = next_step(np.full(n, 1 / n), log_weights - largest, 1.0, _WARMUP_ESS)
+            power = next_step(np.full(n, 1 / n), shifted := check_log_weights(log_weights), 1.0, _WARMUP_ESS)
             if n_settled < _SETTLED_ROUNDS and n_warmup < MAX_WARMUP:
                 n_warmup, n_settled = n_warmup + 1, (n_settled + 1) * (power == 1)
             else:
                 kept.append((points, log_weights))
             if len(kept) == rounds:
                 break
-            weights = np.exp(power * (log_weights - largest))
+            weights = np.exp(power * (shifted))
             factor = fit.update(points, weights / weights.sum(), forget=not kept)
             ancestors = systematic_resample(weights, n, generator)
             points, log_proposal = _propose(points[ancestors], gradients[ancestors], factor, drift, scale, generator)

@@ -36,7 +36,8 @@ def smc(
         At most 1,000 parameters. The moves use its gradient if it has one.
     start : object with ``rvs`` and ``logpdf``, optional
         On the user's scale, such as a ``scipy.stats`` distribution or an `Approximation`. Only modes that it
-        covers can be found. By default the prior of a GLM without groups; other models need one.
+        covers can be found. By default the prior or, for a GLM with groups, a wide normal in its good coordinates.
+        A model with no prior to draw from needs one.
     particles : int, optional
         By default 2,000, or 40 for each parameter if that is more.
     moves : int, optional
@@ -70,7 +71,8 @@ def smc(
         n = max(2000, 40 * model.dim) if particles is None else particles
         n = check_count("particles", n, minimum=max(MIN_PARTICLES, 4 * model.dim))
         check_memory(8.0 * n * (22 * model.dim + 20), f"{n:,} particles", "Use fewer.")
-        population = Particles(job, read_proposal(model, start, "start"), n, moves, rng)
+        first = (start is None and model.tempering_start) or read_proposal(model, start, "start")
+        population = Particles(job, first, n, moves, rng)
         run = temper(population, population.rng, ess_fraction=ess_fraction)
         points = np.ascontiguousarray(population.points)
         problems = [*job.given.problems, *population.problems()]

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
-from fastmc.diagnostics.pareto import hill_indices
+from fastmc.diagnostics.pareto import check_log_weights, hill_indices
 from fastmc.results.weighted import WeightedSample, systematic_resample
 
 N_ISLANDS = 20
@@ -105,9 +105,10 @@ def temper(
         log_ratio = population.log_ratio
         if (largest := log_ratio.max()) == -np.inf:
             raise ValueError(f"The target is zero at all {n:,} particles. Use a start that overlaps it.")
-        step = next_step(weights, log_ratio - largest, min(1 - betas[-1], _light_tailed_step(log_ratio)), ess_fraction)
+        shifted = check_log_weights(log_ratio)
+        step = next_step(weights, shifted, min(1 - betas[-1], _light_tailed_step(shifted)), ess_fraction)
         betas.append(1.0 if step == 1 - betas[-1] else betas[-1] + step)
-        weights = weights * np.exp(step * (log_ratio - largest))
+        weights = weights * np.exp(step * shifted)
         log_evidence += step * largest + np.log(weights.sum())
         weights /= weights.sum()
         if betas[-1] == 1 and not final_move:

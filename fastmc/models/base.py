@@ -111,6 +111,11 @@ class ContinuousModel(Model, ABC):
         return None
 
     @property
+    def tempering_start(self) -> Distribution | None:
+        """A distribution that covers the posterior, if the prior is a poor one to move from in these coordinates."""
+        return None
+
+    @property
     def rows(self) -> RowDensity | None:
         """The same function as `density`, split into a prior and rows that can be read in batches."""
         return None

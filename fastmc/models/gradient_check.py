@@ -29,6 +29,7 @@ def gradient_problems(density: Density, points: FloatArray, names: Sequence[str]
     return []
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _contradiction(density: Density, point: FloatArray, value: float, slope: float, j: int) -> float | None:
     """A numerical slope that two steps agree on, if no step agrees with the given one.
 

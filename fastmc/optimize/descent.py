@@ -100,7 +100,7 @@ def descend(
     """`minimize` without its warnings. It advances `bar` by `budget`."""
     from scipy.optimize import OptimizeResult  # slow to import, and `import fastmc` comes through here
 
-    learning_rate = check_positive("learning_rate", learning_rate)
+    learning_rate = check_positive("learning_rate", learning_rate, below=1e100)
     batch_size = check_count("batch_size", batch_size, minimum=2)
     check_memory(16.0 * len(_HISTORY) * budget, f"The history of {budget:,} evaluations", "Lower max_evaluations.")
     with single_threaded_blas():

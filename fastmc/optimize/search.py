@@ -119,7 +119,7 @@ def line_search(
     search = LineSearch(
         compile_function(objective, len(point), check_rng(rng)),
         point,
-        check_positive("learning_rate", learning_rate),
+        check_positive("learning_rate", learning_rate, below=1e100),
         previous._average_rate if previous else 0.0,
         previous.evaluation if previous and np.array_equal(previous._evaluated_at, point) else None,
     )

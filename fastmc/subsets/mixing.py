@@ -105,7 +105,7 @@ def _enumerate(model: SetModel) -> tuple[float, float, bool, float]:
     """zeta, gamma, whether F is submodular or supermodular, and the log of the least probability."""
     codes, bits = np.arange(2**model.dim), 1 << np.arange(model.dim)
     values = model(codes[:, None] & bits > 0)
-    if not np.isfinite(values).all():
+    if not np.abs(values).max() < 1e300:  # beyond that, their sums overflow
         return _UNKNOWN
     zeta = max(np.abs(values[a] + values[:a] - values[a | codes[:a]] - values[a & codes[:a]]).max() for a in codes[1:])
     gains = values[codes[:, None] | bits] - values[codes[:, None] & ~bits]

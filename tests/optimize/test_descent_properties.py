@@ -23,13 +23,13 @@ def test_a_bowl_is_solved_from_any_start_and_rate(data, dim, exponent):
 
 
 @quick(60)
-@given(wild_arrays((5, 4)), st.sampled_from([5e-324, 1.0, 1e308]))
+@given(wild_arrays((5, 4)), st.sampled_from([5e-324, 1.0, 1e99, 1e308]))
 def test_any_returned_numbers_end_in_a_finite_point_or_a_refusal(table, rate):
     def objective(x, rng):
         f, g, var_f, var_g = table[rng.integers(len(table))]
         return f, [g], abs(var_f), abs(var_g)
 
-    with refusing("at the start"):
+    with refusing("at the start", "learning_rate"):
         with ignoring_problems():
             result = minimize(objective, [0], learning_rate=rate, max_evaluations=30, rng=0)
         step = line_search(objective, [0], learning_rate=rate, rng=0)

@@ -70,3 +70,15 @@ def test_bad_arguments_are_refused():
         find_mode(bowl, [1, 2, 3])
     with pytest.raises(ValueError, match="spacing must be positive"):
         find_mode(bowl, spacing=0)
+
+
+def test_init_is_read_on_the_users_scale():
+    def logp(x):
+        near, far = -50 * (x[0] - 1) ** 2, -50 * (x[0] - 9) ** 2
+        return np.logaddexp(near, far), -100 * (x - (1 if near > far else 9))
+
+    model = mc.Target(logp, 1, grad=True, bounds=[(0, None)])
+    assert model.constrain(find_mode(model, init=[8]).mode)[0] == pytest.approx(9, abs=0.01)
+    for method in (find_mode, mc.variational.laplace):
+        with pytest.raises((TypeError, ValueError), match="init"):
+            method(mc.GLM([1, 2, 3], [0, 1, 0], "logistic"), init="junk")

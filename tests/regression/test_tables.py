@@ -85,6 +85,11 @@ def test_one_label_spelt_two_ways_is_refused_wherever_it_is_used(formula):
         fit(formula).predict(table[6:7])
 
 
+def test_a_number_and_its_text_are_one_label():
+    found = fit("y ~ (1 | g)", TABLE.assign(g=np.resize(np.array([1, "1", "a"], object), N)))
+    assert found.posterior.names[-3:] == ["sd(g)", "1|g[1]", "1|g[a]"]
+
+
 def test_a_response_spelt_two_ways_is_refused():
     with pytest.raises(ValueError, match="'Yes'"):
         fit("won ~ x", TABLE.assign(won=np.resize(["yes", "Yes"], N)), "logistic")
@@ -104,8 +109,6 @@ def test_declared_labels_are_taken_as_they_are(declare, labels):
         ("y ~ day", {"day": [f"2020-01-{1 + k % 9:02}" for k in range(N)]}, "'day'.*date"),
         ("y ~ x + x**2", {}, r"I\(x\*\*2\)"),
         ("y ~ x + x^2", {}, r"I\(x\*\*2\)"),
-        ("y ~ scale(c)", {"c": 14.62}, "scale"),
-        ("y ~ (1 | g)", {"g": np.resize(np.array([1, "1", 2], object), N)}, "'g'"),
     ],
 )
 def test_what_is_ambiguous_is_refused(formula, changes, message):
@@ -118,6 +121,13 @@ def test_a_row_just_beyond_a_spline_spoils_no_other():
     with pytest.warns(UserWarning, match="range"):
         predicted = found.predict({"x": [TABLE.x[0], TABLE.x.max() + 1e-6]})["mean"]
     np.testing.assert_allclose(predicted, found.predict()["mean"][[0, TABLE.x.idxmax()]], atol=1e-4)
+
+
+def test_rounding_error_is_not_taken_for_spread():
+    found = fit("y ~ scale(c)", TABLE.assign(c=14.62))
+    at, near = found.predict({"c": [14.62, 14.63]})["mean"]
+    assert near == pytest.approx(at, abs=0.1)
+    assert "cannot determine 'scale(c)'" in found.problems[0]
 
 
 def test_a_continuous_response_points_to_family():
@@ -133,7 +143,7 @@ def test_conditions_are_numbers_inside_an_expression():
 
 def test_unbounded_work_is_refused_before_it_begins(tmp_path):
     start = time.process_time()
-    with pytest.raises(ValueError, match="terms|columns"):
+    with pytest.raises(ValueError, match=r"terms|columns"):
         fit("y ~ " + "*".join(f"v{k}" for k in range(25)), TABLE.assign(**{f"v{k}": TABLE.x for k in range(25)}))
     with pytest.raises(ValueError, match="at most 5,000"):
         mc.GLM(sparse.csr_array((100_000, 10**7)), np.zeros(100_000), "logistic")
@@ -141,6 +151,6 @@ def test_unbounded_work_is_refused_before_it_begins(tmp_path):
     header, arrays = read_archive(tmp_path / "fit")
     header["encoder"]["formula"]["terms"] = [["I(x + np.power([10**30], [10**9]))"]]
     write_archive(tmp_path / "fit", header.pop("kind"), header, arrays)
-    with pytest.raises(ValueError, match="never run"):
+    with pytest.raises(ValueError, match="is not a number"):
         mc.load(tmp_path / "fit").predict(TABLE)
     assert time.process_time() - start < 60  # each would take hours

@@ -330,3 +330,11 @@ def test_arrays_under_query_planning():
     print(round(mc.sample(model, rng=0)["Intercept"].mean(), 1))
     """
     assert run_python(script) == "-1.1\n"
+
+
+def test_collections_whose_rows_may_not_match_are_refused():
+    X, y = simulate(200, 1)
+    table = pd.DataFrame({"x": X[:, 0], "y": y}, index=np.arange(200) * 3)
+    shuffled = table.iloc[np.r_[99:-1:-1, 100:200]]
+    with pytest.raises(ValueError, match=r"different indexes.*Persist the whole table"):
+        mc.GLM(dd.from_pandas(shuffled, 2, sort=False)[["x"]], dd.from_pandas(table, 2).y, "logistic")

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import fastmc as mc
@@ -74,6 +74,7 @@ VARIABLES = [
 @pytest.mark.parametrize("variable", VARIABLES)
 @quick(20)
 @given(wild_arrays(2).map(np.abs), wild_arrays(2).map(np.abs))
+@example(np.array([1e-150, 0.5]), np.array([1.0, 0.5]))
 def test_extreme_starting_values_of_variables(variable, a, b):
     with refusing(), np.errstate(all="ignore"):
         fitted = BLACK_BOX(Factor(lambda x: -np.abs(x), variable(a, b)[:]))

@@ -12,7 +12,7 @@ from fastmc._core.models.conditional import ConditionalDensity
 from fastmc._core.models.density import Density
 from fastmc._core.models.grouped import GroupedGLM
 from fastmc.geometry.newton import ModeNotFoundError
-from fastmc.geometry.normal import Distribution
+from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.linear.base import CompiledPrior, Peak, Recoordinated, Regression
 from fastmc.linear.design import Design
 from fastmc.linear.grouped.conditionals import Elimination
@@ -80,6 +80,12 @@ class StandardisedGroups(Recoordinated, SpacedModel):
     @property
     def prior(self) -> Distribution:
         return _PlacedPrior(self)
+
+    @property
+    def tempering_start(self) -> Distribution:
+        widths = self.spread.copy()
+        widths[self.space.scales] *= 3  # the log of an sd that may be zero has an exponential tail
+        return MultiNormal(self.centre, widths)
 
     @property
     def gradient_cost(self) -> float:

@@ -1,0 +1,71 @@
+"""Fitted objects that are not posteriors survive saving too."""
+
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastmc as mc
+from fastmc import quadrature
+from fastmc.results.archive import read_archive, write_archive
+from tests.results.test_saved_files import FOLDER, flat_answers
+from tests.support.stored import table
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastmc.ConvergenceWarning")
+
+
+@pytest.mark.parametrize(
+    "name", ["rule_box", "rule_draws", "rule_gaussian", "rule_mixture", "black_box", "classifier", "regressor"]
+)
+def test_a_saved_object_answers_as_it_did(name, tmp_path):
+    thing = mc.load(FOLDER / f"{name}.pickle", allow_pickle=True)
+    thing.save(tmp_path / name, **{"data": True} if hasattr(thing, "lesions") else {})
+    loaded = mc.load(tmp_path / name)
+    assert type(loaded) is type(thing)
+    np.testing.assert_array_equal(flat_answers(loaded), flat_answers(thing))
+
+
+def test_a_saved_estimator_holds_no_training_rows_unless_asked(tmp_path):
+    X, y = table()[["x", "net pay"]], table().town
+    fitted = mc.nn.HighwayClassifier(2, 3, max_evaluations=50, rng=np.random.default_rng(0)).fit(X, y)
+    fitted.save(tmp_path / "fit")
+    assert not any(len(array) == len(X) for array in read_archive(tmp_path / "fit")[1].values() if array.ndim)
+    loaded = mc.load(tmp_path / "fit")
+    np.testing.assert_array_equal(loaded.predict(X[["net pay", "x"]]), fitted.predict(X))
+    assert loaded.lesions(X, y) == fitted.lesions()
+    with pytest.raises(ValueError, match="data=True"):
+        loaded.lesions()
+
+
+def test_saved_topics_transform_documents_as_before(tmp_path):
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(1, (30, 5)), columns=list("abcde"))
+    lda = mc.sgmcmc.LDA(2, steps=20).fit(counts, rng=0)
+    lda.save(tmp_path / "lda")
+    loaded = mc.load(tmp_path / "lda")
+    np.testing.assert_array_equal(loaded.transform(counts.iloc[:, ::-1], rng=0), lda.transform(counts, rng=0))
+
+
+def test_a_fit_with_many_crossed_groups_survives(tmp_path):
+    rng = np.random.default_rng(0)
+    groups = {"a": rng.integers(0, 310, 2000), "b": rng.integers(0, 320, 2000)}
+    model = mc.GLM(rng.standard_normal(2000), rng.poisson(2, 2000), "poisson", groups=groups)
+    fit = mc.variational.fit(model, family="mean_field", max_steps=100, check_draws=100, rng=0)
+    fit.save(tmp_path / "fit")
+    draws = mc.load(tmp_path / "fit").sample(2, rng=0)
+    np.testing.assert_array_equal(draws, fit.sample(2, rng=0))
+    np.testing.assert_array_equal(mc.load(tmp_path / "fit").logpdf(draws), fit.logpdf(draws))
+
+
+def test_a_file_can_name_only_fastmcs_own_classes(tmp_path):
+    write_archive(tmp_path / "odd", "nn", {"root": {"object": 0}, "objects": [["Popen", {}]]}, {})
+    with pytest.raises(ValueError, match="damaged"):
+        mc.load(tmp_path / "odd")
+
+    class Own(quadrature.Uniform):
+        pass
+
+    quadrature.design(quadrature.Uniform(0, 1), 4, rng=0).save(tmp_path / "rule")
+    with pytest.raises(TypeError, match="holds a Own"):
+        quadrature.design(Own(0, 1), 4, rng=0).save(tmp_path / "rule")
+    assert zipfile.is_zipfile(tmp_path / "rule")

@@ -1,0 +1,122 @@
+"""One model of every kind, and one call of every method. A new model or method joins here, and meets all the others."""
+
+import functools
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit
+
+import fastmc as mc
+from fastmc import importance, mcmc, optimize, sgmcmc, subsets, tall, variational
+
+_rng = np.random.default_rng(0)
+N = 2000
+X = _rng.standard_normal((N, 1))
+ETA, GROUP = 0.3 + 0.5 * X[:, 0], np.arange(N) % 40
+BINARY, REAL = _rng.binomial(1, expit(ETA)), ETA + _rng.standard_normal(N)
+COUNTS, GROUPED = _rng.poisson(_rng.gamma(2, np.exp(ETA) / 2)), REAL + _rng.standard_normal(40)[GROUP]
+POSITIVE = _rng.gamma(3, np.exp(ETA) / 3)
+
+
+def loglik(theta, x, y):
+    residuals = y - theta[0] - theta[1] * x
+    return -0.5 * residuals**2, np.column_stack([residuals, residuals * x])
+
+
+def logprior(theta):
+    return stats.norm.logpdf(theta).sum(), -theta
+
+
+def logp(x):
+    return -0.5 * (x[0] - 1) ** 2 + 60 * np.log(x[1]) - 20 * x[1], np.array([1 - x[0], 60 / x[1] - 20])
+
+
+def value_alone(x):
+    return logp(x)[0]
+
+
+def pymc_model():
+    pm = pytest.importorskip("pymc")
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=REAL)
+    return mc.from_pymc(model)
+
+
+MODELS = {
+    "logistic": lambda: mc.GLM(X, BINARY, "logistic"),
+    "gamma": lambda: mc.GLM(X, POSITIVE, "gamma"),
+    "gaussian": lambda: mc.GLM(X, REAL, "gaussian"),
+    "negative binomial": lambda: mc.GLM(X, COUNTS, "negative_binomial"),
+    "grouped": lambda: mc.GLM(X, GROUPED, "gaussian", groups=GROUP),
+    "dask": lambda: mc.GLM(da.from_array(X, 500), BINARY, "logistic"),
+    "target": lambda: mc.Target(logp, 2, grad=True, bounds=[None, (0, None)]),
+    "no gradient": lambda: mc.Target(value_alone, 2, bounds=[None, (0, None)]),
+    "data target": lambda: mc.DataTarget(loglik, (X[:, 0], REAL), 2, logprior=logprior),
+    "network": lambda: mc.nn.HighwayNetwork(X, REAL, "gaussian", depth=0),
+    "pymc": pymc_model,
+    "sets": lambda: subsets.Modular([-1.0, 0.2, 1.5]),
+}
+
+
+@functools.cache
+def model_of(kind):
+    return MODELS[kind]()
+
+
+def _sampler(make):
+    return lambda model, **options: mc.sample(model, make(), **options)
+
+
+def _on_batches(sampler, **settings):
+    """A network has many modes, so it needs to be given a step."""
+
+    def run(model, **options):
+        given = settings | {"precondition": False} if isinstance(model, mc.nn.HighwayNetwork) else {}
+        return mc.sample(model, sampler(batch_size=500, **given), draws=1000 if given else 300, **options)
+
+    return run
+
+
+def _from_a_fit(method, argument, **settings):
+    """With a proposal that any model with a gradient can supply."""
+
+    def run(model, **options):
+        return method(model, **{argument: variational.fit(model, rng=0, progress=False)}, **settings, **options)
+
+    return run
+
+
+PLAIN = {"logistic", "gamma", "gaussian", "negative binomial"}
+ROWS = PLAIN | {"data target", "network"}
+GRADIENT = ROWS | {"grouped", "target", "pymc"}
+PRIOR = PLAIN | {"grouped", "network"}
+
+# Each method, and the kinds that it takes.
+METHODS = {
+    "default": (mc.sample, set(MODELS)),
+    "NUTS": (_sampler(mcmc.NUTS), GRADIENT),
+    "HMC": (_sampler(mcmc.HMC), GRADIENT),
+    "Metropolis": (_sampler(mcmc.AdaptiveMetropolis), GRADIENT | {"no gradient"}),
+    "Subsampling": (_sampler(tall.Subsampling), {"logistic", "gamma", "dask"}),
+    "Confidence": (_sampler(tall.Confidence), {"logistic", "gamma"}),
+    "Firefly": (_sampler(tall.Firefly), {"logistic"}),
+    "delayed acceptance": (_sampler(tall.DelayedAcceptance), PLAIN),
+    "consensus": (functools.partial(tall.consensus, shards=2), PLAIN),
+    "SGLD": (_on_batches(sgmcmc.SGLD, step_size=3e-5), ROWS),
+    "SGHMC": (_on_batches(sgmcmc.SGHMC, step_size=2e-3, friction=70), ROWS),
+    "importance": (_from_a_fit(importance.sample, "proposal"), GRADIENT),
+    "SMC": (importance.smc, PRIOR),
+    "SMC from a fit": (_from_a_fit(importance.smc, "start"), GRADIENT),
+    "gradient importance": (importance.gradient_sample, GRADIENT),
+    "VI": (variational.fit, GRADIENT),
+    "minibatch VI": (functools.partial(variational.fit, batch_size=200), ROWS),
+    "Laplace": (variational.laplace, GRADIENT),
+    "EP": (variational.expectation_propagation, PLAIN),
+    "black box": (functools.partial(variational.black_box, max_steps=600), GRADIENT | {"no gradient"}),
+    "early stopping": (functools.partial(variational.early_stopping, max_steps=20), PRIOR),
+    "minimize": (optimize.minimize, ROWS),
+    "Gibbs": (_sampler(subsets.Gibbs), {"sets"}),
+    "subset SMC": (subsets.smc, {"sets"}),
+}
