@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 
 from fastmc._common.checks import check_memory
-from fastmc._common.labels import Labels, column_names, describe_row
+from fastmc._common.labels import Labels, column_names, describe_row, is_other_table
 from fastmc._common.types import FloatArray
 
 ROUNDING = 2e-15  # relative; numbers this close differ only by the errors of a few operations
@@ -29,7 +29,7 @@ def as_floats(name: str, values: Any) -> FloatArray:
         values = values.toarray()
     if hasattr(values, "iloc") and _is_numeric_table(values):
         values = values.to_numpy(dtype=np.float64, na_value=np.nan)  # mixed types would go through objects
-    elif not hasattr(values, "iloc") and nw.dependencies.is_into_dataframe(values):
+    elif is_other_table(values):
         values = _frame_as_floats(name, nw.from_native(values, eager_only=True))
     try:
         array = np.asarray(values)

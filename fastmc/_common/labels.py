@@ -9,9 +9,14 @@ import numpy as np
 Labels = Any  # a pandas Index, a list, or None for no labels
 
 
+def is_other_table(values: Any) -> bool:
+    """Whether it is a table that is not pandas', such as polars' or Arrow's."""
+    return hasattr(values, "columns") and not hasattr(values, "iloc") and nw.dependencies.is_into_dataframe(values)
+
+
 def column_names(table: Any) -> list[str] | None:
     """The column names of a DataFrame, or the name of a Series."""
-    if not hasattr(table, "iloc") and nw.dependencies.is_into_dataframe(table):
+    if is_other_table(table):
         table = nw.from_native(table)
     if hasattr(table, "columns"):
         return [str(name) for name in table.columns]
@@ -23,7 +28,7 @@ def labels_on(values: Any, axis: int = 0) -> Labels:
     """A pandas object's labels along an axis, or any table's column names."""
     if hasattr(values, "iloc"):
         return values.axes[axis]
-    return column_names(values) if axis != 0 and nw.dependencies.is_into_dataframe(values) else None
+    return column_names(values) if axis != 0 and is_other_table(values) else None
 
 
 def describe_row(index: Labels, position: int) -> str:

@@ -48,7 +48,7 @@ class Expansion(Rebuilt):
         """The normal distribution of point + W z."""
         return MultiNormal(self.point, self.factor)
 
-    @property
+    @cached_property
     def shift(self) -> FloatArray:
         """The z at which the quadratic peaks."""
         return solve_triangular(self.root, self.gradient, trans="T")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Design:
     def n_coefficients(self) -> int:
         return self.X.shape[1] + self.intercept
 
-    @property
+    @cached_property
     def units(self) -> FloatArray:
         """A standardised coefficient over the user's one."""
         return np.append(np.ones(int(self.intercept)), self.scale)
@@ -41,7 +42,7 @@ class Design:
     def block_rows(self) -> int:
         """Rows in one block of a pass: some milliseconds of work, Hessian included."""
         p = self.n_coefficients
-        return 256 * int(np.clip(400_000 // p**2, 2 if p < 3000 else 1, 256))
+        return 256 * min(max(400_000 // p**2, 2 if p < 3000 else 1), 256)
 
     def rows(self, response: Response) -> Rows:
         return Rows(
@@ -59,7 +60,7 @@ class Design:
         """These rows as the model sees them, in C order, with a column of ones for any intercept."""
         chosen = self.X[rows]
         block = np.ones((len(chosen), self.n_coefficients))
-        block[:, self.intercept :] = (chosen - self.centre) / self.scale
+        np.divide(chosen - self.centre, self.scale, out=block[:, self.intercept :])
         return block
 
     def checksum(self) -> int:
@@ -124,16 +125,13 @@ def standardise(
 
 def _typical_values(sample: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
     """Each column's median, and the upper quartile of the distances from it among the rows that differ from it."""
-
-    def quantile(values: FloatArray, masses: FloatArray, share: float) -> FloatArray:
-        order = np.argsort(values, axis=0)
-        below = np.cumsum(np.take_along_axis(masses, order, axis=0), axis=0)
-        columns = np.arange(values.shape[1])
-        return values[order[np.argmax(below >= share * below[-1], axis=0), columns], columns]
-
-    masses = np.broadcast_to(1.0 if weights is None else weights[:, None], sample.shape)
-    distances = np.abs(sample - (median := quantile(sample, masses, 0.5)))
-    return median, quantile(distances, masses * (distances > 0), 0.75) * masses.any(axis=0)
+    if weights is not None:  # rows in proportion to their weights, or one row if none has any
+        places = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS * weights.sum()
+        sample = sample[np.searchsorted(np.cumsum(weights), places)]
+    columns, n = np.ascontiguousarray(sample.T), len(sample)
+    median = np.sort(columns)[:, (n - 1) // 2]
+    distances = np.sort(np.abs(columns - median[:, None]))
+    return median, distances[np.arange(len(median)), n - 1 - np.count_nonzero(distances, axis=1) // 4]
 
 
 def gram_matrix(design: Design, response: Response, threads: int) -> FloatArray:

@@ -200,6 +200,8 @@ class _Counts(_LogLinked):
         return is_count(y), f"a {self.name} response must be a whole number, 0 or more"
 
     def constants(self, y: FloatArray) -> FloatArray:
+        if (largest := y.max(initial=0)) < y.size / 4:  # a table is several times quicker
+            return -gammaln(np.arange(1, largest + 2))[y.astype(np.intp)]
         return -gammaln(y + 1)
 
     @staticmethod

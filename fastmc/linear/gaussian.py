@@ -30,7 +30,7 @@ class LeastSquares(Likelihood):
         """QR by blocks of rows. X'X would square the condition number, and cancel when the fit is close."""
         design, response, p = self.design, self.response, self.design.n_coefficients
         origin = np.eye(1, p)[0] * design.intercept * response.null_intercept
-        factor, block_rows = np.empty((0, p + 1)), max(2 * p, 1024)
+        factor, block_rows = np.empty((0, p + 1)), max(2 * p, 1024, 40_000 // p)
         with single_threaded_blas():
             for start in range(0, len(response.y), block_rows):
                 rows = slice(start, start + block_rows)

@@ -57,7 +57,8 @@ class Response:
             return 1.0
         left = self.y if self.offset is None else self.y - self.offset
         left = left - left[0 if self.weights is None else np.argmax(self.weights)]
-        return math.sqrt(self.mean((left - self.mean(left)) ** 2)) or 1.0
+        left -= self.mean(left)
+        return math.sqrt(self.mean(np.square(left, out=left))) or 1.0
 
     def _pooled_offset(self) -> float:
         return 0.0 if self.offset is None else self.family.pool_offsets(self.offset, self.weights)
