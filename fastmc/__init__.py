@@ -10,18 +10,20 @@ from fastmc._version import __version__
 from fastmc.glm import GLM
 from fastmc.interop import from_pymc
 from fastmc.loading import load
-from fastmc.models import DataTarget, Target
+from fastmc.models import DataTarget, Program, Target
 from fastmc.results import ConvergenceWarning, Posterior, WeightedSample
 from fastmc.sampling import sample
 
 if TYPE_CHECKING:
-    from fastmc.regression import compare, regress
+    from fastmc.crossvalidation import compare, loo
+    from fastmc.regression import regress
 
 __all__ = [
     "GLM",
     "ConvergenceWarning",
     "DataTarget",
     "Posterior",
+    "Program",
     "Target",
     "WeightedSample",
     "__version__",
@@ -29,10 +31,12 @@ __all__ = [
     "from_pymc",
     "get_include",
     "load",
+    "loo",
     "regress",
     "sample",
     "show_config",
 ]
+_LAZY = {"compare": "crossvalidation", "loo": "crossvalidation", "regress": "regression"}
 
 
 def _subpackages() -> list[str]:
@@ -41,8 +45,8 @@ def _subpackages() -> list[str]:
 
 def __getattr__(name: str) -> Any:
     # Subpackages load on first use, so that nobody waits for the ones they do not need.
-    if name in ("compare", "regress"):
-        return getattr(importlib.import_module("fastmc.regression"), name)
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"fastmc.{_LAZY[name]}"), name)
     if name not in _subpackages():
         raise AttributeError(f"module 'fastmc' has no attribute {name!r}")
     return importlib.import_module(f"fastmc.{name}")

@@ -39,6 +39,10 @@ class StartedPlan(Plan):
     def constrain(self, draws: FloatArray) -> FloatArray:
         return self.start.model.space.constrain(draws)
 
+    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+        self.start.model.check_draws(draws[:4, -1])
+        return super().final_problems(draws, stats)
+
 
 def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool) -> Start:
     model = model.prepare(request.threads, for_chains=True)

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from fastmc._common.linalg import triangular_root
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
-from fastmc._core.importance.evaluation import NormalDensity
+from fastmc._core.importance.evaluation import Evaluator, NormalDensity
 from fastmc._core.models.density import Density
 
 
@@ -30,6 +30,21 @@ class Distribution(ABC):
     def compile(self) -> Density | None:
         """The same density with a gradient, for kernels, if there is one."""
         return None
+
+
+class CompiledDistribution(Distribution):
+    """One whose density is compiled."""
+
+    def __init__(self, density: Density) -> None:
+        self.density = density
+
+    def log_density(self, points: FloatArray) -> FloatArray:
+        values = np.empty(len(points))
+        Evaluator(self.density, np.ascontiguousarray(points), values, None).finish()
+        return np.where(np.isnan(values), -np.inf, values)
+
+    def compile(self) -> Density:
+        return self.density
 
 
 @storable

@@ -26,13 +26,13 @@ from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Priors
 from fastmc.linear.response import NO_DATA, read_response
 from fastmc.linear.scan import ChunkedLikelihood
 from fastmc.linear.terms import Grouping
-from fastmc.models.base import ContinuousModel, SpacedModel
+from fastmc.models.base import ContinuousModel
 from fastmc.models.needs import require
 
 _MAX_PRIORS_SHOWN = 60
 
 
-class GLM(SpacedModel):
+class GLM(ContinuousModel):
     """A generalised linear model with normal priors on its coefficients.
 
     The parameters are the intercept, the columns in order, and then the family's own: "sigma" for

@@ -99,6 +99,7 @@ def weighted_result(
 ) -> WeightedSample:
     """Diagnose the weights of these unconstrained points, and warn of any problems."""
     found = diagnose(log_weights)
+    job.model.check_draws(points[np.argsort(log_weights)[-2:]])
     is_excused = _is_faint_skew(job, points, found, rng)
     result = WeightedSample(
         job.model.space.constrain(points),

@@ -13,13 +13,11 @@ from fastmc._common.arrays import as_vector
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
-from fastmc._core.importance.evaluation import Evaluator
-from fastmc._core.models.density import Density
 from fastmc._core.models.glm_base import Dispersion, GLMPrior
-from fastmc.geometry.normal import Distribution
+from fastmc.geometry.normal import CompiledDistribution, Distribution
 from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.priors import Priors
-from fastmc.models.base import ContinuousModel, SpacedModel
+from fastmc.models.base import ContinuousModel
 from fastmc.models.space import Space
 
 
@@ -67,22 +65,7 @@ class StandardisedSpace(Space):
         return np.all(thetas[:, self.positive] > 0, axis=1)
 
 
-class CompiledPrior(Distribution):
-    """A prior whose density is compiled."""
-
-    def __init__(self, density: Density) -> None:
-        self.density = density
-
-    def log_density(self, points: FloatArray) -> FloatArray:
-        values = np.empty(len(points))
-        Evaluator(self.density, np.ascontiguousarray(points), values, None).finish()
-        return np.where(np.isnan(values), -np.inf, values)
-
-    def compile(self) -> Density:
-        return self.density
-
-
-class _Prior(CompiledPrior):
+class _Prior(CompiledDistribution):
     def __init__(self, model: "Regression") -> None:
         super().__init__(model.prior_density)
         self.model = model
@@ -107,7 +90,7 @@ class Peak(NamedTuple):
     log_mass: float
 
 
-class Regression(SpacedModel):
+class Regression(ContinuousModel):
     """A likelihood and its priors. `sizes` has the number of levels in each grouping."""
 
     is_users_code = False

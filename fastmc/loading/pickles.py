@@ -15,6 +15,7 @@ from fastmc.linear.design import Columns
 from fastmc.linear.families import FAMILIES
 from fastmc.linear.gaussian import make_likelihood
 from fastmc.linear.response import Response
+from fastmc.models import DataTarget
 from fastmc.variational.approximation import GaussianApproximation
 
 
@@ -51,10 +52,16 @@ class _GLM(GLM):
         _become(self, GLM, {})
 
 
+class _DataTarget(DataTarget):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _become(self, DataTarget, {"grad": True, **state})
+
+
 _MOVED = {"fastmc.models.design": "fastmc.linear.design", "fastmc.models.groups": "fastmc.linear.terms"}
 _CHANGED: dict[tuple[str, str], Any] = {
     ("fastmc.importance.proposals", "Gaussian"): _Gaussian,
     ("fastmc.variational.approximation", "GaussianApproximation"): _Fit,
+    ("fastmc.models.data_target", "DataTarget"): _DataTarget,
     ("fastmc.models.glm", "GLM"): _GLM,
     ("fastmc.models.families", "Response"): SimpleNamespace,
     ("fastmc.models.priors", "Priors"): SimpleNamespace,

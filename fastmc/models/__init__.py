@@ -2,6 +2,7 @@
 
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.data_target import DataTarget
+from fastmc.models.program import Program
 from fastmc.models.target import Target
 
-__all__ = ["ContinuousModel", "DataTarget", "Model", "Target"]
+__all__ = ["ContinuousModel", "DataTarget", "Model", "Program", "Target"]

@@ -61,6 +61,9 @@ class Model(Rebuilt):
     def check_sendable(self) -> None:
         """Raise ValueError, with the reason, if the model cannot work in another process."""
 
+    def check_draws(self, points: FloatArray) -> None:
+        """Raise if the model, where a method has ended up, is not the one that the user wrote."""
+
     def witness(self, draw: np.ndarray) -> float:
         """A number that changes if hidden data do, such as the value of a user's function at `draw`."""
         return 0.0
@@ -72,6 +75,9 @@ class Guess(MultiNormal):
 
     is_close: bool  # there are data enough for the curvature at the mode to be a good guide
     fewest_levels: int = 0  # in any grouping whose sd is a parameter; 0 if there is none
+
+
+_OWN_MAPS: Any = property(lambda model: model._own_maps)
 
 
 class ContinuousModel(Model, ABC):
@@ -95,15 +101,28 @@ class ContinuousModel(Model, ABC):
 
     @cached_property
     def space(self) -> Space:
+        return Space()
+
+    def __init_subclass__(cls) -> None:
+        # A class that writes its own maps gets them as its space, so that no method can bypass them.
+        if "constrain" in vars(cls) and cls.space is not _OWN_MAPS:
+            cls._inherited_space, cls.space = cls.space, _OWN_MAPS  # type: ignore[assignment,method-assign]
+
+    @cached_property
+    def _own_maps(self) -> Space:
         return OwnMaps(self)
+
+    @property
+    def _inherited_space(self) -> Space:
+        return self.space
 
     def constrain(self, points: FloatArray) -> FloatArray:
         """Map points (..., dim) from the space that methods work in to the user's scale."""
-        return points
+        return self._inherited_space.constrain(points)
 
     def unconstrain(self, thetas: FloatArray) -> FloatArray:
         """The inverse of `constrain`. Raises ValueError for a point outside the bounds."""
-        return thetas
+        return self._inherited_space.unconstrain(thetas)
 
     @property
     def prior(self) -> Distribution | None:
@@ -128,7 +147,8 @@ class ContinuousModel(Model, ABC):
     def offers(self, need: str) -> bool:
         if need == "gradient":
             return self.density.has_gradient
-        return need in ("real", "density", "mode") or (need in ("prior", "rows") and getattr(self, need) is not None)
+        is_optional = need in ("prior", "rows", "linear")
+        return getattr(self, need) is not None if is_optional else need in ("real", "density", "mode")
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> "ContinuousModel":
         """Finish any set-up, and give the same posterior in the best coordinates that the model knows of.
@@ -163,13 +183,3 @@ class ContinuousModel(Model, ABC):
     def check_gradient(self, points: FloatArray) -> list[str]:
         """Problems with a gradient that the user wrote, found at these unconstrained points."""
         return []
-
-
-class SpacedModel(ContinuousModel):
-    """A model whose maps are those of its own `space`."""
-
-    def constrain(self, points: FloatArray) -> FloatArray:
-        return self.space.constrain(points)
-
-    def unconstrain(self, thetas: FloatArray) -> FloatArray:
-        return self.space.unconstrain(thetas)

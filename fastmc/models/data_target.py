@@ -12,9 +12,10 @@ from fastmc._core.models.bounds import BoundedRows
 from fastmc._core.models.callbacks import CompiledDensity, PythonDensity
 from fastmc._core.models.density import Density, RowDensity
 from fastmc._core.models.user_rows import CompiledRows, PythonRows
+from fastmc.graph.replay import trial_points
 from fastmc.models.callbacks import as_low_level
-from fastmc.models.gradient_check import gradient_problems
 from fastmc.models.target import LOGP_SIGNATURE, UserModel
+from fastmc.models.traced import TracedPosterior, trace_functions
 
 LOGLIK_SIGNATURE = "int (intptr_t, double *, double *, double *, double *, void *)"
 _ROWS_CHECKED = 256
@@ -41,12 +42,22 @@ class DataTarget(UserModel):
     logprior : callable, numba cfunc or scipy.LowLevelCallable
         ``logprior(theta)`` returns ``(value, gradient)``. A compiled one is like the `logp` of a `Target`.
         Chains run in parallel by default only if both functions are compiled.
+    grad : True or "auto"
+        With "auto", both functions return values alone, and are traced as for `Target`. `loglik` then sees all rows.
     bounds, names : optional
         As for `Target`.
     """
 
     def __init__(
-        self, loglik: Any, data: Any, dim: int, *, logprior: Any, bounds: Any = None, names: Any = None
+        self,
+        loglik: Any,
+        data: Any,
+        dim: int,
+        *,
+        logprior: Any,
+        grad: bool | str = True,
+        bounds: Any = None,
+        names: Any = None,
     ) -> None:
         super().__init__(dim, bounds, names)
         self._compiled_loglik = _is_compiled("loglik", loglik, LOGLIK_SIGNATURE)
@@ -54,36 +65,51 @@ class DataTarget(UserModel):
         self.loglik, self.logprior = loglik, logprior
         self.calls_python = not (self._compiled_loglik and self._compiled_prior)
         self.data = _read_data(data, keep_integers=not self._compiled_loglik)
-        self.n_rows = len(self.data[0])
+        self.n_rows, self.grad = len(self.data[0]), grad
+        if grad is not True and (not isinstance(grad, str) or grad != "auto" or not self.calls_python):
+            raise ValueError(f"grad must be True, or 'auto' for functions written in NumPy, not {grad!r}.")
+        self.calls_python &= self._traced is None
+
+    @cached_property
+    def _traced(self) -> TracedPosterior | None:
+        points = self.bounds.constrain(trial_points(self.dim)) if self.grad == "auto" else None
+        return None if points is None else trace_functions(self.logprior, self.loglik, self.data, points)
 
     def _prior(self) -> Density:
+        if self._traced:
+            return self._traced.prior
         if self._compiled_prior:
             return CompiledDensity(as_low_level("logprior", self.logprior, LOGP_SIGNATURE), True, self.dim)
         return PythonDensity(self.logprior, True, self.dim, "logprior")
 
-    def user_density(self) -> RowDensity:
+    def user_density(self) -> Density:
+        return self._traced.density if self._traced else self._users_rows()
+
+    def _users_rows(self) -> RowDensity:
         if self._compiled_loglik:
             matrices = tuple(array.reshape(self.n_rows, -1) for array in self.data)
             return CompiledRows(as_low_level("loglik", self.loglik, LOGLIK_SIGNATURE), matrices, self._prior())
         return PythonRows(self.loglik, self.data, self._prior())
 
     @cached_property
-    def rows(self) -> RowDensity:
-        rows = self.user_density()
-        return BoundedRows(rows, self._prior(), self.bounds.box()) if self.bounds else rows
+    def rows(self) -> RowDensity | None:
+        rows = self._traced.rows if self._traced else self._users_rows()
+        return BoundedRows(rows, self._prior(), self.bounds.box()) if rows and self.bounds else rows
 
-    def check_gradient(self, points: FloatArray) -> list[str]:
+    def _checked_density(self) -> Density:
         # On a few rows, since a method that reads batches could not afford the hundreds of passes.
         chosen = np.random.default_rng(0).choice(self.n_rows, min(self.n_rows, _ROWS_CHECKED), replace=False)
 
+        rows: Any = self.rows
+
         def on_some_rows(x: FloatArray) -> tuple[float, FloatArray]:
-            value, gradient = self.rows.evaluate_prior(x)
+            value, gradient = rows.evaluate_prior(x)
             if not np.isfinite(value):
                 return value, gradient
-            values, rows_gradient, _ = self.rows.evaluate_batch(x, chosen)
+            values, rows_gradient, _ = rows.evaluate_batch(x, chosen)
             return value + values.sum(), gradient + rows_gradient
 
-        return gradient_problems(PythonDensity(on_some_rows, True, self.dim), points, self.names)
+        return PythonDensity(on_some_rows, True, self.dim)
 
     def __repr__(self) -> str:
         return f"<DataTarget: {self.n_rows:,} rows, {self.dim} parameters>"

@@ -15,16 +15,18 @@ from fastmc._common.variables import make_variables
 from fastmc._core.models.bounds import BoundedDensity
 from fastmc._core.models.callbacks import CompiledDensity, PythonDensity
 from fastmc._core.models.density import Density
-from fastmc.models.base import SpacedModel
+from fastmc.graph.replay import trial_points
+from fastmc.models.base import ContinuousModel
 from fastmc.models.bounds import Bounds
 from fastmc.models.callbacks import as_low_level, is_compiled
 from fastmc.models.gradient_check import gradient_problems
+from fastmc.models.traced import TracedPosterior, trace_functions
 
 MAX_DIM = 10_000_000
 LOGP_SIGNATURE = "int (intptr_t, double *, double *, double *, void *)"
 
 
-class UserModel(SpacedModel):
+class UserModel(ContinuousModel):
     """A model whose density the user wrote on their own scale, within optional bounds."""
 
     def __init__(self, dim: int, bounds: Any, names: Any) -> None:
@@ -61,8 +63,25 @@ class UserModel(SpacedModel):
     def witness(self, draw: FloatArray) -> float:
         return self.log_density(draw)[0]
 
+    @cached_property
+    def _traced(self) -> TracedPosterior | None:
+        """Its functions' trace, if the gradient is automatic."""
+        return None
+
+    def check_data(self) -> None:
+        if self._traced:
+            self._traced.replay.check_data()
+
+    def check_draws(self, points: FloatArray) -> None:
+        if self._traced:
+            self._traced.replay.check(self.bounds.constrain(points))
+
     def check_gradient(self, points: FloatArray) -> list[str]:
-        return gradient_problems(self.density, points, self.names)
+        self.check_draws(points[:2])
+        return [] if self._traced else gradient_problems(self._checked_density(), points, self.names)
+
+    def _checked_density(self) -> Density:
+        return self.density
 
 
 class Target(UserModel):
@@ -77,7 +96,8 @@ class Target(UserModel):
         It returns 1 for success; anything else stops the run.
     dim : int
         The number of parameters.
-    grad : True, callable or None
+    grad : "auto", True, callable or None
+        "auto" traces a NumPy function, which then runs without Python, or raises `graph.TraceError` to say why not.
         True if `logp` returns ``(value, gradient)``, or writes the gradient if it is compiled;
         a function that returns the gradient; or None if there is none.
     bounds : list of (low, high), optional
@@ -92,7 +112,7 @@ class Target(UserModel):
         logp: Any,
         dim: int,
         *,
-        grad: Callable[[FloatArray], ArrayLike] | bool | None = None,
+        grad: Callable[[FloatArray], ArrayLike] | bool | str | None = None,
         bounds: Any = None,
         names: Any = None,
     ) -> None:
@@ -100,13 +120,22 @@ class Target(UserModel):
         self.calls_python = as_low_level("logp", logp, LOGP_SIGNATURE) is None
         if self.calls_python and not callable(logp):
             raise TypeError(f"logp must be a function, not {logp!r}.")
-        if not (grad is None or isinstance(grad, bool) or callable(grad)):
-            raise TypeError(f"grad must be True, a function or None, not {grad!r}.")
-        if callable(grad) and not self.calls_python:
+        is_traced = isinstance(grad, str) and grad == "auto"
+        if not (grad is None or isinstance(grad, bool) or callable(grad) or is_traced):
+            raise TypeError(f"grad must be 'auto', True, a function or None, not {grad!r}.")
+        if (callable(grad) or is_traced) and not self.calls_python:
             raise TypeError("A compiled logp writes its own gradient: pass grad=True.")
         self.logp, self.grad = logp, None if grad is False else grad
+        self.calls_python &= self._traced is None
+
+    @cached_property
+    def _traced(self) -> TracedPosterior | None:
+        points = self.bounds.constrain(trial_points(self.dim)) if self.grad == "auto" else None
+        return None if points is None else trace_functions(self.logp, None, (), points)
 
     def user_density(self) -> Density:
+        if self._traced:
+            return self._traced.density
         if self.calls_python:
             return PythonDensity(self.logp, self.grad, self.dim)
         return CompiledDensity(as_low_level("logp", self.logp, LOGP_SIGNATURE), self.grad is True, self.dim)

@@ -18,7 +18,7 @@ from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable
 from fastmc._core.nn.network import NetworkDensity, Stack
 from fastmc.geometry.normal import MultiNormal
-from fastmc.models.base import SpacedModel
+from fastmc.models.base import ContinuousModel
 from fastmc.models.space import Space
 from fastmc.nn.data import Scaling, class_numbers, read_inputs, read_labels, read_targets, text_columns
 from fastmc.nn.gates import Gates
@@ -30,7 +30,7 @@ _SHUT = -1e4  # a gate bias at which T is zero to rounding
 
 
 @storable
-class HighwayNetwork(SpacedModel):
+class HighwayNetwork(ContinuousModel):
     """The posterior over the weights of a highway network, or of a plain one.
 
     A highway layer gives ``T * H + (1 - T) * x``, where ``H = activation(W x + b)`` and the gate is

@@ -13,11 +13,11 @@ import pandas as pd
 from fastmc._common.arrays import check_each
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
+from fastmc.crossvalidation import Loo, Rows, leave_out
 from fastmc.glm import GLM
 from fastmc.linear.families import FAMILIES, is_count
 from fastmc.regression import plots, tables
 from fastmc.regression.encoding import Encoder, Predictors
-from fastmc.regression.loo import Loo
 from fastmc.regression.prediction import LinearPredictor, Observations
 from fastmc.regression.storage import encoder_header, read_encoder
 from fastmc.results import Posterior, Summary, archive
@@ -88,6 +88,11 @@ class Fit:
         if self._observations is None:
             raise ValueError("A loaded fit holds no rows of data. It can predict a table that you pass to it.")
         return self._observations
+
+    @property
+    def _rows(self) -> Rows:
+        data = self._data
+        return Rows(data.index, data.y, data.trials, data.counts, data.weight_kind == "sampling")
 
     @property
     def _n_scalars(self) -> int:
@@ -213,8 +218,19 @@ class Fit:
         threads, progress
             As for `fastmc.sample`.
         """
-        linear = self._linear(self._data.predictors, 0, None, threads, progress)
-        loo = Loo(linear, self._data, len(self.posterior.draws))
+        data, linear = self._data, self._linear(self._data.predictors, 0, None, threads, progress)
+        shares, precisions = (
+            data.weights if data.weight_kind == "sampling" else np.minimum(data.counts, 1),
+            data.precisions,
+        )
+
+        def score(rows: np.ndarray, eta: FloatArray) -> FloatArray:
+            own = linear.own(precisions[rows])
+            logs = linear.family.log_likelihood(eta, own, data.y[rows, None], data.trials[rows, None])
+            return leave_out(logs, shares[rows], len(self.posterior.draws))
+
+        first, kind = linear.distinct_rows(data.y, data.trials, shares, precisions)
+        loo = Loo(linear.fill(np.empty((len(first), 3)), first, score)[kind], self._rows, linear.n_draws)
         warn_of(loo.problems)
         return loo
 

@@ -110,6 +110,10 @@ class Posterior(Result):
         posterior.source = self.source
         return posterior
 
+    def even_draws(self) -> np.ndarray:
+        """Equally weighted draws, shaped (chain, draw, dim)."""
+        return self.unweighted().draws
+
     def summary(self) -> Summary:
         """Means, sds, quantiles and diagnostics, with the problems beneath."""
         columns = {name: values.copy() for name, values in self._columns.items()}

@@ -170,9 +170,13 @@ class WeightedSample(Result):
         figure.suptitle(self._title(), **plots.PLAIN_TEXT)
         return figure
 
+    def even_draws(self) -> np.ndarray:
+        """Equally weighted points in random order, some of which repeat, as one chain."""
+        return self.resample(rng=0)[None]
+
     def to_arviz(self) -> Any:
-        """As `Posterior.to_arviz`, with one chain of equally weighted points in random order, some of which repeat."""
-        return export.to_arviz(self.variables, self.resample(rng=0)[None], {}, self.method, self.exact, None)
+        """As `Posterior.to_arviz`, of `even_draws`."""
+        return export.to_arviz(self.variables, self.even_draws(), {}, self.method, self.exact, None)
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header, arrays = super().to_archive()

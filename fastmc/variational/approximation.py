@@ -149,9 +149,13 @@ class Approximation(Stored, ABC):
     def __getitem__(self, name: str) -> np.ndarray:
         return select(self.variables, self.draws, name)
 
+    def even_draws(self) -> FloatArray:
+        """`draws`, as four chains."""
+        return self.draws.reshape(4, -1, len(self.names))
+
     def to_arviz(self) -> Any:
-        """As `Posterior.to_arviz`, with `draws` as four chains."""
-        return export.to_arviz(self.variables, self.draws.reshape(4, -1, len(self.names)), {}, self.method, False, None)
+        """As `Posterior.to_arviz`, of `even_draws`."""
+        return export.to_arviz(self.variables, self.even_draws(), {}, self.method, False, None)
 
     def summary(self) -> Summary:
         """Means, sds and quantiles, with the check and the problems beneath."""

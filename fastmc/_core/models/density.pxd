@@ -50,3 +50,8 @@ cdef class RowDensity(Density):
     # batch with unit scales, where `rows` goes on to list the next LOOKAHEAD rows that will be asked for.
     cdef double batch_ahead(self, const double* x, const int64_t* rows, Py_ssize_t m, double* grad,
                             double* work) except? -1 nogil
+
+
+# Checked, contiguous copies.
+cdef as_point(point, Py_ssize_t dim)
+cdef as_rows(rows, Py_ssize_t n_rows)

@@ -12,8 +12,8 @@ from fastmc._core.models.conditional import ConditionalDensity
 from fastmc._core.models.density import Density
 from fastmc._core.models.grouped import GroupedGLM
 from fastmc.geometry.newton import ModeNotFoundError
-from fastmc.geometry.normal import Distribution, MultiNormal
-from fastmc.linear.base import CompiledPrior, Peak, Recoordinated, Regression
+from fastmc.geometry.normal import CompiledDistribution, Distribution, MultiNormal
+from fastmc.linear.base import Peak, Recoordinated, Regression
 from fastmc.linear.design import Design
 from fastmc.linear.grouped.conditionals import Elimination
 from fastmc.linear.grouped.reference import Reference
@@ -21,7 +21,7 @@ from fastmc.linear.grouped.space import ConditionalSpace
 from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.priors import Priors
 from fastmc.linear.response import Response
-from fastmc.models.base import Guess, SpacedModel
+from fastmc.models.base import Guess
 
 
 class Grouped(Regression):
@@ -56,7 +56,7 @@ class Grouped(Regression):
         return None
 
 
-class StandardisedGroups(Recoordinated, SpacedModel):
+class StandardisedGroups(Recoordinated):
     """In the coordinates of `conditionals`. `point` is the reference, in those of the base."""
 
     def __init__(self, base: Grouped) -> None:
@@ -116,7 +116,7 @@ class StandardisedGroups(Recoordinated, SpacedModel):
         return replace(plain, directions=rotation.T @ basis, stretches=np.maximum(curvatures, 1e-14) ** -0.5)
 
 
-class _PlacedPrior(CompiledPrior):
+class _PlacedPrior(CompiledDistribution):
     def __init__(self, model: StandardisedGroups) -> None:
         super().__init__(ConditionalDensity(model.base.prior_density, model.space))
         self.model = model

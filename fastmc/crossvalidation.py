@@ -1,17 +1,45 @@
 """Leave-one-out cross-validation from one fit, and the comparison of fits by it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from fastmc._common.extras import import_extra
 from fastmc._common.labels import describe_row
+from fastmc._common.progress import progress_bar
+from fastmc._common.threads import map_blocks, resolve_threads
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.chains import MIN_DRAWS, ess_of_halves, split_chains
 from fastmc.diagnostics.pareto import pareto_smooth, pareto_threshold
-from fastmc.regression.prediction import LinearPredictor, Observations
-from fastmc.results.problems import problem_notes
+from fastmc.models import Program
+from fastmc.results.problems import problem_notes, warn_of
+
+pd = import_extra("pandas", "formula")
+_VALUES_PER_BLOCK = 2**23
+
+
+class Rows(NamedTuple):
+    """What was predicted. `counts` is how many observations each row stands for."""
+
+    labels: Any
+    y: FloatArray
+    trials: FloatArray
+    counts: FloatArray
+    are_sampled: bool = False
+
+
+def leave_out(logs: FloatArray, shares: FloatArray, n_chains: int) -> FloatArray:
+    """From log likelihoods shaped (row, draw): each row's log density with this share of it left out, its log
+    density with all left in, and its Pareto k."""
+    peak = logs.max(axis=1)
+    likelihood = np.exp(logs - peak[:, None])
+    weights, k = pareto_smooth(logs * -shares[:, None], r_eff=_efficiency(likelihood, n_chains))
+    with np.errstate(divide="ignore"):
+        held_out = np.log(np.einsum("ij,ij->i", weights, likelihood))
+    # For a wild outlier every product underflows; the draws that fit it worst then have all the weight.
+    held_out = np.where(np.isfinite(held_out), peak + held_out, logs.min(axis=1))
+    return np.column_stack([held_out, peak + np.log(likelihood.mean(axis=1)), k])
 
 
 class Loo:
@@ -41,34 +69,18 @@ class Loo:
 
     exact = False
 
-    def __init__(self, linear: LinearPredictor, data: Observations, n_chains: int) -> None:
-        left_out = data.weights if data.weight_kind == "sampling" else np.minimum(data.counts, 1)
-        precisions = data.precisions
-
-        def score(rows: np.ndarray, eta: FloatArray) -> FloatArray:
-            own = linear.own(precisions[rows])
-            logs = linear.family.log_likelihood(eta, own, data.y[rows, None], data.trials[rows, None])
-            peak = logs.max(axis=1)
-            likelihood = np.exp(logs - peak[:, None])
-            weights, k = pareto_smooth(logs * -left_out[rows, None], r_eff=_efficiency(likelihood, n_chains))
-            with np.errstate(divide="ignore"):
-                held_out = np.log(np.einsum("ij,ij->i", weights, likelihood))
-            # For a wild outlier every product underflows; the draws that fit it worst then have all the weight.
-            held_out = np.where(np.isfinite(held_out), peak + held_out, logs.min(axis=1))
-            return np.column_stack([held_out, peak + np.log(likelihood.mean(axis=1)), k])
-
-        first, kind = linear.distinct_rows(data.y, data.trials, left_out, precisions)
-        held_out, fitted, k = linear.fill(np.empty((len(first), 3)), first, score)[kind].T
-        self.pointwise, self.pareto_k = pd.Series(held_out, data.index), pd.Series(k, data.index)
+    def __init__(self, scores: FloatArray, data: Rows, n_draws: int) -> None:
+        self._rows, (held_out, fitted, k) = data, scores.T
+        self.pointwise, self.pareto_k = pd.Series(held_out, data.labels), pd.Series(k, data.labels)
         self.elpd, self.se = _total(held_out, data)
         self.p_loo = _total(fitted - held_out, data)[0]
-        threshold = pareto_threshold(linear.n_draws)
+        threshold = pareto_threshold(n_draws)
         self.n_unreliable = int(np.count_nonzero(k > threshold))
         self.problems = []
         if self.n_unreliable:
             self.problems.append(
                 f"Pareto k is above {threshold:.2g} for {self.n_unreliable:,} of {len(k):,} rows (worst {k.max():.2f}, "
-                f"{describe_row(data.index, int(k.argmax()))}), so elpd may be too high. Those rows sway the "
+                f"{describe_row(data.labels, int(k.argmax()))}), so elpd may be too high. Those rows sway the "
                 "fit: check them, or refit without each."
             )
 
@@ -88,12 +100,53 @@ def _efficiency(likelihood: FloatArray, n_chains: int) -> FloatArray:
     return np.where(shares > 0, shares, 1)  # NaN for a constant
 
 
-def _total(values: FloatArray, data: Observations) -> tuple[float, float]:
+def _total(values: FloatArray, data: Rows) -> tuple[float, float]:
     """The weighted sum, and its standard error, which a single row leaves unknown."""
     values = np.where((weights := data.counts) > 0, values, 0)
     n, total = weights.sum(), (weights * values).sum()
-    squares = (weights ** (2 if data.weight_kind == "sampling" else 1) * np.square(values - total / n)).sum()
+    squares = (weights ** (2 if data.are_sampled else 1) * np.square(values - total / n)).sum()
     return float(total), float(np.sqrt(squares * n / (n - 1))) if n > 1 else np.nan
+
+
+def loo(program: Program, posterior: Any, *, threads: int | None = None, progress: bool | None = None) -> Loo:
+    """Approximate leave-one-out cross-validation of a `Program`, whose ``m.observe`` statements give the rows.
+
+    Parameters
+    ----------
+    program : Program
+    posterior : Posterior or WeightedSample
+    threads, progress
+        As for `fastmc.sample`.
+
+    Returns
+    -------
+    Loo
+        Its rows are numbered, and also named if several things are observed. Its problems are issued as warnings.
+    """
+    if not isinstance(program, Program):
+        raise TypeError(f"loo takes a Program and its posterior, not a {type(program).__name__}. A Fit has .loo().")
+    program.check_data()
+    chains, (observed, function) = program.draws_of(posterior), program.log_likelihoods()
+    points = program.unconstrain(chains.reshape(-1, program.n_free))
+    labels = [(name, row) for name, values in observed.items() for row in range(len(values))]
+    n, batches = len(labels), program.rows if len(observed) == 1 else None
+    block = max(_VALUES_PER_BLOCK // len(points), 1)
+
+    def score(start: int, stop: int) -> FloatArray:
+        if batches is None or n <= block:
+            logs = function(points, slice(start, stop))
+        else:  # which reads only these rows
+            logs = np.array([batches.evaluate_rows(point, np.arange(start, stop)) for point in points])
+        bar.update(stop - start)
+        return leave_out(np.ascontiguousarray(logs.T), np.ones(stop - start), len(chains))
+
+    with progress_bar(n, "Leaving rows out", progress) as bar:
+        scores = np.concatenate(list(map_blocks(score, n, block, resolve_threads(threads))))
+    index = pd.RangeIndex(n) if len(observed) == 1 else pd.MultiIndex.from_tuples(labels)
+    y, ones = np.concatenate([np.ravel(values) for values in observed.values()]), np.ones(n)
+    result = Loo(scores, Rows(index, y, ones, ones), len(points))
+    warn_of(result.problems)
+    return result
 
 
 def compare(
@@ -103,8 +156,8 @@ def compare(
 
     Parameters
     ----------
-    fits : dict or list of Fit
-        A dict's keys name them; otherwise their formulas do.
+    fits : dict or list of Fit, or of Loo
+        A dict's keys name them; otherwise their formulas or places do.
     threads, progress
         As for `fastmc.sample`.
 
@@ -121,33 +174,36 @@ def compare(
     if not isinstance(fits, Iterable):
         raise TypeError(f"fits must be a list or dict of fits, not a {type(fits).__name__}.")
     models: list[Any] = list(fits.values() if isinstance(fits, Mapping) else fits)
-    if not all(hasattr(fit, "loo") for fit in map(type, models)):
-        raise TypeError("Every one of fits must come from fastmc.regress.")
+    if not all(isinstance(fit, Loo) or hasattr(type(fit), "loo") for fit in models):
+        raise TypeError("Every one of fits must come from fastmc.regress or fastmc.loo.")
     if len(models) < 2:
         raise ValueError(f"compare needs at least two fits, not {len(models)}.")
     names = list(fits) if isinstance(fits, Mapping) else _distinct_names(models)
     for name, fit in zip(names[1:], models[1:], strict=True):
-        _check_same_rows(f"{names[0]!r} and {name!r}", models[0]._data, fit._data)
-    scores = [fit.loo(threads=threads, progress=progress) for fit in models]
-    best, data = max(scores, key=lambda loo: loo.elpd).pointwise.to_numpy(), models[0]._data
+        _check_same_rows(f"{names[0]!r} and {name!r}", models[0]._rows, fit._rows)
+    scores = [fit if isinstance(fit, Loo) else fit.loo(threads=threads, progress=progress) for fit in models]
+    best, data = max(scores, key=lambda loo: loo.elpd).pointwise.to_numpy(), models[0]._rows
     rows = [[s.elpd, s.se, s.p_loo, *_total(s.pointwise.to_numpy() - best, data), s.n_unreliable] for s in scores]
     table = pd.DataFrame(rows, names, ["elpd", "se", "p_loo", "difference", "difference_se", "unreliable"])
     return table.sort_values("elpd", ascending=False, kind="stable")
 
 
 def _distinct_names(fits: list[Any]) -> list[str]:
+    if any(isinstance(fit, Loo) for fit in fits):
+        return list(map(str, range(len(fits))))
     for names in ([fit.formula for fit in fits], [f"{fit.formula} ({fit.family})" for fit in fits]):
         if len(set(names)) == len(fits):
             return names
     return [f"{number}: {name}" for number, name in enumerate(names)]
 
 
-def _check_same_rows(pair: str, first: Observations, second: Observations) -> None:
-    if not first.index.equals(second.index):
+def _check_same_rows(pair: str, first: Rows, second: Rows) -> None:
+    if not first.labels.equals(second.labels):
         raise ValueError(
             f"{pair} were fitted to different rows ({len(first.y):,} and {len(second.y):,}, by their index), so "
             "their scores cannot be compared. Drop the rows that any model lacks, and fit all to that one table."
         )
     for field, what in (("y", "responses"), ("trials", "trials"), ("counts", "weights")):
-        if not np.allclose(getattr(first, field), getattr(second, field), rtol=1e-12, atol=0):
+        one, other = getattr(first, field), getattr(second, field)
+        if one.shape != other.shape or not np.allclose(one, other, rtol=1e-12, atol=0):
             raise ValueError(f"{pair} have different {what}, so their scores cannot be compared.")

@@ -1,0 +1,1 @@
+"""The interpreter's operations and sizes, for Python; instructions.pxd states them."""

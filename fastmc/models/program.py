@@ -1,0 +1,345 @@
+"""A model written as a NumPy function of its priors and observations."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmc._common.arrays import as_floats, check_finite, describe_place
+from fastmc._common.checks import check_count, check_memory, check_rng
+from fastmc._common.labels import align_rows, is_other_table, labels_on
+from fastmc._common.source import Source
+from fastmc._common.types import FloatArray, Seed
+from fastmc._common.variables import make_variables, select
+from fastmc._core.graph.routine import TracedRows
+from fastmc._core.models.density import Density
+from fastmc.dist.supports import Shape
+from fastmc.geometry.normal import CompiledDistribution, Distribution
+from fastmc.graph.array import Traced
+from fastmc.graph.compiled import Function, compile_density
+from fastmc.graph.errors import ModelError
+from fastmc.graph.replay import trial_points
+from fastmc.graph.trace import Trace
+from fastmc.graph.tracing import trace
+from fastmc.models.base import ContinuousModel
+from fastmc.models.space import Space
+from fastmc.models.statements import Evaluation, Simulation, Statements, total
+from fastmc.models.traced import TracedPosterior
+
+_ROUND_TRIP = 1e-5  # lets a simplex be given to a few digits, or in float32
+
+
+class Program(ContinuousModel):
+    """A model written as a function ``function(m, *data)`` in plain NumPy. It is traced, and runs without Python.
+
+    The function calls ``m.param``, ``m.observe``, ``m.keep`` and ``m.add``; see docs/programs.md.
+
+    Parameters
+    ----------
+    function : callable
+    *data, **named_data
+        Passed on to it. Pandas columns of one length are aligned by their labels, and arrive as arrays.
+
+    Attributes
+    ----------
+    n_free : int
+        The leading columns of a draw, which hold the parameters. The quantities that are kept follow.
+    """
+
+    def __init__(self, function: Callable[..., Any], /, *data: Any, **named_data: Any) -> None:
+        if not callable(function):
+            raise TypeError(f"function must be a function, such as model(m, y), not {function!r}.")
+        self.function, self.arguments = function, _read_arguments(function, data, named_data)
+        run, _ = self._trace
+        self.variables = tuple(run.variables[name] for name in [*run.values, *run.kept])
+        make_variables(self.variables, sum(variable.size for variable in self.variables))
+        self.n_parameters, self._is_normalised, self._has_added = len(run.values), run.is_normalised, bool(run.added)
+        self.source = Source({}, {}, {}, tuple(run.variables))  # in each, an element may be constant
+        self._refuse_missing_data()
+
+    def __repr__(self) -> str:
+        return f"<Program: {getattr(self.function, '__name__', 'function')}, {self.dim} parameters>"
+
+    def _run(self, statements: Any, arguments: inspect.BoundArguments | None = None) -> Any:
+        arguments = arguments or self.arguments
+        with np.errstate(all="ignore"):
+            self.function(statements, *arguments.args[1:], **arguments.kwargs)
+        return statements
+
+    def _on_numbers(self, point: FloatArray | None, on_users_scale: bool = False) -> Evaluation:
+        place = 0
+
+        def take(shape: Shape) -> Any:
+            nonlocal place
+            place += (size := math.prod(shape))
+            return (np.full(size, 0.1) if point is None else point[place - size : place]).reshape(shape)[()]
+
+        return self._run(Evaluation(take, on_users_scale=on_users_scale))
+
+    def _traced(self, outputs: Callable[[Evaluation], Mapping[str, Any]], on_users_scale: bool) -> Any:
+        """One run's statements, the outputs merged over every path, and the number of inputs."""
+        runs: list[tuple[Evaluation, int]] = []
+
+        def function(g: Trace) -> Mapping[str, Any]:
+            place = 0
+
+            def take(shape: Shape) -> Traced:
+                nonlocal place
+                place += (size := math.prod(shape))
+                g.check_size(place)
+                return Traced(g, g.input(place - size, size), shape)
+
+            run = self._run(Evaluation(take, on_users_scale=on_users_scale, is_traced=True))
+            if not run.values:
+                raise ModelError("The function declares no parameter. Call m.param(name, prior) in it.")
+            if runs and run.variables != runs[0][0].variables:
+                raise ModelError("The variables depend on an `if`. To reject a point, m.add(np.where(ok, 0, -np.inf)).")
+            runs.append((run, place))
+            return outputs(run)
+
+        merged = trace(function, lambda: self._on_numbers(None))
+        return runs[0][0], merged, runs[0][1]
+
+    @cached_property
+    def _trace(self) -> tuple[Statements, dict[str, Any]]:
+        def outputs(run: Evaluation) -> dict[str, Any]:
+            values = np.concatenate([np.ravel(value) for value in [*run.values.values(), *run.kept.values()]])
+            parts = {"prior": total(run.priors), "jacobian": total(run.log_jacobians), "added": total(run.added)}
+            return parts | {"values": values} | {f"terms {name}": terms for name, terms in run.likelihoods.items()}
+
+        run, merged, self.dim = self._traced(outputs, on_users_scale=False)
+        return run, merged
+
+    @cached_property
+    def _posterior(self) -> TracedPosterior:
+        run, parts = self._trace
+        terms = [parts[f"terms {name}"] for name in run.likelihoods]
+        prior = parts["prior"] + parts["jacobian"] + parts["added"]
+        posterior = TracedPosterior(prior, terms, self.dim, lambda point: self._on_numbers(point).log_density)
+        posterior.replay.check(trial_points(self.dim))
+        return posterior
+
+    def _refuse_missing_data(self) -> None:
+        """Only if they spoil the density, since a function may mask them out itself."""
+        if self._posterior.replay.first is None:
+            for name, values in _named_arrays(self.arguments):
+                if (missing := ~np.isfinite(values)).any():
+                    place = describe_place(np.argwhere(missing)[0].tolist())
+                    raise ValueError(f"{name!r} is {values[missing][0]} at {place}. Drop or fill such rows.")
+
+    @property
+    def density(self) -> Density:
+        return self._posterior.density
+
+    @property
+    def rows(self) -> TracedRows | None:
+        return self._posterior.rows
+
+    @property
+    def n_free(self) -> int:
+        return sum(variable.size for variable in self.variables[: self.n_parameters])
+
+    @cached_property
+    def prior(self) -> Distribution | None:
+        """That of the ``m.param`` statements, without any ``m.add``."""
+        return _Prior(self) if self._is_normalised else None
+
+    @cached_property
+    def space(self) -> "_ProgramSpace":
+        return _ProgramSpace(self)
+
+    @cached_property
+    def _on_users_scale(self) -> tuple[Function, Callable[[], Density]]:
+        def outputs(run: Evaluation) -> dict[str, Any]:
+            return {"free": np.concatenate([np.ravel(free) for free in run.free]), "value": run.log_density}
+
+        parts = self._traced(outputs, on_users_scale=True)[1]
+        return Function([parts["free"].node], self.n_free), lambda: compile_density(parts["value"].node, self.n_free)
+
+    @cached_property
+    def _users_density(self) -> Density:
+        return self._on_users_scale[1]()
+
+    def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray]:
+        """The log of prior times likelihood, every constant included, and its gradient in the `n_free` values.
+
+        Parameters
+        ----------
+        theta : array
+            A draw, or its first `n_free` columns.
+        """
+        theta = check_finite("theta", np.atleast_1d(as_floats("theta", self.match_names(theta))))
+        if theta.ndim != 1:
+            raise ValueError(f"theta must be one point, but has {theta.ndim} axes.")
+        if not self.space.contains(theta[None])[0]:
+            return -np.inf, np.zeros(self.n_free)
+        return self._users_density.evaluate(theta[: self.n_free])
+
+    def check_data(self) -> None:
+        self._posterior.replay.check_data()
+
+    def check_gradient(self, points: FloatArray) -> list[str]:
+        self._posterior.replay.check(points[:2])
+        return []
+
+    def check_draws(self, points: FloatArray) -> None:
+        self._posterior.replay.check(points)
+
+    def log_likelihoods(self) -> tuple[Mapping[str, Any], Function]:
+        """The observed data by name, one row each; and all their log likelihoods, from unconstrained points."""
+        run, parts = self._trace
+        terms = [terms.node for name in run.likelihoods if isinstance(terms := parts[f"terms {name}"], Traced)]
+        if not terms:
+            raise ValueError("This Program has no m.observe statement, so it has no rows to leave out.")
+        rows = {
+            name: np.reshape(run.observed[name], (terms.size, -1))
+            for name, terms in run.likelihoods.items()
+            if terms.size
+        }
+        return rows, Function(terms, self.dim)
+
+    def simulate(self, n: int, *, rng: Seed = None) -> dict[str, np.ndarray]:
+        """Draw parameters from the prior, and then observations.
+
+        Parameters
+        ----------
+        n : int
+        rng : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        dict
+            From the name of each parameter, kept quantity and observation to an array of shape (n, ...).
+        """
+        if self._has_added:
+            raise ValueError("The terms of m.add cannot be drawn from. Write them with m.param or m.observe.")
+        n, generator = check_count("n", n), check_rng(rng)
+        runs = (self._run(Simulation(generator, None)) for _ in range(n))
+        return _stacked(n, (run.values | run.kept | run.observed for run in runs))
+
+    def predict(self, posterior: Any, /, *data: Any, rng: Seed = None, **named_data: Any) -> dict[str, np.ndarray]:
+        """Draw new observations, one set for each of the posterior's draws.
+
+        Parameters
+        ----------
+        posterior : Posterior, WeightedSample or Approximation
+        *data, **named_data
+            New arguments for the function. Any that are left out keep their old values. What is to be predicted may
+            be None.
+        rng : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        dict
+            From the name of each observation and kept quantity to an array of shape (draw, ...).
+        """
+        generator, draws = check_rng(rng), self.draws_of(posterior).reshape(-1, self.n_free)
+        arguments = _read_arguments(self.function, data, named_data, self.arguments)
+        parameters = self.variables[: self.n_parameters]
+        columns = {variable.name: select(parameters, draws, variable.name) for variable in parameters}
+        given = ({name: values[k] for name, values in columns.items()} for k in range(len(draws)))
+        runs = (self._run(Simulation(generator, each), arguments) for each in given)
+        return _stacked(len(draws), (run.observed | run.kept for run in runs))
+
+    def draws_of(self, result: Any) -> FloatArray:
+        """A result's equally weighted draws of the parameters, by chain, if it is of this model."""
+        if list(getattr(result, "names", ()))[: self.n_free] != self.names[: self.n_free]:
+            raise ValueError(f"This {type(result).__name__} is not a result for this Program's parameters.")
+        return result.even_draws()[..., : self.n_free]
+
+
+class _ProgramSpace(Space):
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @cached_property
+    def _forward(self) -> Function:
+        parts = self.program._trace[1]
+        return Function([parts["jacobian"].node, parts["values"].node], self.program.dim)
+
+    def constrain(self, points: FloatArray) -> FloatArray:
+        return self._forward(points, slice(1, None))
+
+    def log_jacobian(self, points: FloatArray) -> FloatArray:
+        return self._forward(points, slice(1))[:, 0]
+
+    def _invert(self, thetas: FloatArray) -> tuple[FloatArray, np.ndarray]:
+        """The points, and which values do not come back from them, and so break a constraint."""
+        n, width = self.program.n_free, len(self.program.names)
+        if thetas.shape[-1] not in (n, width):
+            raise ValueError(f"a point has {thetas.shape[-1]} values, but the parameters have {n} and a draw {width}.")
+        points, thetas = self.program._on_users_scale[0](thetas[..., :n]), thetas[..., :n]
+        finite = np.isfinite(points)
+        outside = ~np.isclose(self._forward(np.where(finite, points, 0), slice(1, 1 + n)), thetas, _ROUND_TRIP, 1e-9)
+        outside[..., 0] |= ~finite.all(axis=-1) & ~outside.any(axis=-1)
+        return points, outside
+
+    def unconstrain(self, thetas: FloatArray) -> FloatArray:
+        points, outside = self._invert(thetas)
+        if outside.any():
+            index = tuple(np.argwhere(outside)[0])
+            raise ValueError(f"{self.program.names[index[-1]]!r} is {thetas[index]:g}, which its prior does not allow.")
+        return points
+
+    def contains(self, thetas: FloatArray) -> np.ndarray:
+        return ~self._invert(thetas)[1].any(axis=1)
+
+
+class _Prior(CompiledDistribution):
+    def __init__(self, program: Program) -> None:
+        parts = program._trace[1]
+        super().__init__(compile_density((parts["prior"] + parts["jacobian"]).node, program.dim))
+        self.program = program
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+        runs = (self.program._run(Simulation(rng, None, observes=False)) for _ in range(n))
+        thetas = np.array([np.concatenate([np.ravel(value) for value in run.values.values()]) for run in runs])
+        points = self.program._on_users_scale[0](thetas)
+        is_lost = ~np.isfinite(points).all(axis=1)  # rounded onto a limit
+        points[is_lost] = 0
+        return points, np.where(is_lost, np.inf, self.log_density(points))
+
+
+def _read_arguments(
+    function: Callable[..., Any], data: Any, named: Mapping[str, Any], old: inspect.BoundArguments | None = None
+) -> inspect.BoundArguments:
+    signature = inspect.signature(function)
+    try:
+        bound = (signature.bind_partial if old else signature.bind)(None, *data, **named)
+    except TypeError as error:
+        raise TypeError(f"The data do not fit the function, which takes m and then {error}.") from None
+    given = bound.arguments
+    columns = {name: x for name, x in given.items() if labels_on(x) is not None}
+    for length in {len(column) for column in columns.values()}:
+        alike = {name: column for name, column in columns.items() if len(column) == length}
+        given |= dict(zip(alike, align_rows(**alike), strict=True))
+    for name, value in given.items():
+        if hasattr(value, "to_numpy") and not (hasattr(value, "columns") or is_other_table(value)):
+            given[name] = np.asarray(value.to_numpy())
+        elif isinstance(value, list) and value and all(isinstance(x, int | float) for x in value):
+            given[name] = np.array(value)
+    bound.arguments = (old.arguments if old else {}) | given
+    return bound
+
+
+def _named_arrays(arguments: inspect.BoundArguments) -> Iterator[tuple[str, FloatArray]]:
+    for name, value in arguments.arguments.items():
+        parts = value.items() if hasattr(value, "iloc") or isinstance(value, Mapping) else [(name, value)]
+        for label, part in parts:
+            if np.ndim(part) and np.asarray(part).dtype.kind == "f":
+                yield label, np.asarray(part)
+
+
+def _stacked(n: int, runs: Iterator[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray] = {}
+    for k, values in enumerate(runs):
+        if k == 0:
+            check_memory(8.0 * n * sum(map(np.size, values.values())), f"{n:,} sets of values", "Use fewer draws.")
+            arrays = {name: np.empty((n, *np.shape(value)), np.result_type(value)) for name, value in values.items()}
+        for name, value in values.items():
+            arrays[name][k] = value
+    return arrays

@@ -1,0 +1,73 @@
+"""A log density that was traced: a prior, and any terms for rows."""
+
+import functools
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc._core.graph.routine import TracedRows
+from fastmc._core.models.density import Density
+from fastmc.graph.array import Traced, lift
+from fastmc.graph.compiled import compile_density, compile_rows
+from fastmc.graph.errors import ModelError
+from fastmc.graph.replay import Replay
+from fastmc.graph.trace import Trace
+from fastmc.graph.tracing import trace
+
+
+class TracedPosterior:
+    """`real` gives the same log density from numbers. The terms that are most numerous are the rows."""
+
+    def __init__(self, prior: Traced, terms: Sequence[Any], dim: int, real: Callable[[FloatArray], float]) -> None:
+        terms = [term.ravel() for term in terms if isinstance(term, Traced)]
+        self.n_rows = max((term.size for term in terms), default=0)
+        self._terms = [term for term in terms if term.size == self.n_rows]
+        self._prior = sum((term.sum() for term in terms if term.size < self.n_rows), prior)
+        value = sum((term.sum() for term in self._terms), self._prior).node
+        self.density = compile_density(value, dim)
+        self.replay = Replay(real, value, self.density)
+
+    @cached_property
+    def prior(self) -> Density:
+        """All but the rows."""
+        return compile_density(self._prior.node, self.density.dim)
+
+    @cached_property
+    def rows(self) -> TracedRows | None:
+        if not self._terms:
+            return None
+        return compile_rows(self.density, self.prior, functools.reduce(np.add, self._terms).node)
+
+
+def trace_functions(
+    logprior: Callable[..., Any], loglik: Callable[..., Any] | None, data: Sequence[np.ndarray], points: FloatArray
+) -> TracedPosterior:
+    """Of a vector of parameters. The trace is replayed at these points."""
+    dim, name = points.shape[1], "logprior" if loglik else "logp"
+
+    def evaluate(theta: Any) -> dict[str, Any]:
+        prior = logprior(theta.copy())
+        if isinstance(prior, tuple) or prior is None or np.size(prior) != 1:
+            raise ModelError(f"With grad='auto', {name} must return one number, not {prior!r}.")
+        if loglik is None:
+            return {"prior": prior}
+        terms = loglik(theta.copy(), *data)
+        is_rejection = not isinstance(terms, tuple | Traced) and np.ndim(terms) == 0 and terms == -np.inf
+        if isinstance(terms, tuple) or not (is_rejection or np.shape(terms) == (len(data[0]),)):
+            raise ModelError(f"With grad='auto', loglik must return {len(data[0]):,} numbers alone, one for each row.")
+        return {"prior": prior, "terms": terms}
+
+    def real(theta: FloatArray) -> float:
+        return sum(np.sum(part) for part in evaluate(theta).values())
+
+    def traced(g: Trace) -> dict[str, Any]:
+        return evaluate(Traced(g, g.input(0, dim), (dim,)))
+
+    outputs = trace(traced, lambda: real(points[0].copy()))
+    prior = outputs.pop("prior")
+    posterior = TracedPosterior(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim, real)
+    posterior.replay.check(points)
+    return posterior
