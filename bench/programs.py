@@ -108,9 +108,8 @@ def main():
     ratios = [gradient_ratios(name, *peers) for name in NINE]
     for peer, target in {"stanli": 4, "JAX": 3, "NumPy": 30}.items():
         if own := [each[peer] for each in ratios if peer in each]:
-            print(
-                f"  {peer}: geometric mean {statistics.geometric_mean(own):.2f}x (target {target}x), worst {min(own):.2f}x"
-            )
+            mean = statistics.geometric_mean(own)
+            print(f"  {peer}: geometric mean {mean:.2f}x (target {target}x), worst {min(own):.2f}x")
     for name in UNTUNED:
         gradient_ratios(name, *peers)
     against_the_glm(2000)

@@ -60,7 +60,7 @@ def test_ctrl_c_is_raised_or_keeps_the_draws_and_leaves_the_model_whole(method, 
 @pytest.mark.parametrize(
     ("method", "kind"),
     [(method, None) for method in METHODS if method not in WITHOUT_SUMMARY]
-    + [("VI", kind) for kind in ("grouped", "target", "network", "gamma")]
+    + [("VI", kind) for kind in ("grouped", "target", "network", "gamma", "program")]
     + [pytest.param("VI", "pymc", marks=pytest.mark.slow)],
 )
 def test_every_result_has_one_interface_and_survives_saving(method, kind, tmp_path):

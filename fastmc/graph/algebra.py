@@ -1,5 +1,7 @@
 """Rewrites that leave a graph's value the same but for rounding, and make it cheaper or more stable."""
 
+import functools
+import heapq
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +27,13 @@ def guarded(node: Node) -> tuple[Node | None, Node]:
     return None, node
 
 
+def _may_tie(node: Node) -> bool:
+    """Whether other rounding could change it, as in x / x.max() == 1. Only a sum's sign is in doubt."""
+    if node.op not in DISCONTINUOUS:
+        return False
+    return not (node.args[0].is_number(0) and node.op != "floor" and node.args[1].op != "add")
+
+
 class Simplifier(Builder):
     """Moves scalar factors and guards outwards, where sums and derivatives need not carry them."""
 
@@ -33,13 +42,13 @@ class Simplifier(Builder):
         self._sums: dict[Node, Node] = {}
 
     def simplify(self, outputs: Sequence[Node]) -> list[Node]:
-        # A tie, as in x / x.max() == 1, must not be broken by other rounding. So conditions are computed as written.
+        # Whatever may tie is computed as it was written.
         order, exact = ancestors(outputs), set()
         needed = set(outputs)
         for node in reversed(order):
-            if node in exact or (node in needed and node.op in DISCONTINUOUS):
+            if node in exact or (node in needed and _may_tie(node)):
                 exact.update(node.args, [node])
-            if node in needed and node.op not in DISCONTINUOUS:
+            if node in needed and not _may_tie(node):
                 needed.update(node.args)
         copies: dict[Node, Node] = {}
         images: dict[Node, Node] = {}
@@ -48,16 +57,33 @@ class Simplifier(Builder):
                 args = tuple(copies[arg] for arg in node.args)
                 copies[node] = self.make(node.op, args, node.size, node.data) if args else self.like(node, ())
             if node in needed:
-                is_exact = node.op in DISCONTINUOUS
-                images[node] = copies[node] if is_exact else self.like(node, [images[arg] for arg in node.args])
+                images[node] = copies[node] if _may_tie(node) else self.like(node, [images[arg] for arg in node.args])
         return [images[node] for node in outputs]
 
     def rewrite(self, op: str, args: tuple[Node, ...]) -> Node | None:
         rule = _RULES.get(op)
         return (rule and rule(self, *args)) or super().rewrite(op, args)
 
-    def _guard(self, condition: Node, value: Node) -> Node:
+    def guard(self, condition: Node, value: Node) -> Node:
         return self.apply("where", condition, value, self.number(-math.inf))
+
+    def tidied(self, value: Node) -> Node:
+        """A scalar sum with its like terms and its constants collected."""
+        weights, heap = {value: 1.0}, [(-value.serial, value)]
+        constant, terms = 0.0, []
+        while heap:  # the youngest first, so that each node has its whole weight by its turn
+            weight = weights[node := heapq.heappop(heap)[1]]
+            factor, rest = factors(node)
+            if node.op == "constant":
+                constant += weight * node.data
+            elif factor is None and node.op != "add":
+                terms.append(self.scaled(weight, node))
+            else:
+                for part in node.args if factor is None else [rest]:
+                    if part not in weights:
+                        heapq.heappush(heap, (-part.serial, part))
+                    weights[part] = weights.get(part, 0) + weight * (factor.data if factor else 1)
+        return functools.reduce(self.add, reversed(terms), self.number(constant))
 
     def _add(self, a: Node, b: Node) -> Node | None:
         if a.is_number(0) or b.is_number(0):
@@ -65,7 +91,7 @@ class Simplifier(Builder):
         if a.op == "where" or b.op == "where":
             for one, other in (a, b), (b, a):
                 if (condition := guarded(one)[0]) is not None:
-                    return self._guard(condition, self.add(one.args[1], other))
+                    return self.guard(condition, self.add(one.args[1], other))
         if a is b:
             return self.scaled(2, a)
         if a.size > 1:
@@ -80,7 +106,7 @@ class Simplifier(Builder):
         if a.is_number(1):
             return b
         if b.op == "where" and a.is_positive and (condition := guarded(b)[0]) is not None:
-            return self._guard(condition, self.mul(a, b.args[1]))
+            return self.guard(condition, self.mul(a, b.args[1]))
         factor, rest = factors(b)
         if a.size == 1 and (b.size > 1 or a.op == "constant"):
             return self.make("mul", (a, b), b.size) if factor is None else self.mul(self.mul(a, factor), rest)
@@ -147,9 +173,9 @@ class Simplifier(Builder):
         if then is otherwise:
             return then
         if then.is_number(-math.inf):
-            return self._guard(self.sub(self.number(1), condition), otherwise)
+            return self.guard(self.sub(self.number(1), condition), otherwise)
         if otherwise.is_number(-math.inf) and (inner := guarded(then)[0]) is not None:
-            return self._guard(inner if inner is condition else self.mul(inner, condition), then.args[1])
+            return self.guard(inner if inner is condition else self.mul(inner, condition), then.args[1])
         return None
 
     def sum(self, x: Node) -> Node:
@@ -172,7 +198,7 @@ class Simplifier(Builder):
             holds = condition
             if condition.size > 1:
                 holds = self.make("equal", (Builder.sum(self, condition), self.number(x.size)), 1)
-            return self._guard(holds, self.sum(self.broadcast(x.args[1], x.size)))
+            return self.guard(holds, self.sum(self.broadcast(x.args[1], x.size)))
         if (factor := factors(x)[0]) is not None:
             return self.mul(factor, self.sum(x.args[1]))
         if x.op == "gather" and (counts := np.bincount(x.data)).all():

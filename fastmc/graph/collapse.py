@@ -57,6 +57,15 @@ def _affine_terms(g: Builder, residual: Node) -> list[_Term] | None:
     return terms
 
 
+def _split_number(g: Builder, factor: Node) -> tuple[float, Node]:
+    """A constant factor, which the matrix can take, and the rest."""
+    if factor.op == "constant":
+        return factor.data, g.number(1)
+    return (
+        (factor.args[0].data, factor.args[1]) if factor.op == "mul" and factor.args[0].op == "constant" else (1, factor)
+    )
+
+
 def _groups(gathered: list[_Term], most: int) -> tuple[np.ndarray, np.ndarray] | None:
     """The first row of each group in which these terms are constant, and each row's group."""
     codes: np.ndarray = np.zeros(1, np.int64)
@@ -80,12 +89,14 @@ def collapsed_squares(g: Builder, residual: Node) -> Node | None:
         return None
     if not all(np.isfinite(term.weights).all() for term in terms if term.weights is not None):
         return None
-    coefficients = g.concat([t.factor if t.source is None else g.mul(t.factor, t.source.args[0]) for t in dense])
+    numbers, factors = zip(*(_split_number(g, term.factor) for term in dense), strict=True)
+    inputs = [g.mul(f, term.source.args[0]) if term.source else f for f, term in zip(factors, dense, strict=True)]
+    coefficients, multipliers = g.concat(inputs), np.repeat(numbers, [term.width for term in dense])
 
     def blocks() -> Iterator[tuple[slice, FloatArray]]:
         for start in range(0, n, _BLOCK):
             block = slice(start, min(start + _BLOCK, n))
-            yield block, np.hstack([term.columns(block) for term in dense])
+            yield block, np.hstack([term.columns(block) for term in dense]) * multipliers
 
     between, root = g.number(0), np.empty((0, p))
     if gathered:

@@ -23,8 +23,10 @@ _WORK_PER_CALL = 2_000_000  # values between two chances for Ctrl-C
 @single_threaded_blas()
 def compile_density(value: Node, dim: int) -> TracedDensity:
     g = Simplifier()
-    (value,) = g.simplify(reroll([value]))
-    return TracedDensity(Assembly([g.concat([value, gradient(g, guarded(value)[1], dim)])], dim).routine)
+    condition, value = guarded(g.simplify(reroll([value]))[0])
+    value = g.tidied(value)
+    whole = value if condition is None else g.guard(condition, value)
+    return TracedDensity(Assembly([g.concat([whole, gradient(g, value, dim)])], dim).routine)
 
 
 def compile_rows(whole: Density, prior: Density, terms: Node) -> TracedRows | None:

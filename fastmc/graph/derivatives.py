@@ -19,6 +19,7 @@ def gradient(g: Builder, value: Node, dim: int) -> Node:
     # An element that reaches the value by no path, as in a branch that is not taken, may be NaN. Its adjoint is zero,
     # which must then absorb the NaN. `plain` has the nodes that have no such element.
     plain, inputs = {value}, []
+    spans: defaultdict[Node, set[tuple[int, int]]] = defaultdict(set)  # that plain slices take
     for node in reversed(ancestors([value])):
         if node not in pieces or node.op in ("constant", "take", "scales"):
             continue
@@ -26,11 +27,22 @@ def gradient(g: Builder, value: Node, dim: int) -> Node:
             inputs += [(node.data + offset, part) for offset, part in pieces[node]]
             continue
         adjoint = _joined(g, pieces.pop(node), node.size)
+        if node.op == "slice" and node in plain:
+            spans[node.args[0]].add((node.data, node.data + node.size))
+        if node in spans and (node.op in ("hmm", "log_det") or _cover(spans[node], node.size)):
+            plain.add(node)
         for arg, offset, part, reaches_all in _contributions(g, node, adjoint, node in plain):
             pieces[arg].append((offset, part))
             if reaches_all and node in plain:
                 plain.add(arg)
     return _joined(g, inputs, dim)
+
+
+def _cover(spans: set[tuple[int, int]], size: int) -> bool:
+    reached = 0
+    for start, stop in sorted(spans):
+        reached = max(reached, stop) if start <= reached else reached
+    return reached == size
 
 
 def _joined(g: Builder, pieces: Pieces, size: int) -> Node:

@@ -137,7 +137,9 @@ class Builder:
         return node if node.size == size else self.broadcast(node, size)
 
     def rewrite(self, op: str, args: tuple[Node, ...]) -> Node | None:
-        """A simpler node for an elementwise operation. Here only conditions that are known."""
+        """A simpler node for an elementwise operation. Here only those that NumPy would round alike."""
+        if op == "pow" and (args[1].is_number(2) or args[1].is_number(0.5)):
+            return self.square(args[0]) if args[1].data == 2 else self.apply("sqrt", args[0])
         if op == "less" or op == "less_equal":
             needed = _POSITIVE if op == "less" else _NOT_NEGATIVE
             if args[0].is_number(0) and args[1].sign >= needed:

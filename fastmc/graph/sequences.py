@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmc.graph.array import Traced, lift
+from fastmc.graph.array import Traced, elementwise, lift
 from fastmc.graph.trace import Trace
 
 
@@ -89,8 +89,7 @@ def hmm_log_likelihood(initial: Any, transitions: Any, log_emissions: Any) -> An
             forward = np.logaddexp.reduce(forward[:, None] + log_transitions) + row
         return np.logaddexp.reduce(forward)
     chain, states = lift(g, np.append(initial, transitions)), lift(g, logs.T)
-    # Any shift gives the same value, so none needs a derivative, and floor has none. It also hides an infinity.
-    shift = np.floor(np.maximum(states.max(axis=0), -1e300))
+    shift = elementwise(g, lambda node: g.apply("held", node), np.maximum(states.max(axis=0), -1e300))
     emissions = g.concat([np.exp(row - shift).node for row in states])
     result = g.make("hmm", (chain.node, emissions), 1 + chain.size + logs.size, logs.shape)
     return Traced(g, g.slice(result, 0, 1), ()) + shift.sum()

@@ -13,6 +13,7 @@ from fastmc.graph.nodes import Builder, Node
 MAX_OPERATIONS = 200_000
 MAX_DECISIONS = 64
 MAX_ELEMENTS = 2**31 - 1
+_FEW_PIECES = 8
 BRANCH_REMEDY = "Write np.where(condition, a, b), np.maximum or np.minimum, and give any limits as bounds."
 
 
@@ -73,10 +74,12 @@ class Trace(Builder):
         low, high = (bisect_right(self._starts, end) for end in (references.min(), references.max()))
         if low == high:
             return self.gather(self._owners[low - 1], references - self._starts[low - 1])
-        if len(references) <= 8:
+        if len(references) <= _FEW_PIECES:
             return self.concat([self.element(reference) for reference in references.tolist()])
         starts = np.array(self._starts[low - 1 : high])
         places = np.searchsorted(starts, references, side="right") - 1
+        if len(breaks := np.flatnonzero(np.diff(places)) + 1) < _FEW_PIECES:
+            return self.concat([self.resolve(piece) for piece in np.split(references, breaks)])
         distinct, firsts, inverse = np.unique(places, return_index=True, return_inverse=True)
         order = np.argsort(firsts)
         owners = [self._owners[low - 1 + place] for place in distinct[order]]

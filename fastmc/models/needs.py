@@ -7,13 +7,17 @@ from fastmc.models.base import Model
 _PLAIN_GLM = "a GLM without groups"
 
 NEEDS = {
-    "real": ("real parameters", "a Target, a DataTarget, a GLM, a HighwayNetwork or a PyMC model"),
+    "real": ("real parameters", "a Program, a Target, a DataTarget, a GLM, a HighwayNetwork or a PyMC model"),
     "sets": ("a set function", "any function from fastmc.subsets; wrap your own as SetFunction(f, n)"),
     "density": ("the rows in memory", "any model that is not on Dask collections, such as a GLM of X.compute()"),
-    "gradient": ("a gradient", "a Target with grad=, and every other model of real parameters"),
+    "gradient": ("a gradient", "a Target with grad=, such as grad='auto', and every other model of real parameters"),
     "mode": ("a mode in the model's own parameters", "any model without groups"),
-    "prior": ("a prior that it can draw from", "a GLM or a HighwayNetwork"),
-    "rows": ("rows to read in batches", f"a DataTarget, a HighwayNetwork, or {_PLAIN_GLM} or precision weights"),
+    "prior": ("a prior that it can draw from", "a Program with proper priors, a GLM or a HighwayNetwork"),
+    "rows": (
+        "rows to read in batches",
+        "a DataTarget, a HighwayNetwork, a Program whose rows each read only their own data, or a GLM in memory "
+        "without groups or precision weights",
+    ),
     "linear": ("rows that share one linear predictor", _PLAIN_GLM),
     "remainders": (
         "bounds on the rows' third derivatives",

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit
 
 import fastmc as mc
-from fastmc import importance, mcmc, optimize, sgmcmc, subsets, tall, variational
+from fastmc import dist, importance, mcmc, optimize, sgmcmc, subsets, tall, variational
 
 _rng = np.random.default_rng(0)
 N = 2000
@@ -37,6 +37,19 @@ def value_alone(x):
     return logp(x)[0]
 
 
+def line(m, x, y):
+    mean = m.param("a", dist.Normal(0, 2)) + m.param("b", dist.Normal(0, 2)) * x
+    m.observe("y", dist.StudentT(5, mean, m.param("sigma", dist.HalfNormal(2))), y)
+
+
+def row_values(theta, x, y):
+    return loglik(theta, x, y)[0]
+
+
+def prior_value(theta):
+    return dist.Normal().logpdf(theta).sum()
+
+
 def pymc_model():
     pm = pytest.importorskip("pymc")
     with pm.Model() as model:
@@ -54,6 +67,9 @@ MODELS = {
     "target": lambda: mc.Target(logp, 2, grad=True, bounds=[None, (0, None)]),
     "no gradient": lambda: mc.Target(value_alone, 2, bounds=[None, (0, None)]),
     "data target": lambda: mc.DataTarget(loglik, (X[:, 0], REAL), 2, logprior=logprior),
+    "traced target": lambda: mc.Target(value_alone, 2, grad="auto", bounds=[None, (0, None)]),
+    "traced rows": lambda: mc.DataTarget(row_values, (X[:, 0], REAL), 2, logprior=prior_value, grad="auto"),
+    "program": lambda: mc.Program(line, X[:, 0], REAL),
     "network": lambda: mc.nn.HighwayNetwork(X, REAL, "gaussian", depth=0),
     "pymc": pymc_model,
     "sets": lambda: subsets.Modular([-1.0, 0.2, 1.5]),
@@ -89,9 +105,9 @@ def _from_a_fit(method, argument, **settings):
 
 
 PLAIN = {"logistic", "gamma", "gaussian", "negative binomial"}
-ROWS = PLAIN | {"data target", "network"}
-GRADIENT = ROWS | {"grouped", "target", "pymc"}
-PRIOR = PLAIN | {"grouped", "network"}
+ROWS = PLAIN | {"data target", "traced rows", "program", "network"}
+GRADIENT = ROWS | {"grouped", "target", "traced target", "pymc"}
+PRIOR = PLAIN | {"grouped", "program", "network"}
 
 # Each method, and the kinds that it takes.
 METHODS = {

@@ -71,6 +71,8 @@ cdef double log_ndtr(double x) noexcept nogil:
 
 cdef inline double choice(int64_t op, double a, double b, double c) noexcept nogil:
     # The operations that a compiler can vectorise by itself.
+    if op == HELD:
+        return a
     if op == ABS:
         return fabs(a)
     if op == LESS:
@@ -215,6 +217,8 @@ cdef void on_block(int64_t op, Py_ssize_t n, double* out, const double* a, const
         each_vector(LOGADDEXP, n, out, a, b, c, 0, 0)
     elif op == EXPIT:
         each_vector(EXPIT, n, out, a, b, c, 0, 0)
+    elif op == HELD:
+        each_choice(HELD, n, out, a, b, c)
     elif op == ABS:
         each_choice(ABS, n, out, a, b, c)
     elif op == LESS:
