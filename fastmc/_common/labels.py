@@ -26,7 +26,7 @@ def column_names(table: Any) -> list[str] | None:
 
 def labels_on(values: Any, axis: int = 0) -> Labels:
     """A pandas object's labels along an axis, or any table's column names."""
-    if hasattr(values, "iloc"):
+    if hasattr(values, "iloc") and not hasattr(values, "npartitions"):  # Dask's are checked chunk by chunk
         return values.axes[axis]
     return column_names(values) if axis != 0 and is_other_table(values) else None
 
@@ -76,7 +76,8 @@ def label_places(name: str, own: Labels, wanted: Labels, owner: str, *, trusts_c
         raise ValueError(f"{name} lacks the label {missing[0]!r}, which {owner} has. {remedy}")
     if len(places) < len(own):
         raise ValueError(f"{name} has repeated labels, which are not in the order that {owner} has them. {remedy}")
-    if not trusts_counts and any(labels == list(map(str, range(len(labels)))) for labels in (own, wanted)):
+    counts = list(map(str, range(len(wanted))))  # a longer column that counts is that of the unfiltered table
+    if not trusts_counts and counts in (own, wanted):
         raise ValueError(
             f"{name} and {owner} have different indexes. One only counts its rows, as after reset_index(), so it "
             f"does not show which belong together. {remedy}"

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.checks import check_count, suggest
-from fastmc._common.transport import storable
 
 
-@storable
 @dataclass(frozen=True)
 class Variable:
     """A parameter, or an array of them. `dims` names the axes, and `coords` labels them by those names."""

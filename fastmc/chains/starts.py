@@ -17,6 +17,7 @@ from fastmc.models.base import ContinuousModel, Guess, Model
 
 _DISPERSION = 1.5  # in posterior sds, so that R-hat has something to detect
 _MAX_HALVINGS = 1100  # enough to bring any finite distance to zero
+_MAX_CLIMBS, _WORTHWHILE, _CLIMB_LENGTHS = 50, 5.0, (0.5, 0.1, 0.02)
 _RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
 
 
@@ -58,7 +59,9 @@ def starting_points(
         return _given_points(model, request.init, request.chains, needs_gradient)
     density, rng = whole_density(model), request.rng
     if near is None or not np.isfinite(peak := density.evaluate(near.mean)[0]):
-        return np.array([_random_point(model, rng, needs_gradient) for _ in range(request.chains)])
+        return np.array(
+            [_off_the_cliff(density, _random_point(model, rng, needs_gradient)) for _ in range(request.chains)]
+        )
     # A draw may lie behind a wall that the curvature does not show.
     draws = _DISPERSION * rng.standard_normal((request.chains, model.dim))
     return np.array([pull_in(density_of(density), near.mean, near.place(z), peak - z @ z - 2) for z in draws])
@@ -135,6 +138,25 @@ def _random_point(model: ContinuousModel, rng: np.random.Generator, needs_gradie
         f"No starting point was found in {2 * len(_RADII)} tries; for example, {fault}. "
         "Pass init= a point inside the support, or declare the support with bounds=."
     )
+
+
+def _off_the_cliff(density: Density, point: FloatArray) -> FloatArray:
+    """Climb while a step gains far more than the posterior's own spread of log densities, and no further.
+
+    On a cliff, warm-up would shrink the step to nothing. At the top, a chain could be down a funnel's neck.
+    """
+    value, gradient = density.evaluate(point)
+    for _ in range(_MAX_CLIMBS if density.has_gradient else 0):
+        if not np.abs(gradient).sum() > (worthwhile := _WORTHWHILE * len(point)):
+            break
+        uphill = gradient / np.abs(gradient).max()
+        trials = [point + length * uphill for length in _CLIMB_LENGTHS] + [point + 0.1 * np.sign(uphill)]
+        heights = [density.evaluate(trial) for trial in trials]
+        gains = [height - value if np.isfinite(slope).all() else -np.inf for height, slope in heights]
+        if not gains[best := int(np.argmax(np.nan_to_num(gains, nan=-np.inf)))] > worthwhile:
+            break
+        point, (value, gradient) = trials[best], heights[best]
+    return point
 
 
 def _is_usable(density: Density, point: FloatArray, needs_gradient: bool) -> bool:

@@ -96,14 +96,18 @@ class GLM(ContinuousModel):
         if not isinstance(intercept, bool | np.bool_):
             raise TypeError(f"intercept must be True or False, not {intercept!r}.")
         inputs.refuse_categories(X)
-        intercept, vectors = bool(intercept), {"y": y, "weights": weights, "offset": offset, "trials": trials}
+        intercept = bool(intercept)
+        vectors: dict[str, Any] = {"y": y, "weights": weights, "offset": offset, "trials": trials}
         groupings: tuple[Grouping, ...] = ()
+        if not is_dask(X):  # so that their labels can be read
+            vectors = {name: values.compute() if is_dask(values) else values for name, values in vectors.items()}
+        X, *aligned = align_rows(X=X, **vectors)
         if is_dask(X):
             _check_suits_dask(law, groups, are_precisions)
             columns = inputs.name_columns(count_columns(X), X, names)
-            chunks = read_chunks(law, intercept, columns, X, **vectors)
+            chunks = read_chunks(law, intercept, columns, X, **dict(zip(vectors, aligned, strict=True)))
         else:
-            X, y, *others = align_rows(X=X, **vectors)
+            y, *others = aligned
             matrix, columns = inputs.read_predictors(X, names)
             response = read_response(law, len(matrix), y, *others, are_precisions=are_precisions)
             if response.total_weight == 0:

@@ -13,7 +13,7 @@ from fastmc._common.variables import Variable
 from fastmc.linear.base import Regression
 from fastmc.linear.conflicts import conflict_problems, may_have_two_modes, with_main_mode
 from fastmc.linear.decoupled import GaussianLinear
-from fastmc.linear.defaults import Wishes, final_priors, narrow_priors
+from fastmc.linear.defaults import Wishes, final_priors, narrow_priors, tame_priors
 from fastmc.linear.design import Columns
 from fastmc.linear.estimates import Estimate, estimate, flat_priors
 from fastmc.linear.likelihood import Likelihood
@@ -23,6 +23,9 @@ from fastmc.linear.scan import ChunkedLikelihood
 from fastmc.linear.structure import Structure, collinear_among, examine
 from fastmc.linear.terms import Grouping, merge_grouped
 from fastmc.results.problems import name_some
+
+_LOOSE = 10.0  # times as wide as a prior that tames
+_DECISIVE = 10.0  # a difference of log evidence
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,36 @@ class Specification:
         likelihood, structure = self.likelihood, examine(self.likelihood, self.columns, threads)
         narrow = narrow_priors(likelihood, self.columns, structure, [grouping.sd() for grouping in self.groups])
         found = estimate(self.without_groups(narrow), structure.is_collinear, threads)
+        narrow, untamed = self._tamed(narrow, found, structure, threads)
         found, candidates = (self._grouped if self.groups else self._ungrouped)(narrow, found, threads)
         model, problems = with_main_mode(candidates, threads) if len(candidates) > 1 else (candidates[0], [])
-        conflicts = conflict_problems(model, self.wishes, found) if found else []
-        model.problems = [*self._collinearity_problems(structure), *conflicts, *problems]
+        conflicts = conflict_problems(model, self.wishes, found, threads) if found else []
+        model.problems = [*self._collinearity_problems(structure), *untamed, *conflicts, *problems]
         return model
 
     def _priors(self, narrow: Priors, found: Estimate | None) -> Priors:
         return final_priors(narrow, self.wishes, found, self.likelihood, self.columns)
+
+    def _tamed(
+        self, narrow: Priors, found: Estimate | None, structure: Structure, threads: int
+    ) -> tuple[Priors, list[str]]:
+        """The tame priors, unless the data need the others; and a problem if they do."""
+        if found is None:
+            return narrow, []
+        tame = tame_priors(narrow, found, self.columns, structure, self.likelihood.design)
+        if not (is_loose := (narrow.sd > _LOOSE * tame.sd) & np.isnan(self.wishes.sd)).any():
+            return narrow, []
+        if found.n_open == np.count_nonzero(
+            (~found.is_determined & ~structure.is_collinear)[self.likelihood.design.intercept :]
+        ):
+            kept, wide = (self.without_groups(self._priors(each, found)).find_peak(threads) for each in (tame, narrow))
+            if kept and wide and wide.log_mass < kept.log_mass + _DECISIVE:
+                return tame, []
+        names = name_some([variable.name for variable in self.variables], is_loose)
+        return narrow, [
+            f"The data do not bound {names}, and those columns are so alike that the default prior hardly does. "
+            "Centre the columns that enter products and powers, or give them priors of your own."
+        ]
 
     def _ungrouped(
         self, narrow: Priors, found: Estimate | None, threads: int

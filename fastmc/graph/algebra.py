@@ -43,8 +43,7 @@ class Simplifier(Builder):
 
     def simplify(self, outputs: Sequence[Node]) -> list[Node]:
         # Whatever may tie is computed as it was written.
-        order, exact = ancestors(outputs), set()
-        needed = set(outputs)
+        order, needed, exact = ancestors(outputs), set(outputs), set[Node]()
         for node in reversed(order):
             if node in exact or (node in needed and _may_tie(node)):
                 exact.update(node.args, [node])
@@ -185,7 +184,7 @@ class Simplifier(Builder):
 
     def _split_sum(self, x: Node) -> Node | None:
         # Without recursion, since a loop may have added thousands of terms.
-        terms, stack = [], [x]
+        terms, stack = list[Node](), [x]
         while stack and len(terms) < 64:
             term = stack.pop()
             stack.extend(term.args) if term.op == "add" and term.size > 1 and len(stack) < 64 else terms.append(term)

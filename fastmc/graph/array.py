@@ -17,11 +17,14 @@ _FEW = 4  # an array of up to this many elements is computed as scalars
 _LONG = 32
 _NUMBERS = (float, int, np.float64)
 
+FILL_REMEDY = "To fill an array, np.stack a list, or make it with np.zeros(n, like=theta) for an array of parameters."
 FUNCTIONS: dict[str, Callable[..., Any]] = {}  # NumPy's and SciPy's, by name; functions.py fills it
 REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "logical_and": "all"}
 REDUCTIONS |= {"logical_or": "any", "logaddexp": "logsumexp"}
 _METHODS = "sum prod mean var std max min any all dot cumsum cumprod clip trace diagonal swapaxes squeeze repeat take"
-_METHODS += " ravel copy exp expm1 log log1p log2 log10 sqrt sin cos tan tanh arctan"  # which np.array([...]) calls
+_METHODS += (
+    " ravel item copy exp expm1 log log1p log2 log10 sqrt sin cos tan tanh arctan"  # which np.array([...]) calls
+)
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -99,6 +102,11 @@ class Traced(NDArrayOperatorsMixin):
     def transpose(self, *axes: Any) -> Any:
         return self.rearranged(self.references.transpose(*axes))
 
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
     def flatten(self) -> Any:
         return self.rearranged(self.references.flatten())
 
@@ -123,8 +131,7 @@ class Traced(NDArrayOperatorsMixin):
     def __float__(self) -> NoReturn:
         self.tracing.refuse(
             "it needs a parameter as a plain number",
-            "Use np.exp and its like, not math.exp or float(). To fill an array, make it with np.zeros(n, like=theta) "
-            "for an array of parameters theta, or np.stack a list.",
+            f"Use np.exp and its like, not math.exp or float(). {FILL_REMEDY}",
         )
 
     def __index__(self) -> NoReturn:
@@ -139,7 +146,10 @@ class Traced(NDArrayOperatorsMixin):
         if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse"):
             return np.array(None)  # SciPy's only cue to leave `matrix @ self` to this class
         if dtype is not None and np.dtype(dtype) != object:
-            self.__float__()
+            if not self.shape:
+                self.__float__()
+            self.tracing.refuse("it converts parameters to a plain array", "Leave out any np.asarray. " + FILL_REMEDY)
+        self.tracing.note_objects()
         objects = np.empty(self.size, object)
         for place, reference in enumerate(self.references.flat):
             objects[place] = self.rearranged(reference)
@@ -160,8 +170,11 @@ class Traced(NDArrayOperatorsMixin):
         elif method != "__call__":
             name += f".{method}"
         result = call(self.tracing, name, *args, **options)
-        # A plain array cannot take the result, but `a += b` binds the name to it. Replay would notice any alias.
-        if out is None or not (isinstance(target := out[0], Traced) and target.shape):
+        if out is not None and not isinstance(out[0], Traced):
+            self.tracing.refuse(
+                "it writes a parameter into a plain array", "Write a = a + b in place of a += b or out=."
+            )
+        if out is None or not (target := out[0]).shape:
             return result
         if isinstance(target._content, Node) and result.shape == target.shape:
             target._content = result.node

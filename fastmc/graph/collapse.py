@@ -69,7 +69,7 @@ def _split_number(g: Builder, factor: Node) -> tuple[float, Node]:
 def _groups(gathered: list[_Term], most: int) -> tuple[np.ndarray, np.ndarray] | None:
     """The first row of each group in which these terms are constant, and each row's group."""
     codes: np.ndarray = np.zeros(1, np.int64)
-    for key in (key for term in gathered for key in (term.source and term.source.data, term.weights)):
+    for key in (key for term in gathered for key in (term.source.data if term.source else None, term.weights)):
         if key is not None:
             levels, own = np.unique(key, return_inverse=True)
             _, first, codes = np.unique(codes * len(levels) + own, return_index=True, return_inverse=True)

@@ -9,6 +9,8 @@ import numpy as np
 from fastmc.graph.nodes import LINEAR, ROWS, Builder, Node, ancestors
 from fastmc.graph.operations import OPERATIONS
 
+_BLOCKING = ("where", "maximum", "less", "less_equal", "equal", "sum")  # which choose or total, and scale nothing
+
 Pieces = list[tuple[int, Node]]  # parts of an adjoint, each with its offset
 
 
@@ -20,7 +22,8 @@ def gradient(g: Builder, value: Node, dim: int) -> Node:
     # which must then absorb the NaN. `plain` has the nodes that have no such element.
     plain, inputs = {value}, []
     spans: defaultdict[Node, set[tuple[int, int]]] = defaultdict(set)  # that plain slices take
-    for node in reversed(ancestors([value])):
+    at_edges = _at_edges(order := ancestors([value]))
+    for node in reversed(order):
         if node not in pieces or node.op in ("constant", "take", "scales"):
             continue
         if node.op == "input":
@@ -31,11 +34,35 @@ def gradient(g: Builder, value: Node, dim: int) -> Node:
             spans[node.args[0]].add((node.data, node.data + node.size))
         if node in spans and (node.op in ("hmm", "log_det") or _cover(spans[node], node.size)):
             plain.add(node)
-        for arg, offset, part, reaches_all in _contributions(g, node, adjoint, node in plain):
+        for arg, offset, part, reaches_all in _contributions(g, node, adjoint, node in plain, node in at_edges):
             pieces[arg].append((offset, part))
             if reaches_all and node in plain:
                 plain.add(arg)
     return _joined(g, inputs, dim)
+
+
+def _at_edges(order: list[Node]) -> set[Node]:
+    """The nodes whose slopes may be infinite in an element that never moves, as for a dose or a distance of zero.
+
+    Such an element adds nothing to the gradient, but the chain rule would give zero times infinity.
+    """
+    zeros, infinite = set[Node](), set[Node]()  # in some element, whatever the parameters
+    for node in order:
+        op, args = node.op, node.args
+        if op in ("constant", "take"):
+            has_zero = node.size > 1 and not node.data.all()
+            is_infinite = np.isinf(node.data).any() if node.size > 1 else abs(node.data) == np.inf
+        else:
+            has_zero = op in ("scatter", "matvec") or (op == "mul" and args[0].is_number(0))
+            has_zero = has_zero or (bool(args) and (all if op == "add" else any)(arg in zeros for arg in args))
+            is_infinite = op in ("log", "div") and args[-1] in zeros
+            is_infinite = is_infinite or (op not in _BLOCKING and not infinite.isdisjoint(args))
+        if has_zero and not node.is_positive:
+            zeros.add(node)
+        if is_infinite:
+            infinite.add(node)
+    roots = {node for node in order if node.op in ("sqrt", "pow") and not node.args[0].is_positive}
+    return infinite | roots
 
 
 def _cover(spans: set[tuple[int, int]], size: int) -> bool:
@@ -69,11 +96,14 @@ def _zeros(g: Builder, size: int) -> list[Node]:
     return [g.broadcast(g.number(0), size)] if size else []
 
 
-def _contributions(g: Builder, node: Node, adjoint: Node, is_plain: bool) -> Iterator[tuple[Node, int, Node, bool]]:
+def _contributions(
+    g: Builder, node: Node, adjoint: Node, is_plain: bool, is_at_edge: bool
+) -> Iterator[tuple[Node, int, Node, bool]]:
     """For each argument: where its part of the adjoint begins, that part, and whether every element has one."""
     op, args = node.op, node.args
     if op in OPERATIONS:
         for arg, part, reaches_all in _elementwise(g, node, adjoint, is_plain):
+            part = g.apply("finite", part) if is_at_edge and op != "add" else part
             yield arg, 0, g.sum(part) if arg.size < node.size else part, reaches_all
     elif op == "sum":
         yield args[0], 0, g.broadcast(adjoint, args[0].size), True

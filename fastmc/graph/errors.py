@@ -1,5 +1,6 @@
 """Saying which line of a user's function could not be traced, and what to write instead."""
 
+import re
 import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,9 +12,11 @@ _REMEDIES = {
     "scipy/special/_logsumexp": "Write np.logaddexp.reduce(x, axis) for logsumexp, and exp of x less that for softmax.",
     "scipy/signal": "For a linear filter, use fastmc.graph.recurrence.",
     "scipy/linalg": "Use np.linalg's cholesky, solve, inv and slogdet, which notice a triangular matrix.",
+    "dist/continuous": "This distribution can be truncated or censored only if it and its limits are constants.",
+    "polars": "Take arrays out of polars first, with .to_numpy().",
     "pandas": "Take arrays out of pandas first, with .to_numpy().",
 }
-_GENERAL = "Join parameters with np.stack, not np.array, and keep to the functions that docs/programs.md lists."
+_GENERAL = "Write it with the functions that docs/programs.md lists."
 
 
 class TraceError(TypeError):
@@ -37,4 +40,5 @@ def trace_error(frames: Iterable[FrameSummary], what: str, remedy: str = _GENERA
             place, better = f'line {frame.lineno} of "{frame.filename}"' + f" ({frame.line})" * bool(frame.line), None
         else:
             better = better or next((text for part, text in _REMEDIES.items() if f"/{part}" in frame.filename), None)
+    what = re.sub(r"\S+\(\) got an unexpected keyword argument", "tracing lacks the keyword", what)
     return TraceError(f"Cannot trace {place}: {what.rstrip('.')}. {better or remedy}")

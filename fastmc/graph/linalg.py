@@ -146,6 +146,7 @@ def _norm(g: Trace, x: Traced, ord: Any = None, axis: Any = None, keepdims: bool
 FUNCTIONS |= {
     "matmul": _matmul,
     "dot": _dot,
+    "vdot": lambda g, a, b: _dot(g, np.ravel(a), np.ravel(b)),
     "inner": lambda g, a, b: _dot(g, a, np.transpose(b)),
     "outer": lambda g, a, b: np.ravel(operand(g, a))[:, None] * np.ravel(operand(g, b)),
     "einsum": _einsum,

@@ -77,6 +77,7 @@ OPERATIONS = {
     ),
     "abs": Operation(np.abs, (lambda g, y, x: g.add(g.number(1), g.scaled(-2, g.apply("less", x, g.number(0)))),)),
     "floor": Operation(np.floor),
+    "finite": Operation(lambda x: np.nan_to_num(x, posinf=0, neginf=0)),  # only ever a derivative
     "held": Operation(np.positive),  # a value that cancels out later, and so needs no derivative
     # Conditions are 0 or 1.
     "less": Operation(np.less),

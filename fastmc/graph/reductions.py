@@ -28,8 +28,8 @@ def _sum_last(x: Traced) -> Any:
     return Traced(g, g.sum(x.node) if count == 1 else g.scatter(x.node, np.arange(x.size) // n, count), tuple(shape))
 
 
-def _by_halves(combine: Callable[[Any, Any], Any]) -> Callable[[Traced], Any]:
-    def reduce_last(x: Traced) -> Any:
+def _by_halves(combine: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
+    def reduce_last(x: Any) -> Any:
         while not _is_sliced(x):
             half = x.shape[-1] // 2
             x = np.concatenate([combine(x[..., :half], x[..., half : 2 * half]), x[..., 2 * half :]], axis=-1)
@@ -38,7 +38,7 @@ def _by_halves(combine: Callable[[Any, Any], Any]) -> Callable[[Traced], Any]:
     return reduce_last
 
 
-def _reduction(reduce_last: Callable[[Traced], Any]) -> Callable[..., Any]:
+def _reduction(reduce_last: Callable[[Any], Any]) -> Callable[..., Any]:
     def function(g: Trace, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         x = lift(g, x).astype(float)
         axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
@@ -78,7 +78,7 @@ def _average(g: Trace, x: Any, axis: Any = None, weights: Any = None) -> Any:
 
 
 def _running(is_product: bool) -> Callable[..., Any]:
-    def function(g: Trace, x: Traced, axis: int | None = None) -> Any:
+    def function(g: Trace, x: Any, axis: int | None = None) -> Any:
         x = x.astype(float)
         along = np.moveaxis(x, axis, -1) if axis is not None else x.ravel()
         if along.shape[-1] <= SHORT_AXIS:
@@ -93,8 +93,34 @@ def _running(is_product: bool) -> Callable[..., Any]:
     return function
 
 
-def _difference(g: Trace, x: Traced, n: int = 1, axis: int = -1) -> Any:
+def _trapezoid(g: Trace, y: Any, x: Any = None, dx: Any = 1.0) -> Any:
+    y = lift(g, y)
+    return np.sum((y[..., 1:] + y[..., :-1]) * (dx if x is None else np.diff(x)), axis=-1) / 2
+
+
+def _interpolate(g: Trace, x: Any, knots: Any, values: Any) -> Any:
+    if isinstance(x, Traced) or isinstance(knots, Traced):  # a sum of ramps, since no index can be traced
+        knots = lift(g, knots)
+        shares = np.clip((np.expand_dims(lift(g, x), -1) - knots[:-1]) / np.diff(knots), 0, 1)
+        return np.sum(shares * np.diff(values), axis=-1) + lift(g, values)[0]
+    places = np.interp(x, knots, np.arange(len(values)))
+    below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
+    return values[below] + (places - below) * (values[above] - values[below])
+
+
+def _convolve(g: Trace, a: Any, v: Any, mode: str = "full") -> Any:
+    short, long = sorted((lift(g, a), lift(g, v)), key=len)
+    n, m = len(long), len(short)
+    start, length = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[mode]
+    padded = np.pad(long, m - 1)
+    return sum(weight * padded[start + m - 1 - k :][:length] for k, weight in enumerate(short))
+
+
+def _difference(g: Trace, x: Any, n: int = 1, axis: int = -1, prepend: Any = None) -> Any:
     x = np.moveaxis(x, axis, -1)
+    if prepend is not None:
+        first = np.moveaxis(prepend, axis, -1) if np.ndim(prepend) else np.broadcast_to(prepend, (*x.shape[:-1], 1))
+        x = np.concatenate([first, x], -1)
     for _ in range(n):
         x = x[..., 1:] - x[..., :-1]
     return np.moveaxis(x, -1, axis)
@@ -129,6 +155,10 @@ FUNCTIONS |= {
     "std": lambda g, *args, **options: np.sqrt(_variance(g, *args, **options)),
     "cumsum": _running(is_product=False),
     "cumprod": _running(is_product=True),
+    "nansum": lambda g, x, *args, **options: _sum(g, np.where(np.isnan(x), 0.0, x), *args, **options),
+    "trapezoid": _trapezoid,
+    "interp": _interpolate,
+    "convolve": _convolve,
     "diff": _difference,
     "bincount": _count_by_index,
     "add.at": _add_at,

@@ -11,7 +11,7 @@ from fastmc.graph.matrices import Matrix
 from fastmc.graph.nodes import Builder, Node
 
 MAX_OPERATIONS = 200_000
-MAX_DECISIONS = 64
+MAX_DECISIONS = 200
 MAX_ELEMENTS = 2**31 - 1
 _FEW_PIECES = 8
 BRANCH_REMEDY = "Write np.where(condition, a, b), np.maximum or np.minimum, and give any limits as bounds."
@@ -27,6 +27,7 @@ class Trace(Builder):
         super().__init__()
         self.decisions: dict[Node, bool] = {}  # on the present path through the function, in the order met
         self.last_decision: list[traceback.FrameSummary] = []
+        self.made_objects: list[traceback.FrameSummary] = []  # the first place that hid parameters from NumPy
         self.refusal: TraceError | None = None
         self._firsts: dict[Node, int] = {}
         self._starts: list[int] = []
@@ -39,11 +40,14 @@ class Trace(Builder):
         self.refusal = self.refusal or trace_error(traceback.extract_stack(), what, *remedy)
         raise self.refusal
 
+    def note_objects(self) -> None:
+        self.made_objects = self.made_objects or traceback.extract_stack(limit=10)
+
     def check_size(self, elements: int = 0) -> None:
         if len(self.nodes) > MAX_OPERATIONS:
             self.refuse(
                 f"it takes over {MAX_OPERATIONS:,} operations",
-                "Work on whole arrays, not in a loop over rows, and join parameters with np.stack, not np.array.",
+                "Work on whole arrays, not in a loop over rows.",
             )
         if elements > MAX_ELEMENTS:
             self.refuse(f"it makes an array of {elements:,} values", "Check that it does not broadcast by mistake.")

@@ -10,7 +10,7 @@ from fastmc.graph import linalg, reductions, shapes, ufuncs  # noqa: F401  (they
 from fastmc.graph.array import Traced, lift
 from fastmc.graph.errors import ModelError, TraceError, is_users, trace_error
 from fastmc.graph.nodes import Node
-from fastmc.graph.trace import BRANCH_REMEDY, Trace
+from fastmc.graph.trace import BRANCH_REMEDY, MAX_DECISIONS, Trace
 
 MAX_PATHS = 16  # that end in a value other than -inf
 
@@ -44,7 +44,7 @@ class _Paths:
         outputs, taken = self._run(), list(self.g.decisions.items())
         self.n_runs += 1
         self.n_live += outputs is not None and not any(map(_is_rejection, outputs.values()))
-        if self.n_live > MAX_PATHS or self.n_runs > MAX_PATHS**2:
+        if self.n_live > MAX_PATHS or self.n_runs > 3 * MAX_DECISIONS:
             raise trace_error(self.g.last_decision, f"it has over {MAX_PATHS} paths", BRANCH_REMEDY)
         for depth in reversed(range(len(decisions), len(taken))):
             condition = taken[depth][0]
@@ -62,7 +62,10 @@ class _Paths:
 
 
 def _is_rejection(value: Any) -> bool:
-    return isinstance(value, Traced) and value.size == 1 and value.node.is_number(-np.inf)
+    node = value.node if isinstance(value, Traced) and value.size == 1 else None
+    while node is not None and node.op == "add" and not node.args[1].is_number(-np.inf):  # as in lp + likelihood
+        node = node.args[0]
+    return node is not None and (node.args[1] if node.op == "add" else node).is_number(-np.inf)
 
 
 def trace(function: Callable[[Trace], Mapping[str, Any]], plainly: Callable[[], object]) -> Outputs:
@@ -71,6 +74,18 @@ def trace(function: Callable[[Trace], Mapping[str, Any]], plainly: Callable[[], 
     If it fails, `plainly` runs it on numbers, to tell a fault of its own from something that cannot be traced.
     """
     paths = _Paths(function)
+    try:
+        return _explored(paths, plainly)
+    except TraceError as error:
+        if frames := [frame for frame in paths.g.made_objects if is_users(frame)]:
+            error.args = (
+                f"{error} Line {frames[-1].lineno} made an array of objects from parameters, which NumPy takes one by "
+                "one if at all: leave out np.asarray there, or write np.stack for np.array.",
+            )
+        raise
+
+
+def _explored(paths: _Paths, plainly: Callable[[], object]) -> Outputs:
     try:
         with np.errstate(all="ignore"):
             if (outputs := paths.explore({})) is not None:

@@ -119,6 +119,8 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "logit": lambda p: np.log(p) - np.log1p(-p),
     "log_expit": lambda x: -np.logaddexp(-x, 0.0),
     "betaln": lambda a, b: special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b),
+    "loggamma": lambda x: np.where(x > 0, special.gammaln(x), np.nan),
+    "gamma": lambda x: np.where(x > 0, 1.0, np.sign(np.sin(math.pi * x))) * np.exp(special.gammaln(x)),
     "ndtr": lambda x: np.exp(special.log_ndtr(x)),
     "erfc": lambda x: 2 * special.ndtr(-math.sqrt(2) * x),
 }

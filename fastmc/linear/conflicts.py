@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import chdtri
 
+from fastmc.geometry.newton import ModeNotFoundError
 from fastmc.linear.base import Regression
 from fastmc.linear.defaults import Wishes, tells_scales
 from fastmc.linear.estimates import Estimate
 
 _CONFLICT = 4.0  # sds of the gap between prior and data, which chance exceeds once in 16,000 times
+_BY_CHANCE = 1e-6
 _APART = 3.0  # sds of a log scale, between modes
 _NEGLIGIBLE_LOG_MASS = 7.0
 
@@ -24,7 +27,7 @@ def _gaps(model: Regression, wishes: Wishes, found: Estimate) -> tuple[np.ndarra
     return estimates / model.design.units, errors / model.design.units, is_judged
 
 
-def conflict_problems(model: Regression, wishes: Wishes, found: Estimate) -> list[str]:
+def conflict_problems(model: Regression, wishes: Wishes, found: Estimate, threads: int) -> list[str]:
     priors, (estimates, errors, is_judged) = model.priors, _gaps(model, wishes, found)
     p, lines = len(estimates), priors.describe([variable.name for variable in model.variables])
     distances = np.where(is_judged, np.abs(estimates - priors.mean) / np.hypot(errors, priors.sd), 0)
@@ -37,12 +40,39 @@ def conflict_problems(model: Regression, wishes: Wishes, found: Estimate) -> lis
         if scale.name in wishes.scales and scale.fall(found.point[j]) > _CONFLICT**2:
             clashes.append(f"{scale}, where the data give {scale.name} = {np.exp(found.point[j]):.4g}")
     if not clashes:
+        clashes = _joint_clash(model, wishes, found, threads)
+    if not clashes:
         return []
     more = f"; and {len(clashes) - 3} more" * (len(clashes) > 3)
     return [
         f"A prior conflicts with the data: {'; '.join(clashes[:3])}{more}. The posterior obeys the prior as it was "
         "given. Check its mean, its scale and the columns' units."
     ]
+
+
+def _joint_clash(model: Regression, wishes: Wishes, found: Estimate, threads: int) -> list[str]:
+    """Priors may each suit their own coefficient and yet not a combination, or contradict data that give only a bound.
+
+    Twice what the mode loses, in likelihood and in the user's priors, is about chi-squared if they agree.
+    """
+    if model.linear is None or not (is_own := ~np.isnan(wishes.sd)).any():
+        return []
+    try:
+        mode = model.linear.expand(threads)
+    except ModeNotFoundError:
+        return []
+    log_prior, (mean, sd, first_row) = model.prior_density.evaluate, model.priors.standardised(model.design)
+    best = (
+        found.visited[0].value if found.visited else model.density.evaluate(found.point)[0] - log_prior(found.point)[0]
+    )
+    coefficients = np.append(first_row @ mode.point[: len(sd)], mode.point[1 : len(sd)])
+    strains = np.where(is_own, np.abs(coefficients - mean) / sd, 0)
+    deviance = 2 * (best - mode.value + log_prior(mode.point)[0]) + strains @ strains
+    may_be_defaults = (~found.is_determined & ~is_own).any() and strains @ strains < _CONFLICT  # which tame at a cost
+    if may_be_defaults or not deviance > chdtri(model.dim, _BY_CHANCE):
+        return []
+    lines = model.priors.describe([variable.name for variable in model.variables])
+    return [lines[j] for j in np.argsort(-strains, kind="stable") if strains[j] > strains.max() / 2]
 
 
 def may_have_two_modes(model: Regression, wishes: Wishes, found: Estimate) -> bool:

@@ -33,11 +33,23 @@ def narrow_priors(likelihood: Likelihood, columns: Columns, structure: Structure
     reach = response.unit
     if response.family.is_least_squares and not structure.constant.any():  # the columns must carry y's level too
         reach = math.hypot(reach, response.null_intercept)
-    sd = (
-        DEFAULT_SCALE * reach * np.sqrt(structure.inflation) / np.append(np.ones(int(design.intercept)), columns.spread)
-    )
+    sd = DEFAULT_SCALE * reach * _ordinary_sizes(columns, structure, design)[1]
     scales = [replace(scale, scale=scale.scale * response.unit) for scale in [own] * bool(own) + group_sds if scale]
     return Priors(response.null_intercept * structure.constant / design.units, sd, design.intercept, tuple(scales))
+
+
+def _ordinary_sizes(columns: Columns, structure: Structure, design: Design) -> tuple[FloatArray, FloatArray]:
+    """Coefficients that move the predictor by one unit: through all of a column, and through what it alone explains."""
+    lead = np.ones(int(design.intercept))
+    spread, extent = np.append(lead, columns.spread), np.append(lead, np.maximum(columns.gap, columns.spread))
+    return 1 / extent, np.maximum(np.sqrt(structure.inflation) / np.minimum(extent, design.units), 1 / spread)
+
+
+def tame_priors(narrow: Priors, found: Estimate, columns: Columns, structure: Structure, design: Design) -> Priors:
+    """With no allowance for collinearity in the coefficients that the data leave open, so that each of their columns
+    moves the predictor by an ordinary amount. A level with no events is then tamed beside its product with a year."""
+    whole, alone = _ordinary_sizes(columns, structure, design)
+    return replace(narrow, sd=narrow.sd * np.where(found.is_determined | structure.is_collinear, 1, whole / alone))
 
 
 def final_priors(
@@ -51,6 +63,8 @@ def final_priors(
     if found is not None:
         is_level = np.append(np.zeros(int(design.intercept), bool), columns.is_indicator)
         sd = _widened(sd, mean, found, is_level, design)
+        if design.intercept and not found.is_determined[0]:  # at the columns' means, it may still be far from the null
+            sd[0] += np.sum((np.abs(found.point[1:p]) * columns.lean / design.scale)[found.is_determined[1:]])
         if tells_scales(found, likelihood):  # a prior that peaks at the estimate does not pull at it
             fitted = np.exp(found.point[p : p + len(scales)] * [scale.power for scale in scales])
             scales = [replace(scale, scale=max(scale.scale, fit)) for scale, fit in zip(scales, fitted, strict=True)]

@@ -72,6 +72,8 @@ class Columns(NamedTuple):
 
     spread: FloatArray  # its scale, or less if outliers or a long tail inflate that
     is_indicator: np.ndarray  # it has at most two values
+    gap: FloatArray  # from its usual value to its others, which is large for a level times a year
+    lean: FloatArray  # from its usual value to its mean, which outliers pull away
 
 
 def checksum(X: FloatArray, block_rows: int) -> int:
@@ -114,24 +116,36 @@ def standardise(
     if not (usable := np.isfinite(mean) & (scale > 1e-140) & (np.maximum(scale, np.abs(origin)) < 1e140)).all():
         check_finite("X", shifted.X, names)
         raise ValueError(f"Column {names[np.argmin(usable)]!r} of X is too large or small to square. Rescale it.")
-    centre, columns = origin + mean, Columns(scale.copy(), is_constant | (least == greatest))
+    centre, columns = (
+        origin + mean,
+        Columns(scale.copy(), is_constant | (least == greatest), *np.zeros((2, len(scale)))),
+    )
     rows, graded = scattered_rows(len(X), min(len(X), SAMPLED_ROWS)), np.flatnonzero(~columns.is_indicator)
-    median, reach = _typical_values(X[rows][:, graded], response.take(rows).weights)
-    reach = np.where(reach > ROUNDING * np.abs(median), reach, np.inf)
+    usual, median, reach = _typical_values(X[rows][:, graded], response.take(rows).weights)
+    columns.gap[graded] = np.abs(usual - median)
+    reach = np.where(reach > ROUNDING * np.abs(median), 2 * reach, np.inf)  # well beyond an ordinary column's sd
     columns.spread[graded] = np.minimum(scale[graded], reach)
-    centre[graded] = np.clip(centre[graded], median - reach, median + reach)
+    columns.lean[graded] = np.abs(centre[graded] - usual)
     return replace(shifted, centre=centre * shifted.intercept, scale=scale), columns
 
 
-def _typical_values(sample: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:
-    """Each column's median, and the upper quartile of the distances from it among the rows that differ from it."""
-    if weights is not None:  # rows in proportion to their weights, or one row if none has any
-        places = (np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS * weights.sum()
-        sample = sample[np.searchsorted(np.cumsum(weights), places)]
-    columns, n = np.ascontiguousarray(sample.T), len(sample)
-    median = np.sort(columns)[:, (n - 1) // 2]
-    distances = np.sort(np.abs(columns - median[:, None]))
-    return median, distances[np.arange(len(median)), n - 1 - np.count_nonzero(distances, axis=1) // 4]
+def _typical_values(sample: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Each column's median; that of its distinct values; and the upper quartile of their distances from that.
+
+    A code such as 9999 is one distinct value, however many rows have it.
+    """
+    sample = sample if weights is None else sample[weights > 0]
+    if not len(sample):
+        return (np.zeros(sample.shape[1]),) * 3
+    values, columns = np.sort(sample.T), np.arange(sample.shape[1])
+    usual, is_new = values[:, len(sample) // 2].copy(), np.diff(values, prepend=-np.inf) > 0
+    counts, values = is_new.sum(axis=1), np.sort(np.where(is_new, values, np.inf))
+    median = values[columns, (counts - 1) // 2]
+    return (
+        usual,
+        median,
+        np.sort(np.abs(values - median[:, None]))[columns, np.maximum(3 * counts // 4 - 1, counts > 1)],
+    )
 
 
 def gram_matrix(design: Design, response: Response, threads: int) -> FloatArray:

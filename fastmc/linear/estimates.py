@@ -19,7 +19,7 @@ from fastmc.linear.model import NEAR, Linear, RowsExpansion
 from fastmc.linear.priors import Priors
 
 _FLAT = 1e4  # times an ordinary value: a prior this wide does no more than keep the Hessian invertible
-_UNDETERMINED = 30.0  # times an ordinary value: a standard error that says nothing
+_PRIORS_SHARE = 0.1  # of a standard error, above which it is the flat prior's and not the data's
 _FLAT_OWN = 1e6
 _FADING = 1.5  # under separation, each Newton step divides the curvature by e or more
 _LEAP = 30.0  # Newton steps, after which such a curvature is gone
@@ -31,6 +31,7 @@ class Estimate(NamedTuple):
     factor: FloatArray  # F, where F F' is the covariance of the coefficients
     is_determined: np.ndarray  # for each coefficient
     visited: tuple[Sums, ...] = ()  # passes that a search for the mode can start from
+    n_open: int = 0  # directions that the data leave open, which may be fewer than the coefficients that they touch
 
 
 def flat_priors(model: Regression, is_free: np.ndarray) -> Priors:
@@ -54,8 +55,13 @@ def estimate(model: Linear, is_collinear: np.ndarray, threads: int) -> Estimate 
     except ModeNotFoundError:
         return None
     factor = found.factor[: len(flat.sd), : len(flat.sd)]
-    is_known = np.linalg.norm(factor, axis=1) < _UNDETERMINED * model.priors.standardised(model.design)[1]
-    return Estimate(found.point, factor, is_known & ~is_collinear, (found.sums, search.tamed))
+    # What the flat prior alone leaves of each direction is 1 if the data say nothing of it, and 0 if they do.
+    left = factor / flat.standardised(model.design)[1][:, None]
+    is_known = np.linalg.norm(factor @ left.T, axis=1) < _PRIORS_SHARE * np.linalg.norm(factor, axis=1)
+    n_open = (
+        0 if is_known.all() else np.count_nonzero(np.linalg.svd(left[~is_collinear], compute_uv=False) > _PRIORS_SHARE)
+    )
+    return Estimate(found.point, factor, is_known & ~is_collinear, (found.sums, search.tamed), int(n_open))
 
 
 def _least_squares(model: Linear, likelihood: LeastSquares, flat: Priors, is_collinear: np.ndarray) -> Estimate | None:

@@ -1,12 +1,16 @@
 """The migration of what version 0.2 offered to pickle: a variational fit, with its model."""
 
+import importlib
 import pickle
+import pkgutil
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
 
+from fastmc import interop
 from fastmc.geometry.normal import MultiNormal
 from fastmc.glm import GLM
 from fastmc.glm.posteriors import Specification
@@ -34,6 +38,8 @@ class _Fit(GaussianApproximation):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "gaussian" in state:
             model = state["model"]
+            if "n_free" in vars(model):
+                model._n_free = vars(model).pop("n_free")
             state |= {"normal": state.pop("gaussian"), "space": model.space, "n_free": model.n_free}
         _become(self, GaussianApproximation, state)
 
@@ -47,7 +53,7 @@ class _GLM(GLM):
         scales = [replace(family.own, scale=old.extra_scale)] if family.own else []
         scales += [grouping.sd(scale) for grouping, scale in zip(groups, old.group_scales, strict=True)]
         wishes = Wishes(old.mean, old.sd, old.centred, {scale.name: scale.scale for scale in scales})
-        columns = Columns(design.scale, np.zeros(len(design.scale), bool))
+        columns = Columns(design.scale, np.zeros(len(design.scale), bool), *np.zeros((2, len(design.scale))))
         self._adopt(Specification(make_likelihood(design, response), columns, groups, state["variables"], wishes))
         _become(self, GLM, {})
 
@@ -57,6 +63,7 @@ class _DataTarget(DataTarget):
         _become(self, DataTarget, {"grad": True, **state})
 
 
+_OLD_PYMC = "fastmc.models.pymc"
 _MOVED = {"fastmc.models.design": "fastmc.linear.design", "fastmc.models.groups": "fastmc.linear.terms"}
 _CHANGED: dict[tuple[str, str], Any] = {
     ("fastmc.importance.proposals", "Gaussian"): _Gaussian,
@@ -70,7 +77,10 @@ _CHANGED: dict[tuple[str, str], Any] = {
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        module = _MOVED.get(module, module).replace("fastmc.models.pymc", "fastmc.interop")
+        if module.startswith(_OLD_PYMC):  # its graphs are pickles within this one, which look in sys.modules
+            for part in ["", *(f".{each.name}" for each in pkgutil.iter_modules(interop.__path__))]:
+                sys.modules[_OLD_PYMC + part] = importlib.import_module(interop.__name__ + part)
+        module = _MOVED.get(module, module)
         return _CHANGED.get((module, name)) or super().find_class(module, name)
 
 

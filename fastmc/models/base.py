@@ -106,7 +106,7 @@ class ContinuousModel(Model, ABC):
     def __init_subclass__(cls) -> None:
         # A class that writes its own maps gets them as its space, so that no method can bypass them.
         if "constrain" in vars(cls) and cls.space is not _OWN_MAPS:
-            cls._inherited_space, cls.space = cls.space, _OWN_MAPS  # type: ignore[assignment,method-assign]
+            cls._inherited_space, cls.space = cls.space, _OWN_MAPS  # type: ignore[method-assign]
 
     @cached_property
     def _own_maps(self) -> Space:

@@ -240,8 +240,8 @@ class Program(ContinuousModel):
         generator, draws = check_rng(rng), self.draws_of(posterior).reshape(-1, self.n_free)
         arguments = _read_arguments(self.function, data, named_data, self.arguments)
         parameters = self.variables[: self.n_parameters]
-        columns = {variable.name: select(parameters, draws, variable.name) for variable in parameters}
-        given = ({name: values[k] for name, values in columns.items()} for k in range(len(draws)))
+        columns = [(variable, select(parameters, draws, variable.name)) for variable in parameters]
+        given = ({v.name: (v, values[k]) for v, values in columns} for k in range(len(draws)))
         runs = (self._run(Simulation(generator, each), arguments) for each in given)
         return _stacked(len(draws), (run.observed | run.kept for run in runs))
 
@@ -286,7 +286,7 @@ class _ProgramSpace(Space):
         return points
 
     def contains(self, thetas: FloatArray) -> np.ndarray:
-        return ~self._invert(thetas)[1].any(axis=1)
+        return ~np.any(self._invert(thetas)[1], axis=1)
 
 
 class _Prior(CompiledDistribution):
@@ -322,7 +322,14 @@ def _read_arguments(
             given[name] = np.asarray(value.to_numpy())
         elif isinstance(value, list) and value and all(isinstance(x, int | float) for x in value):
             given[name] = np.array(value)
-    bound.arguments = (old.arguments if old else {}) | given
+    before = old.arguments if old else {}
+    lengths = {name: np.shape(x)[0] for name, x in before.items() if getattr(x, "ndim", 0)}
+    changed = {
+        n for name, n in lengths.items() if getattr(given.get(name), "ndim", 0) and np.shape(given[name])[0] != n
+    }
+    if stale := [name for name, n in lengths.items() if n in changed and name not in given]:
+        raise ValueError(f"The new data have other rows, so pass {stale[0]!r} too; as None if it is to be predicted.")
+    bound.arguments = before | given
     return bound
 
 

@@ -187,18 +187,23 @@ class Evaluation(Statements):
 class Simulation(Statements):
     """Parameters are drawn from their priors, unless they are `given`. Observations are drawn, if they are wanted."""
 
-    def __init__(self, rng: np.random.Generator, given: Mapping[str, Any] | None, *, observes: bool = True) -> None:
+    def __init__(
+        self, rng: np.random.Generator, given: Mapping[str, tuple[Variable, Any]] | None, *, observes: bool = True
+    ) -> None:
         super().__init__()
         self.rng, self.given, self.observes = rng, given, observes
 
     def _value(self, name: str, prior: Distribution, support: Support, shape: Shape) -> Any:
         if self.given is not None:
-            if name not in self.given or np.any(np.greater(shape, np.shape(self.given[name]))):
+            fitted, value = self.given.get(name, (None, np.empty(0)))
+            for axis, labels in enumerate(self.variables[name].coords.values() if fitted else ()):
+                value = np.take(value, _places(name, labels, fitted, axis), axis)
+            if fitted is None or np.any(np.greater(shape, np.shape(value))):
                 raise ValueError(
                     f"The new data need {name!r} to have shape {shape}, which the fit does not give. To predict a new "
                     "group, declare it in the fit, with no rows."
                 )
-            return self.given[name].copy()
+            return value.copy()
         batch = shape[: len(shape) - len(prior.event_shape)]
         for _ in range(_MAX_TRIES):
             value = prior.sample(batch, rng=self.rng)
@@ -213,6 +218,14 @@ class Simulation(Statements):
             return data
         shape = np.shape(data)[: np.ndim(data) - len(distribution.event_shape)]
         return distribution.sample(np.broadcast_shapes(shape, distribution.batch_shape), rng=self.rng)
+
+
+def _places(name: str, labels: Sequence[Any], fitted: Any, axis: int) -> list[int]:
+    """Where these labels were in the fit."""
+    known = {str(label): place for place, label in enumerate(fitted.coords.get(fitted.axis_names[axis], ()))}
+    if new := [label for label in labels if str(label) not in known]:
+        raise ValueError(f"{name!r} had no label {new[0]!r} in the fit. To predict it, declare it there, with no rows.")
+    return [known[str(label)] for label in labels]
 
 
 def _numbers(name: str, data: Any) -> np.ndarray:

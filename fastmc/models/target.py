@@ -125,7 +125,8 @@ class Target(UserModel):
             raise TypeError(f"grad must be 'auto', True, a function or None, not {grad!r}.")
         if (callable(grad) or is_traced) and not self.calls_python:
             raise TypeError("A compiled logp writes its own gradient: pass grad=True.")
-        self.logp, self.grad = logp, None if grad is False else grad
+        self.logp = logp
+        self.grad: Any = None if grad is False else grad
         self.calls_python &= self._traced is None
 
     @cached_property

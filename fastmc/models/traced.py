@@ -13,6 +13,7 @@ from fastmc._core.models.density import Density
 from fastmc.graph.array import Traced, lift
 from fastmc.graph.compiled import compile_density, compile_rows
 from fastmc.graph.errors import ModelError
+from fastmc.graph.nodes import ancestors
 from fastmc.graph.replay import Replay
 from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
@@ -70,4 +71,8 @@ def trace_functions(
     prior = outputs.pop("prior")
     posterior = TracedPosterior(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim, real)
     posterior.replay.check(points)
+    constants = [node.data for node in ancestors([posterior.replay.value]) if node.op == "constant" and node.size > 1]
+    for missing in map(np.isnan, constants if posterior.replay.first is None else []):
+        if missing.any() and np.isnan(posterior.density.evaluate(points[0])[0]):
+            raise ValueError(f"The function's data have NaN, at row {missing.argmax()} of an array. Drop or fill it.")
     return posterior

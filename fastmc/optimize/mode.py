@@ -55,7 +55,9 @@ def find_mode(
         raise ValueError("Pass init= on your own scale or start= unconstrained, not both.")
     point = np.zeros(model.dim) if start is None else as_vector("start", start, model.dim).copy()
     point = point if init is None else read_init(model, init, 1)[0]
-    return expand_near_mode(model.prepare(threads), point, threads, spacing)
+    expansion = expand_near_mode(model.prepare(threads), point, threads, spacing)
+    model.check_draws(expansion.point[None])
+    return expansion
 
 
 @single_threaded_blas()

@@ -71,7 +71,7 @@ def _is_condition(value: Any) -> bool:
 def _native(value: Any) -> Any:
     """As users' own code gets it."""
     if isinstance(value, Labelled):
-        return value.to_series()
+        return value.to_series() if value.is_declared else value.to_series().astype(object)
     return value.astype(float if value.hasnans else bool) if _is_condition(value) else value
 
 
@@ -144,8 +144,8 @@ class _Evaluator:
         result = _OPERATORS[kind](*operands)
         if all(isinstance(value, int) for value in values) and abs(result) < 2**53 and result % 1 == 0:
             return int(result)  # it may be a degree or an index
-        if kind in (ast.Add, ast.Sub) and isinstance(result, pd.Series) and np.asarray(operands[0]).dtype.kind == "f":
-            return result.mask(result.abs() < ROUNDING * np.abs(operands[0]), 0.0)  # all that is left is rounding error
+        if kind in (ast.Add, ast.Sub) and np.asarray(operands[0]).dtype.kind == "f":
+            return result * ~(np.abs(result) < ROUNDING * np.abs(operands[0])) + 0.0  # if all that is left is rounding
         return result
 
     def _compare(self, kind: type, left: ast.expr, right: ast.expr) -> Any:
@@ -232,6 +232,8 @@ class _Evaluator:
             )
             return pd.Series(chosen).mask(condition.isna())
         if name in ELEMENTWISE:
+            if len(values) + len(options) > (most := getattr(ELEMENTWISE[name], "nin", 3)):  # NumPy would write to it
+                raise ValueError(f"{name} takes {most} argument{'s' * (most > 1)}")
             numbers = (
                 value if value is None else self._numbers(value, arg)
                 for value, arg in zip(values, node.args, strict=True)

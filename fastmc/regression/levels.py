@@ -43,8 +43,10 @@ def positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
 
 def _spelling(label: Any, ignores_case: bool) -> str:
     """What is left of a label once the differences that readers of files and typists bring in are gone."""
-    text = re.sub(r"( 00:00:00)?([-+]\d\d:\d\d)?$", "", str(label))
+    text = re.sub(r"(?<=:\d\d:\d\d)[-+]\d\d:\d\d$", "", str(label)) if re.match(r"\d{4}-", str(label)) else str(label)
+    text = text.removesuffix(" 00:00:00")
     if ignores_case:
+        text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")  # which take no room
         text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
     if whole := re.fullmatch(r"(-?)0*(\d+)(\.0*)?", text):
         return whole[1] + whole[2]

@@ -70,7 +70,7 @@ def weigh(build: Callable[[FloatArray], GLM], weights: FloatArray, threads: int)
     weights = weights / weights.max()
     weights *= weights.sum() / (weights @ weights)  # Kish's effective number of rows
     sandwich = Sandwich((model := build(weights)).prepare(threads).linear, threads)
-    for _ in range(0 if sandwich.model.family.own else _RESCALINGS):
+    for _ in range(_RESCALINGS):
         weights = weights / sandwich.design_effect
         sandwich = Sandwich((model := build(weights)).prepare(threads).linear, threads)
     return model, weights, sandwich

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fastmc._common.arrays import ROUNDING
 from fastmc._common.checks import suggest
-from fastmc._common.labels import Labels, align, describe_row
+from fastmc._common.labels import Labels, align, align_rows, describe_row, labels_on
 from fastmc._common.types import FloatArray
 from fastmc.regression.levels import Labelled, positions
 
@@ -28,11 +28,16 @@ class Table:
     """A pandas, polars or Arrow table, a dict of columns or a record array. Unused columns are never converted."""
 
     def __init__(self, name: str, table: Any) -> None:
+        self._has_labels = isinstance(table, pd.DataFrame)
         if isinstance(table, Mapping):
-            own = {key: _as_pandas(values) for key, values in table.items()}
+            self._has_labels = any(labels_on(values) is not None for values in table.values())
+            aligned = align_rows(**{repr(key): values for key, values in table.items()})
+            own = dict(zip(table, map(_as_pandas, aligned), strict=True))
             table = pd.DataFrame([own] if all(np.ndim(values) == 0 for values in own.values()) else own)
         elif getattr(getattr(table, "dtype", None), "names", None):
             table = pd.DataFrame(table)
+        elif type(table).__name__ == "RecordBatch":
+            table = nw.from_arrow(table, backend="pyarrow")
         if isinstance(table, pd.DataFrame):
             self._frame, self.index = table, table.index
         elif nw.dependencies.is_into_dataframe(table):
@@ -62,7 +67,7 @@ class Table:
         """A column from its name, from a number, or from one value for each row."""
         if isinstance(values, str):
             return self[values]
-        values = align(name, values, self.index, "the table", trusts_counts=True)
+        values = align(name, values, self.index if self._has_labels else None, "the table")
         if np.shape(values) not in ((), (len(self),), (len(self), 1)):
             raise ValueError(f"{name} has shape {np.shape(values)}, but the table has {len(self):,} rows.")
         return clean(name, values if np.ndim(values) == 1 else np.broadcast_to(np.ravel(values), len(self)))
@@ -101,7 +106,8 @@ def clean(name: str, values: Any) -> Column:
     if column.dtype.kind in "iu" and ((column > 2**53) | (column < -(2**53))).any():
         return column  # floats would confuse long identifiers
     if column.dtype.kind in "biuf":
-        return pd.Series(column.to_numpy(np.float64, na_value=np.nan))
+        values = column.to_numpy(np.float64, na_value=np.nan)
+        return pd.Series(_as_typed(values) if column.dtype.kind == "f" and column.dtype.itemsize == 4 else values)
     if column.dtype.kind in "mM" and not isinstance(column.dtype, pd.ArrowDtype):
         return column
     try:
@@ -117,6 +123,14 @@ def clean(name: str, values: Any) -> Column:
         if all(isinstance(value, kinds) for value in distinct):
             return pd.Series(convert([*distinct, None])[codes])
     return Labelled.of(codes, distinct, in_order=False, is_declared=False)
+
+
+def _as_typed(values: FloatArray) -> FloatArray:
+    """Float32 values as the short decimals that they stand for, so that a dose of 0.2 is not above 0.2."""
+    with np.errstate(all="ignore"):
+        power = 10.0 ** (5 - np.floor(np.log10(np.abs(values))))
+        short = np.round(values * power) / power
+        return np.where((short.astype(np.float32) == values) & (power >= 1), short, values)
 
 
 def _refuse_odd_cells(name: str, distinct: list[Any]) -> None:

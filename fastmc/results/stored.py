@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from fastmc._common.transport import STORABLE, own_state
+from fastmc._common.variables import Variable
 from fastmc.results import archive
 from fastmc.results.base import Arrays, Header
 
@@ -61,6 +62,8 @@ class _Writer:
                 self._places[id(value)] = len(self.objects) - 1
             return {"object": self._places[id(value)]}
         match value:
+            case Variable():
+                return {"variable": archive.encode_variables([value])}
             case np.ndarray() if value.dtype == object:
                 return {"labels": [archive.plain_label(label) for label in value]}
             case np.ndarray() | np.generic():
@@ -87,6 +90,8 @@ def _decode(saved: Any, objects: list[Any], arrays: Arrays) -> Any:
     match saved:
         case {"object": place}:
             return objects[place]
+        case {"variable": entries}:
+            return archive.decode_variables(entries)[0]
         case {"labels": labels}:
             return np.array(labels, object)
         case {"array": key}:

@@ -79,9 +79,9 @@ class StochasticGradientSampler(Sampler):
         return {name: getattr(self, name) for name in names}
 
     def plan(self, model: Model, request: Request) -> Plan:
-        given = require(model, type(self).__name__, "real", "density", "gradient", "mode")
         if self.batch_size is not None:
-            require(model, "batch_size=", "rows")
+            require(model, f"{type(self).__name__} with batch_size=", "real", "rows")
+        given = require(model, type(self).__name__, "real", "density", "gradient", "mode")
         model = given.prepare(request.threads)
         starts = starting_points(model, request, None)
         problems = model.check_gradient(starts[:1])

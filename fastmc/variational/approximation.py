@@ -144,6 +144,7 @@ class Approximation(Stored, ABC):
 
     @cached_property
     def draws(self) -> FloatArray:
+        """4,000 draws, which are always the same."""
         return self.sample(_KEPT_DRAWS, rng=0)
 
     def __getitem__(self, name: str) -> np.ndarray:

@@ -76,3 +76,15 @@ def test_a_labelled_point_is_matched_by_name(kind):
         with ignoring_problems():
             ends = [mc.optimize.minimize(model, x0, max_evaluations=5, rng=0).x for x0 in (shuffled, point)]
         np.testing.assert_array_equal(*ends)
+
+
+def test_chains_that_start_on_a_cliff_arrive():
+    """Where the moving average is explosive, the log density falls to -1e80."""
+    y = mc.graph.recurrence(0.9, 0.2 * np.random.default_rng(0).standard_normal(200))
+
+    def arma(x):
+        errors = mc.graph.recurrence(-x[1], y[1:] - x[0] * y[:-1])
+        return -0.5 * errors @ errors * np.exp(-2 * x[2]) - len(errors) * x[2]
+
+    model = mc.Target(arma, 3, grad="auto")
+    assert [mc.sample(model, rng=seed).problems for seed in range(5)] == [[]] * 5

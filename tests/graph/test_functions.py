@@ -13,6 +13,7 @@ A, WIDE, TALL = _rng.normal(size=(6, 6)), _rng.normal(size=(3, 60)), _rng.normal
 SPARSE = sparse.random_array((300, 60), density=0.05, rng=0)
 INDEX, SORTED, RAMPS = _rng.integers(0, 60, 700), np.sort(_rng.integers(0, 20, 700)), np.arange(700) % 50
 
+DOSES = np.repeat([0, 0.1, 1, 10], 5)
 UNARY = """negative positive square reciprocal sign ceil floor exp exp2 expm1 log log2 log10 log1p sqrt cbrt abs sin cos
 tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh degrees radians isfinite isinf isnan"""
 SPECIAL = "expit logit log_expit gammaln erf erfc ndtr log_ndtr"
@@ -110,6 +111,28 @@ EXPRESSIONS = {
     "writes": writes,
     "loop": looped,
     "object arrays": lambda x: np.exp(np.array([x[0], 2 * x[1]])) @ np.array([[x[2], 1.0], [0.0, x[3]]]),
+    "zero doses": lambda x: [
+        np.sum(1 / (1 + each))
+        for a, b in [np.exp(x[:2] / 9 - 0.3)]
+        for each in (
+            (DOSES * a) ** b,
+            (a / DOSES) ** b,
+            special.expit(a * (np.log(DOSES) - b)),
+            np.sqrt(DOSES / a),
+            np.exp(b * np.log(a * DOSES)),
+        )
+    ],
+    "zero distances": lambda x: np.linalg.norm(x.reshape(30, 1, 2) - x.reshape(30, 2), axis=-1),
+    "calculus": lambda x: np.hstack(
+        [
+            np.trapezoid(x, np.cumsum(np.exp(x))),
+            np.interp(TALL[:20, 0], np.linspace(-1, 1, 60), x),
+            np.interp(2 * x, np.linspace(-1, 1, 6), A[0]),
+            *(np.convolve(x, x[:4], mode) for mode in ("full", "same", "valid")),
+            np.diff(x, prepend=1),
+            special.gamma(3 * x[:9]),
+        ]
+    ),
     "polyval": lambda x: np.polyval(x[:4], TALL[:, 0]),
     "recurrence": lambda x: graph.recurrence(x[0], x.reshape(2, 30), x[:2]) + graph.recurrence(x[:30], 1.0),
     "hmm": lambda x: [

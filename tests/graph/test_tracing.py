@@ -71,6 +71,12 @@ def swallows(x):
         return 0.0 * x[0]
 
 
+def adds_to_a_plain_array(x):
+    values = np.zeros(2)
+    values += x
+    return values.sum()
+
+
 def waits(x):
     while x[0] > 1:
         x = x / 2
@@ -82,6 +88,8 @@ def waits(x):
     [
         (lambda x: math.exp(x[0]), "math.exp", "np.exp"),
         (fills_a_plain_array, "values[0] = x[0]", "like="),
+        (adds_to_a_plain_array, "values += x", "a = a + b"),
+        (lambda x: special.expit(np.asarray(x)).sum(), "expit", "leave out np.asarray"),
         (swallows, "math.exp", "np.exp"),
         (lambda x: special.logsumexp(x), "logsumexp", "np.logaddexp.reduce"),
         (lambda x: stats.norm.logpdf(x).sum(), "stats.norm", "fastmc.dist"),
@@ -127,6 +135,26 @@ def test_a_function_that_loses_digits_is_not_blamed():
         return np.sum(np.log(1 - chance)) + np.log(1 - special.expit(17 * x[1]))
 
     assert np.isfinite(auto(logp).log_density([0.1, 0.1])[0])
+
+
+def test_box_priors_in_their_usual_forms():
+    def returning(x):
+        for value in x:
+            if value < -10 or value > 10:
+                return -np.inf
+        return -x @ x
+
+    def adding(x):
+        return sum(0.0 if -10 < value < 10 else -np.inf for value in x) - x @ x
+
+    for function, dim in [(returning, 60), (adding, 4)]:
+        model = auto(function, dim)
+        assert [model.log_density(np.full(dim, value))[0] for value in (1, 11)] == [-dim, -np.inf]
+
+
+def test_missing_data_are_refused():
+    with pytest.raises(ValueError, match="NaN, at row 3"):
+        auto(lambda x: -np.sum((np.where(np.arange(30) == 3, np.nan, Y) - x[0]) ** 2))
 
 
 def test_changed_data_are_refused():

@@ -6,7 +6,7 @@ from scipy import stats
 
 import fastmc as mc
 from fastmc.geometry.normal import MultiNormal
-from fastmc.importance import tails
+from fastmc.importance import misfit as probing
 from fastmc.importance.evaluation import working_on
 from tests.support.evidence import grouped_glm, log_gamma, quietly
 
@@ -25,12 +25,12 @@ def contaminated():
 @pytest.mark.parametrize("factor", [np.array([2.0, 0.5]), np.array([[2.0, 0], [-0.4, 0.3]])])
 def test_the_misfit_of_a_normal_is_measured(factor, monkeypatch):
     """Over several blocks. The tolerances are over five sds. False alarms: under 1 seed in 10,000."""
-    monkeypatch.setattr(tails, "VALUES_PER_BLOCK", 2000)
+    monkeypatch.setattr(probing, "VALUES_PER_BLOCK", 2000)
     fitted = MultiNormal(np.array([10.0, -3.0]), factor)
     true = MultiNormal(fitted.mean + np.array([0.6, 0]), 1.2 * factor)
     model = mc.Target(lambda x: 500 + true.log_density(x), 2)
     with working_on(model, "probe", 1, False) as job:
-        probe = tails.Probe(job, fitted, 10_000, np.random.default_rng(0))
+        probe = probing.Probe(job, fitted, 10_000, np.random.default_rng(0))
     misfit = probe.misfit
     assert len(probe.log_weights) == 10_000
     assert misfit.mean == pytest.approx(0.3, abs=0.08)
@@ -43,7 +43,7 @@ def test_a_wide_component_behind_nearly_equal_weights_is_reported():
         mc.variational.laplace(contaminated(), rng=0)
     with pytest.warns(mc.ConvergenceWarning, match="Pareto k"):
         result = mc.importance.sample(contaminated(), stats.norm(), rng=0)
-    assert result.ess > tails.NEARLY_EQUAL * 4000
+    assert result.ess > misfit.NEARLY_EQUAL * 4000
 
 
 def test_a_faint_skew_is_excused_only_where_the_model_can_be_asked():

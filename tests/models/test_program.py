@@ -104,6 +104,20 @@ def test_loo_matches_the_closed_form(posterior, block, monkeypatch):
     ]
 
 
+def test_predictions_match_labels_and_never_mix_old_rows_with_new():
+    def towns(m, town, y):
+        names, codes = np.unique(town, return_inverse=True)
+        m.observe("y", dist.Normal(m.param("level", dist.Normal(0, 2), labels=names)[codes], 1), y)
+
+    program = mc.Program(towns, np.array(list("abc"))[G], Y)
+    fitted = mc.sample(program, rng=0)
+    assert program.predict(fitted, np.array(["c"]), None, rng=0)["y"].mean() == pytest.approx(MEANS[2], abs=0.1)
+    with pytest.raises(ValueError, match="no label 'z'"):
+        program.predict(fitted, np.array(["b", "z"]), None)
+    with pytest.raises(ValueError, match="pass 'y' too"):
+        program.predict(fitted, np.array(["b"]))
+
+
 def test_columns_are_aligned_by_their_labels():
     table = pd.DataFrame({"g": G, "y": Y}, index=np.arange(60) * 2)
     assert mc.Program(means, table.g, y=table.y[::-1]).log_density(MEANS)[0] == PROGRAM.log_density(MEANS)[0]

@@ -191,3 +191,16 @@ def test_warmup_stays_where_python_floats_do_not_overflow():
 
     posterior = mc.sample(mc.Target(logp, 1, grad=True), rng=0)
     assert_moments(posterior, special.digamma(5000) - np.log(1000), np.sqrt(special.polygamma(1, 5000)))
+
+
+def test_a_subclasss_own_maps_are_used_by_every_method():
+    class Shifted(mc.Target):
+        def constrain(self, points):
+            return super().constrain(points) + 100
+
+        def unconstrain(self, thetas):
+            return super().unconstrain(thetas - 100)
+
+    model = Shifted(lambda x: -0.5 * x @ x, 1, grad="auto")
+    for result in (mc.sample(model, rng=0), mc.variational.laplace(model, rng=0)):
+        assert result["x"].mean() == pytest.approx(100, abs=0.2)

@@ -43,12 +43,13 @@ def test_the_square_of_a_column_far_from_zero():
     assert_agrees_with_likelihood("y ~ year + I(year**2)", table, "gaussian")
 
 
-def test_an_outlier_in_x_does_not_shrink_the_slope():
+@pytest.mark.parametrize("n_coded", [1, 600, 1500])
+def test_an_outlier_in_x_does_not_shrink_the_slope(n_coded):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(2000)
     y = rng.binomial(1, expit(x))
-    clean = sm.Logit(y[1:], sm.add_constant(x[1:])).fit(disp=0)
-    x[0], y[0] = 9999, 1
+    clean = sm.Logit(y[n_coded:], sm.add_constant(x[n_coded:])).fit(disp=0)
+    x[:n_coded], y[:n_coded] = 9999, 1
     summary = mc.regress("y ~ x", {"x": x, "y": y}, rng=0).summary()
     assert np.abs((summary["mean"] - clean.params) / clean.bse).max() < 0.2
 
@@ -90,6 +91,17 @@ def test_printed_priors_can_be_passed_back_and_change_nothing(family):
     assert again.model.log_density(theta)[0] == pytest.approx(first.model.log_density(theta)[0], rel=1e-12)
 
 
+def test_outliers_beside_an_empty_level_do_not_shrink_the_slope():
+    rng = np.random.default_rng(0)
+    x, g = rng.standard_normal(2000), np.arange(2000) >= 1980
+    y = rng.binomial(1, expit(x)) * ~g
+    clean = sm.Logit(y[100:1980], sm.add_constant(x[100:1980])).fit(disp=0)
+    x[:100], y[:100] = 9999, 1
+    assert (
+        abs(mc.regress("y ~ x + g", {"x": x, "y": y, "g": g}, rng=0)["x"].mean() - clean.params[1]) < 0.2 * clean.bse[1]
+    )
+
+
 def test_separation_empty_levels_and_wide_tables_are_tamed():
     rng = np.random.default_rng(0)
     x = rng.standard_normal(40)
@@ -100,6 +112,39 @@ def test_separation_empty_levels_and_wide_tables_are_tamed():
     assert -12 < empty["C(g)[T.2]"].mean() < -5
     wide = mc.sample(mc.GLM(rng.standard_normal((15, 40)), np.arange(15) % 2, "logistic"), rng=0)
     assert wide.summary()["sd"].max() < 5
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_a_level_with_no_events_is_tamed_whatever_the_origin_of_its_product(family):
+    table, rng = years(600)
+    table["g"] = np.where(table.index < 12, "c", np.array(["a", "b"])[table.g])
+    table["y"] = rng.binomial(1, 0.4, 600) * (table.g != "c")
+    raw, centred = (
+        mc.regress(f"y ~ g * {year}", table, family, method=mc.mcmc.NUTS(target_accept=0.99), rng=0)
+        .predict({"g": ["c"], "year": [2010]})
+        .to_numpy()[0, ::2]
+        for year in ("year", "center(year)")
+    )
+    np.testing.assert_allclose(raw, centred, rtol=0.5)
+
+
+@pytest.mark.parametrize("gap", [0, 1e-3])
+def test_priors_that_conflict_only_together_are_reported(gap):
+    x, noise, y = np.random.default_rng(0).standard_normal((3, 300))
+    with pytest.warns(mc.ConvergenceWarning, match="conflicts with the data"):
+        mc.regress(
+            "y ~ x + z",
+            {"x": x, "z": x + gap * noise, "y": x + y},
+            "gaussian",
+            priors=dict.fromkeys("xz", (-1, 0.01)),
+            rng=0,
+        )
+
+
+def test_a_prior_that_conflicts_with_separated_data_is_reported():
+    x = np.random.default_rng(0).standard_normal(300)
+    with pytest.warns(mc.ConvergenceWarning, match=r"conflicts with the data: x ~ Normal\(-3"):
+        mc.regress("y ~ x", {"x": x, "y": x > 0}, priors={"x": (-3, 0.05)}, rng=0)
 
 
 def test_columns_that_only_the_prior_tells_apart_are_named():
@@ -132,6 +177,16 @@ def test_sampling_weights_give_the_sandwich():
     assert not fit.exact
     assert np.abs((fit.summary()["mean"] - best.params) / best.bse).max() < 0.2
     np.testing.assert_allclose(fit.summary()["sd"], best.bse, rtol=0.06)
+
+
+def test_a_prior_keeps_its_weight_beside_sampling_weights():
+    table = survey().assign(y=lambda t: t.x + np.random.default_rng(1).standard_normal(len(t)) * t.w / 4000)
+    alone = mc.regress("y ~ x", table, "gaussian", weights="w", weight_kind="sampling", rng=0)["x"]
+    priors = {"x": (alone.mean() - 2 * alone.std(), alone.std())}
+    both = mc.regress("y ~ x", table, "gaussian", weights="w", weight_kind="sampling", priors=priors, rng=0)["x"]
+    np.testing.assert_allclose(
+        [(alone.mean() - both.mean()) / alone.std(), both.std() / alone.std()], [1, 0.71], rtol=0.3
+    )
 
 
 def test_precision_weights_give_weighted_least_squares():

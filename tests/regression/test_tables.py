@@ -41,6 +41,7 @@ def design(*arguments):
         pl.from_pandas,
         lambda table: pl.from_pandas(table).with_columns(pl.col("won", "bay").cast(pl.Categorical)),
         pa.Table.from_pandas,
+        pa.RecordBatch.from_pandas,
         lambda table: table.convert_dtypes(),
         lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
         lambda table: table.astype(object),
@@ -107,6 +108,9 @@ def test_declared_labels_are_taken_as_they_are(declare, labels):
         ("y ~ I(sex == 'Male')", {}, "never 'Male'.*'male'"),
         ("y ~ dose", {"dose": TABLE.dose.astype(str).mask(TABLE.index == 17, "-")}, "'-' in the row labelled 17"),
         ("y ~ day", {"day": [f"2020-01-{1 + k % 9:02}" for k in range(N)]}, "'day'.*date"),
+        ("y ~ log(x, dose)", {}, "log takes 1 argument"),
+        ("y ~ g", {"g": np.resize(["a", "b", "b\u200b"], N)}, "holds both"),
+        ("y ~ I((c - c.min()) / (c.max() - c.min()))", {"c": np.resize([0.3, 0.1 + 0.2], N)}, "finite"),
         ("y ~ x + x**2", {}, r"I\(x\*\*2\)"),
         ("y ~ x + x^2", {}, r"I\(x\*\*2\)"),
     ],
@@ -128,6 +132,29 @@ def test_rounding_error_is_not_taken_for_spread():
     at, near = found.predict({"c": [14.62, 14.63]})["mean"]
     assert near == pytest.approx(at, abs=0.1)
     assert "cannot determine 'scale(c)'" in found.problems[0]
+
+
+def test_weights_are_never_paired_by_an_index_that_means_nothing():
+    ordered = TABLE.assign(w=1 + 9 * (TABLE.y > 0)).sort_values("x")
+    expected = fit("y ~ 1", ordered, weights="w").posterior.draws
+    for table in (pl.from_pandas(ordered), ordered.to_dict("list")):
+        np.testing.assert_array_equal(fit("y ~ 1", table, weights=ordered.w).posterior.draws, expected)
+    for table, weights in [
+        (ordered.reset_index(drop=True), ordered.w),
+        (ordered, ordered.w.reset_index(drop=True)),
+        ({"x": ordered.x, "y": ordered.y.reset_index(drop=True)}, None),
+    ]:
+        with pytest.raises(ValueError, match="only counts its rows"):
+            fit("y ~ x", table, weights=weights)
+
+
+def test_types_keep_their_meaning_inside_expressions():
+    scores = {"North Bay": 1, "South Bay": 2, "East Bay": 5}
+    np.testing.assert_array_equal(design(f"y ~ I(bay.map({scores}))")[:, 0], TABLE.bay.map(scores))
+    np.testing.assert_array_equal(
+        design("y ~ I(v <= 0.2)", TABLE.assign(v=np.float32(TABLE.dose / 10)))[:, 0], TABLE.dose <= 2
+    )
+    assert design("y ~ shift", TABLE.assign(shift=np.resize(["08:00-12:00", "08:00-16:00"], N))).shape == (N, 1)
 
 
 def test_a_continuous_response_points_to_family():

@@ -69,3 +69,9 @@ def test_a_file_can_name_only_fastmcs_own_classes(tmp_path):
     with pytest.raises(TypeError, match="holds a Own"):
         quadrature.design(Own(0, 1), 4, rng=0).save(tmp_path / "rule")
     assert zipfile.is_zipfile(tmp_path / "rule")
+
+
+def test_labels_of_any_type_are_saved_as_their_text(tmp_path):
+    fit = mc.variational.laplace(mc.GLM(table().x, table().y, "poisson", groups=pd.cut(table().n, 3)), rng=0)
+    fit.save(tmp_path / "fit")
+    assert mc.load(tmp_path / "fit").names == fit.names

@@ -227,7 +227,7 @@ def test_small_data_may_be_all_exact():
     X, y = simulate(12, 2)
     method = mc.tall.Subsampling()
     method._rules = Rules(max_rates=())
-    posterior = mc.sample(mc.GLM(uneven(X), y, "logistic"), method, rng=0)
+    posterior = mc.sample(mc.GLM(uneven(X), y, "logistic"), method, draws=3000, rng=0)
     assert posterior.stats["rows_drawn"].sum() == 0
     assert_agree(posterior.summary(), mc.sample(mc.GLM(X, y, "logistic"), rng=1).summary())
 
@@ -338,3 +338,14 @@ def test_collections_whose_rows_may_not_match_are_refused():
     shuffled = table.iloc[np.r_[99:-1:-1, 100:200]]
     with pytest.raises(ValueError, match=r"different indexes.*Persist the whole table"):
         mc.GLM(dd.from_pandas(shuffled, 2, sort=False)[["x"]], dd.from_pandas(table, 2).y, "logistic")
+
+
+def test_pandas_columns_beside_dask_collections_are_aligned():
+    X, y = simulate(200, 1)
+    table = pd.DataFrame({"x": X[:, 0], "y": y, "w": 1 + 3 * y}, index=np.arange(200) * 3)
+    expected = mc.GLM(X, y, "logistic", weights=table.w)
+    assert_same_model(mc.GLM(da.from_array(X, 50), table.y, "logistic", weights=table.w[::-1]), expected)
+    mixed = mc.GLM(table[["x"]][::-1], dd.from_pandas(table, 2).y, "logistic", weights=table.w, prior_scale=1)
+    assert mixed.log_density([0, 1])[0] == pytest.approx(
+        mc.GLM(X, y, "logistic", weights=table.w, prior_scale=1).log_density([0, 1])[0]
+    )

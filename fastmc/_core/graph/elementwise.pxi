@@ -73,6 +73,8 @@ cdef inline double choice(int64_t op, double a, double b, double c) noexcept nog
     # The operations that a compiler can vectorise by itself.
     if op == HELD:
         return a
+    if op == FINITE:
+        return a if fabs(a) < INFINITY else 0.0
     if op == ABS:
         return fabs(a)
     if op == LESS:
@@ -219,6 +221,8 @@ cdef void on_block(int64_t op, Py_ssize_t n, double* out, const double* a, const
         each_vector(EXPIT, n, out, a, b, c, 0, 0)
     elif op == HELD:
         each_choice(HELD, n, out, a, b, c)
+    elif op == FINITE:
+        each_choice(FINITE, n, out, a, b, c)
     elif op == ABS:
         each_choice(ABS, n, out, a, b, c)
     elif op == LESS:

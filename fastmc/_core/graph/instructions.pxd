@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t
 cpdef enum Op:
     # Elementwise, on scalars or in a loop. FMA is a * b + c.
     FMA, DIV, EXP, EXPM1, LOG, LOG1P, SQRT, SIN, COS, GAMMALN, DIGAMMA, TAIL, LOGADDEXP, EXPIT
-    HELD, ABS, LESS, LESS_EQUAL, EQUAL, WHERE, MAXIMUM, ABSORB, POW, FLOOR, ARCTAN2, ARCSINH, ERF, LOG_NDTR
+    HELD, FINITE, ABS, LESS, LESS_EQUAL, EQUAL, WHERE, MAXIMUM, ABSORB, POW, FLOOR, ARCTAN2, ARCSINH, ERF, LOG_NDTR
     # In a loop alone. The letters say which of FMA's operands are scalars.
     FMA_SVS, FMA_SVV, FMA_VVS, BROADCAST, TAKE, GATHER, GATHER_RUNS, MATVEC
     # In a loop, adding to a result that is whole once the loop ends.

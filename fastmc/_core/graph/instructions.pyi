@@ -1,6 +1,7 @@
 from enum import IntEnum
 
-class Op(IntEnum): ...  # the members are looked up by name
+class Op(IntEnum):
+    FMA = ...  # and the others, which are looked up by name
 
 class Size(IntEnum):
     BLOCK = ...

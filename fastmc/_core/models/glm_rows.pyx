@@ -3,13 +3,13 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport exp, log, log1p
+from libc.math cimport NAN, exp, log, log1p
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from fastmc._core.models.density cimport LOOKAHEAD, Density, RowDensity
 from fastmc._core.models.gather cimport Gather, Source, fetch_row
-from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, Family, GLMVector
+from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, Family, GLMVector, has_own_parameter
 from fastmc._core.models.glm_base cimport Dispersion
 from fastmc._core.models.rows cimport Rows
 from fastmc._core.platform cimport vector_table
@@ -163,7 +163,7 @@ cdef class GLMRows(RowDensity):
         cdef double unit = self.unit.logp(&t, &unit_slope, NULL), value, y, weight, ratio
         cdef Py_ssize_t k
         for k in range(count):
-            y, weight, value = chunk.y[k], chunk.weights[k], 0
+            y, weight, value = chunk.y[k], chunk.weights[k], NAN if has_own_parameter(family.kind) else 0
             if family.kind == GAUSSIAN:
                 value = unit
                 chunk.extra_slopes[k] = weight * unit_slope - 2 * chunk.values[k]
