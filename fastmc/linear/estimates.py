@@ -19,6 +19,7 @@ from fastmc.linear.model import NEAR, Linear, RowsExpansion
 from fastmc.linear.priors import Priors
 
 _FLAT = 1e4  # times an ordinary value: a prior this wide does no more than keep the Hessian invertible
+_UNDETERMINED = 30.0  # times an ordinary value: a standard error that says nothing
 _PRIORS_SHARE = 0.1  # of a standard error, above which it is the flat prior's and not the data's
 _FLAT_OWN = 1e6
 _FADING = 1.5  # under separation, each Newton step divides the curvature by e or more
@@ -57,7 +58,11 @@ def estimate(model: Linear, is_collinear: np.ndarray, threads: int) -> Estimate 
     factor = found.factor[: len(flat.sd), : len(flat.sd)]
     # What the flat prior alone leaves of each direction is 1 if the data say nothing of it, and 0 if they do.
     left = factor / flat.standardised(model.design)[1][:, None]
-    is_known = np.linalg.norm(factor @ left.T, axis=1) < _PRIORS_SHARE * np.linalg.norm(factor, axis=1)
+    errors = np.linalg.norm(factor, axis=1)
+    is_known = np.linalg.norm(factor @ left.T, axis=1) < _PRIORS_SHARE * errors
+    slopes = slice(int(model.design.intercept), None)  # outliers can put the intercept far out, and leave it known
+    is_known[slopes] &= (errors < _UNDETERMINED * model.priors.standardised(model.design)[1])[slopes]
+    is_known[0] &= is_known[slopes].all() or errors[0] < _UNDETERMINED * model.priors.sd[0] * model.design.units[0]
     n_open = (
         0 if is_known.all() else np.count_nonzero(np.linalg.svd(left[~is_collinear], compute_uv=False) > _PRIORS_SHARE)
     )
@@ -96,11 +101,11 @@ class _Search:
 
     def run(self) -> RowsExpansion:
         start = self._damped(self.tamed)
-        for _ in range(_MAX_LEAPS):
+        for n_leaps in range(_MAX_LEAPS):
             previous = None
             for current in newton(self._expand_at, start):
                 if (leap := self._leap(previous, current)) is None:
-                    if current.shortfall < NEAR:
+                    if current.shortfall < NEAR and (previous or not n_leaps):  # a leap may land on a second slope
                         return current
                 elif start := self._expand_at(leap, current.value):
                     break

@@ -23,7 +23,7 @@ class TracedPosterior:
     """`real` gives the same log density from numbers. The terms that are most numerous are the rows."""
 
     def __init__(self, prior: Traced, terms: Sequence[Any], dim: int, real: Callable[[FloatArray], float]) -> None:
-        terms = [term.ravel() for term in terms if isinstance(term, Traced)]
+        terms = [term if term.ndim == 1 else term.ravel() for term in terms if isinstance(term, Traced)]
         self.n_rows = max((term.size for term in terms), default=0)
         self._terms = [term for term in terms if term.size == self.n_rows]
         self._prior = sum((term.sum() for term in terms if term.size < self.n_rows), prior)

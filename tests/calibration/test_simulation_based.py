@@ -1,7 +1,5 @@
 """Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018) of `sample`'s default path."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -33,9 +31,9 @@ def simulate(family, n_rows, rng):
 
 
 def posterior_draws(family, X, y, rng):
-    model = mc.GLM(X, y, family, prior_scale=PRIOR_SD)
-    if family == "gaussian":  # sigma's default prior depends on y, and calibration needs one that does not
-        model.priors = dataclasses.replace(model.priors, extra_scale=1.0)
+    # Default priors depend on y, and calibration needs ones that do not.
+    own = {"gaussian": {"sigma": 1}, "gamma": {"shape": 10}, "negative_binomial": {"shape": 1}}.get(family, {})
+    model = mc.GLM(X, y, family, prior_scale=dict.fromkeys(["Intercept", "x0", "x1"], PRIOR_SD) | own)
     posterior = sample_quietly(model, chains=1, draws=KEPT, thin=THIN, rng=rng)
     return posterior.draws[0], posterior.method
 

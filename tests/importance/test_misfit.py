@@ -43,7 +43,7 @@ def test_a_wide_component_behind_nearly_equal_weights_is_reported():
         mc.variational.laplace(contaminated(), rng=0)
     with pytest.warns(mc.ConvergenceWarning, match="Pareto k"):
         result = mc.importance.sample(contaminated(), stats.norm(), rng=0)
-    assert result.ess > misfit.NEARLY_EQUAL * 4000
+    assert result.ess > probing.NEARLY_EQUAL * 4000
 
 
 def test_a_faint_skew_is_excused_only_where_the_model_can_be_asked():

@@ -102,6 +102,16 @@ def test_outliers_beside_an_empty_level_do_not_shrink_the_slope():
     )
 
 
+@pytest.mark.parametrize("family", ["logistic", "probit"])
+@pytest.mark.parametrize(("n", "p"), [(8, 1), (12, 2), (30, 3), (60, 8), (500, 2)])
+def test_no_separated_table_gets_a_wide_prior(family, n, p):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((n, p))
+        model = mc.GLM(X, X @ rng.standard_normal(p) > rng.normal(0, 0.5), family)
+        assert (model.priors.sd * model.design.units).max() < 15, seed
+
+
 def test_separation_empty_levels_and_wide_tables_are_tamed():
     rng = np.random.default_rng(0)
     x = rng.standard_normal(40)

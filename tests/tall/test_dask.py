@@ -227,7 +227,7 @@ def test_small_data_may_be_all_exact():
     X, y = simulate(12, 2)
     method = mc.tall.Subsampling()
     method._rules = Rules(max_rates=())
-    posterior = mc.sample(mc.GLM(uneven(X), y, "logistic"), method, draws=3000, rng=0)
+    posterior = mc.sample(mc.GLM(uneven(X), y, "logistic"), method, rng=0)
     assert posterior.stats["rows_drawn"].sum() == 0
     assert_agree(posterior.summary(), mc.sample(mc.GLM(X, y, "logistic"), rng=1).summary())
 
