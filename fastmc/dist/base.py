@@ -1,0 +1,137 @@
+"""What every distribution shares: its arguments, their checks, and the guard around its log density."""
+
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.arrays import as_floats
+from fastmc._common.checks import check_rng
+from fastmc._common.types import Seed
+from fastmc.dist.supports import REAL, Shape, Support, both
+from fastmc.graph.array import Traced
+from fastmc.graph.errors import ModelError
+from fastmc.graph.sequences import as_array, trace_of
+
+Check = tuple[str, Any, Any, str]  # what is checked, its values, which of them are valid, and what they must be
+
+
+def as_shape(shape: Any) -> Shape:
+    try:
+        lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    except TypeError:
+        raise ModelError(f"shape must be a whole number or a tuple of them, not {shape!r}.") from None
+    if min(lengths, default=0) < 0:
+        raise ModelError(f"shape must not be negative, but is {shape!r}.")
+    return lengths
+
+
+def read(name: str, value: Any) -> Any:
+    if type(value) is Traced or trace_of(value):
+        return as_array(value)
+    try:
+        return np.float64(value) if isinstance(value, float | int) else as_floats(name, value)
+    except (TypeError, ValueError) as error:
+        raise ModelError(str(error)) from None
+
+
+class Distribution:
+    """A distribution of numbers, vectors or matrices. Its arguments broadcast, as in NumPy.
+
+    Attributes
+    ----------
+    batch_shape : tuple
+        That of its arguments, which give one distribution for each element.
+    event_shape : tuple
+        That of one value.
+    """
+
+    batch_shape: Shape = ()
+    event_shape: Shape = ()
+    _support: Support = REAL  # where data may lie
+    _is_proper = True
+    _arguments: tuple[tuple[str, Support], ...] = ()
+
+    def _take(self, *batches: Shape, **arguments: tuple[Any, Support]) -> list[Any]:
+        """Keep the arguments by name, each with what it must be. `batches` stands in for their shapes."""
+        self._arguments = tuple((name, support) for name, (_, support) in arguments.items())
+        values = [read(f"{type(self).__name__}'s {name}", value) for name, (value, _) in arguments.items()]
+        vars(self).update(zip(arguments, values, strict=True))
+        self._broadcast(*(batches or [value.shape for value in values]))
+        return values
+
+    def _broadcast(self, *shapes: Shape) -> None:
+        try:
+            self.batch_shape = np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise ModelError(f"The arguments of {type(self).__name__} have shapes {shapes}, which differ.") from None
+
+    def __repr__(self) -> str:
+        parts = [(name, getattr(self, name)) for name, _ in self._arguments]
+        shown = (f"{name}={x!r}" if isinstance(x, Traced) or x.ndim else f"{name}={x:g}" for name, x in parts)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    @property
+    def _range(self) -> Support:
+        """Where a parameter with this prior moves."""
+        return self._support
+
+    def _checks(self) -> Iterator[Check]:
+        for name, support in self._arguments:
+            what, value = f"{type(self).__name__}'s {name}", getattr(self, name)
+            if support is not REAL:
+                yield what, value, support.contains(value), support.requirement
+            elif not isinstance(value, Traced):  # a trace gives no finite density then, with no test to pay for
+                yield what, value, np.isfinite(value), support.requirement
+
+    def _log_density(self, x: Any) -> Any:
+        """For valid arguments, and x in the support."""
+        raise NotImplementedError
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
+        raise NotImplementedError
+
+    def _within_support(self, x: Any, is_inside: Any = True) -> Any:
+        valid = functools.reduce(both, (check[2] for check in self._checks()), is_inside)
+        value = self._log_density(x)
+        if isinstance(valid, Traced) or not np.all(valid):
+            value = np.where(valid, value, -np.inf)
+        shape = np.broadcast_shapes(x.shape[: x.ndim - len(self.event_shape)], self.batch_shape)
+        return value if np.shape(value) == shape else np.broadcast_to(value, shape).copy()
+
+    def logpdf(self, x: Any) -> Any:
+        """The log density, or log probability, with every constant. It is -inf for an invalid argument.
+
+        Parameters
+        ----------
+        x : number or array
+        """
+        x = read("x", x)
+        if x.shape[x.ndim - len(self.event_shape) :] != self.event_shape:
+            raise ModelError(f"x has shape {x.shape}, but one value of {type(self).__name__} has {self.event_shape}.")
+        with np.errstate(all="ignore"):
+            value = self._within_support(x, self._support.contains(x))
+        return value[()] if isinstance(value, np.ndarray) else value
+
+    def sample(self, shape: Any = None, *, rng: Seed = None) -> Any:
+        """Independent draws.
+
+        Parameters
+        ----------
+        shape : int or tuple, optional
+            Of the draws, less the axes of one value. It must end in `batch_shape`, which is its default.
+        rng : int or numpy.random.Generator, optional
+        """
+        shape = self.batch_shape if shape is None else as_shape(shape)
+        own = self.batch_shape[::-1]
+        if len(own) > len(shape) or any(n not in (1, m) for n, m in zip(own, shape[::-1], strict=False)):
+            raise ValueError(f"shape is {shape}, but must end in that of the arguments, {self.batch_shape}.")
+        with np.errstate(all="ignore"):
+            for what, _, valid, requirement in self._checks():
+                if isinstance(valid, Traced):
+                    valid.tracing.refuse("it draws random numbers", "Declare them with m.param.")
+                if not np.all(valid):
+                    raise ValueError(f"To draw from it, {what} must be {requirement}.")
+            return np.asarray(self._draw(shape, check_rng(rng)))[()]
