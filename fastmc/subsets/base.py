@@ -120,6 +120,7 @@ class Term(SetModel, ABC):
     """A set function with a compiled core, which is all of F but the parts in `utilities` and `by_size`."""
 
     curvature = 0  # -1 if the core is known to be submodular, and 1 if supermodular
+    spectrum: Any = None  # a determinantal core has this method, which gives exact draws
 
     @property
     def terms(self) -> Sequence[tuple[float, "Term"]]:
@@ -128,6 +129,11 @@ class Term(SetModel, ABC):
     @property
     def rank(self) -> int:
         """The core is -inf on all larger sets."""
+        return self.dim
+
+    @property
+    def largest_start(self) -> int:
+        """Chains that start at larger sets may be caught where there is almost no probability."""
         return self.dim
 
     @abstractmethod

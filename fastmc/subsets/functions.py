@@ -10,7 +10,15 @@ from scipy import sparse
 from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_choice, check_count
 from fastmc._common.labels import align, align_to_names, labels_on
-from fastmc._core.subsets.functions import CONCAVE, ConcaveState, CutState, FacilityState, PythonState, pad_rows
+from fastmc._core.subsets.functions import (
+    CONCAVE,
+    ConcaveState,
+    CutState,
+    FacilityState,
+    PythonState,
+    SparseFacilityState,
+    pad_rows,
+)
 from fastmc._core.subsets.state import SetState
 from fastmc.subsets.base import SetModel, Term, shared_variables
 from fastmc.subsets.inputs import canonical, check_entries, read_dense, read_sparse, row_labels, symmetrised
@@ -41,8 +49,8 @@ class FacilityLocation(Term):
 
     Parameters
     ----------
-    W : array of shape (n, columns)
-        Similarities of at least 0. Rows are items.
+    W : array or scipy.sparse matrix of shape (n, columns)
+        Similarities of at least 0. Rows are items. For many items, keep only those of near neighbours.
     names : list of str, optional
 
     References
@@ -52,16 +60,22 @@ class FacilityLocation(Term):
 
     curvature = -1
 
-    def __init__(self, W: ArrayLike, *, names: Any = None) -> None:
-        matrix = read_dense("W", W, nonnegative=True)
-        super().__init__(len(matrix), row_labels(W, names))
-        self._padded = pad_rows(matrix)
+    def __init__(self, W: Any, *, names: Any = None) -> None:
+        self._is_sparse = sparse.issparse(W)
+        if self._is_sparse:
+            self._matrix = read_sparse("W", W, nonnegative=True)
+        else:
+            self._matrix = pad_rows(read_dense("W", W, nonnegative=True))
+        super().__init__(self._matrix.shape[0], row_labels(W, names))
 
     def core(self) -> SetState:
-        return FacilityState(self._padded)
+        return SparseFacilityState(self._matrix) if self._is_sparse else FacilityState(self._matrix)
 
     def interactions(self, start: int, stop: int) -> Any:
-        return np.array([np.minimum(self._padded, row).sum(axis=1) for row in self._padded[start:stop]])
+        if self._is_sparse:  # the lesser of two entries is at most their geometric mean
+            roots = self._matrix.sqrt()
+            return (roots @ roots[start:stop].T).T
+        return np.array([np.minimum(self._matrix, row).sum(axis=1) for row in self._matrix[start:stop]])
 
 
 class FLID(FacilityLocation):
@@ -72,7 +86,7 @@ class FLID(FacilityLocation):
     Parameters
     ----------
     u : array of shape (n,), or a number
-    W : array of shape (n, columns)
+    W : array or scipy.sparse matrix of shape (n, columns)
         At least 0. Rows are items.
     names : list of str, optional
 
@@ -81,13 +95,13 @@ class FLID(FacilityLocation):
     Tschiatschek, Djolonga and Krause (2016).
     """
 
-    def __init__(self, u: ArrayLike, W: ArrayLike, *, names: Any = None) -> None:
+    def __init__(self, u: ArrayLike, W: Any, *, names: Any = None) -> None:
         super().__init__(W, names=names)
         u = align("u", u, labels_on(W), "W")
         utilities = as_vector("u", u, self.dim, broadcast=True)
         self.variables = shared_variables(self, Modular(utilities, names=row_labels(u, names)))
         with np.errstate(over="ignore"):
-            self.utilities = utilities - self._padded.sum(axis=1)
+            self.utilities = utilities - self._matrix.sum(axis=1)
         check_each("u less the sum of W", self.utilities, np.isfinite(self.utilities), "it must be finite: rescale it")
 
 

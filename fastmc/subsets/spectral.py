@@ -1,7 +1,6 @@
 """Independent, exact draws from determinantal point processes."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 from scipy.special import expit
@@ -14,7 +13,6 @@ from fastmc.models.base import Model
 from fastmc.models.needs import require
 from fastmc.results.subsets import SetPosterior
 from fastmc.subsets.base import SetModel
-from fastmc.subsets.determinants import LogDet
 from fastmc.subsets.gibbs import Gibbs
 
 _MAX_LOG_RANGE = 600
@@ -41,7 +39,7 @@ class Spectral(Sampler):
 
 def obstacle(model: SetModel) -> str | None:
     """Why Spectral does not apply, if it does not."""
-    if len(model.terms) != 1 or not isinstance(model.terms[0][1], LogDet):
+    if len(model.terms) != 1 or model.terms[0][1].spectrum is None:
         return "it takes one LogDet, and otherwise only Modular terms"
     if abs(model.terms[0][0] - 1) > 1e-14:
         return f"the LogDet is scaled by {model.terms[0][0]:g}, so this is not a determinantal process"
@@ -56,7 +54,7 @@ class SpectralPlan(Plan):
 
     def __init__(self, model: SetModel) -> None:
         super().__init__(model, "Spectral", warmup=0)
-        log_eigenvalues, self.vectors = cast(LogDet, model.terms[0][1]).spectrum(model.utilities)
+        log_eigenvalues, self.vectors = model.terms[0][1].spectrum(model.utilities)
         if model.size is None:
             kept = expit(log_eigenvalues)
             self.chances = kept[:, None]

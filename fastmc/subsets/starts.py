@@ -30,6 +30,7 @@ def dispersed_starts(model: SetModel, chains: int, rng: np.random.Generator) -> 
     state, n = model.state(), model.dim
     if model.size is not None:
         return [_start_of_size(state, model.size, rng) for _ in range(chains)]
+    largest = min((term.largest_start for _, term in model.terms), default=n)
     starts: list[np.ndarray] = []
     for chain in range(chains):
         sizes = [0, 1, n, *rng.integers(n + 1, size=_TRIES)]
@@ -41,7 +42,7 @@ def dispersed_starts(model: SetModel, chains: int, rng: np.random.Generator) -> 
             while state.flip_allowed(rng.permutation(state.members), n):
                 pass
         elif chain == 1:
-            while state.flip_allowed(_outsiders(state, rng), n):
+            while state.flip_allowed(_outsiders(state, rng), largest - len(state.members)):
                 pass
         else:
             room = max(len(starts[1]) - len(state.members), 0)

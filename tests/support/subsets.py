@@ -69,6 +69,8 @@ def _cases():
         "modular": (sets.Modular(u), lambda S: u[S].sum()),
         "facility": (0.5 * sets.FacilityLocation(W) + sets.Modular(u), lambda S: facility(W, S) / 2 + u[S].sum()),
         "ties": (sets.FacilityLocation(tied) / 2, lambda S: facility(tied, S) / 2),
+        "sparse": (sets.FacilityLocation(sparse.coo_array(tied)) / 2, lambda S: facility(tied, S) / 2),
+        "sparse flid": (sets.FLID(u, sparse.csc_matrix(A)), lambda S: u[S].sum() + facility(A, S) - A[S].sum()),
         "all tied": (sets.FacilityLocation(np.ones((N, 3))), lambda S: 3.0 * S.any()),
         "flid": (sets.FLID(u + 1, W / 3), lambda S: (u + 1)[S].sum() + (facility(W, S) - W[S].sum()) / 3),
         "coverage": (sets.Coverage(sparse.coo_matrix(A > 0), weights), lambda S: weights @ A[S].any(axis=0)),

@@ -3,7 +3,7 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, NAN, isnan, log1p, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isnan, log1p, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -111,6 +111,73 @@ cdef class SparseState(SetState):
         cdef Py_ssize_t k
         self.set_members(NULL, 0)
         memset(self.totals, 0, self.width * sizeof(Total))
+        for k in range(count):
+            self.flip(items[k])
+        return 0
+
+    cdef double cost(self, Py_ssize_t size) noexcept nogil:
+        return 4.0 * self.entries.shape[0] / self.n
+
+
+@cython.final
+cdef class SparseFacilityState(SetState):
+    """Each column links the members' entries of a CSR matrix, largest first. A link is an entry's index plus one."""
+
+    cdef const int64_t[::1] starts, columns
+    cdef const double[::1] entries
+    cdef Py_ssize_t width
+    cdef double* largest
+    cdef int64_t* heads
+    cdef int64_t* links
+
+    def __init__(self, matrix):
+        SetState.__init__(self, matrix.shape[0])
+        self.starts, self.columns, self.entries = matrix.indptr, matrix.indices, matrix.data
+        self.width, self.largest = matrix.shape[1], self.doubles(matrix.shape[1])
+        self.heads, self.links = <int64_t*> self.reserve(8 * self.width), <int64_t*> self.reserve(8 * matrix.nnz)
+
+    cdef inline double linked(self, int64_t link) noexcept nogil:
+        return self.entries[link - 1] if link else 0
+
+    cdef double value(self) except? 1e300 nogil:
+        cdef double total = 0
+        cdef Py_ssize_t j
+        for j in range(self.width):
+            total += self.largest[j]
+        return total
+
+    cdef double gain(self, Py_ssize_t i) except? 1e300 nogil:
+        cdef double gain = 0, rise
+        cdef Py_ssize_t e
+        for e in range(self.starts[i], self.starts[i + 1]):
+            if not self.mask[i]:
+                rise = self.entries[e] - self.largest[self.columns[e]]
+                gain += 0.5 * rise + 0.5 * fabs(rise)  # a branch here would be unpredictable
+            elif self.heads[self.columns[e]] == e + 1:
+                gain += self.entries[e] - self.linked(self.links[e])
+        return gain
+
+    cdef int flip(self, Py_ssize_t i) except -1 nogil:
+        cdef Py_ssize_t e, j
+        cdef int64_t* link
+        self.toggle(i)
+        for e in range(self.starts[i], self.starts[i + 1]):
+            j = self.columns[e]
+            link = self.heads + j
+            while link[0] != e + 1 and self.linked(link[0]) >= self.entries[e]:
+                link = self.links + link[0] - 1
+            if self.mask[i]:
+                self.links[e], link[0] = link[0], e + 1
+            else:
+                link[0] = self.links[e]
+            self.largest[j] = self.linked(self.heads[j])
+        return 0
+
+    cdef int load(self, const int64_t* items, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t k
+        self.set_members(NULL, 0)
+        memset(self.largest, 0, 8 * self.width)
+        memset(self.heads, 0, 8 * self.width)
         for k in range(count):
             self.flip(items[k])
         return 0
