@@ -41,8 +41,8 @@ class LDA(Stored):
     alpha, beta : float
         The Dirichlet priors on a document's topics and on a topic's words, between 1e-12 and 1e12.
     method : {"sgrhmc", "sgrld", "cir"}
-        The first two predict new documents best, but reflect at zero, which inflates rare words in the draws.
-        "cir" takes exact Cox-Ingersoll-Ross transitions: choose it when the spread of `topic_draws` matters.
+        How the topics move. The first two predict new documents best; "cir" takes exact Cox-Ingersoll-Ross
+        transitions, and is stable at any step size.
     step_size : float, optional
         About the share of the topics that one step renews, below 2 unless the method is "cir". By default half
         the square root of the batch's share of the corpus.
@@ -60,6 +60,7 @@ class LDA(Stored):
     topics : array of shape (n_topics, words)
         The posterior mean, from the average counts of the labels. Each row sums to one.
     topic_draws : array of shape (draws, n_topics, words)
+        Each is a Dirichlet draw, given the labels of one pass over the corpus.
     words : list of str or None
         The column names, if fitted to a DataFrame. Later DataFrames are matched to them by name.
     problems : list of str
@@ -120,18 +121,23 @@ class LDA(Stored):
         warmup = steps // 2
         n_draws = min(self.draws, steps - warmup)
         check_memory(8.0 * (n_draws + 8) * n_words * self.n_topics, "The topics", "Use fewer words, topics or draws.")
-        kept = {steps - 1 - k * (steps - warmup) // n_draws: n_draws - 1 - k for k in range(n_draws)}
-        mean, draws = np.zeros((n_words, self.n_topics)), np.empty((n_draws, self.n_topics, n_words))
-        chain = self._chain(corpus, warmup // 2, check_rng(rng))
+        # The chain's own topics bounce at zero, which inflates rare words. Given the labels the topics are Dirichlet,
+        # so the draws come from the counts of one pass each, and the mean from those of all the steps.
+        length = min(-(-n_documents // self.batch_size), steps - warmup)
+        firsts = np.linspace(steps - 1, warmup, n_draws, endpoint=False).astype(int)[::-1] // length * length
+        firsts, generator = np.clip(firsts, warmup, steps - length), check_rng(rng)
+        total, draws = np.zeros((n_words, self.n_topics)), np.zeros((n_draws, self.n_topics, n_words))
+        chain = self._chain(corpus, warmup // 2, generator)
         with progress_bar(steps, "LDA", progress) as bar:
-            for step, (weights, counts) in zip(range(steps), chain, strict=False):
+            for step, (_, counts) in zip(range(steps), chain, strict=False):
                 if step >= warmup:
-                    mean += counts
-                if step in kept:
-                    draws[kept[step]] = (weights / weights.sum(axis=0)).T
+                    draws[firsts == step] = total.T
+                    total += counts
+                    for k in np.flatnonzero(firsts + length - 1 == step):
+                        gammas = generator.standard_gamma(self.beta + (total.T - draws[k]) / length) + _FLOOR
+                        draws[k] = gammas / gammas.sum(axis=1, keepdims=True)
                 bar.update()
-        # Given the labels the topics are Dirichlet, so averaging the counts leaves out the noise of the draws.
-        mean = self.beta + mean / (steps - warmup)
+        mean = self.beta + total / (steps - warmup)
         self.topics, self.topic_draws = np.ascontiguousarray((mean / mean.sum(axis=0)).T), draws
         self.words, self.problems = column_names(X), []
         if (steps - warmup) * self.batch_size < n_documents:
@@ -171,10 +177,30 @@ class LDA(Stored):
                 raise DivergenceError(f"The topics stopped being finite at step {step + 1:,}. Use a smaller step_size.")
             yield weights, counts
 
-    def _read_new(self, X: Any) -> Any:
+    def _fitted_topics(self) -> FloatArray:
         if not hasattr(self, "topics"):
             raise ValueError("This LDA has no topics yet. Call fit() first.")
-        return match_words(read_corpus(X, self.topics.shape[1]), column_names(X), self.words)
+        return self.topics
+
+    def _read_new(self, X: Any) -> Any:
+        return match_words(read_corpus(X, self._fitted_topics().shape[1]), column_names(X), self.words)
+
+    def top_words(self, n: int = 10, words: Any = None) -> list[list[Any]]:
+        """Each topic's most probable words, in descending order.
+
+        Parameters
+        ----------
+        n : int
+            How many for each topic.
+        words : sequence, optional
+            One for each column, such as a vectorizer's ``get_feature_names_out()``. By default the fitted
+            DataFrame's column names, or else the columns' numbers.
+        """
+        topics = self._fitted_topics()
+        labels = np.asarray((self.words or range(topics.shape[1])) if words is None else words, object)
+        if labels.shape != topics.shape[1:]:
+            raise ValueError(f"words must list the {topics.shape[1]:,} columns in order, but has shape {labels.shape}.")
+        return labels[np.argsort(-topics, axis=1, kind="stable")[:, : check_count("n", n)]].tolist()
 
     def transform(self, X: Any, *, rng: Seed = None) -> FloatArray:
         """Each document's expected share of each topic, as an array of shape (documents, n_topics).

@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 import fastmc as mc
 from fastmc._core.sgmcmc.topics import cir_step
 from fastmc.sgmcmc import LDA, held_out_perplexity
+from fastmc.sgmcmc.corpus import read_corpus
 
 METHODS = ["sgrhmc", "sgrld", "cir"]
 
@@ -42,10 +43,34 @@ def test_one_topic_has_a_dirichlet_posterior(method, step_size):
     counts = np.array([[20, 5, 9], [10, 7, 30]])
     steps = 2 * int(3000 / min(step_size, 1) ** 0.7)
     model = LDA(1, beta=20, method=method, step_size=step_size, steps=steps, sweeps=1, draws=2000).fit(counts, rng=0)
-    exact, draws = stats.dirichlet(20 + counts.sum(axis=0)), model.topic_draws[:, 0]
+    exact, chain = (
+        stats.dirichlet(20 + counts.sum(axis=0)),
+        model._chain(read_corpus(counts), 10, np.random.default_rng(0)),
+    )
+    moves = np.array([weights[:, 0] / weights.sum() for weights, _ in itertools.islice(chain, steps // 2, steps)])
     np.testing.assert_allclose(model.topics[0], exact.mean())
-    np.testing.assert_allclose(draws.mean(axis=0), exact.mean(), atol=0.008)
-    np.testing.assert_allclose(draws.var(axis=0), exact.var(), rtol=0.22)
+    for draws in (model.topic_draws[:, 0], moves):
+        np.testing.assert_allclose(draws.mean(axis=0), exact.mean(), atol=0.008)
+        np.testing.assert_allclose(draws.var(axis=0), exact.var(), rtol=0.22)
+
+
+@pytest.mark.parametrize("batch_size", [128, 25])
+def test_unseen_words_get_the_mass_of_their_prior(batch_size):
+    """The mean of 30 masses has an sd of 0.0004. False alarms: under 1 seed in 10,000."""
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(50, rng.dirichlet([0.1] * 3, 120) @ rng.dirichlet([0.05] * 80, 3))
+    model = LDA(3, batch_size=batch_size).fit(np.pad(counts, ((0, 0), (0, 400))), rng=0)
+    assert model.topic_draws[..., 80:].sum(axis=2).mean() == pytest.approx(20 / 2024, abs=0.002)
+
+
+def test_top_words_are_the_commonest_by_name_or_number():
+    counts = np.array([[50, 0, 90, 0], [0, 70, 0, 30]] * 5)
+    model = LDA(2).fit(pd.DataFrame(counts, columns=list("abcd")), rng=0)
+    assert sorted(model.top_words(2)) == [["b", "d"], ["c", "a"]]
+    assert sorted(model.top_words(1, np.array(list("wxyz")))) == [["x"], ["y"]]
+    assert sorted(LDA(2).fit(counts, rng=0).top_words(2)) == [[1, 3], [2, 0]]
+    with pytest.raises(ValueError, match="4 columns"):
+        model.top_words(words=["a"])
 
 
 @pytest.mark.parametrize(("shape", "start"), [(0.1, 0.01), (0.7, 0.4), (3.0, 50.0)])
