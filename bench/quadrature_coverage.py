@@ -12,6 +12,7 @@ from fastmc import ConvergenceWarning
 from fastmc.quadrature import Gaussian, Uniform, design, integrate
 
 LEAST_COVERAGE = 0.9
+WIDEST = 6  # half-width over RMS error, on smooth families
 LEAST_GAIN = {2: 50, 5: 2}  # over Sobol points, on smooth families
 
 
@@ -91,6 +92,8 @@ def main():
             line = f"    {dim:<5}{family.__name__:<15}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}"
             if cell.coverage < LEAST_COVERAGE:
                 line += f"   target {LEAST_COVERAGE:.0%}: MISSED"
+            if family in SMOOTH:
+                line += f"   target width {WIDEST}: {'met' if cell.width < WIDEST else 'MISSED'}"
             if family in SMOOTH and dim in LEAST_GAIN:
                 line += f"   target {LEAST_GAIN[dim]}x: {'met' if cell.gain >= LEAST_GAIN[dim] else 'MISSED'}"
             print(line)

@@ -13,9 +13,11 @@ import numpy as np
 
 from fastmc._common.checks import check_rng
 from fastmc._common.types import FloatArray, Seed
+from fastmc._core.embedding.shuffle import checksum, deal
 from fastmc.quadrature.points import stratified_rows
 
 BLOCK = 1 << 14  # scenarios that are stratified together
+_PILES = 1024
 
 
 def digest(*arrays: np.ndarray) -> bytes:
@@ -51,21 +53,48 @@ class GridFactor:
     def _order(self) -> np.ndarray:
         return np.argsort(self.sort_by, kind="stable")
 
+    @cached_property
+    def is_shuffled(self) -> bool:
+        """Whether its scenarios are its rows in random order. Sorting so many to stratify them would be slow."""
+        return len(self) > BLOCK and (self.weights.strides == (0,) or np.ptp(self.weights) == 0)
+
+    def shuffled(self, column: np.ndarray, count: int) -> np.ndarray:
+        """A column of 8-byte numbers in each of the first `count` scenarios, if `is_shuffled`.
+
+        It is cut into piles, which are dealt in a random order that is rotated at each round. That pairs two
+        columns as well as random permutations do, but reads memory in order.
+        """
+        rng, words, (rounds, spare) = (
+            np.random.default_rng(list(self.seed)),
+            np.ascontiguousarray(column),
+            divmod(len(self), _PILES),
+        )
+        result = np.empty(-(-count // len(self)) * len(self) + _PILES, column.dtype)
+        for first in range(0, count, len(self)):
+            turn_of = rng.permutation(_PILES)  # the piles that are dealt first hold the spare values
+            lengths, order = rounds + (turn_of < spare), np.argsort(turn_of)
+            stops, lengths = np.cumsum(lengths)[order], lengths[order]
+            places, turns = stops - 1 - rng.integers(lengths), np.append(rng.integers(_PILES, size=rounds), 0)
+            deal(words.view(np.uint64), stops - lengths, stops, places, turns, result[first:].view(np.uint64))
+        return result[:count]
+
     def scenario_rows(self, count: int) -> np.ndarray:
-        """This factor's row in each of the first `count` scenarios, a multiple of BLOCK.
+        """This factor's row in each of the first `count` scenarios.
 
         The answer never changes, so tables that were sampled at different times agree on every factor they share.
         Each block is a Latin hypercube: it has each row as often as its weight says, in random order.
         """
+        if self.is_shuffled:
+            return self.shuffled(np.arange(len(self)), count)
         if self.weights.min() < 0:
             raise ValueError(
                 "This result is too large for a full grid, and negative weights cannot be sampled. "
                 "Call reduce(n) on the variable that has them: its weights are never negative."
             )
-        rng, n_blocks = np.random.default_rng(list(self.seed)), count // BLOCK
+        rng, n_blocks = np.random.default_rng(list(self.seed)), -(-count // BLOCK)
         offsets, shuffles = zip(*((rng.random(BLOCK), rng.permutation(BLOCK)) for _ in range(n_blocks)), strict=True)
         ascending = stratified_rows(self.weights[self._order], np.array(offsets))
-        return self._order[np.take_along_axis(ascending, np.array(shuffles), axis=1).ravel()]
+        return self._order[np.take_along_axis(ascending, np.array(shuffles), axis=1).ravel()[:count]]
 
 
 def with_ancestors(factors: Sequence[GridFactor]) -> Iterator[GridFactor]:
@@ -79,9 +108,11 @@ class Origin(GridFactor):
     """Points from the user. Equal results are one origin; equal arrays are independent copies."""
 
     def __init__(self, points: FloatArray, weights: FloatArray, is_result: bool, rng: Seed) -> None:
-        # With the points in the seed, one rng= for different variables does not make them dependent.
-        contents = digest(points, weights)
         if is_result:
-            super().__init__(weights, points[:, 0], contents, contents)
+            key = seed = digest(points, weights)
         else:
-            super().__init__(weights, points[:, 0], uuid.uuid4().bytes, contents + check_rng(rng).bytes(16))
+            # With the points in the seed, one rng= for different variables does not make them dependent.
+            parts = [points.ravel(), weights[:1] if weights.strides == (0,) else weights]
+            contents = np.array([checksum(part.view(np.uint64)) for part in parts], np.uint64)
+            key, seed = uuid.uuid4().bytes, contents.tobytes() + check_rng(rng).bytes(16)
+        super().__init__(weights, points[:, 0], key, seed)

@@ -29,7 +29,9 @@ class Layout:
     @functools.cached_property
     def weights(self) -> FloatArray:
         if self.is_sampled:
-            return np.full(self.size, 1 / self.size)
+            return np.broadcast_to(1 / self.size, self.size)
+        if len(self.factors) == 1:
+            return self.factors[0].weights
         return functools.reduce(np.multiply.outer, [factor.weights for factor in self._axes], np.ones(1)).ravel()
 
     @property
@@ -126,7 +128,7 @@ def join(layouts: Sequence[Layout]) -> Layout:
     sampled = [layout.size for layout in layouts if layout.is_sampled and determined.isdisjoint(layout.keys)]
     longest, grid = max(map(len, free)), math.prod(map(len, free))
     # Long inputs get as many scenarios as they have points, so that their accuracy is not thrown away.
-    count = min(sampled, default=-(-longest // BLOCK) * BLOCK)
+    count = min(sampled, default=max(longest, BLOCK))
     if not sampled and grid <= count:
         return Layout(free, grid)
     if len({factor.seed for factor in free}) < len(free):

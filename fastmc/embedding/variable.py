@@ -1,6 +1,6 @@
 """Random variables as weighted points, and functions of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,15 +9,15 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_count, check_memory, check_rng
-from fastmc._common.labels import align_rows
+from fastmc._common.labels import align_rows, column_names
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
 from fastmc.embedding.origins import Origin, with_ancestors
 from fastmc.embedding.plots import plot_densities
 from fastmc.embedding.tables import Layout, Selection, join
-from fastmc.quadrature.draws import Draws, as_draws
+from fastmc.quadrature.draws import Draws, as_draws, read_draws
 from fastmc.quadrature.kernels import CovarianceFunction
-from fastmc.quadrature.points import distinct_rows, normalise, stratified_rows
+from fastmc.quadrature.points import distinct_rows, normalise, spread, stratified_rows
 from fastmc.quadrature.rule import design
 from fastmc.results.posterior import Posterior
 from fastmc.results.problems import warn_of
@@ -59,18 +59,24 @@ class RandomVariable(NDArrayOperatorsMixin):
     """
 
     exact: ClassVar[bool] = False
+    _scenarios: FloatArray | None = None
 
     def __init__(self, points: Any, weights: ArrayLike | None = None, *, rng: Seed = None) -> None:
         if isinstance(points, RandomVariable):
             raise TypeError("points is a RandomVariable already. For an independent copy, pass X.points, X.weights.")
         points, weights = align_rows(points=points, weights=weights)
-        draws, is_result = as_draws("points", points), isinstance(points, Posterior | WeightedSample)
+        is_result = isinstance(points, Posterior | WeightedSample)
         if weights is not None and is_result:
             raise ValueError("A result has its own weights. Use RandomVariable(result).reweight(...) to change them.")
-        shares = draws.weights
+        if is_result:
+            values, shares = (draws := as_draws("points", points)).points, draws.weights
+        else:
+            values = read_draws("points", points)
+            shares = np.broadcast_to(1 / len(values), len(values))
         if weights is not None:
             shares = normalise("weights", as_vector("weights", weights, len(shares)))
-        values, shares = draws.points[shares != 0], shares[shares != 0]
+        if is_result or weights is not None:
+            values, shares = values[shares != 0], shares[shares != 0]
         origin = Origin(values, shares, is_result, rng)
         if not is_result and np.ndim(points) == 3:
             origin.chain_shape = np.shape(points)[:2]
@@ -80,7 +86,7 @@ class RandomVariable(NDArrayOperatorsMixin):
         elif np.ndim(points) == 1:
             self._set(layout, values[:, 0], ())
         else:
-            self._set(layout, values, [Variable(name) for name in draws.names or ()])
+            self._set(layout, values, [Variable(name) for name in column_names(points) or ()])
 
     def _set(self, layout: Layout, points: FloatArray, variables: Sequence[Variable]) -> None:
         self._layout, self._points, self._variables = layout, points, tuple(variables)
@@ -92,9 +98,20 @@ class RandomVariable(NDArrayOperatorsMixin):
         variable._set(layout, points, variables)
         return variable
 
+    def _at(self, layout: Layout) -> FloatArray:
+        """The values at the rows of a table that this one is part of."""
+        factor, *others = self._layout.factors
+        is_input = layout.is_sampled and not (self._layout.is_sampled or others or self.shape)
+        if not (is_input and factor.key in layout.keys and factor.is_shuffled):
+            return self._points[layout.rows_in(self._layout)]
+        # The same with no array of rows, and once however often a formula uses this variable.
+        if self._scenarios is None or len(self._scenarios) < layout.size:
+            self._scenarios = factor.shuffled(self._points, layout.size)
+        return self._scenarios[: layout.size]
+
     def __getstate__(self) -> dict[str, Any]:
         # With the oldest factors first, pickle has already met each one's parents, and need not recurse into them.
-        return {"_oldest_first": list(with_ancestors(self._layout.factors))[::-1], **vars(self)}
+        return {"_oldest_first": list(with_ancestors(self._layout.factors))[::-1], **vars(self), "_scenarios": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: value for name, value in state.items() if name != "_oldest_first"})
@@ -181,7 +198,8 @@ class RandomVariable(NDArrayOperatorsMixin):
         """
         values = self._points if f is None else apply(f, self)._points
         halves = values / 2  # whose differences cannot overflow
-        return 2 * (np.einsum("i,i...->...", self.weights, halves - halves[0]) + halves[0])
+        halves -= (first := halves[0].copy())
+        return 2 * (np.einsum("i,i...->...", self.weights, halves) + first)
 
     def mean(self) -> Any:
         """The weighted mean. For an event such as ``X > 0``, its probability."""
@@ -193,9 +211,12 @@ class RandomVariable(NDArrayOperatorsMixin):
 
     def std(self) -> Any:
         """The weighted standard deviation of each element."""
-        offsets = self._points / 2 - self.mean() / 2
-        unit = np.maximum(np.abs(offsets).max(axis=0), np.finfo(float).tiny)
-        return unit * np.sqrt(np.maximum(np.einsum("i,i...->...", self.weights, (offsets / unit) ** 2), 0)) * 2
+        offsets = self._points / 2
+        offsets -= self.mean() / 2
+        offsets /= (unit := np.maximum(np.abs(offsets, out=offsets).max(axis=0), np.finfo(float).tiny))
+        return (
+            unit * np.sqrt(np.maximum(np.einsum("i,i...->...", self.weights, np.square(offsets, out=offsets)), 0)) * 2
+        )
 
     def quantile(self, q: ArrayLike) -> Any:
         """The weighted quantiles of each element.
@@ -237,16 +258,29 @@ class RandomVariable(NDArrayOperatorsMixin):
         n : int
             At most 1,000. For more, use `resample`.
         kernel, threads, progress, rng
-            As for `fastmc.quadrature.design`, which chooses the points.
+            As for `fastmc.quadrature.design`, which chooses the points. The default kernel compares both their
+            values and their ranks, so that moments and quantiles are both kept.
         """
         if check_count("n", n) >= len(self._points) and self.weights.min() >= 0:
             return self
-        draws = Draws(self._rows, self.weights)
+        # By their values alone, all but the tail of a skewed variable's points would look alike.
+        rows = self._rows if kernel is not None else np.column_stack([self._rows, *self._ranks()])
+        draws = Draws(rows, self.weights)
         rule = design(draws, n, kernel=kernel, weights="non_negative", threads=threads, progress=progress, rng=rng)
         # Of rows with the same value take a random one, or the origins of an event's rows would all be alike.
         order = check_rng(rng).permutation(len(self._points))
-        first, inverse = distinct_rows(np.concatenate([self._rows[order], rule.nodes]))
-        return self._select(order[first[inverse[len(order) :]]], rule.weights, same_distribution=True)
+        first, inverse = distinct_rows(np.concatenate([rows[order], rule.nodes]))
+        chosen, weights = order[first[inverse[len(order) :]]], rule.weights
+        if kernel is None:  # a far tail has too little mass to show in the MMD, but it moves the mean
+            weights = _with_mean(self._rows[chosen], weights, np.ravel(self.mean()))
+        return self._select(chosen, weights, same_distribution=True)
+
+    def _ranks(self) -> Iterator[FloatArray]:
+        """For each element, the share of the weight below each point."""
+        for column in self._rows.T:
+            inverse = np.unique(column, return_inverse=True)[1]
+            masses = np.bincount(inverse, np.abs(self.weights))
+            yield (np.cumsum(masses) - masses / 2)[inverse]
 
     def resample(self, n: int, *, rng: Seed = None) -> "RandomVariable":
         """n points of equal weight in random order, by stratified resampling. Each keeps its origins.
@@ -292,6 +326,13 @@ class RandomVariable(NDArrayOperatorsMixin):
         return plot_densities(self._rows, self._probabilities("plot"), self._names)
 
 
+def _with_mean(points: FloatArray, weights: FloatArray, mean: FloatArray) -> FloatArray:
+    """The weights, tilted towards this mean by no more than half of any one."""
+    centre, scale, roots = weights @ points, spread(points, weights), np.sqrt(weights)
+    tilts = np.linalg.lstsq(((points - centre) / scale).T * roots, (mean - centre) / scale, rcond=1e-6)[0] / roots
+    return normalise("The new weights", weights * (1 + tilts / max(1, 2 * np.abs(tilts).max())))
+
+
 def apply(f: Callable[..., ArrayLike], *variables: Any) -> RandomVariable:
     """The distribution of a function of random variables. It is approximate, as their points are.
 
@@ -323,7 +364,7 @@ def _evaluate(f: Callable[..., ArrayLike], name: str, operands: Sequence[Any], c
     given = {place: x for place, x in enumerate(operands) if isinstance(x, RandomVariable)}
     variables = {place: _best_version(x, list(given.values())) for place, x in given.items()}
     layout = join([x._layout for x in variables.values()])
-    columns = {place: x._points[layout.rows_in(x._layout)] for place, x in variables.items()}
+    columns = {place: x._at(layout) for place, x in variables.items()}
     arguments = list(operands)
     for place, column in columns.items():
         arguments[place] = column.copy() if copy else column

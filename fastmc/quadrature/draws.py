@@ -12,6 +12,7 @@ from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.chains import chain_columns
 from fastmc.quadrature.kernels import CovarianceFunction
+from fastmc.quadrature.marginals import from_scipy
 from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
 from fastmc.quadrature.tails import tail_of_sum
@@ -158,7 +159,13 @@ def as_draws(name: str, source: Any) -> Draws:
         points = as_points(name, source.draws.reshape(-1, len(source.names))).copy()
         weights = None if source.weights is None else source.weights.ravel()
         return Draws(points, weights, n_chains=len(source.draws), names=source.names, problems=source.problems)
-    array, names = as_floats(name, source), column_names(source)
+    points = read_draws(name, source)
+    return Draws(points, n_chains=len(source) if np.ndim(source) == 3 else 1, names=column_names(source))
+
+
+def read_draws(name: str, source: Any) -> FloatArray:
+    """A copy of an array of draws, with the shape (draw, dim)."""
+    array = as_floats(name, source)
     if array.ndim not in (1, 2, 3) or array.size == 0:
         raise ValueError(
             f"{name} has shape {array.shape}, but draws have shape (draw,), (draw, dim) or (chain, draw, dim), "
@@ -170,17 +177,20 @@ def as_draws(name: str, source: Any) -> Draws:
             "(chain, draw), pass the whole result, or every quantity that you need from it as one array, "
             f"np.stack([a, b], axis=-1), so that they stay paired. If it really is (draw, dim), pass {name}[None]."
         )
-    check_finite(name, array, names)
-    points = as_points(name, array.reshape(-1, array.shape[2]) if array.ndim == 3 else array).copy()
-    return Draws(points, n_chains=len(array) if array.ndim == 3 else 1, names=names)
+    if array.ndim == 3:
+        array = check_finite(name, array).reshape(-1, array.shape[2])
+    return as_points(name, array, names=column_names(source)).copy()
 
 
 def as_measure(measure: Any) -> Measure:
     if isinstance(measure, Measure):
         return measure
+    if converted := from_scipy(measure):
+        return converted
     if not (isinstance(measure, Posterior | WeightedSample | list) or hasattr(measure, "__array__")):
         raise TypeError(
             "measure must be Uniform(low, high), Gaussian(mean, cov), GaussianMixture(weights, means, covs), "
-            f"an array of draws, a Posterior or a WeightedSample, not {type(measure).__name__}."
+            "a SciPy distribution or a list of them, an array of draws, a Posterior or a WeightedSample, "
+            f"not {type(measure).__name__}."
         )
     return as_draws("measure", measure)

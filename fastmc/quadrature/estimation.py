@@ -1,17 +1,18 @@
 """From values at nodes to an estimate and its error bar."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from fastmc._common.progress import progress_bar
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.draws import SUBSAMPLE, Draws, MonteCarloError
 from fastmc.quadrature.gram import GramSystem
-from fastmc.quadrature.integral import Integral
-from fastmc.quadrature.kernels import CovarianceFunction
+from fastmc.quadrature.integral import MOST_FAILED, Integral
+from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
 from fastmc.quadrature.splines import spline_variances
 from fastmc.quadrature.tails import Tail, tail_at_nodes
@@ -23,6 +24,8 @@ MIN_FREEDOM = 3
 MIN_NODES = 8  # fewer can agree with each other by symmetry alone
 RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
+_SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
+_ROUGH, _SMOOTH, _GAP_RATIO = 0.62, 2.5, 3.0  # the range of p below, and the discount for each unit; by simulation
 
 
 @storable
@@ -33,6 +36,8 @@ class NodeSet(NamedTuple):
     measure: Measure
     stand_in: Measure  # the measure, or a subsample of it that had no part in choosing the nodes
     masses: FloatArray | None = None  # when the nodes are all the draws, their weights
+    n_probes: int = 0  # the last nodes, which have no weight and only check the others
+    is_adapted: bool = False  # whether they crowd where f is rough
 
     def least_squared_mmd(
         self, kernel: CovarianceFunction, system: GramSystem, means: FloatArray, threads: int
@@ -56,33 +61,62 @@ class Output(NamedTuple):
     lengthscale: FloatArray
     tail: Tail = Tail()
     monte_carlo: MonteCarloError = MonteCarloError()
+    unseen: float = 0.0  # how much of the integral the probes say may lie beyond the nodes
 
 
 def estimate(
-    node_set: NodeSet, kernel: CovarianceFunction, fits: bool, values: FloatArray, threads: int, progress: bool | None
+    node_set: NodeSet,
+    kernel: CovarianceFunction,
+    fits: bool,
+    values: FloatArray,
+    threads: int,
+    progress: bool | None,
+    error: Exception | None = None,
 ) -> Integral:
-    """Integrate each output separately. If `fits`, the kernel's length scales are replaced."""
-    n, shape, measure = len(values), values.shape[1:], node_set.measure
-    columns = values.reshape(n, -1)
+    """Integrate each output separately, from the nodes at which f is finite. If `fits`, length scales are fitted."""
+    points = node_set.measure.to_user(node_set.nodes)
+    worked: Any = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    source, problems = (node_set, kernel, fits, values.copy()), list(node_set.measure.problems)
+    if not worked.all():
+        first = np.argmin(worked)
+        failure = (
+            f"f {f'raised {error!r}' if error else f'is {values[first]}'} at node {first}, x = {points[first].tolist()}"
+        )
+        if 1 - worked.mean() > MOST_FAILED:
+            raise ValueError(
+                f"{failure}, and failed at {(~worked).sum()} of {len(values)} nodes. "
+                "It must be finite wherever the measure has mass."
+            )
+        problems.append(
+            f"{failure}. The failures, {(~worked).sum()} in all, were left out and f was interpolated there, which is "
+            "wrong if it is really infinite or undefined."
+        )
+        n_probes = int(worked[len(worked) - node_set.n_probes :].sum())
+        node_set, values = (
+            node_set._replace(nodes=node_set.nodes[worked], masses=None, n_probes=n_probes),
+            values[worked],
+        )
+    n, shape, measure = len(values) - node_set.n_probes, values.shape[1:], node_set.measure
+    columns = values.reshape(len(values), -1)
     # Centring on one of the values makes constants exact; scaling keeps squares in range.
-    centres = np.quantile(columns, 0.5, axis=0, method="lower")
-    units = np.abs(columns - centres).max(axis=0)
+    centres = np.quantile(columns[:n], 0.5, axis=0, method="lower")
+    units = np.abs(columns[:n] - centres).max(axis=0)
     standard = (columns - centres) / np.where(units > 0, units, 1)
 
     with progress_bar(fits * len(STRETCHES) + columns.shape[1], "Fitting", progress) as bar:
         outputs = _outputs(node_set, kernel, fits, standard, threads, bar.update)
         bar.update(bar.total - bar.n)
-    value, variance, freedom, weights, lengthscale, tails, of_draws = map(np.array, zip(*outputs, strict=True))
+    value, variance, freedom, weights, lengthscale, tails, of_draws, unseen = map(np.array, zip(*outputs, strict=True))
     (widening, wild), (monte_carlo, draws_freedom, wild_draws) = tails.T, of_draws.T
     if isinstance(measure, Uniform) and measure.dim == 1:
         positions = (node_set.nodes[:, 0] - measure.low) / (measure.high - measure.low)
         variance = np.minimum(variance, widening**2 * spline_variances(positions, standard, value))
-    problems = list(measure.problems)
+    doubts = []
     if node_set.masses is None:
         deviations = np.abs(weights * (standard - value).T).sum(axis=1)
-        # A box has no tail beyond its nodes, and between them the index cannot tell a pole from a harmless peak.
-        heavy = (wild > 0) & (np.sqrt(variance) > RESOLVED * deviations) & (not isinstance(measure, Uniform))
-        problems += _problems(n, units == 0, freedom, heavy, shape)
+        heavy = (wild > 0) & (np.sqrt(variance) > RESOLVED * deviations) | (unseen > _SURPRISE * np.sqrt(variance))
+        doubts = _problems(n, units == 0, freedom, heavy, shape)
+        problems += doubts
     sd = np.sqrt(variance + monte_carlo**2)
     if isinstance(measure, Draws):
         if measure.n_chains and draws_freedom.min() < min(MIN_EFFECTIVE_DRAWS, len(measure.points) / 20):
@@ -105,19 +139,22 @@ def estimate(
         sd=np.hypot(units * sd, rounding).reshape(shape)[()],
         monte_carlo_sd=(units * monte_carlo).reshape(shape)[()],
         degrees_of_freedom=freedom.reshape(shape)[()],
-        nodes=node_set.nodes.copy(),
+        nodes=points[worked],
         values=values,
         weights=weights.T.reshape(values.shape),
         lengthscale=lengthscale.reshape(*shape, measure.dim),
         names=measure.names,
         problems=problems,
+        failed_nodes=points[~worked],
+        _source=source,
+        _is_doubtful=bool(doubts),
     )
 
 
 def _outputs(
     node_set: NodeSet, kernel: CovarianceFunction, fits: bool, columns: FloatArray, threads: int, tick: Callable
 ) -> list[Output]:
-    nodes, measure, _, masses = node_set
+    measure, masses, n = node_set.measure, node_set.masses, len(columns) - node_set.n_probes
     if masses is not None and isinstance(measure, Draws):
         return [
             Output(
@@ -125,55 +162,81 @@ def _outputs(
             )
             for values in columns.T
         ]
-    stretches, varies = np.ones(columns.shape[1]), columns.any(axis=0)
-    if fits and varies.any() and len(nodes) > 2:
-        kernel = measure.resolve(kernel.with_lengthscale(None))
-        scores = []
-        for stretch in STRETCHES:
-            system = GramSystem(kernel.with_lengthscale(kernel.lengthscale * stretch), nodes)
-            scores.append(system.log_likelihoods(columns[:, varies]))
+    kernels, best, varies = [kernel], np.zeros(columns.shape[1], int), columns[:n].any(axis=0)
+    if fits and varies.any() and n > 2:
+        lengths, scores = measure.resolve(kernel.with_lengthscale(None)).lengthscale, []
+        kinds = [kernel, Matern(0.5), Matern(1.5)] if node_set.is_adapted and measure.allows_matern else [kernel]
+        kernels += [kind.with_lengthscale(lengths * stretch) for kind in kinds for stretch in STRETCHES[:: len(kinds)]]
+        for tried in kernels[1:]:
+            system = GramSystem(tried, node_set.nodes[:n])
+            if node_set.is_adapted:  # the likelihood would fit the crowded places alone, which have little mass
+                weights = system.weights(node_set.stand_in.means(tried, node_set.nodes, threads))
+                scores.append(-(weights**2) @ system.left_out_errors(columns[:, varies]) ** 2)
+            else:
+                scores.append(system.log_likelihoods(columns[:n, varies]))
             tick(1)
-        stretches[varies] = STRETCHES[np.argmax(scores, axis=0)]
+        best[varies] = 1 + np.argmax(scores, axis=0)
     outputs: dict[int, Output] = {}
-    for stretch in np.unique(stretches):
-        chosen, fitted = np.flatnonzero(stretches == stretch), kernel.with_lengthscale(kernel.lengthscale * stretch)
-        outputs.update(zip(chosen.tolist(), _with_kernel(node_set, fitted, columns[:, chosen], threads), strict=True))
+    for index in np.unique(best):
+        chosen = np.flatnonzero(best == index)
+        outputs.update(
+            zip(chosen.tolist(), _with_kernel(node_set, kernels[index], columns[:, chosen], threads), strict=True)
+        )
         tick(len(chosen))
     return [outputs[index] for index in range(columns.shape[1])]
 
 
 def _with_kernel(node_set: NodeSet, kernel: CovarianceFunction, columns: FloatArray, threads: int) -> Iterator[Output]:
-    nodes, measure = node_set.nodes, node_set.measure
+    measure, n = node_set.measure, len(columns) - node_set.n_probes
+    (nodes, probes), (columns, probed) = np.split(node_set.nodes, [n]), np.split(columns, [n])
     system, means = GramSystem(kernel, nodes), measure.means(kernel, nodes, threads)
     weights = system.weights(means)
     if len(nodes) == 1:
         yield from [Output(0, np.inf, 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
-    residuals = system.residuals(columns)
-    amplitudes = (residuals**2).sum(axis=0) / (len(nodes) - 1)
-    model_variances = amplitudes * node_set.least_squared_mmd(kernel, system, means, threads)
-    biases = _squared_biases(node_set, system, weights, columns, residuals)
+    biases = _squared_biases(measure, nodes, system, weights, columns, system.residuals(columns))
     left_out, coefficients = system.left_out_errors(columns), system.coefficients(columns)
-    for values, errors, series, model_variance, bias in zip(
-        columns.T, left_out.T, coefficients.T, model_variances, biases, strict=True
+    unseen = np.zeros(columns.shape[1])
+    if len(probes):
+        predicted = columns[0] + (kernel(probes, nodes) - kernel(nodes[:1], nodes)) @ coefficients
+        radii = np.linalg.norm(ends := measure.standardise(probes), axis=1)
+        reach = np.maximum((measure.standardise(nodes) @ ends.T).max(axis=0) / radii, 1)
+        # A polynomial outruns the interpolant too, so growth as a fourth power is no surprise.
+        expected = np.minimum(
+            np.outer((radii / reach) ** 4, np.ptp(columns, axis=0)), 100 * np.abs(left_out).max(axis=0)
+        )
+        unseen = ndtr(-reach) @ np.maximum(np.abs(probed - predicted) - expected, 0)
+    is_box, variances = isinstance(measure, Uniform), system.left_out_variances
+    # Without a node at a face the others must extrapolate, which overstates the error of a smooth f there.
+    inwardness = np.minimum(np.median(variances) / variances, 1) if is_box else np.ones(n)
+    shares = (
+        _error_shares(measure.standardise(nodes), columns, left_out) if kernel.nu < np.inf else np.ones_like(unseen)
+    )
+    for values, errors, series, share, bias, beyond in zip(
+        columns.T, left_out.T, coefficients.T, shares, biases, unseen, strict=True
     ):
-        variance, freedom = _jackknife(values, weights, errors, least_share=1 if kernel.nu == np.inf else 0.25)
-        tail, monte_carlo = tail_at_nodes(values, weights, errors), MonteCarloError()
-        variance = model_variance + tail.widening(freedom) ** 2 * (variance + bias)
+        variance, freedom = _jackknife(values, weights, errors, share * inwardness ** (1 - share))
+        tail, monte_carlo = tail_at_nodes(values, weights, errors, is_box and measure.dim > 1), MonteCarloError()
+        variance = tail.widening(freedom) ** 2 * (variance + bias)
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.
             interpolant = kernel.sums(measure.points, nodes, np.ascontiguousarray(series), threads)
             unexplained = np.average(errors**2, weights=np.abs(weights))
             monte_carlo = measure.error_of(interpolant, unexplained)
-        yield Output(weights @ values, variance, freedom, weights, kernel.lengthscale, tail, monte_carlo)
+        padded = np.pad(weights, (0, len(probes)))
+        yield Output(weights @ values, variance, freedom, padded, kernel.lengthscale, tail, monte_carlo, beyond)
 
 
 def _squared_biases(
-    node_set: NodeSet, system: GramSystem, weights: FloatArray, columns: FloatArray, residuals: FloatArray
+    measure: Measure,
+    nodes: FloatArray,
+    system: GramSystem,
+    weights: FloatArray,
+    columns: FloatArray,
+    residuals: FloatArray,
 ) -> FloatArray:
     """For each column, from its trends away from the centre and along the line on which it is steepest."""
-    measure = node_set.measure
-    standard = measure.standardise(node_set.nodes)
+    standard = measure.standardise(nodes)
     radial = trend_bias(system, weights, radial_powers(standard) - measure.radial_means(), residuals)
     axial = [
         trend_bias(system, weights, axial_powers(standard @ direction) - measure.axial_means(direction), column)
@@ -182,22 +245,34 @@ def _squared_biases(
     return radial**2 + np.square(axial)
 
 
-def _jackknife(
-    values: FloatArray, weights: FloatArray, left_out_errors: FloatArray, least_share: float
-) -> tuple[float, float]:
-    """The variance that a stationary model misses at kinks, jumps and peaks, and its degrees of freedom.
+def _error_shares(standard: FloatArray, columns: FloatArray, left_out: FloatArray) -> FloatArray:
+    """For each column, how much of the jackknife's variance is real. The RBF rings, and earns no such discount.
 
-    Leaving a node out shifts the estimate by its weight times its left-out error, and doubles the gap around it.
-    Where the nodes resolve f, even across a jump, the real error is at most half of that shift. Where they do not,
-    it is all of it, as in plain Monte Carlo, and is known only from the few nodes that dominate the sum.
-    The RBF's interpolant rings far from a kink or a jump, so it earns no such discount.
+    Leaving a node out widens the gap around it. If the left-out errors are the gap to the power p, they overstate
+    the more as p rises. They are measured against f less its linear trend, which would make any f look smooth.
     """
-    squares, n = (weights * left_out_errors) ** 2, len(values)
+    (n, dim), line = standard.shape, np.column_stack([standard, np.ones(len(standard))])
+    curved = columns - line @ np.linalg.lstsq(line, columns)[0]
+    ratios = ((left_out**2).sum(axis=0) + 1e-300) / ((curved**2).sum(axis=0) + 1e-300)
+    return _GAP_RATIO ** (
+        2 * (_ROUGH - np.clip(-dim * np.log(ratios) / (2 * np.log(n)), _ROUGH, min(_SMOOTH, dim + 0.5)))
+    )
+
+
+def _jackknife(
+    values: FloatArray, weights: FloatArray, left_out: FloatArray, shares: FloatArray
+) -> tuple[float, float]:
+    """The variance of the estimate between its nodes, and its degrees of freedom.
+
+    Leaving a node out shifts the estimate by its weight times its left-out error. Where the nodes do not resolve f,
+    this is plain Monte Carlo, whose error is known only from the few nodes that dominate the sum.
+    """
+    squares, n = (weights * left_out) ** 2, len(values)
     if not squares.any():
         return 0.0, n - 1
-    unresolved = min(np.mean(left_out_errors**2) / values.var(), 1)
+    unresolved = min(np.mean(left_out**2) / values.var(), 1)
     dominant_nodes = 1 / ((squares / squares.sum()) ** 2).sum()
-    return (least_share + (1 - least_share) * unresolved) * squares.sum(), min(dominant_nodes / unresolved, n - 1)
+    return shares @ squares, min(dominant_nodes / unresolved, n - 1)
 
 
 def _which(flagged: np.ndarray, shape: tuple[int, ...]) -> str:
@@ -220,7 +295,8 @@ def _problems(
         )
     if (heavy := heavy & ~few).any():
         problems.append(
-            f"The values of {_which(heavy, shape)} have so heavy a tail that much of the integral may lie where there "
-            "is no node, and outside the interval. Use more nodes, or a measure that has its mass where f is large."
+            f"The values of {_which(heavy, shape)} have so heavy a tail, or so sharp a peak, that much of the integral "
+            "may lie where there is no node, and outside the interval. Use refine, or "
+            "a measure that has its mass where f is large."
         )
     return problems

@@ -1,5 +1,7 @@
 """A Gaussian process with an unknown constant mean, conditioned on nodes whose Gram matrix is C C'."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -75,8 +77,11 @@ class GramSystem:
         """For each column, the a of its interpolant, a constant plus the sum of a[i] * k(x, nodes[i])."""
         return self._unwhiten(self.residuals(values))
 
+    @cached_property
+    def left_out_variances(self) -> FloatArray:
+        """Of each value given the others, for an amplitude of one."""
+        return 1 / (self._remove_constant(lapack.dtrtri(self.root, lower=True)[0]) ** 2).sum(axis=0)
+
     def left_out_errors(self, values: FloatArray) -> FloatArray:
         """Each value less its prediction from the other nodes."""
-        inverse_root = lapack.dtrtri(self.root, lower=True)[0]
-        precisions = (self._remove_constant(inverse_root) ** 2).sum(axis=0)
-        return self.coefficients(values) / precisions[:, None]
+        return self.coefficients(values) * self.left_out_variances[:, None]

@@ -1,6 +1,7 @@
 """The result of Bayesian quadrature."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,15 +10,19 @@ from scipy.special import stdtrit
 
 from fastmc._common.arrays import as_floats, check_each
 from fastmc._common.checks import check_positive
+from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.plots import plot_nodes
+from fastmc.results.stored import Stored
 
+MOST_FAILED = 0.25  # as a share of the nodes; any more, and the fault is in f or in the measure
 _LARGEST = 1e290
 
 
+@storable
 @dataclass(eq=False, repr=False)
-class Integral:
-    """An approximate integral and its error bar.
+class Integral(Stored):
+    """An approximate integral and its error bar. `refine` adds nodes to it. A saved one holds its measure.
 
     Attributes
     ----------
@@ -30,6 +35,8 @@ class Integral:
     nodes : array of shape (n, dim)
     values, weights : array of shape (n, ...)
         f at the nodes, and the weights fitted to each output.
+    failed_nodes : array of shape (failures, dim)
+        Where f raised or was not finite. They are not among `nodes`.
     lengthscale : array of shape (..., dim)
         For each output, in the measure's units.
     names : list of str, or None
@@ -39,6 +46,7 @@ class Integral:
     """
 
     exact: ClassVar[bool] = False
+    kind = "quadrature"
 
     value: Any
     sd: Any
@@ -50,6 +58,9 @@ class Integral:
     lengthscale: FloatArray
     names: Sequence[str] | None
     problems: list[str]
+    failed_nodes: Any = None
+    _source: Any = None  # the NodeSet, the kernel, whether its length scale is fitted, and f's values
+    _is_doubtful: bool = False  # whether a problem says that more nodes are needed
 
     def __repr__(self) -> str:
         return f"<Integral: {self._title()}; {len(self.problems)} problems>"
@@ -86,20 +97,33 @@ class Integral:
         return plot_nodes(self.nodes, self.weights.reshape(len(self.nodes), -1)[:, 0], self.names, axes, title)
 
 
+def evaluate(f: Callable[[FloatArray], Any], nodes: FloatArray) -> tuple[FloatArray, Exception | None]:
+    """f at all the nodes at once. If that raises, at each alone, with NaN where it raises again; and that error."""
+    try:
+        result = f(nodes.copy())
+    except Exception as error:
+        first = error
+    else:
+        return as_values(result, nodes), None
+    rows = {}
+    for index, node in enumerate(nodes[:, None]):
+        with contextlib.suppress(Exception):
+            rows[index] = as_values(f(node.copy()), node)[0]
+        if index + 1 - len(rows) > MOST_FAILED * len(nodes):
+            raise first
+    lost = np.full_like(next(iter(rows.values())), np.nan)
+    return np.array([rows.get(index, lost) for index in range(len(nodes))]), first
+
+
 def as_values(result: Any, nodes: FloatArray) -> FloatArray:
-    """What f returned, as a finite array of shape (n, ...) that nobody else holds."""
+    """What f returned, as an array of shape (n, ...) that nobody else holds."""
     values = np.array(as_floats("The result of f", result))
     if values.ndim == 0 or len(values) != len(nodes) or values.size == 0:
         raise ValueError(
             f"f must give one value or row for each node, shape ({len(nodes)},) or ({len(nodes)}, k), not "
             f"{values.shape}. It takes all nodes at once, as rows: write x[:, 0] for the first coordinate."
         )
-    if not (finite := np.isfinite(values)).all():
-        place = tuple(np.argwhere(~finite)[0])
-        raise ValueError(
-            f"f is {values[place]} at node {place[0]}, x = {nodes[place[0]].tolist()}. "
-            "It must be finite wherever the measure has mass."
-        )
-    check_each("f", values, np.abs(values) < _LARGEST, "must be below 1e290 to leave room for an error bar: rescale it")
+    fits = ~np.isfinite(values) | (np.abs(values) < _LARGEST)
+    check_each("f", values, fits, "must be below 1e290 to leave room for an error bar: rescale it")
     # On one axis, a function such as np.sin returns a column, and means one output.
     return values[:, 0] if values.shape == nodes.shape == (len(nodes), 1) else values

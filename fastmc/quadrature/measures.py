@@ -18,6 +18,7 @@ from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern, check_ker
 from fastmc.quadrature.points import as_points, normalise, spread
 
 MAX_AXES = 1000
+_PROBED_SDS = 4.5
 _LEAST_EIGENVALUE = 1e-5  # of a correlation matrix; whitening any less would blow up its rounding
 _WIDEST_RATIO = 1e50  # of a length scale to the spread; further out, squares overflow and nothing else changes
 _LARGEST_SD = 1e250  # leaves room for that ratio
@@ -85,6 +86,14 @@ class Measure(ABC):
     @abstractmethod
     def axial_means(self, direction: FloatArray) -> FloatArray:
         """The mean of `trends.axial_powers`, along a direction in standard coordinates."""
+
+    def to_user(self, x: FloatArray) -> FloatArray:
+        """A copy of points in the kernel's coordinates, as f takes them."""
+        return x.copy()
+
+    def probes(self, most: int) -> FloatArray:
+        """Points in tails that nodes do not reach, at which to check that f holds no surprise."""
+        return np.empty((0, self.dim))
 
     def stand_in(self, rng: np.random.Generator) -> "Measure":
         """This measure, or a random approximation if `total` would take too long."""
@@ -290,6 +299,13 @@ class Gaussian(GaussianMixture):
             centre = np.full(len(matrix), centre)
         super().__init__([1.0], [centre], [cov])
         self.mean, self.cov = self.centres[0], self.covs[0]
+
+    def probes(self, most: int) -> FloatArray:
+        # Both ends of the standardised sum, and of each axis if there is room. On two axes the nodes get this far.
+        lines = np.vstack([np.ones(self.dim), np.eye(self.dim)])[: None if 2 * self.dim + 2 <= most else 1] / self.scale
+        variances = ((lines @ self.cov) * lines).sum(axis=1)
+        steps = _PROBED_SDS * (lines @ self.cov)[variances > 1e-6] / np.sqrt(variances[variances > 1e-6, None])
+        return self.mean + np.vstack([steps, -steps])[: most * (self.dim > 2 and most > 1)]
 
     def __repr__(self) -> str:
         return f"Gaussian({self.mean.tolist()}, {self.cov.tolist()})"

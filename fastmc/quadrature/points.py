@@ -12,12 +12,12 @@ from fastmc._common.types import FloatArray
 MAX_DIM = 10_000
 
 
-def as_points(name: str, values: Any, dim: int | None = None) -> FloatArray:
+def as_points(name: str, values: Any, dim: int | None = None, names: Any = None) -> FloatArray:
     """A finite array of shape (m, dim). A 1-D array is m points of one dimension."""
     array = as_floats(name, values)
     if array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(f"{name} must have shape (points,) or (points, dim) and not be empty, but has {array.shape}.")
-    points = check_finite(name, array, column_names(values)).reshape(len(array), -1)
+    points = check_finite(name, array, names or column_names(values)).reshape(len(array), -1)
     if dim is not None and points.shape[1] != dim:
         raise ValueError(f"{name} has shape {array.shape}, but must have {dim} columns, one for each axis.")
     if points.shape[1] > MAX_DIM:

@@ -15,8 +15,9 @@ from fastmc._common.types import FloatArray, Seed
 from fastmc.quadrature.draws import Draws, as_measure
 from fastmc.quadrature.estimation import NodeSet, estimate
 from fastmc.quadrature.gram import GramSystem
-from fastmc.quadrature.integral import Integral, as_values
+from fastmc.quadrature.integral import Integral, as_values, evaluate
 from fastmc.quadrature.kernels import CovarianceFunction
+from fastmc.quadrature.marginals import Marginals
 from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.nodes import frank_wolfe_nodes, sequential_nodes
 from fastmc.quadrature.plots import plot_nodes
@@ -54,7 +55,7 @@ class Rule(Stored):
     def __init__(
         self, node_set: NodeSet, weights: FloatArray, mmd: float, kernel: CovarianceFunction, method: str, fits: bool
     ) -> None:
-        self.nodes, self.weights, self.mmd = node_set.nodes.copy(), weights, mmd
+        self.nodes, self.weights, self.mmd = node_set.measure.to_user(node_set.nodes), weights, mmd
         self.kernel, self.method = kernel, method
         self._node_set, self._fits = node_set, fits
 
@@ -80,16 +81,19 @@ class Rule(Stored):
         Parameters
         ----------
         f : callable or array of shape (n, ...)
-            The integrand, or its values at `nodes`, in their order.
+            The integrand, or its values at `nodes`, in their order, with NaN for any that failed.
         threads, progress
             As for `design`.
         """
-        threads, nodes = resolve_threads(threads), self._node_set.nodes
-        values = as_values(f(nodes.copy()) if callable(f) else f, nodes)
-        with single_threaded_blas():
-            integral = estimate(self._node_set, self.kernel, self._fits, values, threads, progress)
+        integral = self._integrate(f, self._node_set, threads, progress)
         warn_of(integral.problems)
         return integral
+
+    def _integrate(self, f: Any, node_set: NodeSet, threads: int | None, progress: bool | None) -> Integral:
+        threads, points = resolve_threads(threads), node_set.measure.to_user(node_set.nodes)
+        values, error = evaluate(f, points) if callable(f) else (as_values(f, points), None)
+        with single_threaded_blas():
+            return estimate(node_set, self.kernel, self._fits, values, threads, progress, error)
 
     def plot(self, axes: tuple[int, int] = (0, 1)) -> Any:
         """Draw the nodes and weights and return the Matplotlib figure.
@@ -119,8 +123,9 @@ def design(
 
     Parameters
     ----------
-    measure : Uniform, Gaussian, GaussianMixture, array of draws, Posterior or WeightedSample
-        An array has shape (draw,), (draw, dim) or (chain, draw, dim).
+    measure : Uniform, Gaussian, GaussianMixture, SciPy distributions, draws, Posterior or WeightedSample
+        A list of SciPy distributions gives independent axes. An array has shape (draw,), (draw, dim)
+        or (chain, draw, dim).
     n : int
         The number of nodes, at most 3,000. There are fewer if Frank-Wolfe picks one twice, if a
         non-negative weight is zero, or if there are fewer distinct candidates.
@@ -200,6 +205,8 @@ def _candidates(
         count = check_count("candidates", candidates, minimum=n, maximum=2**30)
         check_memory(100.0 * count * (measure.dim + 1), f"{count:,} candidates", "Ask for fewer.")
         return measure.candidates(count, n, rng)
+    if isinstance(measure, Marginals):
+        raise ValueError("With these SciPy distributions, candidates must be a number. Or pass draws as the measure.")
     points = align_columns(as_points("candidates", candidates, measure.dim), column_names(candidates), names)
     # Sorting one column is much the cheaper way to learn that no row repeats.
     if np.diff(np.sort(points[:, 0])).all():
@@ -227,7 +234,8 @@ def integrate(
     ----------
     f : callable
         Maps points of shape (n, dim) to values of shape (n,) or (n, ...). It is called once, with all the nodes.
-    measure : Uniform, Gaussian, GaussianMixture, array of draws, Posterior or WeightedSample
+        If that raises, it is called with each alone. Up to a quarter may fail or give NaN, which is a problem.
+    measure : Uniform, Gaussian, GaussianMixture, SciPy distributions, draws, Posterior or WeightedSample
         A probability measure. For draws, the error bar includes their Monte Carlo error; the rows of an
         array must be in the order drawn.
     n : int
@@ -248,5 +256,11 @@ def integrate(
     """
     if not callable(f):
         raise TypeError(f"f must be a function, not {type(f).__name__}. For values, use design(...).integrate(values).")
-    rule = design(measure, n, kernel=kernel, method=method, threads=threads, progress=progress, rng=rng)
-    return rule.integrate(f, threads=threads, progress=progress)
+    with single_threaded_blas():
+        target = as_measure(measure)
+        probes = target.probes((n := check_count("n", n, maximum=MAX_NODES)) // 4)
+    rule = design(target, n - len(probes), kernel=kernel, method=method, threads=threads, progress=progress, rng=rng)
+    node_set = rule._node_set._replace(nodes=np.vstack([rule._node_set.nodes, probes]), n_probes=len(probes))
+    integral = rule._integrate(f, node_set, threads, progress)
+    warn_of(integral.problems)
+    return integral

@@ -14,12 +14,13 @@ from fastmc._common.types import FloatArray
 from fastmc.diagnostics.pareto import MIN_TAIL, hill_indices, pareto_shape
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
-# These were found by simulation, on power laws, log-normals and poles. The fitted index overstates a light tail's.
-_AT_NODES, _OF_SUMS = ((0.45, 0.7), (1.0, 3.5)), ((0.5, 1.0), (1.0, 3.0))  # two indices, and their factors
 _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
+_FLATTENING = 0.15  # by which an index fitted at nodes is too low, as they stop short of the tail
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
-_FOLLOWED = 0.2  # left-out errors below this share of the three most extreme values show that the nodes follow the tail
+_FOLLOWED = (
+    0.25  # left-out errors below this share of the three most extreme values show that the nodes follow the tail
+)
 
 
 class Tail(NamedTuple):
@@ -33,7 +34,7 @@ class Tail(NamedTuple):
         return max(self.factor * stdtrit(np.inf, 0.975) / stdtrit(freedom, 0.975), 1)
 
 
-def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> Tail:
+def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray, is_box: bool) -> Tail:
     """Of the distance from the median, over the fifth of the rule's weight that is furthest."""
     if len(values) < 2 * _LEAST_VALUES:
         return Tail()
@@ -41,15 +42,23 @@ def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: Floa
     sizes = np.abs(values - np.quantile(values, 0.5, weights=masses, method="inverted_cdf"))
     order = np.argsort(-sizes, kind="stable")
     far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, _LEAST_VALUES)]
-    if (index := _fitted_index(sizes[far], masses[far])) <= _AT_NODES[0][0]:
+    if (index := _fitted_index(sizes[far], masses[far]) + _FLATTENING) <= 0.5:
         return Tail()
-    surprise = min(np.linalg.norm(left_out_errors[far[:3]]) / np.linalg.norm(sizes[far[:3]]) / _FOLLOWED, 1)
-    return Tail(float(1 + surprise * (np.interp(index, *_AT_NODES) - 1)), index > _UNTRUSTED_INDEX)
+    missed = float(np.linalg.norm(left_out_errors[far[:3]]) / np.linalg.norm(sizes[far[:3]]))
+    # A box has no mass beyond its nodes, and on several axes a harmless peak is half missed too.
+    surprise = min(missed**4 if is_box else (missed / _FOLLOWED) ** 2, 1)
+    return Tail(float(1 + surprise * (_excess(index) - 1)), index > _UNTRUSTED_INDEX and (missed > 0.5 or not is_box))
+
+
+def _excess(index: float) -> float:
+    """The mean excess of a power law over a value, as a multiple of that value; at least one."""
+    index = min(max(index, 0.5), _UNTRUSTED_INDEX)
+    return index / (1 - index)
 
 
 def tail_of_sum(terms: FloatArray) -> Tail:
     """Of the largest among the centred terms of a sum."""
-    factor = float(np.interp(_index_of_equals(_largest(terms)), *_OF_SUMS))
+    factor = _excess(_index_of_equals(_largest(terms)))
     # The wildest tails drag the mean beyond most of their own values, which then look alike from there.
     sizes = _largest(terms - np.median(terms))
     return Tail(factor, _index_of_equals(sizes) > _UNTRUSTED_INDEX and _pareto_shape(sizes) > _UNTRUSTED_SHAPE)

@@ -251,3 +251,25 @@ def test_columns_of_one_result_are_never_taken_for_independent():
         RandomVariable(a[..., None]) + RandomVariable(b[..., None])
     joint = RandomVariable(np.stack([a, b], axis=-1))
     assert (joint[0] + joint[1]).std() == pytest.approx((a + b).std())
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_reduction_keeps_the_quantiles_and_the_mean_of_a_skewed_variable(sign):
+    values = sign * np.exp(2.5 * np.random.default_rng(0).normal(size=5000))
+    small, shares = RandomVariable(values).reduce(20, rng=0), np.array([0.1, 0.25, 0.5, 0.75, 0.9])
+    assert_allclose((values[:, None] <= small.quantile(shares)).mean(axis=0), shares, atol=0.08)
+    assert_allclose(small.mean(), values.mean(), rtol=0.02)
+
+
+@pytest.mark.parametrize("size", [16_385, 32_768, 100_000])
+def test_long_sorted_inputs_are_paired_at_random_and_keep_every_point(size):
+    """False alarms: 1 seed in 10,000 for each size."""
+    inputs = [RandomVariable(np.arange(size), rng=seed) for seed in range(8)]
+    columns = apply(lambda *x: np.column_stack(x), *inputs).points.T.astype(int)
+    assert_array_equal(np.sort(columns), [np.arange(size)] * 8)
+    for digits in (columns * 16 // size, columns % 16):
+        tables = [np.bincount(16 * digits[a] + digits[b], minlength=256) for a in range(8) for b in range(a)]
+        assert min(stats.chi2_contingency(table.reshape(16, 16)).pvalue for table in tables) > 1e-4 / 56
+    joint = RandomVariable(np.arange(size)[:, None] * [1, 2], rng=0)
+    assert_zero((joint + inputs[0])[1] - inputs[0] - 2 * joint[0])
+    assert_zero((inputs[0] + inputs[1]).resample(9, rng=0) * 1 - inputs[1] - inputs[0])

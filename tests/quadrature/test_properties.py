@@ -85,7 +85,8 @@ def test_any_values_give_an_interval_or_a_refusal(data, measure, n):
         result = rule.integrate(data.draw(forms_of(values)))
         low, high = result.interval()
         assert low <= result.value <= high
-        assert_allclose(result.value, result.weights @ values, atol=1e-9 * np.abs(values).max() + 1e-300)
+        kept = values[np.isfinite(values)]
+        assert_allclose(result.value, result.weights @ kept, atol=1e-9 * np.abs(kept).max() + 1e-300)
         assert repr(result)
 
 

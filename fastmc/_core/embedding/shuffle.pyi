@@ -1,0 +1,6 @@
+import numpy as np
+
+def checksum(words: np.ndarray) -> int: ...
+def deal(
+    words: np.ndarray, starts: np.ndarray, stops: np.ndarray, places: np.ndarray, turns: np.ndarray, out: np.ndarray
+) -> None: ...

@@ -1,0 +1,123 @@
+"""SciPy's distributions, failed evaluations, features beyond the nodes, and adding nodes."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import fastmc as mc
+from bench.baseline.integrands import cusp, jump, kink
+from fastmc.quadrature import Gaussian, Uniform, design, integrate, refine
+from tests.quadrature.test_integrate import SQUARE, assert_holds, wave
+from tests.support.checks import ignoring_problems
+
+WAVE = np.cos(1) * (2 * np.sin(0.5)) ** 2
+NORMAL, UNIT = Gaussian(np.zeros(5), 1), Uniform(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("measure", "exact"),
+    [
+        (stats.gamma(3, scale=2), 6),
+        ([stats.beta(2, 6), stats.lognorm(0.5)], np.exp(0.125) / 4),
+        ((stats.uniform(1, 2), stats.uniform(0, 5)), 5),
+        ([stats.norm(2, 3), stats.norm(-1, 0.1)], -2),
+        (stats.multivariate_normal([1, 2], [[1, 0.5], [0.5, 1]]), 2.5),
+        (stats.rv_histogram(([1, 3], [0, 1, 2])), 1.25),
+    ],
+)
+def test_scipy_distributions_are_measures(measure, exact):
+    assert_holds(integrate(lambda x: x.prod(axis=1), measure, rng=0), exact, 0.01)
+    rule = design(measure, 100, rng=0)
+    assert_allclose(rule.weights @ rule.nodes.prod(axis=1), exact, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("measure", "error", "message"),
+    [
+        (stats.poisson(3), ValueError, "discrete"),
+        (stats.gamma, TypeError, "with its parameters"),
+        ([stats.norm(), 3], TypeError, "Axis 1"),
+        (stats.norm([0, 1]), ValueError, "scalar parameters"),
+        (stats.gamma(-1), ValueError, "median nan"),
+    ],
+)
+def test_other_distributions_are_refused(measure, error, message):
+    with pytest.raises(error, match=message):
+        design(measure, 10)
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_failed_evaluation_loses_no_other(raises):
+    def f(x):
+        broken = abs(x[:, 0] - 0.5) < 0.03
+        if raises and broken.any():
+            raise RuntimeError("no convergence")
+        return np.where(broken, np.nan, wave(x))
+
+    with pytest.warns(mc.ConvergenceWarning, match="no convergence" if raises else "f is nan"):
+        result = integrate(f, SQUARE, rng=0)
+    assert_holds(result, WAVE, 1e-4)
+    assert len(result.nodes) + len(result.failed_nodes) == 100
+    assert (abs(result.failed_nodes[:, 0] - 0.5) < 0.03).all()
+    with pytest.warns(mc.ConvergenceWarning, match="left out"):
+        assert_holds(refine(result, f, result.sd, rng=0), WAVE, 2 * result.sd)
+
+
+@pytest.mark.parametrize(
+    ("f", "measure", "exact"),
+    [
+        (lambda x: 100 + x[:, 1] + 1000 * (x[:, 0] > 3), NORMAL, 101.35),
+        (lambda x: 100 + x[:, 1] + 1000 * (x[:, 0] > 3), Gaussian([0, 0], 1), 101.35),
+        (lambda x: np.exp(0.47 * x.sum(axis=1) ** 2 / 5), NORMAL, 0.06**-0.5),
+        (lambda x: abs(x[:, 0] - 0.3) ** -0.7, UNIT, (0.3**0.3 + 0.7**0.3) / 0.3),
+        (lambda x: 1 / abs(x[:, 0] - 0.3), UNIT, np.inf),
+    ],
+    ids=["rare loss", "rare loss on two axes", "heavy tail", "pole", "infinite"],
+)
+def test_a_hard_integral_is_covered_or_reported(f, measure, exact):
+    """If 2% miss in silence, three of 15 do so for 3 seeds in 1,000."""
+    with ignoring_problems():
+        results = [integrate(f, measure, rng=seed) for seed in range(15)]
+    assert sum(not (r.problems or r.interval()[0] <= exact <= r.interval()[1]) for r in results) <= 2
+
+
+@pytest.mark.parametrize("family", [kink, jump, cusp])
+def test_refining_reaches_the_tolerance_with_nodes_where_f_is_rough(family):
+    (f, exact), seen = family(1, np.random.default_rng(0)), []
+    with ignoring_problems():
+        first = integrate(f, UNIT, 40, rng=0)
+    tolerance = first.sd / 50
+    result = refine(first, lambda x: (seen.append(x), f(x))[1], tolerance, rng=0)
+    assert result.interval()[1] - result.value <= tolerance
+    assert abs(result.value - exact) < 2 * tolerance
+    assert_array_equal(np.vstack([first.nodes, *seen]), result.nodes)
+    assert np.histogram(result.nodes[40:], 10, (0, 1))[0].max() > 0.25 * len(result.nodes[40:])
+
+
+def test_refining_says_why_it_stopped_short():
+    first = integrate(wave, SQUARE, 20, rng=0)
+    with pytest.warns(mc.ConvergenceWarning, match="With 50 nodes.*max_nodes"):
+        refine(first, wave, 1e-12, max_nodes=50, rng=0)
+    with pytest.warns(mc.ConvergenceWarning, match="more draws"):
+        refine(integrate(wave, np.random.default_rng(0).random((500, 2)), 20), wave, 1e-6, rng=0)
+    with pytest.raises(ValueError, match="must be positive"):
+        refine(first, wave, 0)
+    assert not first.problems
+
+
+def test_a_saved_integral_loads_whole_and_can_be_refined(tmp_path):
+    first = integrate(wave, [stats.beta(2, b=3), stats.norm(0, 0.5)], 40, rng=0)
+    first.save(tmp_path / "integral")
+    loaded = mc.load(tmp_path / "integral")
+    assert (loaded.interval(), repr(loaded)) == (first.interval(), repr(first))
+    results = [refine(start, wave, first.sd / 3, rng=1) for start in (first, loaded)]
+    assert results[0].value == results[1].value
+    assert len(results[1].nodes) > 40
+
+
+@pytest.mark.parametrize("power", [1, 2, 4])
+def test_a_polynomial_is_no_surprise_in_the_tails(power):
+    result = integrate(lambda x: (x**power).sum(axis=1), NORMAL, rng=0)
+    assert_holds(result, 5 * stats.norm.moment(power), 10)
+    assert not result.problems
