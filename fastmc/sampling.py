@@ -42,7 +42,7 @@ def sample(
         Such as a `Target` or a `GLM`.
     method : Sampler, optional
         By default the fastest method that is exact for this model. An approximate one is never chosen.
-        For a `GLM` that is `tall.Subsampling` or NUTS; the result's ``method`` says which.
+        For a `GLM` that is `tall.Subsampling`, `multilevel.Sweeps` or NUTS; the result's ``method`` says which.
     chains, draws : int
         The result has `draws` draws from each of `chains` chains.
     warmup : int, optional
@@ -100,6 +100,10 @@ def default_method(model: Model) -> Sampler:
         from fastmc.subsets.spectral import default_sampler  # on use, since scipy.sparse is slow to import
 
         return default_sampler(model)
+    if model.offers("multilevel"):
+        from fastmc.multilevel.sampler import SweepsOrNUTS
+
+        return SweepsOrNUTS()
     if model.offers("linear"):
         return SubsamplingOrNUTS()
     return NUTS() if model.offers("gradient") else AdaptiveMetropolis()

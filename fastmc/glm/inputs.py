@@ -1,6 +1,7 @@
 """A GLM's arguments: its predictors, their names, its groups and its priors."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_positive, suggest
 from fastmc._common.labels import Labels, align, column_names, labels_on
 from fastmc._common.types import FloatArray
-from fastmc.linear.defaults import Wishes
+from fastmc.linear.defaults import Wishes, rounded
 from fastmc.linear.design import MAX_COLUMNS
-from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Scale
+from fastmc.linear.priors import CENTRED_INTERCEPT, DEFAULT_SCALE, INTERCEPT, Scale
+from fastmc.linear.response import Response
 from fastmc.linear.terms import Grouping
 
 MAX_GROUPINGS = 20
+MAX_TERMS = 100
 MAX_GROUPED_COLUMNS = 1000
 
 
@@ -60,6 +63,8 @@ def read_groups(groups: Any, n_rows: int, n_columns: int, rows: Labels) -> tuple
     """Groupings from a user's labels: one array, a mapping or table of them, or the columns of a matrix."""
     if groups is None:
         return ()
+    if isinstance(groups, tuple) and groups and all(isinstance(term, Grouping) for term in groups):
+        return _within_limits(groups, n_columns)
     if isinstance(groups, Mapping) or hasattr(groups, "columns"):
         keys = groups.column_names if hasattr(groups, "column_names") else getattr(groups, "columns", groups)
         named = [(str(name), groups[name]) for name in keys]
@@ -72,15 +77,32 @@ def read_groups(groups: Any, n_rows: int, n_columns: int, rows: Labels) -> tuple
         raise error(f"groups must be {n_rows:,} labels, one for each row, or a dict or table of such columns.")
     if len(named) > MAX_GROUPINGS:
         raise ValueError(f"groups has {len(named)} columns, and a GLM takes at most {MAX_GROUPINGS}.")
-    if named and n_columns > MAX_GROUPED_COLUMNS:
-        raise ValueError(f"X has {n_columns:,} columns, and a GLM with groups takes at most {MAX_GROUPED_COLUMNS:,}.")
     aligned = [(name, align(f"The grouping {name!r}", labels, rows, "X or y")) for name, labels in named]
-    return tuple(_read_grouping(name, labels, n_rows) for name, labels in aligned)
+    return _within_limits(tuple(_read_grouping(name, labels, n_rows) for name, labels in aligned), n_columns)
+
+
+def _within_limits(terms: tuple[Grouping, ...], n_columns: int) -> tuple[Grouping, ...]:
+    if len(terms) > MAX_TERMS:
+        raise ValueError(f"The model has {len(terms):,} varying effects and smooths, and a GLM takes {MAX_TERMS}.")
+    if terms and n_columns > MAX_GROUPED_COLUMNS:
+        raise ValueError(f"X has {n_columns:,} columns, and a GLM with groups takes at most {MAX_GROUPED_COLUMNS:,}.")
+    return terms
+
+
+def read_fixed_sds(prior_scale: Any, terms: Sequence[Grouping], response: Response) -> tuple[Any, tuple[Grouping, ...]]:
+    """The rest of `prior_scale`, and the terms with the sds of any large factors: the user's, or else the default."""
+    if not isinstance(prior_scale, Mapping):
+        return prior_scale, tuple(terms)
+    rest, default = dict(prior_scale), DEFAULT_SCALE * response.unit
+
+    def with_sd(term: Grouping) -> Grouping:
+        sd = rest.pop(term.label, rounded(default, default))
+        return replace(term, fixed_sd=check_positive(f"The prior sd of {term.label!r}", sd))
+
+    return rest, tuple(with_sd(term) if term.fixed_sd else term for term in terms)
 
 
 def _read_grouping(name: str, labels: Any, n_rows: int) -> Grouping:
-    if isinstance(labels, Grouping):
-        return labels
     # As objects, a NaN in a list of text stays a NaN.
     array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
     if array.shape not in ((n_rows,), (n_rows, 1)):

@@ -15,7 +15,7 @@ from fastmc._core.models.density import Density, RowDensity
 from fastmc.geometry.normal import Distribution
 from fastmc.glm import inputs
 from fastmc.glm.posteriors import Specification
-from fastmc.linear.base import Regression, StandardisedSpace
+from fastmc.linear.base import Regression
 from fastmc.linear.chunks import count_columns, is_dask, read_chunks
 from fastmc.linear.design import make_design
 from fastmc.linear.families import FAMILIES, Family, read_family
@@ -25,7 +25,8 @@ from fastmc.linear.model import linear_offers
 from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Priors
 from fastmc.linear.response import NO_DATA, read_response
 from fastmc.linear.scan import ChunkedLikelihood
-from fastmc.linear.terms import Grouping
+from fastmc.linear.terms import Grouping, correlation_names, group_sds, standardise_slopes
+from fastmc.linear.varying import VaryingSpace
 from fastmc.models.base import ContinuousModel
 from fastmc.models.needs import require
 
@@ -114,12 +115,15 @@ class GLM(ContinuousModel):
                 raise ValueError(NO_DATA)
             rows = next((labels for labels in map(labels_on, (X, y)) if labels is not None), None)
             groupings = inputs.read_groups(groups, len(matrix), len(columns), rows)
-        scales = [scale for scale in [law.own, *(grouping.sd() for grouping in groupings)] if scale]
-        coefficients, scale_names = [INTERCEPT] * intercept + columns, [scale.name for scale in scales]
+            groupings = standardise_slopes(groupings, response, prior_scale if hasattr(prior_scale, "keys") else ())
+            prior_scale, groupings = inputs.read_fixed_sds(prior_scale, groupings, response)
+        scales = [scale for scale in [law.own, *group_sds(groupings)] if scale]
+        coefficients = [INTERCEPT] * intercept + columns
+        scale_names = [scale.name for scale in scales] + correlation_names(groupings)
         _check_names(columns, [INTERCEPT, CENTRED_INTERCEPT] * intercept + scale_names, len(coefficients))
         wishes = inputs.read_wishes(prior_mean, prior_scale, coefficients, intercept, scales)
-        effects = [grouping.effects for grouping in groupings]
-        dim = len(coefficients) + len(scales) + sum(variable.size for variable in effects)
+        effects = [variable for term in groupings for variable in term.variables]
+        dim = len(coefficients) + len(scale_names) + sum(variable.size for variable in effects)
         variables = make_variables([*coefficients, *scale_names, *effects], dim)
 
         likelihood: Likelihood  # the pass over X comes after every check that needs none
@@ -164,17 +168,15 @@ class GLM(ContinuousModel):
 
     def offers(self, need: str) -> bool:
         if self.groups:
-            return need in ("real", "density", "gradient", "prior")
+            return need in ("real", "density", "gradient", "prior", "multilevel")
         return linear_offers(self.response, need, in_memory=self._specification.in_memory)
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
         return self._posterior(threads).prepare(threads, for_chains=for_chains)
 
     @property
-    def space(self) -> StandardisedSpace:
-        design = self.design
-        scales = self.variables[design.n_coefficients : len(self.variables) - len(self.groups)]
-        return StandardisedSpace(design.intercept, design.centre, design.scale, [scale.name for scale in scales])
+    def space(self) -> VaryingSpace:
+        return VaryingSpace.of(self.design, self.groups, [variable.name for variable in self.variables], self.dim)
 
     @property
     def problems(self) -> Sequence[str]:
@@ -195,6 +197,10 @@ class GLM(ContinuousModel):
     @property
     def linear(self) -> Any:
         return self._posterior().linear
+
+    def multilevel(self, threads: int) -> Any:
+        """The model as a `fastmc.linear.grouped.model.Grouped`, if it offers "multilevel"."""
+        return self._posterior(threads)
 
     def check_data(self) -> None:
         if self.design.checksum() != self._checksum:

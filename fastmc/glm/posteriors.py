@@ -44,7 +44,7 @@ class Specification:
         form = (
             GaussianLinear if self.likelihood.family.is_least_squares else Linear if self.in_memory else ChunkedLinear
         )
-        own = priors.scales[: len(priors.scales) - len(self.groups)]
+        own = priors.scales[: self.likelihood.family.own is not None]
         variables = self.variables[: len(priors.mean) + len(own)]
         return form(self.likelihood, Priors(priors.mean, priors.sd, priors.centred, own), variables)
 
@@ -52,7 +52,7 @@ class Specification:
     def posterior(self, threads: int) -> Regression:
         """The passes that find the default priors are also those of the search for the mode."""
         likelihood, structure = self.likelihood, examine(self.likelihood, self.columns, threads)
-        narrow = narrow_priors(likelihood, self.columns, structure, [grouping.sd() for grouping in self.groups])
+        narrow = narrow_priors(likelihood, self.columns, structure, self.groups)
         found = estimate(self.without_groups(narrow), structure.is_collinear, threads)
         narrow, untamed = self._tamed(narrow, found, structure, threads)
         found, candidates = (self._grouped if self.groups else self._ungrouped)(narrow, found, threads)
@@ -103,14 +103,15 @@ class Specification:
         self, narrow: Priors, found: Estimate | None, threads: int
     ) -> tuple[Estimate | None, list[Regression]]:
         """The fit without groups says what is determined, and one with them says where."""
-        from fastmc.linear.grouped.model import Grouped  # on use, since scipy.sparse is slow to import
+        from fastmc.linear.grouped.conditionals import coefficient_factor  # on use: scipy.sparse is slow to import
+        from fastmc.linear.grouped.model import Grouped
 
         merged = merge_grouped(self.likelihood.design, self.likelihood.response, self.groups)
         with_priors = partial(Grouped, self.likelihood, variables=self.variables, merged=merged)
         is_determined, found = np.zeros(len(narrow.mean), bool) if found is None else found.is_determined, None
         with suppress(ValueError):  # the search under the final priors will say what is wrong, if it fails too
-            free = with_priors(flat_priors(with_priors(narrow), is_determined)).prepare(threads)
-            found = Estimate(free.point, free.space.coefficient_factor(), is_determined)
+            _, blocks, point = with_priors(flat_priors(with_priors(narrow), is_determined)).find_reference()
+            found = Estimate(point, coefficient_factor(blocks), is_determined)
         model = with_priors(self._priors(narrow, found), start=found.point if found else None)
         if found and may_have_two_modes(model, self.wishes, found):
             return found, [model, with_priors(model.priors, start=_near_prior(model))]

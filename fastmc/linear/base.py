@@ -13,6 +13,7 @@ from fastmc._common.arrays import as_vector
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
+from fastmc._core.models.density import Density
 from fastmc._core.models.glm_base import Dispersion, GLMPrior
 from fastmc.geometry.normal import CompiledDistribution, Distribution
 from fastmc.linear.likelihood import Likelihood
@@ -64,6 +65,12 @@ class StandardisedSpace(Space):
     def contains(self, thetas: FloatArray) -> np.ndarray:
         return np.all(thetas[:, self.positive] > 0, axis=1)
 
+    def users_gradient(self, point: FloatArray, gradient: FloatArray) -> FloatArray:
+        """That of the density on the user's scale, from that of the density of points, which is overwritten."""
+        gradient[self.slopes] = gradient[self.slopes] * self.scale + gradient[0] * self.centre
+        gradient[self.positive] = (gradient[self.positive] - 1) * np.exp(-point[self.positive])
+        return gradient
+
 
 class _Prior(CompiledDistribution):
     def __init__(self, model: "Regression") -> None:
@@ -71,14 +78,7 @@ class _Prior(CompiledDistribution):
         self.model = model
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
-        priors, sizes = self.model.priors, self.model.sizes
-        mean, sd, first_row = priors.standardised(self.model.design)
-        coefficients = mean + sd * rng.standard_normal((n, len(mean)))
-        coefficients[:, 0] -= coefficients[:, 1:] @ first_row[1:]
-        logs = [scale.draw_logs(n, rng)[:, None] for scale in priors.scales]
-        sds = np.exp(logs[len(logs) - len(sizes) :])
-        effects = [sd * rng.standard_normal((n, size)) for sd, size in zip(sds, sizes, strict=True)]
-        points = np.hstack([coefficients, *logs, *effects])
+        points = self.model.draw_prior(n, rng)
         return points, self.log_density(points)
 
 
@@ -91,7 +91,7 @@ class Peak(NamedTuple):
 
 
 class Regression(ContinuousModel):
-    """A likelihood and its priors. `sizes` has the number of levels in each grouping."""
+    """A likelihood and its priors."""
 
     is_users_code = False
     problems: Sequence[str] = ()
@@ -99,8 +99,8 @@ class Regression(ContinuousModel):
     def __init__(self, likelihood: Likelihood, priors: Priors, variables: tuple[Variable, ...]) -> None:
         self.likelihood, self.priors, self.variables = likelihood, priors, variables
         self.design, self.response, self.family = likelihood.design, likelihood.response, likelihood.family
-        self.sizes = [variable.size for variable in variables if variable.shape]
-        self.n_rows, self.dim = likelihood.n_rows, len(priors.mean) + len(priors.scales) + sum(self.sizes)
+        self.n_rows, self.dim = likelihood.n_rows, sum(variable.size for variable in variables)
+        self.n_own = int(self.family.own is not None)
 
     @cached_property
     def space(self) -> StandardisedSpace:
@@ -112,8 +112,14 @@ class Regression(ContinuousModel):
         return self.likelihood.dispersion
 
     @cached_property
-    def prior_density(self) -> GLMPrior:
-        return GLMPrior(*self.priors.standardised(self.design), self.priors.scales, self.sizes)
+    def prior_density(self) -> Density:
+        return GLMPrior(*self.priors.standardised(self.design), self.priors.scales, [])
+
+    def draw_prior(self, n: int, rng: np.random.Generator) -> FloatArray:
+        mean, sd, first_row = self.priors.standardised(self.design)
+        coefficients = mean + sd * rng.standard_normal((n, len(mean)))
+        coefficients[:, 0] -= coefficients[:, 1:] @ first_row[1:]
+        return np.column_stack([coefficients, *(scale.draw_logs(n, rng) for scale in self.priors.scales)])
 
     @property
     def prior(self) -> Distribution:
@@ -155,9 +161,7 @@ class Regression(ContinuousModel):
         if not space.contains(theta[None])[0]:
             return -np.inf, np.zeros(self.dim)
         value, gradient = self.density.evaluate(point := space.unconstrain(theta))
-        gradient[space.slopes] = gradient[space.slopes] * space.scale + gradient[0] * space.centre
-        gradient[space.positive] = (gradient[space.positive] - 1) / theta[space.positive]
-        return float(value - space.log_jacobian(point[None])[0]), gradient
+        return float(value - space.log_jacobian(point[None])[0]), space.users_gradient(point, gradient)
 
 
 class Recoordinated(ContinuousModel):

@@ -1,7 +1,7 @@
 """Default priors, which are narrow where the data say nothing and never overrule them where they do."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,10 +10,10 @@ from fastmc._common.types import FloatArray
 from fastmc.linear.design import Columns, Design
 from fastmc.linear.estimates import Estimate
 from fastmc.linear.likelihood import Likelihood
-from fastmc.linear.priors import Priors, Scale
+from fastmc.linear.priors import DEFAULT_SCALE, Priors
 from fastmc.linear.structure import Structure
+from fastmc.linear.terms import Grouping, group_sds, prior_lines
 
-DEFAULT_SCALE = 2.5
 _DIGITS = 4
 
 
@@ -27,15 +27,16 @@ class Wishes:
     scales: Mapping[str, float]
 
 
-def narrow_priors(likelihood: Likelihood, columns: Columns, structure: Structure, group_sds: list[Scale]) -> Priors:
+def narrow_priors(likelihood: Likelihood, columns: Columns, structure: Structure, groups: Sequence[Grouping]) -> Priors:
     """Centred on the fit with no effects, and wide enough for an ordinary effect of what only each column explains."""
     design, response, own = likelihood.design, likelihood.response, likelihood.family.own
     reach = response.unit
     if response.family.is_least_squares and not structure.constant.any():  # the columns must carry y's level too
         reach = math.hypot(reach, response.null_intercept)
     sd = DEFAULT_SCALE * reach * _ordinary_sizes(columns, structure, design)[1]
-    scales = [replace(scale, scale=scale.scale * response.unit) for scale in [own] * bool(own) + group_sds if scale]
-    return Priors(response.null_intercept * structure.constant / design.units, sd, design.intercept, tuple(scales))
+    scales = [replace(scale, scale=scale.scale * response.unit) for scale in [own, *group_sds(groups)] if scale]
+    mean = response.null_intercept * structure.constant / design.units
+    return Priors(mean, sd, design.intercept, tuple(scales), prior_lines(groups))
 
 
 def _ordinary_sizes(columns: Columns, structure: Structure, design: Design) -> tuple[FloatArray, FloatArray]:
@@ -69,10 +70,10 @@ def final_priors(
             fitted = np.exp(found.point[p : p + len(scales)] * [scale.power for scale in scales])
             scales = [replace(scale, scale=max(scale.scale, fit)) for scale, fit in zip(scales, fitted, strict=True)]
     # Rounded, so that the priors that are printed are those in force.
-    sd = np.array([_rounded(value, value) for value in sd])
-    mean = np.where(np.isnan(wishes.mean), list(map(_rounded, mean, sd)), mean)
-    scales = [replace(s, scale=wishes.scales.get(s.name, _rounded(s.scale, s.scale))) for s in scales]
-    return Priors(mean, np.where(np.isnan(wishes.sd), sd, wishes.sd), wishes.centred, tuple(scales))
+    sd = np.array([rounded(value, value) for value in sd])
+    mean = np.where(np.isnan(wishes.mean), list(map(rounded, mean, sd)), mean)
+    scales = [replace(s, scale=wishes.scales.get(s.name, rounded(s.scale, s.scale))) for s in scales]
+    return Priors(mean, np.where(np.isnan(wishes.sd), sd, wishes.sd), wishes.centred, tuple(scales), narrow.of_effects)
 
 
 def tells_scales(found: Estimate, likelihood: Likelihood) -> bool:
@@ -93,6 +94,6 @@ def _widened(sd: FloatArray, mean: FloatArray, found: Estimate, is_level: np.nda
     return np.where(known, np.maximum(sd, needed / design.units), sd)
 
 
-def _rounded(value: float, size: float) -> float:
+def rounded(value: float, size: float) -> float:
     """To the decimal place that leaves `size` a few digits."""
     return round(float(value), _DIGITS - 1 - math.floor(math.log10(size)))

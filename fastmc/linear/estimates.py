@@ -39,7 +39,7 @@ def flat_priors(model: Regression, is_free: np.ndarray) -> Priors:
     """With these coefficients, and the family's own parameter unless the rest can fit every row, left to the data."""
     scales = model.priors.scales
     times = _FLAT_OWN if model.response.n_observed > model.dim - len(scales) + 1 else 1
-    own = [scale.flattened(times) for scale in scales[: len(scales) - len(model.sizes)]]
+    own = [scale.flattened(times) for scale in scales[: model.n_own]]
     return replace(model.priors, sd=model.priors.sd * np.where(is_free, _FLAT, 1), scales=(*own, *scales[len(own) :]))
 
 

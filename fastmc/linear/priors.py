@@ -13,11 +13,16 @@ if TYPE_CHECKING:
 
 INTERCEPT = "Intercept"
 CENTRED_INTERCEPT = "centred Intercept"
+DEFAULT_SCALE = 2.5
 
 
 def _number(value: float) -> str:
     """With every digit, so that a printed prior can be passed back."""
     return repr(float(value) + 0.0).removesuffix(".0")
+
+
+def normal_line(name: str, mean: float, sd: float) -> str:
+    return f"{name} ~ Normal({_number(mean)}, {_number(sd)})"
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,11 @@ class Scale:
     scale: float
     power: float = 1.0
     order: int = 1
+    centred: bool = False  # it is the sd of intercepts where their slopes' columns are at their means
 
     @property
     def printed_name(self) -> str:
-        return self.name if self.power == 1 else f"1 / sqrt({self.name})"
+        return "centred " * self.centred + self.name if self.power == 1 else f"1 / sqrt({self.name})"
 
     def __str__(self) -> str:
         law = "Exponential(mean {})" if self.order == 1 else "HalfNormal(0, {})"
@@ -63,6 +69,7 @@ class Priors:
     sd: FloatArray
     centred: bool  # the intercept's prior is for the model with centred columns
     scales: tuple[Scale, ...]
+    of_effects: tuple[str, ...] = ()  # printed lines for the parameters that follow the scales
 
     def standardised(self, design: "Design") -> tuple[FloatArray, FloatArray, FloatArray]:
         """Means and sds for the standardised coefficients u, the first of which describe first_row @ u."""
@@ -90,8 +97,4 @@ class Priors:
     def describe(self, names: Sequence[str]) -> list[str]:
         """One line for each of a GLM's variables, given their names."""
         normals = zip(self.printed_names(names), self.mean, self.sd, strict=True)
-        lines = [f"{name} ~ Normal({_number(mean)}, {_number(sd)})" for name, mean, sd in normals]
-        lines += map(str, self.scales)
-        effects = names[len(lines) :]
-        sds = self.scales[len(self.scales) - len(effects) :]
-        return lines + [f"{name} ~ Normal(0, {sd.name})" for name, sd in zip(effects, sds, strict=True)]
+        return [*(normal_line(*normal) for normal in normals), *map(str, self.scales), *self.of_effects]

@@ -19,6 +19,7 @@ NEEDS = {
         "without groups or precision weights",
     ),
     "linear": ("rows that share one linear predictor", _PLAIN_GLM),
+    "multilevel": ("varying effects or smooths", "a GLM with groups, or that of a formula with (x | g) or s(x)"),
     "remainders": (
         "bounds on the rows' third derivatives",
         f"{_PLAIN_GLM}: logistic, probit, Poisson or gamma",

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from fastmc._common.arrays import check_each
-from fastmc._common.checks import suggest
+from fastmc._common.checks import check_memory, suggest
 from fastmc._common.labels import Labels, describe_row
 from fastmc._common.types import FloatArray
 from fastmc._common.warn import warn_caller
-from fastmc.linear.terms import Grouping, Term
-from fastmc.regression import tables
+from fastmc.linear.terms import MOST_DENSE_LEVELS, Grouping, Term
+from fastmc.regression import formula as parsed
+from fastmc.regression import smooths, tables
 from fastmc.regression.evaluation import as_array, evaluate
 from fastmc.regression.expressions import Expression
 from fastmc.regression.formula import Formula
@@ -31,12 +33,11 @@ class Predictors:
 
     X: FloatArray
     offset: FloatArray | None
-    codes: list[np.ndarray]
+    groups: tuple[Grouping, ...]
 
     def take(self, rows: np.ndarray) -> "Predictors":
-        return Predictors(
-            self.X[rows], None if self.offset is None else self.offset[rows], [c[rows] for c in self.codes]
-        )
+        offset = None if self.offset is None else self.offset[rows]
+        return Predictors(self.X[rows], offset, tuple(term.take(rows) for term in self.groups))
 
 
 def finite_numbers(name: str, value: Any, index: Labels) -> FloatArray:
@@ -71,6 +72,8 @@ class Encoder:
         self.levels: dict[str, list[Any]] = {}  # of the categorical factors
         self.declared: list[str] = []  # the expressions whose labels are taken as they are
         self.group_levels: list[list[Any]] = []
+        self.curves: list[dict[str, Any]] = []  # what each smooth learnt
+        self.large: list[str] = []  # the factors with too many levels for a column each
         self.names: list[str] = []  # of the columns of X
         self.terms: list[Term] = []
         self.obstacle: str | None = None  # why new rows cannot be encoded
@@ -84,12 +87,14 @@ class Encoder:
     def unportable(self) -> list[str]:
         return [text for text, expression in self.expressions.items() if not expression.is_portable]
 
-    def learn(self, rows: Rows, index: Labels) -> tuple[Predictors, list[Grouping]]:
+    def learn(self, rows: Rows, index: Labels) -> Predictors:
         """Encode the rows of the fit, which are complete. `index` labels them in errors."""
         values = {
             text: evaluate(e, rows, index, self.states[text], is_fit=True) for text, e in self.expressions.items()
         }
-        factors = {factor.text for term in self.formula.fixed for factor in term.factors}
+        slopes = [term for block in self.formula.groupings for term in block.varying]
+        uses = Counter(factor.text for term in self.formula.fixed + slopes for factor in term.factors)
+        factors = set(uses)
         offsets = {offset.text for offset in self.formula.offsets}
         for text, part in self.expressions.items():
             value, inputs = values[text], {name: rows[name] for name in part.columns.values()}
@@ -110,11 +115,21 @@ class Encoder:
                 if any(value is column for column in inputs.values()):
                     value.refuse_quantities(part.name, index)
                 self.levels[text] = value.occurring().labels
-        groupings = [self._grouping(parts, values) for parts in self.formula.groupings]
+        for term in self.formula.fixed if self.formula.intercept else ():
+            text = term.factors[0].text
+            is_alone = len(term.factors) == uses[text] == 1
+            if is_alone and len(self.levels.get(text, ())) > MOST_DENSE_LEVELS and not any((values[text].coding or [0])[:1]):
+                self.large.append(text)
+        groupings = [self._grouping(term.group, values) for term in self.formula.groupings]
         self.group_levels = [list(grouping.levels) for grouping in groupings]
-        X, self.terms = self._matrix(values, index)
+        for term in self.formula.smooths:
+            x = term.factors[0]
+            if x.text in self.levels or not {factor.text for factor in term.factors[1:]} <= self.levels.keys():
+                raise ValueError(f"In s(x, by=f), x must be numbers and f levels, which is not so of {term.name!r}.")
+            self.curves.append(smooths.learn_smooth(f"s({x.name})", _numbers(x.name, values[x.text], index), term.n_knots))
+        X, self.terms = self._matrix(self._dense, self.formula.intercept, values, index)
         self.names = [name for term in self.terms for name in term.columns]
-        return Predictors(X, self._offset(values, index), [grouping.codes for grouping in groupings]), groupings
+        return Predictors(X, self._offset(values, index), self._groups(groupings, values, index))
 
     def encode(self, table: tables.Table) -> tuple[np.ndarray, Predictors | None]:
         """Which new rows can be predicted, and their predictors if any can."""
@@ -128,11 +143,12 @@ class Encoder:
             return complete, None
         rows, index = {name: tables.take(column, complete) for name, column in rows.items()}, table.index[complete]
         values = {text: self._new_value(part, rows, index) for text, part in self.expressions.items()}
-        X, terms = self._matrix(values, index)
+        X, terms = self._matrix(self._dense, self.formula.intercept, values, index)
         if [name for term in terms for name in term.columns] != self.names:
             raise ValueError("The formula gives other columns for these rows than it gave in the fit.")
         known = zip(self.formula.groupings, self.group_levels, strict=True)
-        predictors = Predictors(X, self._offset(values, index), [self._codes(*pair, values, index) for pair in known])
+        groupings = [self._new_grouping(term.group, levels, values, index) for term, levels in known]
+        predictors = Predictors(X, self._offset(values, index), self._groups(groupings, values, index))
         defined = np.ones(len(index), bool)
         for text, value in values.items():
             if (absent := _undefined(value)).any():
@@ -174,9 +190,9 @@ class Encoder:
         cells = [[str(own.labels[code]).replace(":", r"\:") for code in own.codes[first]] for own in labelled]
         return Grouping(name, codes, [":".join(cell) for cell in zip(*cells, strict=True)])
 
-    def _codes(
+    def _new_grouping(
         self, parts: Sequence[Expression], known: list[Any], values: Mapping[str, Any], index: Labels
-    ) -> np.ndarray:
+    ) -> Grouping:
         cells = [[level] if len(parts) == 1 else re.split(r"(?<!\\):", level) for level in known]
         for part, labels in zip(parts, zip(*cells, strict=False), strict=False):
             own = replace(tables.as_labels(values[part.text]), is_declared=part.text in self.declared)
@@ -185,21 +201,68 @@ class Encoder:
         grouping = self._grouping(parts, values)
         places = positions(grouping.levels, known)
         places[places < 0] = len(known) + np.arange(np.count_nonzero(places < 0))
-        return np.append(places, 0)[grouping.codes]
+        return Grouping(grouping.name, np.append(places, 0)[grouping.codes], known)
+
+    def _groups(self, groupings: Sequence[Grouping], values: Mapping[str, Any], index: Labels) -> tuple[Grouping, ...]:
+        """The varying effects, the smooths and the large factors."""
+        groups: list[Grouping] = []
+        for term, grouping in zip(self.formula.groupings, groupings, strict=True):
+            slopes, block = [part for part in term.varying if part.factors], [grouping] * (not term.varying[0].factors)
+            if slopes:
+                X, parts = self._matrix(slopes, bool(block), values, index)
+                names = [name for part in parts for name in part.columns]
+                block += [replace(grouping, column=name, values=x.copy()) for name, x in zip(names, X.T, strict=True)]
+            groups += [replace(own, joins=term.is_correlated and k > 0) for k, own in enumerate(block)]
+        for label, count in Counter(term.label for term in groups).items():
+            if count > 1:
+                raise ValueError(f"The formula has {label!r} twice. For a slope alone, write (0 + x | group).")
+        for term, state in zip(self.formula.smooths, self.curves, strict=True):
+            groups += self._smooths(term, state, values, index)
+        for text in self.large:
+            factor = self._factor(text, values, index)
+            groups.append(Grouping(self.expressions[text].name, factor.codes, factor.labels, fixed_sd=1.0))
+        return tuple(groups)
+
+    def _smooths(self, term: parsed.Term, state: Any, values: Mapping[str, Any], index: Labels) -> list[Grouping]:
+        x, *by = term.factors
+        name, numbers, levels = f"s({x.name})", _numbers(x.name, values[x.text], index), range(len(state["knots"]) - 2)
+        low, high = state["knots"][[0, -1]]
+        if n_beyond := np.count_nonzero((numbers < low) | (numbers > high)):
+            warn_caller(
+                f"{n_beyond:,} rows lie beyond the range that {name} was fitted on, {low:g} to {high:g}. Their "
+                "predictions continue it as a straight line, which is reliable only near that range."
+            )
+        factor = self._factor(by[0].text, values, index) if by else None
+        if (count := len(factor.labels) if factor else 1) > smooths.MAX_CURVES:
+            raise ValueError(f"{name} by {by[0].name!r} needs {count:,} curves, and takes {smooths.MAX_CURVES}.")
+        check_memory(48.0 * len(index) * len(levels) * count, f"The columns of {name}", "Use a smaller k.")
+        basis = smooths.smooth_basis(np.nan_to_num(numbers, posinf=0, neginf=0), state)
+        if factor is None:
+            return [Grouping(name, None, list(levels), values=basis)]
+        return [
+            Grouping(f"{name}:{by[0].name}[{label}]", None, list(levels), values=basis * (factor.codes == k)[:, None])
+            for k, label in enumerate(factor.labels)
+        ]
 
     def _offset(self, values: Mapping[str, Any], index: Labels) -> FloatArray | None:
         terms = [_numbers(offset.name, values[offset.text], index) for offset in self.formula.offsets]
         return np.sum(terms, axis=0) if terms else None
 
-    def _matrix(self, values: Mapping[str, Any], index: Labels) -> tuple[FloatArray, list[Term]]:
-        factors: dict[str, Any] = {}
-        for text in dict.fromkeys(factor.text for term in self.formula.fixed for factor in term.factors):
-            name, value = self.expressions[text].name, values[text]
-            if text in self.levels:
-                factors[text] = _with_levels(name, tables.as_labels(value), self.levels[text], index)
-            else:
-                factors[text] = _numbers(name, value, index) if isinstance(value, Labelled | pd.Series) else value
-        return build_matrix(self.formula.fixed, self.formula.intercept, factors, len(index))
+    @property
+    def _dense(self) -> list[parsed.Term]:
+        return [term for term in self.formula.fixed if term.factors[0].text not in self.large]
+
+    def _factor(self, text: str, values: Mapping[str, Any], index: Labels) -> Any:
+        name, value = self.expressions[text].name, values[text]
+        if text in self.levels:
+            return _with_levels(name, tables.as_labels(value), self.levels[text], index)
+        return _numbers(name, value, index) if isinstance(value, Labelled | pd.Series) else value
+
+    def _matrix(
+        self, terms: Sequence[parsed.Term], intercept: bool, values: Mapping[str, Any], index: Labels
+    ) -> tuple[FloatArray, list[Term]]:
+        texts = dict.fromkeys(factor.text for term in terms for factor in term.factors)
+        return build_matrix(terms, intercept, {text: self._factor(text, values, index) for text in texts}, len(index))
 
 
 def _with_levels(name: str, value: Labelled, levels: list[Any], index: Labels) -> Labelled:

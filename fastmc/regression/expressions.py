@@ -18,7 +18,7 @@ from fastmc.regression.transforms import KNOWN, LEARNING, NAMESPACE, SUMMARIES
 
 QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr)
-_HINTS = {"factor": " Write C(...).", "cbind": " Pass the totals as trials=.", "s": " Write bs(...)."}
+_HINTS = {"factor": " Write C(...).", "cbind": " Pass the totals as trials=.", "s": " A smooth is a term of its own."}
 
 
 def quoted(column: str) -> str:
@@ -108,8 +108,8 @@ class Expression:
         finder = _Columns(f"({source}\n)", available)
         try:
             self.tree = finder.visit(ast.parse(finder.source, mode="eval").body)
-            self.columns = finder.names
-            self.text = ast.unparse(_Spelling(finder).visit(copy.deepcopy(self.tree)))
+            self.columns, self._spelling = finder.names, _Spelling(finder)
+            self.text = self.spell(self.tree)
             self.is_portable, calls = self._is_portable(self.tree), list(_calls(self.tree))
         except (SyntaxError, RecursionError, MemoryError) as error:
             raise ValueError(f"Cannot read {source!r} in the formula. Put `backticks` around unusual names.") from error
@@ -123,6 +123,10 @@ class Expression:
         self.keys = {call: f"_transform_{k}_" for k, call in enumerate(learning)}
         self.keys |= {call: f"_summary_{k}_" for k, call in enumerate(calls) if called_name(call) in SUMMARIES}
         self.borrowed: dict[str, Any] = {}
+
+    def spell(self, node: ast.expr) -> str:
+        """The source of a part of `tree`."""
+        return ast.unparse(self._spelling.visit(copy.deepcopy(node)))
 
     def _is_portable(self, node: ast.expr) -> bool:
         match node:

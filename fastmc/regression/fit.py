@@ -96,7 +96,7 @@ class Fit:
 
     @property
     def _n_scalars(self) -> int:
-        return len(self.posterior.variables) - len(self.encoder.group_levels)
+        return sum(not variable.shape for variable in self.posterior.variables)
 
     def _prior_lines(self) -> list[str]:
         n_hidden = len(self.priors) - MAX_ROWS_SHOWN
@@ -122,7 +122,7 @@ class Fit:
         kept, notes = slice(None if effects else self._n_scalars), list(self.notes)
         if not effects and (groupings := self.posterior.variables[self._n_scalars :]):
             sizes = ", ".join(f"{variable.size:,} for {variable.name}" for variable in groupings)
-            notes.append(f"summary(effects=True) adds the varying intercepts: {sizes}.")
+            notes.append(f"summary(effects=True) adds the effects: {sizes}.")
         title = f"{self.formula}\n{self.family}, {self.n_rows:,} rows; {full.title}"
         return Summary(full.names[kept], {k: v[kept] for k, v in full.columns.items()}, title, notes + full.notes)
 

@@ -52,8 +52,8 @@ def regress(
     Parameters
     ----------
     formula : str
-        Such as ``"claims ~ age + C(zone) + offset(log(years)) + (1 | agent)"``. It is Python code, and may
-        call the caller's own functions.
+        Such as ``"claims ~ age + C(zone) + offset(log(years)) + s(mileage) + (1 + age | agent)"``. It is
+        Python code, and may call the caller's own functions.
     table : pandas, polars or Arrow table, or dict of columns
     family : {"logistic", "probit", "poisson", "negative_binomial", "gamma", "gaussian"}
         For the first two, the response may be text with two levels. The later one is success.
@@ -106,9 +106,9 @@ def regress(
     rows, index = {name: tables.take(column, complete) for name, column in rows.items()}, table.index[complete]
     y, success = _read_response(response, rows, index, law, trials is not None)
     counts = {name: finite_numbers(key, rows[key], index) for name, key in names.items()}
-    weight_kind = _check_weight_kind(weight_kind, counts.get("weights"), index, bool(parsed.groupings))
-    predictors, groupings = encoder.learn(rows, index)
-    means, sds = read_priors(priors, encoder, law.own, groupings)
+    predictors = encoder.learn(rows, index)
+    weight_kind = _check_weight_kind(weight_kind, counts.get("weights"), index, bool(predictors.groups))
+    means, sds = read_priors(priors, encoder, law.own, predictors.groups)
 
     def labelled(name: str, values: FloatArray | None) -> Any:
         """So that the GLM's errors speak of the table's columns and rows."""
@@ -126,7 +126,7 @@ def regress(
             weights=labelled("weights", row_weights),
             weight_kind="precision" if weight_kind == "precision" else "frequency",
             trials=labelled("trials", counts.get("trials")),
-            groups={grouping.name: grouping for grouping in groupings},
+            groups=predictors.groups or None,
             names=encoder.names,
         )
 
@@ -167,8 +167,8 @@ def _check_weight_kind(kind: Any, weights: FloatArray | None, index: Labels, has
         raise ValueError("weight_kind says what the weights are, so it needs weights=.")
     if kind == "sampling" and has_groups:
         raise ValueError(
-            "Varying intercepts need the sampling weights of each stage, and a row's own weight would bias their sd. "
-            "Drop the grouping, or leave the weights out and add the variables that they depend on as predictors."
+            "Varying effects, smooths and very large factors take no sampling weights, which would bias their sds. "
+            "Drop those terms, or leave the weights out and add the variables that they depend on as predictors."
         )
     return str(kind)
 

@@ -4,11 +4,13 @@ import ast
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
+from fastmc._common.checks import check_count
 from fastmc.linear.design import MAX_COLUMNS
 from fastmc.regression.expressions import QUOTED, Expression, quoted
+from fastmc.regression.smooths import DEFAULT_KNOTS, MAX_KNOTS
 from fastmc.regression.tables import NUMBER, Table, kind_of, no_such_column
 
 _TOKEN = re.compile(
@@ -16,15 +18,23 @@ _TOKEN = re.compile(
 )
 _NESTING = re.compile(rf"{QUOTED}|[][(){{}}~]")
 _MAX_DEPTH = 50
+_OWN_TERM = "What varies by group is a term of its own, in brackets: 'y ~ x + (1 + x | group)'."
 
 
 @dataclass(frozen=True)
 class Term:
-    """A product of factors, which is the intercept if there are none. Its coefficients vary by any `group`."""
+    """A product of factors, which is the intercept if there are none.
+
+    With a `group`, the coefficients of the terms in `varying` vary by it. With `n_knots`, it is the curved part of a
+    smooth of the first factor, for each level of any second.
+    """
 
     factors: tuple[Expression, ...] = ()
     group: tuple[Expression, ...] = ()  # a level for each combination of these
     is_offset: bool = False
+    varying: tuple["Term", ...] = ()
+    is_correlated: bool = True
+    n_knots: int = 0
 
     @property
     def name(self) -> str:
@@ -34,7 +44,11 @@ class Term:
     def key(self) -> object:
         """Equal for equal terms, however they are written. Offsets add, so each is itself alone."""
         texts = tuple(frozenset(part.text for part in parts) for parts in (self.factors, self.group))
-        return id(self) if self.is_offset else texts
+        return id(self) if self.is_offset else (texts, frozenset(t.key for t in self.varying), bool(self.n_knots))
+
+    @property
+    def parts(self) -> tuple[Expression, ...]:
+        return self.factors + self.group + tuple(factor for term in self.varying for factor in term.factors)
 
 
 @dataclass(frozen=True)
@@ -49,20 +63,24 @@ class Formula:
 
     @property
     def fixed(self) -> list[Term]:
-        return [term for term in self.terms if term.factors and not (term.group or term.is_offset)]
+        return [term for term in self.terms if term.factors and not (term.is_offset or term.n_knots)]
 
     @property
     def offsets(self) -> list[Expression]:
         return [term.factors[0] for term in self.terms if term.is_offset]
 
     @property
-    def groupings(self) -> list[tuple[Expression, ...]]:
-        return [term.group for term in self.terms if term.group]
+    def groupings(self) -> list[Term]:
+        return [term for term in self.terms if term.group]
+
+    @property
+    def smooths(self) -> list[Term]:
+        return [term for term in self.terms if term.n_knots]
 
     @property
     def inputs(self) -> dict[str, Expression]:
         """Everything that a prediction needs, by its text."""
-        return {part.text: part for term in self.terms for part in term.factors + term.group}
+        return {part.text: part for term in self.terms for part in term.parts}
 
 
 def parse_formula(text: str, table: Table, reserved: Collection[str] = ()) -> Formula:
@@ -76,7 +94,7 @@ def parse_formula(text: str, table: Table, reserved: Collection[str] = ()) -> Fo
     if isinstance(response.tree, ast.BinOp) and isinstance(response.tree.op, ast.Add) and left[0] != "(":
         raise ValueError(f"A formula has one response. For a sum, write I({left}).")
     terms = _Parser(text[tildes[0] + 1 :], table, {*reserved, *response.columns.values()}).parse()
-    if any(factor.text == response.text for term in terms for factor in term.factors):
+    if any(factor.text == response.text for term in terms for part in (term, *term.varying) for factor in part.factors):
         raise ValueError(f"The response, {response.name!r}, is among its own predictors.")
     return Formula(text, response, sorted(terms, key=lambda term: len(term.factors)))
 
@@ -155,7 +173,20 @@ class _Parser:
     def _call(self, function: str, source: str) -> Term:
         if function == "offset":
             return Term((Expression(source.removeprefix(function).lstrip(), self.table.names),), is_offset=True)
-        return Term((Expression(source, self.table.names),))
+        return self._smooth(source) if function == "s" else Term((Expression(source, self.table.names),))
+
+    def _smooth(self, source: str) -> Term:
+        call = Expression(source, self.table.names)
+        match call.tree:
+            case ast.Call(ast.Name(), [x], keywords) if {keyword.arg for keyword in keywords} <= {"by", "k"}:
+                options = {keyword.arg: keyword.value for keyword in keywords}
+            case _:
+                raise ValueError(f"Cannot read {source!r}. A smooth is of one variable: s(x), s(x, by=f) or s(x, k=30).")
+        n_knots = getattr(options["k"], "value", None) if "k" in options else DEFAULT_KNOTS
+        factors = [Expression(call.spell(node), self.table.names) for node in (x, options.get("by")) if node]
+        if len(factors) == 2 and factors[1].is_column and kind_of(self.table[factors[1].name]) == NUMBER:
+            factors[1] = Expression(f"C({factors[1].text})", self.table.names)
+        return Term(tuple(factors), n_knots=check_count(f"k in {source}", n_knots, 4, MAX_KNOTS))
 
     def _takes(self, *signs: str) -> str:
         """The next token, if it is one of these."""
@@ -167,7 +198,7 @@ class _Parser:
     def parse(self) -> list[Term]:
         terms = self._sum([Term()])
         if (token := self.tokens[self.place]) == "|":
-            raise ValueError("A varying intercept is a term of its own, in brackets: 'y ~ x + (1 | group)'.")
+            raise ValueError(_OWN_TERM)
         if token:
             self._fail(f"The formula needs a + or another operator before {getattr(token, 'name', token)!r}.")
         return terms
@@ -244,6 +275,8 @@ class _Parser:
 
     def _operand(self) -> list[Term]:
         token, self.place = self.tokens[self.place], self.place + 1
+        if isinstance(token, Term) and token.n_knots:  # its straight part has fixed coefficients
+            return _distinct([*(Term((factor,)) for factor in token.factors), Term(token.factors), token])
         if isinstance(token, Term):
             return [token]
         if token == "1":
@@ -254,24 +287,37 @@ class _Parser:
             self._fail(
                 f"The formula has {token or 'its end'!r} where a term should be. Put a calculation inside I(...)."
             )
-        terms = self._sum([])
+        terms = self._sum([Term()] * self._has_bar())
         if self._takes("|"):
             terms = self._varying(terms)
         if not self._takes(")") or not terms:
             self._fail("Cannot read what the formula has in brackets. Put a calculation inside I(...).")
         return terms
 
+    def _has_bar(self) -> bool:
+        """Whether the brackets that have just opened hold a |, so that they have an intercept unless told otherwise."""
+        depth = 0
+        for token in self.tokens[self.place :]:
+            depth += (token == "(") - (token == ")")
+            if depth < 0 or (token == "|" and not depth):
+                break
+        return token == "|"
+
     def _varying(self, varying: list[Term]) -> list[Term]:
-        if self._takes("|") or [term.key for term in varying] != [Term().key]:
-            raise ValueError("Only intercepts can vary, as + (1 | group).")
+        if not varying:
+            raise ValueError("Nothing is left to vary before the |. Write (1 | group) or (0 + x | group).")
+        ordered = tuple(sorted(_plain(varying), key=lambda term: len(term.factors)))
+        block = Term(varying=ordered, is_correlated=not self._takes("|"))
         self.in_group = True
-        groups, self.in_group = _plain(self._sum([])), False
-        return [Term(group=term.factors) for term in sorted(groups, key=lambda term: len(term.factors)) if term.factors]
+        groups, self.in_group = sorted(_plain(self._sum([])), key=lambda term: len(term.factors)), False
+        return [replace(block, group=term.factors) for term in groups if term.factors]
 
 
 def _plain(terms: list[Term]) -> list[Term]:
     if any(term.is_offset for term in terms):
         raise ValueError("offset(...) must be a term of its own, as in 'y ~ x + offset(log(exposure))'.")
     if any(term.group for term in terms):
-        raise ValueError("A varying intercept is a term of its own, in brackets: 'y ~ x + (1 | group)'.")
+        raise ValueError(_OWN_TERM)
+    if any(term.n_knots for term in terms):
+        raise ValueError("A smooth is a term of its own. For a curve in each level of f, write s(x, by=f).")
     return terms

@@ -18,6 +18,7 @@ from fastmc._common.labels import Labels, describe_row
 from fastmc._common.types import FloatArray
 
 _MOST_CODES = 12
+_CODE = re.compile(r"\d+\+?")  # the last of some counts is often open, as in "3+"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # One number among symbols, such as "1,5" or "12%", but no range or bound, such as "18-24" or "65+".
 _ONE_NUMBER = re.compile(r"[^\w<>=\u2264\u2265\[]*\d+([.,'\s]\d+)*([eE][-+]?\d+)?[^\w+\]]*")
@@ -132,7 +133,7 @@ class Labelled:
         """Numbers or dates that were read as text would otherwise get a coefficient for every value."""
         labels = self.occurring().labels
         is_few = len(labels) <= _MOST_CODES
-        are_codes = is_few and not self.was_tidied and all(str(label).isdecimal() for label in labels)
+        are_codes = is_few and not self.was_tidied and all(_CODE.fullmatch(str(label)) for label in labels)
         if self.is_declared or len(labels) <= 2 or are_codes:
             return
         remedy = f"To give each value its own coefficient, {_AS_THEY_ARE}."

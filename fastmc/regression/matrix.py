@@ -30,6 +30,10 @@ def build_matrix(
     factors = {factor.name: factor for term in terms for factor in term.factors}
     if len(factors) < len({factor.text for term in terms for factor in term.factors}):
         raise ValueError("A column has the name of one of the formula's calculations. Rename that column.")
+    columns = {term.name: values[term.factors[0].text] for term in terms if len(term.factors) == 1}
+    if len(columns) == len(terms) and all(type(x) is np.ndarray and x.ndim == 1 for x in columns.values()):
+        X = np.array(list(columns.values()), np.float64).reshape(-1, n_rows).T  # formulaic would take milliseconds
+        return X, [linear.Term(name, (name,)) for name in columns]
     one = "1."  # formulaic tells factors apart by name, and a column may be called "1"
     while one in factors:
         one += "0"

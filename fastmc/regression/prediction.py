@@ -10,7 +10,9 @@ from fastmc._common.progress import progress_bar
 from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.models.rows import hash_rows
+from fastmc.linear.correlations import correlation_factor
 from fastmc.linear.families import Family
+from fastmc.linear.terms import blocks_of, effect_spans
 from fastmc.regression.encoding import Encoder, Predictors
 
 _VALUES_PER_BLOCK = 1 << 17
@@ -59,8 +61,16 @@ class LinearPredictor:
         p, has_extra = first + len(encoder.names), family.own is not None
         self.intercept, self.slopes = by_parameter[0] * first, by_parameter[first:p]
         self.extra = by_parameter[p] if has_extra else np.ones(len(draws))
-        sizes = [len(levels) for levels in encoder.group_levels]
-        self.sds, *self.effects, _ = np.split(by_parameter[p + has_extra :], np.cumsum([len(sizes), *sizes]))
+        self.effects = [by_parameter[span] for span in effect_spans(predictors.groups, len(by_parameter))]
+        self.blocks, self.factors = blocks_of(predictors.groups), {}  # of each block's covariance, for new levels
+        first_sd = p + has_extra
+        place = first_sd + sum(not term.fixed_sd for term in predictors.groups)
+        for block in self.blocks:
+            q, term = len(block), predictors.groups[block.start]
+            correlations, place = draws[:, place : place + q * (q - 1) // 2], place + q * (q - 1) // 2
+            if term.codes is not None and term.codes.max() >= len(term.levels):
+                sds = draws[:, first_sd + block.start : first_sd + block.stop, None]
+                self.factors[block] = sds * np.nan_to_num(correlation_factor(correlations, q))
         self.seed = rng.integers(2**63, size=2).tolist()
 
     def __call__(self, rows: np.ndarray) -> FloatArray:
@@ -68,14 +78,24 @@ class LinearPredictor:
         eta += self.intercept
         if self.predictors.offset is not None:
             eta += self.predictors.offset[rows, None]
-        for k, (effects, all_codes) in enumerate(zip(self.effects, self.predictors.codes, strict=True)):
-            codes = all_codes[rows]
-            chosen = effects[np.minimum(codes, len(effects) - 1)]
-            # A new level has a stream of its own, so its rows share one effect whichever blocks they are in.
-            for code in np.unique(codes[codes >= len(effects)]).tolist():
-                chosen[codes == code] = self.sds[k] * self.stream(1 + k, code).standard_normal(self.n_draws)
-            eta += chosen
+        for block in self.blocks:
+            for k in block:
+                term = self.predictors.groups[k].take(rows)
+                if term.codes is None:
+                    eta += term.values @ self.effects[k]
+                else:
+                    chosen = self._effects_of(term.codes, block, k)
+                    eta += chosen if term.is_intercept else chosen * term.values[:, None]
         return eta
+
+    def _effects_of(self, codes: np.ndarray, block: range, k: int) -> FloatArray:
+        n_known = len(self.effects[k])
+        chosen = self.effects[k][np.minimum(codes, n_known - 1)]
+        # A new level has a stream of its own, so its rows share one effect whichever blocks they are in.
+        for code in np.unique(codes[codes >= n_known]).tolist():
+            scores = self.stream(1 + block.start, code).standard_normal((self.n_draws, len(block)))
+            chosen[codes == code] = (self.factors[block][:, k - block.start] * scores).sum(axis=1)
+        return np.asarray(chosen)
 
     def own(self, precisions: FloatArray) -> FloatArray:
         """The family's own parameter, for rows of these precisions."""
@@ -103,8 +123,10 @@ class LinearPredictor:
 
     def distinct_rows(self, *more: FloatArray) -> tuple[np.ndarray, np.ndarray]:
         """One row of each kind, and each row's kind. Rows of a kind also share their values in `more`."""
-        X, offset, codes = self.predictors.X, self.predictors.offset, self.predictors.codes
-        columns = [*X.T, *codes, *more] + ([] if offset is None else [offset])
+        X, offset = self.predictors.X, self.predictors.offset
+        # A smooth is a function of columns of X.
+        coded = [part for t in self.predictors.groups if t.codes is not None for part in (t.codes, t.values)]
+        columns = [column for column in (*X.T, *coded, *more, offset) if column is not None]
         hashes = np.zeros(len(X), np.uint64)
         hash_rows(X, hashes)
         for column in columns[X.shape[1] :]:

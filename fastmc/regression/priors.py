@@ -1,6 +1,7 @@
 """The `priors=` of `regress`, as a GLM's arguments."""
 
 import re
+from dataclasses import replace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from fastmc._common.arrays import as_floats
 from fastmc._common.checks import check_positive, suggest
 from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Scale
-from fastmc.linear.terms import Grouping
+from fastmc.linear.terms import Grouping, group_sds, prior_lines
 from fastmc.regression.encoding import Encoder
 
 _PRINTED = re.compile(r"(?P<law>Normal|HalfNormal|Exponential)\((?:mean |(?P<mean>[^,]+), )(?P<scale>.+)\)", re.DOTALL)
@@ -25,9 +26,12 @@ def read_priors(
         raise TypeError(f"priors must be a dict such as {{'age': (0, 0.1)}}, or a fit's .priors, not {priors!r}.")
     coefficients = [INTERCEPT, CENTRED_INTERCEPT] * encoder.formula.intercept + encoder.names
     terms = {term.name: term.columns for term in encoder.terms} | {name: (name,) for name in coefficients}
-    listed = [scale for scale in [own, *(grouping.sd() for grouping in groupings)] if scale]
+    terms |= {term.label: (term.label,) for term in groupings if term.fixed_sd}
+    joined = [*(term.joins for term in groupings[1:]), False]
+    centred = [replace(t, is_centred=t.is_intercept and joins) for t, joins in zip(groupings, joined, strict=False)]
+    listed = [scale for scale in [own, *group_sds(centred)] if scale]
     scales = {name: scale for scale in listed for name in (scale.name, scale.printed_name)}
-    effects = {grouping.effects.name: f"Normal(0, {grouping.sd().name})" for grouping in groupings}
+    effects = dict(line.rsplit(" ~ ", 1) for line in prior_lines(centred) + prior_lines(groupings))
     means, sds = dict[str, float](), dict[str, float]()
     # Terms go first, so that a coefficient's own prior overrides its term's.
     for name, prior in sorted((priors or {}).items(), key=lambda item: item[0] in coefficients):
@@ -36,17 +40,20 @@ def read_priors(
             mean, scale = _read_pair(name, prior, law)
             if mean != 0:
                 raise ValueError(f"The prior of {name!r} takes only a scale, not {prior!r}.")
-            sds[scales[name].name] = check_positive(f"The prior scale of {name!r}", scale)
+            sds[name] = check_positive(f"The prior scale of {name!r}", scale)
         elif name in terms:
             mean, sd = _read_pair(name, prior, "Normal")
-            means |= dict.fromkeys(terms[name], mean)
+            if name not in effects:
+                means |= dict.fromkeys(terms[name], mean)
+            elif mean != 0:
+                raise ValueError(f"{name!r} has so many levels that its prior takes only an sd, not {prior!r}.")
             sds |= dict.fromkeys(terms[name], check_positive(f"The prior sd of {name!r}", sd))
         elif name not in effects:
             known = [*coefficients, *scales]
             hint = suggest(name, [*terms, *scales]) or f" It has {', '.join(map(repr, known[:8]))}."
             raise ValueError(f"priors names {name!r}, which is not in the model.{hint}")
         elif not (isinstance(prior, str) and prior == effects[name]):
-            raise ValueError(f"The prior of {name!r} is {effects[name]}. Give a scale for that sd instead.")
+            raise ValueError(f"The prior of {name!r} is always {effects[name]}. Give a scale for an sd instead.")
     return means, sds
 
 

@@ -19,13 +19,19 @@ def encoder_header(encoder: Encoder) -> dict[str, Any]:
         "text": formula.text,
         "response": formula.response.text,
         "intercept": formula.intercept,
-        "terms": [[factor.text for factor in term.factors] for term in formula.fixed],
+        "terms": list(map(_texts, formula.fixed)),
         "offsets": [offset.text for offset in formula.offsets],
-        "groupings": [[part.text for part in group] for group in formula.groupings],
+        "groupings": [[part.text for part in term.group] for term in formula.groupings],
+        "varying": [[list(map(_texts, term.varying)), term.is_correlated] for term in formula.groupings],
+        "smooths": [[_texts(term), term.n_knots] for term in formula.smooths],
     }
     states = {text: _to_json(state) for text, state in encoder.states.items() if text not in encoder.unportable}
-    learnt = {name: getattr(encoder, name) for name in (*_AS_THEY_ARE, "levels", "declared", "columns")}
-    return {"formula": parts, "states": states, **learnt}
+    learnt = {name: getattr(encoder, name) for name in (*_AS_THEY_ARE, "levels", "declared", "columns", "large")}
+    return {"formula": parts, "states": states, "curves": _to_json(encoder.curves), **learnt}
+
+
+def _texts(term: Term) -> list[str]:
+    return [factor.text for factor in term.factors]
 
 
 def read_encoder(header: Mapping[str, Any], version: int) -> Encoder:
@@ -37,10 +43,15 @@ def read_encoder(header: Mapping[str, Any], version: int) -> Encoder:
 
     terms = [Term()] * parts["intercept"] + [Term(read(*texts)) for texts in parts["terms"]]
     terms += [Term(read(text), is_offset=True) for text in parts["offsets"]]
-    terms += [Term(group=read(*texts)) for texts in parts["groupings"]]
+    blocks = parts.get("varying", [([[]], True)] * len(parts["groupings"]))  # format 1 has intercepts alone
+    for texts, (varying, is_correlated) in zip(parts["groupings"], blocks, strict=True):
+        own = tuple(Term(read(*factors)) for factors in varying)
+        terms.append(Term(group=read(*texts), varying=own, is_correlated=is_correlated))
+    terms += [Term(read(*texts), n_knots=n_knots) for texts, n_knots in parts.get("smooths", ())]
     encoder = Encoder(Formula(parts["text"], read(parts["response"])[0], terms))
     for name in _AS_THEY_ARE:
         setattr(encoder, name, header[name])
+    encoder.curves, encoder.large = _from_json(header.get("curves", [])), header.get("large", [])
     encoder.levels = {read(text)[0].text: levels for text, levels in header["levels"].items()}
     encoder.states |= {read(text)[0].text: _from_json(state) for text, state in header["states"].items()}
     encoder.declared = list(encoder.expressions) if version == 1 else header["declared"]

@@ -110,8 +110,8 @@ cdef class ConditionalDensity(Density):
                 for entry in range(block.row_starts[i], block.row_starts[i + 1]):
                     total += block.sparse_coupling[entry] * values[block.sparse_columns[entry]]
                 mean[i] += total
-        algebra.add_scaled(n, block.shares, variances[0], block.shares + n, noise)
-        for h in range(1, self.n_scales):
+        memcpy(noise, block.shares, n * sizeof(double))
+        for h in range(self.n_scales):
             algebra.add_scaled(n, noise, variances[h], block.shares + (h + 1) * n, noise)
         for i in range(n):
             inverse[i] = 1 / (block.information[i] + block.prior_precision[i] * own * noise[i])

@@ -1,15 +1,15 @@
-"""The log density of a GLM with varying intercepts."""
+"""The log density of a multilevel GLM."""
 
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy, memset
 
 from fastmc._core.memory cimport view
 from fastmc._core.models.density cimport Density
 from fastmc._core.models.glm cimport Family, GLMVector
-from fastmc._core.models.glm_base cimport Dispersion, GLMPrior
+from fastmc._core.models.glm_base cimport Dispersion
 from fastmc._core.platform cimport vector_table
 from fastmc._core.simd.algebra cimport Algebra
 
@@ -63,12 +63,12 @@ cdef inline void add_slopes(Py_ssize_t size, const int64_t* places, bint is_pack
 
 
 cdef class GroupedGLM(Density):
-    """Parameters: standardised coefficients, the log of the family's own, each grouping's log sd, the effects."""
+    """Parameters: standardised coefficients, the log of the family's own, the terms' scales, their effects."""
 
-    cdef GLMPrior prior
+    cdef Density prior
     cdef Dispersion dispersion
     cdef int kind
-    cdef Py_ssize_t n_groupings, n_padded
+    cdef Py_ssize_t p, n_groupings, n_padded
     cdef bint weighted
     cdef const int64_t[:, ::1] places  # (grouping, row): the place in x of the row's effect
     cdef const unsigned char[:, ::1] is_packed  # (grouping, chunk): each of its packs has one level
@@ -76,15 +76,19 @@ cdef class GroupedGLM(Density):
     cdef double* y
     cdef double* weights
     cdef double* offset
+    cdef const int64_t[::1] row_starts  # of the terms that are not varying intercepts, by compressed rows; or None
+    cdef const int32_t[::1] entry_places
+    cdef const double[::1] entries
 
-    def __init__(self, design, response, codes, GLMPrior prior not None, Dispersion dispersion not None):
-        """codes has shape (grouping, row), and counts each grouping's levels from zero."""
-        cdef Py_ssize_t n = len(response.y), p = prior.n_coefficients, first
-        self.prior, self.dispersion, self.kind = prior, dispersion, response.kind
-        edges = np.asarray(prior.edges)
-        sizes = np.diff(edges)
+    def __init__(self, design, response, intercepts, others, Density prior not None, Dispersion dispersion not None):
+        """`intercepts` has each varying intercept's codes and span. `others` is sparse (row, parameter), or None."""
+        cdef Py_ssize_t n = len(response.y), p = design.n_coefficients, first
+        self.prior, self.dispersion, self.kind, self.p = prior, dispersion, response.kind, p
+        codes = np.array([own for own, _ in intercepts], np.int64).reshape(-1, n)
+        edges, stops = np.array([(span.start, span.stop) for _, span in intercepts], np.int64).reshape(-1, 2).T
+        sizes = stops - edges
         self.dim, self.n_groupings, self.n_rows, self.has_gradient = prior.dim, len(sizes), n, True
-        self.n_work = 2 * CHUNK + p
+        self.n_work = max(2 * CHUNK + p, prior.n_work)
 
         # Padding repeats a row, with weight zero.
         self.n_padded, self.weighted = (n + PACK - 1) // PACK * PACK, response.weights is not None
@@ -93,10 +97,15 @@ cdef class GroupedGLM(Density):
         weights = response.weights[order[:n]] if self.weighted else np.ones(n)
         self.weights, self.y = self.copy_of(np.pad(weights, padding)), self.copy_of(response.y[order])
         self.offset = NULL if response.offset is None else self.copy_of(response.offset[order])
-        places = np.ascontiguousarray(codes[:, order] + edges[:self.n_groupings, None])
-        is_mixed = np.ptp(places.reshape(len(sizes), -1, PACK), axis=2) > 0
+        places = np.ascontiguousarray(codes[:, order] + edges[:, None])
+        is_mixed = np.ptp(places.reshape(len(sizes), self.n_padded // PACK, PACK), axis=2) > 0
         is_mixed = np.logical_or.reduceat(is_mixed, np.arange(0, is_mixed.shape[1], CHUNK // PACK), axis=1)
         self.places, self.is_packed = places, np.ascontiguousarray(~is_mixed, np.uint8)
+        self.row_starts = None
+        if others is not None:
+            others = others[order]
+            self.row_starts, self.entry_places = others.indptr.astype(np.int64), others.indices.astype(np.int32)
+            self.entries = others.data
         self.columns = self.doubles(self.n_padded * p)
         columns = view(self.columns, self.n_padded * p)
         for first in range(0, self.n_padded, CHUNK):
@@ -104,14 +113,14 @@ cdef class GroupedGLM(Density):
             columns[first * p:(first + CHUNK) * p] = design.standardised(order[first:first + CHUNK]).T.ravel()
 
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
-        cdef Py_ssize_t p = self.prior.n_coefficients, chunk, first, size, k
+        cdef Py_ssize_t p = self.p, chunk, first, size, k, e
         cdef bint has_extra = self.dispersion.dim, is_padded
         cdef Family family = Family(self.kind, x[p] if has_extra else 0)
         cdef double* eta = work
         cdef double* slopes = work + CHUNK
         cdef double* partial = work + 2 * CHUNK
         cdef double extra_slope = 0
-        cdef double value = self.prior.logp(x, grad, NULL) + self.dispersion.logp(x + p, &extra_slope, NULL)
+        cdef double value = self.prior.logp(x, grad, work) + self.dispersion.logp(x + p, &extra_slope, NULL)
         for chunk in range(self.is_packed.shape[1]):
             first = chunk * CHUNK
             size = min(<Py_ssize_t> CHUNK, self.n_padded - first)
@@ -120,6 +129,9 @@ cdef class GroupedGLM(Density):
                 algebra.add_scaled(size, eta, 1, self.offset + first, eta)
             for k in range(self.n_groupings):
                 add_effects(size, &self.places[k, first], self.is_packed[k, chunk], x, eta)
+            for k in range(0 if self.row_starts is None else size):
+                for e in range(self.row_starts[first + k], self.row_starts[first + k + 1]):
+                    eta[k] += self.entries[e] * x[self.entry_places[e]]
             is_padded = first + size > self.n_rows
             value += vector.terms(
                 &family, size, eta, self.y + first, self.weights + first if self.weighted or is_padded else NULL,
@@ -131,9 +143,40 @@ cdef class GroupedGLM(Density):
             algebra.add_scaled(p, grad, 1, partial, grad)
             for k in range(self.n_groupings):
                 add_slopes(size, &self.places[k, first], self.is_packed[k, chunk], slopes, grad)
+            for k in range(0 if self.row_starts is None else size):
+                for e in range(self.row_starts[first + k], self.row_starts[first + k + 1]):
+                    grad[self.entry_places[e]] += self.entries[e] * slopes[k]
         if grad != NULL and has_extra:
             grad[p] += extra_slope
         return value
+
+
+cdef class SumOfParts(Density):
+    """A sum of densities, each of some of the parameters."""
+
+    cdef Density first, second
+    cdef const int64_t[::1] first_places, second_places
+
+    def __init__(self, Py_ssize_t dim, Density first not None, first_places, Density second not None, second_places):
+        self.first, self.first_places, self.second, self.second_places = first, first_places, second, second_places
+        self.dim, self.has_gradient, self.n_work = dim, True, max(first.n_work, second.n_work) + 2 * dim
+
+    cdef double add(self, Density part, const int64_t* places, const double* x, double* grad,
+                    double* work) except? -1 nogil:
+        cdef double* point = work + self.n_work - 2 * self.dim
+        cdef Py_ssize_t i
+        for i in range(part.dim):
+            point[i] = x[places[i]]
+        cdef double value = part.logp(point, point + self.dim, work)
+        for i in range(0 if grad == NULL else part.dim):
+            grad[places[i]] += point[self.dim + i]
+        return value
+
+    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
+        if grad != NULL:
+            memset(grad, 0, self.dim * sizeof(double))
+        cdef double value = self.add(self.first, &self.first_places[0], x, grad, work)
+        return value + self.add(self.second, &self.second_places[0], x, grad, work)
 
 
 def row_curvatures(int kind, double log_extra, const double[::1] eta, const double[::1] y):

@@ -1,1 +1,1 @@
-"""GLMs with varying intercepts, and coordinates in which they are close to a standard normal."""
+"""GLMs with varying effects or smooths, and coordinates in which they are close to a standard normal."""

@@ -15,7 +15,7 @@ constants costs speed alone.
 
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -24,10 +24,11 @@ from fastmc._common.linalg import invert_upper, triangular_root
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._core.models.grouped import row_curvatures
-from fastmc.linear.base import Regression
 from fastmc.linear.design import Design
-from fastmc.linear.response import Response
 from fastmc.linear.terms import MANY_LEVELS
+
+if TYPE_CHECKING:
+    from fastmc.linear.grouped.model import Grouped
 
 _MAX_DENSE_LEVELS = 300
 _MAX_SOLVER_STEPS = 300
@@ -68,17 +69,20 @@ class Conditional:
 class Elimination:
     """Block elimination of a grouped GLM's Hessian, from the last block to the first."""
 
-    def __init__(self, model: Regression, design: Design, response: Response, codes: np.ndarray) -> None:
-        self.design, self.response = design, response
-        self.sizes = sizes = model.sizes
-        self.p, self.first_effect = self.design.n_coefficients, model.dim - sum(sizes)
-        self.has_extra = self.first_effect - len(sizes) - self.p
-        self.places = np.cumsum([self.first_effect, *sizes]).tolist()
+    def __init__(self, model: "Grouped") -> None:
+        self.design, self.response, groups = model.merged
+        self.sizes = sizes = [len(term.levels) for term in groups]
+        self.p, self.has_extra, self.places = self.design.n_coefficients, model.n_own, [s.start for s in model.spans]
+        self.sds = slice(self.p + model.n_own, model.space.positive.stop)
+        self.fixed_sds = [term.fixed_sd for term in groups if term.fixed_sd]
+        self.n_free, self.n_angles = len(groups) - len(self.fixed_sds), self.places[0] - self.sds.stop
         self.prior_root, self.prior_mean = model.priors.root(self.design)
-        n = codes.shape[1]
-        order = sorted(range(len(sizes)), key=sizes.__getitem__)
+        n = len(self.response.y)
+        order = sorted(range(len(sizes)), key=lambda k: (k >= self.n_free, groups[k].codes is not None, sizes[k]))
 
         def is_cheap(k: int) -> bool:  # as a dense block, beside one pass over the rows
+            if k >= self.n_free or groups[k].codes is None:
+                return k < self.n_free  # a smooth's effects all share the rows
             if k == order[-1] and sizes[k] >= MANY_LEVELS:  # given all else, its levels are independent anyway
                 return False
             cost = sizes[k] * sum(sizes[later] for later in order[order.index(k) :])
@@ -86,19 +90,16 @@ class Elimination:
 
         self.small = list(takewhile(is_cheap, order))
         self.large = order[len(self.small) :]
-        edges = np.cumsum([0] + [sizes[k] for k in order])
-        self.n_small = int(edges[len(self.small)])
-        columns = (codes[order] + edges[:-1, None]).T.ravel()
-        self.indicators = sparse.csr_array(
-            (np.ones(len(columns)), columns, len(sizes) * np.arange(n + 1)), (n, edges[-1])
-        )
-        self.effects = np.concatenate([np.arange(self.places[k], self.places[k + 1]) for k in order])
+        self.n_small = sum(sizes[k] for k in self.small)
+        self.effects = np.concatenate([self.places[k] + np.arange(sizes[k]) for k in order])
+        self.indicators = model.effects_matrix[:, self.effects - self.places[0]]
+        self._products: tuple[Any, FloatArray, FloatArray] | None = None
 
     def at(self, point: FloatArray, gradient: FloatArray) -> tuple[list[Conditional], FloatArray]:
         """The conditionals around `point`, and the Newton step to their mode with the scales held."""
         p, s = self.p, self.n_small
         within, across, fixed, scaled_share = self._information(point)
-        precisions = np.exp(-2 * point[p + self.has_extra : self.first_effect])
+        precisions = np.append(np.exp(point[self.sds]), self.fixed_sds) ** -2
         top = np.concatenate([self.effects[:s], np.arange(p)])
         rest = self.effects[s:]
 
@@ -107,7 +108,7 @@ class Elimination:
         parts[_LIKELIHOOD] = np.block([[within[:s, :s].toarray(), across[:s]], [across[:s].T, fixed]])
         cross, inner = np.hstack([within[s:, :s].toarray(), across[s:]]), within[s:, s:]
         rest_precision = np.repeat(precisions[self.large], [self.sizes[k] for k in self.large])
-        solved = _solve(inner, rest_precision, np.column_stack([cross, gradient[rest]]))
+        solved = solve_sparse(inner, rest_precision, np.column_stack([cross, gradient[rest]]))
         regression = solved[:, :-1]
         parts[_LIKELIHOOD] += regression.T @ (inner @ regression - cross) - cross.T @ regression
         for k, rows in self._large_rows():
@@ -122,22 +123,18 @@ class Elimination:
     def _information(self, point: FloatArray) -> tuple[Any, FloatArray, FloatArray, float]:
         """Z'WZ, Z'WX and X'WX, and the share of the likelihood's noise that the family's parameter scales."""
         design, response, p = self.design, self.response, self.p
-        n, n_effects = self.indicators.shape
+        weights = np.ones(len(response.y)) if response.weights is None else response.weights
+        if response.family.is_least_squares:  # the same at every point, but for sigma
+            self._products = self._products or cross_products(design, self.indicators, weights)
+            within, across, fixed = (np.exp(-2 * point[p]) * product for product in self._products)
+            return within, across, fixed, 1.0
         eta = self.indicators @ point[self.effects] + (0 if response.offset is None else response.offset)
-        weights = np.ones(n) if response.weights is None else response.weights.copy()
-        across, fixed = np.zeros((n_effects, p)), np.zeros((p, p))
-        block_rows = max(design.block_rows, min(n_effects, 8 * design.block_rows))
-        for start in range(0, n, block_rows):
-            rows = slice(start, start + block_rows)
-            X = design.standardised(rows)
-            eta[rows] += X @ point[:p]
-            weights[rows] *= row_curvatures(response.kind, point[p], eta[rows], response.y[rows])
-            weighted = X * weights[rows, None]
-            fixed += X.T @ weighted
-            across += self.indicators[rows].T @ weighted
-        within = (self.indicators.T @ self.indicators.multiply(weights[:, None])).tocsr()
+        for start in range(0, len(eta), design.block_rows):
+            rows = slice(start, start + design.block_rows)
+            eta[rows] += design.standardised(rows) @ point[:p]
+        weights = weights * row_curvatures(response.kind, point[p], eta, response.y)
         share = np.average(response.family.noise_share(eta, point[p]), weights=weights + 1e-300)
-        return within, across, fixed, share
+        return *cross_products(design, self.indicators, weights), share
 
     def _large_rows(self) -> list[tuple[int, slice]]:
         edges = np.cumsum([0] + [self.sizes[k] for k in self.large]).tolist()
@@ -184,7 +181,7 @@ class Elimination:
             links = inner[rows, : rows.start].multiply(kept[:, None]).tocsr() if index else None
             if links is not None:
                 coupling += links @ regression[: rows.start]
-            zeros, own = np.zeros(len(kept)), self.has_extra + k
+            zeros, own = np.zeros(len(kept)), self.has_extra + k if k < self.n_free else -1
             blocks.append(
                 Conditional(self.places[k], own, zeros, None, information, prior, shares, coupling, links, zeros)
             )
@@ -203,9 +200,39 @@ class Elimination:
             shares = np.maximum(block.shares, 0)
             shares[_FIXED] += (1 - scaled_share) * shares[_LIKELIHOOD] + 1e-100
             shares[_LIKELIHOOD] *= scaled_share
+            shares, of_fixed_sds = np.split(shares, [_FIRST_GROUPING + self.n_free])
+            shares[_FIXED] += of_fixed_sds.sum(axis=0)
+            shares = np.vstack([shares, np.zeros((self.n_angles, shares.shape[1]))])  # no variance depends on these
             shares = shares if self.has_extra else np.delete(shares, _LIKELIHOOD, axis=0)
             finished.append(replace(block, pull=pull, shares=shares / shares.sum(axis=0)))
         return finished
+
+
+def cross_products(design: Design, effects: Any, weights: FloatArray) -> tuple[Any, FloatArray, FloatArray]:
+    """Z'WZ, Z'WX and X'WX, where Z is the sparse matrix of the effects' columns."""
+    (n, n_effects), p = effects.shape, design.n_coefficients
+    across, fixed = np.zeros((n_effects, p)), np.zeros((p, p))
+    block_rows = max(design.block_rows, min(n_effects, 8 * design.block_rows), 2**20 // p)
+    for start in range(0, n, block_rows):
+        rows = slice(start, start + block_rows)
+        X = design.standardised(rows)
+        weighted = X * weights[rows, None]
+        fixed += X.T @ weighted
+        across += (effects[rows] if n > block_rows else effects).T @ weighted
+    entries = effects.data * np.repeat(weights, np.diff(effects.indptr))
+    return effects.T.tocsr() @ sparse.csr_array((entries, effects.indices, effects.indptr), effects.shape), across, fixed
+
+
+def coefficient_factor(blocks: list[Conditional]) -> FloatArray:
+    """F such that F F' is the covariance of the standardised coefficients at the reference scales."""
+    factor = np.empty((0, 0))
+    for block in blocks:
+        precision = (block.information + block.prior_precision)[:, None]
+        own = block.basis @ np.hstack([-block.dense_coupling @ factor / precision, np.diagflat(precision**-0.5)])
+        if block.own_scale < 0:
+            break
+        factor = np.vstack([np.pad(factor, ((0, 0), (0, len(own)))), own])
+    return own
 
 
 def _diagonalise(information: FloatArray, prior_root: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -218,13 +245,13 @@ def _diagonalise(information: FloatArray, prior_root: FloatArray) -> tuple[Float
     return whitener @ rotation, np.maximum(fitted, 0)
 
 
-def _solve(matrix: Any, ridge: FloatArray, targets: FloatArray) -> FloatArray:
+def solve_sparse(matrix: Any, ridge: FloatArray, targets: FloatArray, tolerance: float = 1e-14) -> FloatArray:
     """(matrix + diag(ridge))^-1 targets by conjugate gradients, all columns at once. A factor would fill in."""
     diagonal = (matrix.diagonal() + ridge)[:, None]
     solution, residual = np.zeros_like(targets), targets.copy()
     direction = residual / diagonal
     size = (residual * direction).sum(axis=0)
-    goal = 1e-14 * size
+    goal = tolerance * size
     for _ in range(_MAX_SOLVER_STEPS):
         if not (active := size > goal).any():
             break

@@ -1,8 +1,10 @@
-"""The posterior of a GLM with varying intercepts, as it is written and in its good coordinates."""
+"""The posterior of a GLM with varying effects or smooths, as it is written and in its good coordinates."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,38 +12,132 @@ from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
 from fastmc._core.models.conditional import ConditionalDensity
 from fastmc._core.models.density import Density
-from fastmc._core.models.grouped import GroupedGLM
+from fastmc._core.models.glm_base import GLMPrior
+from fastmc._core.models.grouped import GroupedGLM, SumOfParts
 from fastmc.geometry.newton import ModeNotFoundError
 from fastmc.geometry.normal import CompiledDistribution, Distribution, MultiNormal
 from fastmc.linear.base import Peak, Recoordinated, Regression
 from fastmc.linear.design import Design
-from fastmc.linear.grouped.conditionals import Elimination
+from fastmc.linear.grouped.conditionals import Conditional
 from fastmc.linear.grouped.reference import Reference
 from fastmc.linear.grouped.space import ConditionalSpace
 from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.priors import Priors
 from fastmc.linear.response import Response
+from fastmc.linear.terms import Grouping, effect_spans, effects_matrix
+from fastmc.linear.varying import VaryingSpace
 from fastmc.models.base import Guess
+from fastmc.models.traced import trace_functions
 
 
 class Grouped(Regression):
-    """`merged` has the rows and their codes, from `merge_grouped`. The search for the reference begins at `start`."""
+    """It is what a model offers as `multilevel`. `merged` has the rows and terms that passes read.
+
+    The parameters are the coefficients, the family's own, the terms' sds, their angles, and their effects, which lie
+    at `spans`. The search for typical values of them begins at `start`.
+    """
 
     def __init__(
         self,
         likelihood: Likelihood,
         priors: Priors,
         variables: tuple[Variable, ...],
-        merged: tuple[Design, Response, np.ndarray],
+        merged: tuple[Design, Response, Sequence[Grouping]],
         start: FloatArray | None = None,
     ) -> None:
         super().__init__(likelihood, priors, variables)
         self.merged, self.start = merged, start
+        self.groups, self.spans = merged[2], effect_spans(merged[2], self.dim)
         self._standardised: StandardisedGroups | None = None
 
     @cached_property
+    def space(self) -> VaryingSpace:
+        return VaryingSpace.of(self.design, self.groups, [variable.name for variable in self.variables], self.dim)
+
+    @cached_property
+    def effects_matrix(self) -> Any:
+        return effects_matrix(self.groups)
+
+    @cached_property
+    def _sds_places(self) -> tuple[np.ndarray, FloatArray]:
+        """The parameters whose priors have no sd among the parameters, and those sds. An angle's is a stand-in."""
+        sds = np.zeros(self.dim)
+        sds[self.space.positive.stop : self.spans[0].start] = 1
+        for term, span in zip(self.groups, self.spans, strict=True):
+            sds[span] = term.fixed_sd or 0
+        return np.flatnonzero(sds), sds[sds > 0]
+
+    @cached_property
+    def _uncorrelated_prior(self) -> Density:
+        sizes, (places, sds) = [len(term.levels) for term in self.groups if not term.fixed_sd], self._sds_places
+        main = GLMPrior(*self.priors.standardised(self.design), self.priors.scales, sizes)
+        if not len(places):
+            return main
+        rest = GLMPrior(np.zeros(len(sds)), sds, np.eye(1, len(sds))[0], (), [])
+        return SumOfParts(self.dim, main, np.delete(np.arange(self.dim), places), rest, places)
+
+    @cached_property
+    def prior_density(self) -> Density:
+        if not (blocks := self.space.correlated):
+            return self._uncorrelated_prior
+
+        def log_ratio(point: Any) -> Any:
+            stand_in = -0.5 * np.sum(point[blocks[0].first_angle : blocks[-1].angles.stop] ** 2 + np.log(2 * np.pi))
+            return sum(block.log_prior_ratio(point) for block in blocks) - stand_in
+
+        ratio, places = trace_functions(log_ratio, None, (), self.null_point[None]).density, np.arange(self.dim)
+        return SumOfParts(self.dim, self._uncorrelated_prior, places, ratio, places)
+
+    def draw_prior(self, n: int, rng: np.random.Generator) -> FloatArray:
+        points = np.pad(super().draw_prior(n, rng), ((0, 0), (0, self.dim - self.space.positive.stop)))
+        for k, (term, span) in enumerate(zip(self.groups, self.spans, strict=True), len(self.priors.mean) + self.n_own):
+            points[:, span] = (term.fixed_sd or np.exp(points[:, k, None])) * rng.standard_normal((n, len(term.levels)))
+        for block in self.space.correlated:
+            block.correlate(points, rng)
+        return points
+
+    def _with_rows(self, prior: Density) -> Density:
+        design, response, _ = self.merged
+        intercepts, others = [], np.zeros(self.dim, bool)
+        for term, span in zip(self.groups, self.spans, strict=True):
+            intercepts += [(term.codes, span)] * term.is_intercept
+            others[span] = not term.is_intercept
+        matrix = None
+        if others.any():
+            part, places = self.effects_matrix[:, others[self.spans[0].start :]], np.flatnonzero(others)
+            matrix = type(part)((part.data, places[part.indices], part.indptr), (part.shape[0], self.dim))
+        return GroupedGLM(design, response, intercepts, matrix, prior, self.dispersion)
+
+    @cached_property
+    def uncorrelated_density(self) -> Density:
+        return self._with_rows(self._uncorrelated_prior)
+
+    @cached_property
     def density(self) -> Density:
-        return GroupedGLM(*self.merged, self.prior_density, self.dispersion)
+        return self._with_rows(self.prior_density) if self.space.correlated else self.uncorrelated_density
+
+    @property
+    def units(self) -> FloatArray:
+        units = super().units
+        units[self.space.scales] = 1
+        for term, span in zip(self.groups, self.spans, strict=True):
+            units[span] /= term.spread
+        return units
+
+    @property
+    def null_point(self) -> FloatArray:
+        point, spreads = super().null_point, [term.spread for term in self.groups if not term.fixed_sd]
+        point[self.space.positive][self.n_own :] -= np.log(spreads)
+        return point
+
+    def find_reference(self) -> tuple[Reference, list[Conditional], FloatArray]:
+        reference = Reference(self)
+        return reference, *reference.find(self.null_point if self.start is None else self.start)
+
+    @property
+    def typical_point(self) -> FloatArray:
+        """With no further search, if one under other priors has been made."""
+        return self.prepare(1).point if self.start is None or self._standardised else self.start
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> "StandardisedGroups":
         if self._standardised is None:
@@ -59,11 +155,12 @@ class Grouped(Regression):
 class StandardisedGroups(Recoordinated):
     """In the coordinates of `conditionals`. `point` is the reference, in those of the base."""
 
+    base: Grouped
+
     def __init__(self, base: Grouped) -> None:
         super().__init__(base)
-        reference = Reference(base, Elimination(base, *base.merged))
-        blocks, self.point = reference.find(base.null_point if base.start is None else base.start)
-        scales, none = base.space.positive, np.empty((0, self.dim))
+        reference, blocks, self.point = base.find_reference()
+        scales, none = base.space.scales, np.empty((0, self.dim))
         self.centre, self.spread = np.zeros(self.dim), np.ones(self.dim)
         self.centre[scales], self.spread[scales] = self.point[scales], reference.scale_sds(blocks, self.point)
         plain = ConditionalSpace(base.space, blocks, self.point[scales], reference.powers, none, np.empty(0))
@@ -92,7 +189,8 @@ class StandardisedGroups(Recoordinated):
         return self.base.gradient_cost
 
     def guess(self, threads: int) -> Guess:
-        return Guess(self.centre, self.spread, self.base.has_many_rows, min(self.base.sizes))
+        fewest = min((len(term.levels) for term in self.base.groups if not term.fixed_sd), default=0)
+        return Guess(self.centre, self.spread, self.base.has_many_rows and not self.base.space.correlated, fewest)
 
     def _along_ridges(self, plain: ConditionalSpace) -> ConditionalSpace:
         """With the directions that the blocks leave too wide stretched by the posterior sd along each.
@@ -100,7 +198,8 @@ class StandardisedGroups(Recoordinated):
         Raising one large grouping's effects and lowering another's changes no row's fit, which the blocks of
         independent levels cannot express.
         """
-        spans = [block.span for block in plain.blocks if block.basis is None]
+        intercepts = [span for term, span in zip(self.base.groups, self.base.spans, strict=True) if term.is_intercept]
+        spans = [block.span for block in plain.blocks if block.basis is None and block.span in intercepts]
         if len(spans) < 2:
             return plain
         moves, size = np.zeros((len(spans), self.dim)), self.base.response.unit

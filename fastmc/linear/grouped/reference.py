@@ -1,13 +1,15 @@
 """Finding typical values of a grouped GLM's scales."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc.geometry.newton import newton
-from fastmc.linear.base import Regression
 from fastmc.linear.grouped.conditionals import Conditional, Elimination
+
+if TYPE_CHECKING:
+    from fastmc.linear.grouped.model import Grouped
 
 _MAX_ROUNDS = 60
 _TOLERANCE = 0.02  # on a round's change in each log scale
@@ -26,16 +28,18 @@ class Reference:
     """Scales near the mode of the Laplace approximation to their marginal.
 
     Each Newton step in the other parameters is followed by the fixed-point update of MacKay (1992) in the scales.
+    Correlated effects are taken as independent.
     """
 
-    def __init__(self, model: Regression, elimination: Elimination) -> None:
-        self.model, self.elimination, self.scales = model, elimination, model.space.positive
-        self.has_own = model.family.own is not None
-        self.powers = np.array([model.family.noise_power] * self.has_own + [2.0] * len(model.sizes))
+    def __init__(self, model: "Grouped") -> None:
+        self.model, self.elimination, self.scales = model, Elimination(model), model.space.scales
+        self.has_own, self.density = model.n_own, model.uncorrelated_density
+        variances = [model.family.noise_power] * self.has_own + [2.0] * self.elimination.n_free
+        self.powers = np.array(variances + [0.0] * self.elimination.n_angles)
 
     def find(self, start: FloatArray) -> tuple[list[Conditional], FloatArray]:
         def step_to(point: FloatArray, at_least: float) -> _Round | None:
-            if not self.model.density.evaluate(point)[0] >= at_least:
+            if not self.density.evaluate(point)[0] >= at_least:
                 return None
             point[self.scales] = self._next_scales(last.blocks, point)
             return self._round_at(point)
@@ -55,7 +59,7 @@ class Reference:
                 "The predictors and groups fit y to seven digits, so the posterior of sigma collapses to zero. "
                 "Check whether y is constant within groups, or is computed from the columns of X."
             )
-        value, gradient = self.model.density.evaluate(point)
+        value, gradient = self.density.evaluate(point)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return None
         blocks, step = self.elimination.at(point, gradient)
@@ -74,7 +78,7 @@ class Reference:
         if self.has_own:
             trial, p = point.copy(), self.scales.start
             for half_width in 0.5 ** np.arange(-1, 10):
-                slope = self.model.density.evaluate(trial)[1][p] + 0.5 * self.powers[0] * blurred[0]
+                slope = self.density.evaluate(trial)[1][p] + 0.5 * self.powers[0] * blurred[0]
                 trial[p] += np.copysign(half_width, slope)
             scales[0] = trial[p]
         return scales
@@ -82,10 +86,11 @@ class Reference:
     def scale_sds(self, blocks: list[Conditional], point: FloatArray) -> FloatArray:
         curvature = np.zeros(len(self.powers))
         if self.has_own:
-            p, density = self.scales.start, self.model.density
+            p, density = self.scales.start, self.density
             nudged = point + 1e-3 * (np.arange(len(point)) == p)
             curvature[0] = np.fmax((density.evaluate(point)[1][p] - density.evaluate(nudged)[1][p]) / 1e-3, 0)
         for block in blocks:
             if block.own_scale >= 0:
                 curvature[block.own_scale] = 2 * block.fitted @ block.fitted
+        curvature[self.powers == 0] = 4
         return (curvature + 2) ** -0.5

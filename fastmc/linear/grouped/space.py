@@ -8,7 +8,7 @@ import numpy as np
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._core.models.conditional import ConditionalDensity
-from fastmc.linear.base import StandardisedSpace
+from fastmc.linear.varying import VaryingSpace
 from fastmc.linear.grouped.conditionals import Conditional
 from fastmc.models.space import Space
 
@@ -20,7 +20,7 @@ _POINTS_PER_BLOCK = 64
 class ConditionalSpace(Space):
     """A point is stretched along `directions`, which are orthonormal rows, and the blocks then place it in `base`."""
 
-    base: StandardisedSpace
+    base: VaryingSpace
     blocks: list[Conditional]
     reference: FloatArray  # the log scales at which the blocks' constants hold
     powers: FloatArray  # each scale's variance goes as this power of it
@@ -29,7 +29,7 @@ class ConditionalSpace(Space):
 
     @property
     def scales(self) -> slice:
-        return self.base.positive
+        return self.base.scales
 
     @cached_property
     def log_volume(self) -> float:
@@ -68,14 +68,3 @@ class ConditionalSpace(Space):
 
     def contains(self, thetas: FloatArray) -> np.ndarray:
         return self.base.contains(thetas)
-
-    def coefficient_factor(self) -> FloatArray:
-        """F such that F F' is the covariance of the standardised coefficients at the reference scales."""
-        factor = np.empty((0, 0))
-        for block in self.blocks:
-            precision = (block.information + block.prior_precision)[:, None]
-            own = block.basis @ np.hstack([-block.dense_coupling @ factor / precision, np.diagflat(precision**-0.5)])
-            if block.own_scale < 0:
-                break
-            factor = np.vstack([np.pad(factor, ((0, 0), (0, len(own)))), own])
-        return own

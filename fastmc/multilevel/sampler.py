@@ -1,0 +1,113 @@
+"""The sampler, its pilot, and the choice between it and NUTS."""
+
+import math
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc._core.chains.kernel import Kernel
+from fastmc._core.multilevel.sweeps import SweepKernel
+from fastmc.chains import Plan, Request, Sampler
+from fastmc.chains.starts import starting_points
+from fastmc.diagnostics.chains import ess_of_halves, split_chains
+from fastmc.linear.grouped.model import Grouped
+from fastmc.mcmc import NUTS
+from fastmc.models.base import Model
+from fastmc.models.needs import require
+from fastmc.multilevel.layout import Layout
+from fastmc.multilevel.surrogate import Surrogate
+
+DEFAULT_WARMUP = 40
+_LEAST_ACCEPTED = 0.5  # below this, chains stick for long enough that NUTS gives more
+_SWEEPS_PER_ESS = 3.0  # what one sweep a draw may leave; a slower chain takes more
+_SLOWEST = 20.0  # sweeps for an effective draw, beyond which NUTS is the default
+_MOST_REPEATS = 16
+_LEVELS_WATCHED = 32
+_GRADIENTS_PER_DRAW = 30  # of NUTS, with its warm-up
+
+
+class Sweeps(Sampler):
+    """Sample a model with varying effects or smooths by blocks. Exact.
+
+    It is what ``sample`` chooses for such a model wherever a pilot run shows it to mix well. It has no settings.
+
+    A quadratic stands in for the likelihood. Under it, each term's sds and correlations are drawn with its effects
+    integrated out, and the coefficients are drawn jointly with the effects that they trade off against. The Gaussian
+    family is its own quadratic, so its sweeps read no rows. For the others, one pass accepts or rejects those moves,
+    and one more for each large grouping moves every level. The result's ``stats`` have the first one's
+    "acceptance_rate".
+
+    References
+    ----------
+    The combination is fastmc's own. It builds on the collapsed samplers of Papaspiliopoulos, Roberts and Zanella
+    (2020), and the slice sampler of Neal (2003).
+    """
+
+    def plan(self, model: Model, request: Request) -> Plan:
+        grouped = require(model, "Sweeps", "multilevel").multilevel(request.threads)
+        if not _has_levels(grouped):
+            raise ValueError("Sweeps needs the sparse columns of X to be in one-hot blocks. Leave method= out.")
+        return SweepsPlan(model, Layout(grouped), request)
+
+
+class SweepsOrNUTS(Sampler):
+    """The default for a model with varying effects or smooths. docs/multilevel.md states the rule."""
+
+    def plan(self, model: Model, request: Request) -> Plan:
+        grouped = require(model, "sample", "multilevel").multilevel(request.threads)
+        if _has_levels(grouped) and _is_cheap(layout := Layout(grouped)):
+            plan = SweepsPlan(model, layout, request)
+            if plan.accepted >= _LEAST_ACCEPTED and plan.sweeps_per_ess <= _SLOWEST:
+                return plan
+        return NUTS().plan(model, request)
+
+
+def _has_levels(model: Grouped) -> bool:
+    return all(term.codes is not None or not term.fixed_sd for term in model.groups)
+
+
+def _is_cheap(layout: Layout) -> bool:
+    """Whether the factorisation in each sweep costs less than a draw of NUTS."""
+    n_dense = layout.model.design.n_coefficients + sum(b.q * b.m for b in layout.blocks if not b.moves_levels)
+    return bool(n_dense**3 / 6 < _GRADIENTS_PER_DRAW * (layout.rows.n_padded * layout.rows.n_dense + n_dense**2))
+
+
+class SweepsPlan(Plan):
+    def __init__(self, given: Model, layout: Layout, request: Request) -> None:
+        super().__init__(given, "Sweeps", DEFAULT_WARMUP if request.warmup is None else request.warmup)
+        model, rng = layout.model, request.rng
+        starts = None if request.init is None else starting_points(model, request, None)
+        draws = model.typical_point[None]
+        self.surrogate = Surrogate(layout, draws)
+
+        def pilot(n_sweeps: int, n_uncorrected: int) -> tuple[FloatArray, float]:
+            kernel = SweepKernel(self.surrogate, draws[-1], n_sweeps, n_uncorrected, 1)
+            return (out := np.empty((n_sweeps, model.dim))), kernel.run(rng, out)
+
+        n = int(np.clip(1e6 / (layout.rows.n_rows + 10 * model.dim), 24, 200))
+        for n_sweeps in () if layout.is_gaussian else (n // 3, n):
+            draws = pilot(n_sweeps, n_sweeps)[0][n_sweeps // 8 :]
+            self.surrogate = Surrogate(layout, draws, self.surrogate.directions)
+        draws, self.accepted = pilot(2 * n + 40 * layout.is_gaussian, 0)
+        draws = draws[len(draws) // 8 :]
+        self.sweeps_per_ess = _sweeps_per_ess(model, draws)
+        self.repeats = min(math.ceil(self.sweeps_per_ess / _SWEEPS_PER_ESS - 0.5) or 1, _MOST_REPEATS)
+        if starts is None:  # apart, so that R-hat has something to detect
+            starts = draws[rng.integers(len(draws), size=request.chains)]
+            scales = model.space.scales
+            starts[:, scales] += draws[:, scales].std(axis=0) * rng.standard_normal(starts[:, scales].shape)
+        self.starts = starts
+
+    def kernel(self, chain: int) -> Kernel:
+        n_sweeps = self.warmup * self.repeats
+        return SweepKernel(self.surrogate, self.starts[chain], n_sweeps, n_sweeps // 4, self.repeats)
+
+
+def _sweeps_per_ess(model: Grouped, draws: FloatArray) -> float:
+    """The most for any coefficient or scale, or for a term's typical level."""
+    first = model.spans[0].start
+    watched = [np.arange(s.start, s.stop, max((s.stop - s.start) // _LEVELS_WATCHED, 1)) for s in model.spans]
+    series = draws[:, np.concatenate([np.arange(first), *watched])].T[:, None]
+    sizes = np.nan_to_num(ess_of_halves(split_chains(series)), nan=1e-3)
+    scalars, *levels = np.split(sizes, np.cumsum([first, *map(len, watched[:-1])]))
+    return float(len(draws) / min(scalars.min(), *map(np.median, levels)))
