@@ -19,7 +19,7 @@ def run(method, kind=None, **options):
     call, takes = METHODS[method]
     if not any(name in ("threads", "options") for name in inspect.signature(call).parameters):
         options.pop("threads", None)
-    return call(model_of(kind or ("logistic" if "logistic" in takes else "sets")), **{"rng": 1, **options})
+    return call(model_of(kind or ("logistic" if "logistic" in takes else min(takes))), **{"rng": 1, **options})
 
 
 def numbers(result):

@@ -25,6 +25,7 @@ from fastmc.linear.terms import Grouping, merge_grouped
 from fastmc.results.problems import name_some
 
 _LOOSE = 10.0  # times as wide as a prior that tames
+_ROUGHLY = 0.2  # the change in a log scale at which a search for priors and starts may stop
 _DECISIVE = 10.0  # a difference of log evidence
 
 
@@ -108,9 +109,13 @@ class Specification:
 
         merged = merge_grouped(self.likelihood.design, self.likelihood.response, self.groups)
         with_priors = partial(Grouped, self.likelihood, variables=self.variables, merged=merged)
-        is_determined, found = np.zeros(len(narrow.mean), bool) if found is None else found.is_determined, None
+        is_determined = np.zeros(len(narrow.mean), bool) if found is None else found.is_determined
+        free = with_priors(flat_priors(with_priors(narrow), is_determined))
+        if found and is_determined.all() and not self.likelihood.family.is_least_squares:
+            free.start = np.append(found.point[: len(narrow.mean)], free.null_point[len(narrow.mean) :])
+        found = None
         with suppress(ValueError):  # the search under the final priors will say what is wrong, if it fails too
-            _, blocks, point = with_priors(flat_priors(with_priors(narrow), is_determined)).find_reference()
+            _, blocks, point = free.find_reference(_ROUGHLY)
             found = Estimate(point, coefficient_factor(blocks), is_determined)
         model = with_priors(self._priors(narrow, found), start=found.point if found else None)
         if found and may_have_two_modes(model, self.wishes, found):

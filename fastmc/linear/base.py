@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,6 @@ from fastmc._common.arrays import as_vector
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
-from fastmc._core.models.density import Density
 from fastmc._core.models.glm_base import Dispersion, GLMPrior
 from fastmc.geometry.normal import CompiledDistribution, Distribution
 from fastmc.linear.likelihood import Likelihood
@@ -112,7 +111,7 @@ class Regression(ContinuousModel):
         return self.likelihood.dispersion
 
     @cached_property
-    def prior_density(self) -> Density:
+    def prior_density(self) -> Any:
         return GLMPrior(*self.priors.standardised(self.design), self.priors.scales, [])
 
     def draw_prior(self, n: int, rng: np.random.Generator) -> FloatArray:

@@ -72,6 +72,10 @@ class Correlated:
         return slice(self.first_effect + a * self.n_levels, self.first_effect + (a + 1) * self.n_levels)
 
     @property
+    def span(self) -> slice:
+        return slice(self.first_effect, self.effects(self.q - 1).stop)
+
+    @property
     def _shapes(self) -> FloatArray:
         """Of the symmetric beta prior of each partial correlation."""
         return LKJ + (self.q - 2 - np.tril_indices(self.q, -1)[1]) / 2
@@ -96,10 +100,28 @@ class Correlated:
             total += 0.5 * np.sum(scores**2 - whites[a] ** 2) if a else 0
         return total
 
+    def lean(self, points: Any, leans: FloatArray, undo: bool = False) -> tuple[list[Any], Any]:
+        """Each term's effects, made to follow the correlations; and the log Jacobian. One point may be traced.
+
+        `leans`, shaped (term, level), is the prior's share of each effect's precision. At 1 the effect is non-centred
+        in the correlations, and at 0 it is left as it is.
+        """
+        angles = points[..., self.angles] if points.ndim == 1 else points[..., None, self.angles]
+        results, whites, log_jacobian = [], list[Any](), 0.0
+        for a, row in enumerate(_factor_rows(angles, self.q)):
+            given, sd = points[..., self.effects(a)], np.exp(points[..., self.first_sd + a : self.first_sd + a + 1])
+            mean, logs = sd * sum(row[b] * whites[b] for b in range(a)), leans[a] * np.log(row[a])
+            results.append(
+                (given - leans[a] * mean) * np.exp(-logs) if undo else leans[a] * mean + given * np.exp(logs)
+            )
+            whites.append(((given if undo else results[a]) - mean) / (sd * row[a]))
+            log_jacobian = log_jacobian + np.sum(logs, axis=-1)
+        return results, log_jacobian
+
     def correlate(self, points: FloatArray, rng: np.random.Generator) -> None:
         """Turn draws of independent effects into draws from the prior."""
         points[:, self.angles] = np.arctanh(2 * rng.beta(self._shapes, self._shapes, points[:, self.angles].shape) - 1)
-        sds, span = np.exp(points[:, self.sds, None]), slice(self.first_effect, self.effects(self.q - 1).stop)
+        sds, span = np.exp(points[:, self.sds, None]), self.span
         scores = points[:, span].reshape(len(points), self.q, -1) / sds
         points[:, span] = (sds * (self.factor(points) @ scores)).reshape(len(points), -1)
 
@@ -120,7 +142,9 @@ class Correlated:
 
     def unconstrain(self, values: FloatArray) -> None:
         """The inverse of `constrain`."""
-        factor = correlation_factor(self._sheared(correlation_factor(values[..., self.angles], self.q), values, 1), self.q)
+        factor = correlation_factor(
+            self._sheared(correlation_factor(values[..., self.angles], self.q), values, 1), self.q
+        )
         after = np.sqrt(np.cumsum(np.square(factor[..., ::-1]), axis=-1))[..., ::-1]
         rows, columns = np.tril_indices(self.q, -1)
         values[..., self.angles] = np.arcsinh(factor[..., rows, columns] / after[..., rows, columns + 1])

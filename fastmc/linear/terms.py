@@ -84,7 +84,11 @@ def blocks_of(groups: Sequence[Grouping]) -> list[range]:
 
 def correlation_names(groups: Sequence[Grouping]) -> list[str]:
     return [
-        f"cor({groups[b].column},{groups[a].label})" for block in blocks_of(groups) for a in block for b in block if b < a
+        f"cor({groups[b].column},{groups[a].label})"
+        for block in blocks_of(groups)
+        for a in block
+        for b in block
+        if b < a
     ]
 
 
@@ -153,7 +157,7 @@ def merge_grouped(
     if merged is response:
         return design, response, groups
     *keys, X = np.split(keyed.X, np.cumsum([part[0].size for part in parts]), axis=1)
-    pieces = (key.reshape(-1, *part.shape[1:]).astype(part.dtype) for key, part in zip(keys, parts, strict=True))
+    pieces: Any = (key.reshape(-1, *part.shape[1:]).astype(part.dtype) for key, part in zip(keys, parts, strict=True))
     terms = [
         replace(term, **{name: next(pieces) for name in ("codes", "values") if getattr(term, name) is not None})
         for term in groups

@@ -34,13 +34,17 @@ class Block(NamedTuple):
 
 
 class Layout(Rebuilt):
-    """`nests` has pairs of intercepts' blocks, with each child's parent. Other pairs that nest, or nearly, give `ridges`:
-    directions that raise a parent and lower its children."""
+    """`nests` has pairs of intercepts' blocks, with each child's parent. Other pairs that nest, or nearly, give
+    `ridges`: directions that raise a parent and lower its children."""
 
     def __init__(self, model: Grouped) -> None:
         self.model, self.is_gaussian = model, model.family.is_least_squares
         groups, p = model.groups, model.design.n_coefficients
         self.prior_root, self.prior_mean = model.priors.root(model.design)
+        space = model.space
+        self.is_plain = not space.correlated and bool(
+            (space.multipliers == 1).all()
+        )  # users see the effects as they are
         self.term_of = np.full(model.dim, len(groups))
         for k, span in enumerate(model.spans):
             self.term_of[span] = k

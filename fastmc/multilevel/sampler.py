@@ -16,12 +16,17 @@ from fastmc.models.base import Model
 from fastmc.models.needs import require
 from fastmc.multilevel.layout import Layout
 from fastmc.multilevel.surrogate import Surrogate
+from fastmc.multilevel.thinning import Tables, can_thin
 
 DEFAULT_WARMUP = 40
 _LEAST_ACCEPTED = 0.5  # below this, chains stick for long enough that NUTS gives more
 _SWEEPS_PER_ESS = 3.0  # what one sweep a draw may leave; a slower chain takes more
-_SLOWEST = 20.0  # sweeps for an effective draw, beyond which NUTS is the default
+_SLOWEST = 20.0  # sweeps for an effective draw, beyond which NUTS is the default; more where they read no rows
 _MOST_REPEATS = 16
+_THINS_BELOW = 0.1  # of the rows that passes would read: a drawn row costs about ten of theirs
+_FEWEST_THINNED = 20_000  # rows
+_MOST_ROUNDS, _SETTLED = 5, 0.75  # of averaging; and the acceptance, a third of it free, that ends them
+_LONG_PILOT = 150  # sweeps
 _LEVELS_WATCHED = 32
 _GRADIENTS_PER_DRAW = 30  # of NUTS, with its warm-up
 
@@ -34,7 +39,8 @@ class Sweeps(Sampler):
     A quadratic stands in for the likelihood. Under it, each term's sds and correlations are drawn with its effects
     integrated out, and the coefficients are drawn jointly with the effects that they trade off against. The Gaussian
     family is its own quadratic, so its sweeps read no rows. For the others, one pass accepts or rejects those moves,
-    and one more for each large grouping moves every level. The result's ``stats`` have the first one's
+    and one more for each large grouping moves every level. With many binary rows, a few rows drawn at random stand in
+    for each pass, which is still exact. The result's ``stats`` have "rows_read", and the first pass's
     "acceptance_rate".
 
     References
@@ -57,7 +63,7 @@ class SweepsOrNUTS(Sampler):
         grouped = require(model, "sample", "multilevel").multilevel(request.threads)
         if _has_levels(grouped) and _is_cheap(layout := Layout(grouped)):
             plan = SweepsPlan(model, layout, request)
-            if plan.accepted >= _LEAST_ACCEPTED and plan.sweeps_per_ess <= _SLOWEST:
+            if plan.accepted >= _LEAST_ACCEPTED and plan.sweeps_per_ess <= _SLOWEST * (1 + 3 * layout.is_gaussian):
                 return plan
         return NUTS().plan(model, request)
 
@@ -78,18 +84,23 @@ class SweepsPlan(Plan):
         model, rng = layout.model, request.rng
         starts = None if request.init is None else starting_points(model, request, None)
         draws = model.typical_point[None]
-        self.surrogate = Surrogate(layout, draws)
+        self.surrogate, self.tables = Surrogate(layout, draws), None
 
-        def pilot(n_sweeps: int, n_uncorrected: int) -> tuple[FloatArray, float]:
-            kernel = SweepKernel(self.surrogate, draws[-1], n_sweeps, n_uncorrected, 1)
-            return (out := np.empty((n_sweeps, model.dim))), kernel.run(rng, out)
+        def pilot(n_sweeps: int, n_uncorrected: int) -> tuple[FloatArray, float, float]:
+            kernel = SweepKernel(self.surrogate, self.tables, draws[-1], n_sweeps, n_uncorrected, 1)
+            accepted, rows_read = kernel.run(rng, out := np.empty((n_sweeps, model.dim)))
+            return out[n_sweeps // 8 :], accepted, rows_read
 
         n = int(np.clip(1e6 / (layout.rows.n_rows + 10 * model.dim), 24, 200))
-        for n_sweeps in () if layout.is_gaussian else (n // 3, n):
-            draws = pilot(n_sweeps, n_sweeps)[0][n_sweeps // 8 :]
+        for turn in range(0 if layout.is_gaussian else _MOST_ROUNDS):
+            draws, accepted, by_passes = pilot(n if turn else n // 3, n // 3)
             self.surrogate = Surrogate(layout, draws, self.surrogate.directions)
-        draws, self.accepted = pilot(2 * n + 40 * layout.is_gaussian, 0)
-        draws = draws[len(draws) // 8 :]
+            if turn and accepted > _SETTLED:
+                break
+        if can_thin(model) and layout.rows.n_rows >= _FEWEST_THINNED:
+            self.tables = Tables(self.surrogate)
+            self.tables = self.tables if pilot(4, 0)[2] < _THINS_BELOW * by_passes else None
+        draws, self.accepted, _ = pilot(2 * n + 100 * layout.is_gaussian, 0)
         self.sweeps_per_ess = _sweeps_per_ess(model, draws)
         self.repeats = min(math.ceil(self.sweeps_per_ess / _SWEEPS_PER_ESS - 0.5) or 1, _MOST_REPEATS)
         if starts is None:  # apart, so that R-hat has something to detect
@@ -98,9 +109,12 @@ class SweepsPlan(Plan):
             starts[:, scales] += draws[:, scales].std(axis=0) * rng.standard_normal(starts[:, scales].shape)
         self.starts = starts
 
+    def users_draws(self, draws: np.ndarray) -> np.ndarray:
+        return draws if self.surrogate.layout.is_plain else super().users_draws(draws)  # see SweepKernel.record
+
     def kernel(self, chain: int) -> Kernel:
         n_sweeps = self.warmup * self.repeats
-        return SweepKernel(self.surrogate, self.starts[chain], n_sweeps, n_sweeps // 4, self.repeats)
+        return SweepKernel(self.surrogate, self.tables, self.starts[chain], n_sweeps, n_sweeps // 4, self.repeats)
 
 
 def _sweeps_per_ess(model: Grouped, draws: FloatArray) -> float:
@@ -108,6 +122,13 @@ def _sweeps_per_ess(model: Grouped, draws: FloatArray) -> float:
     first = model.spans[0].start
     watched = [np.arange(s.start, s.stop, max((s.stop - s.start) // _LEVELS_WATCHED, 1)) for s in model.spans]
     series = draws[:, np.concatenate([np.arange(first), *watched])].T[:, None]
-    sizes = np.nan_to_num(ess_of_halves(split_chains(series)), nan=1e-3)
+    sizes = ess_of_halves(split_chains(series))
+    if len(draws) < _LONG_PILOT:  # the worst of such noisy estimates would be far too low
+        halves = split_chains(series) - series.mean(axis=2, keepdims=True)
+        with np.errstate(invalid="ignore"):
+            lagged = (halves[..., 1:] * halves[..., :-1]).sum(axis=(1, 2)) / np.square(halves).sum(axis=(1, 2))
+        lagged -= (1 - lagged**2) / np.sqrt(len(draws))
+        sizes = np.maximum(sizes, len(draws) * (1 - lagged) / (1 + np.maximum(lagged, 0)))
+    sizes = np.nan_to_num(sizes, nan=1e-3)
     scalars, *levels = np.split(sizes, np.cumsum([first, *map(len, watched[:-1])]))
     return float(len(draws) / min(scalars.min(), *map(np.median, levels)))

@@ -1,6 +1,7 @@
 """The quadratic that stands in for a multilevel model's likelihood. Any quadratic leaves the sweeps exact."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from fastmc.multilevel.layout import Block, Layout
 
 _LOSS = 0.2  # the share of its precision that a direction must lose to the other effects, to be given an axis
 _MOST_AXES = 24  # for each term that is not all axes
-_TOLERANCE = 1e-6
 
 Axes = list[tuple[int, FloatArray]]  # rows of vectors, each with the place in the parameters at which it begins
 
@@ -32,8 +32,9 @@ class Surrogate:
             points = self.origin[None].copy()
             points[0, p] = 0  # at a sigma of 1
         self.squares = -2 * sum(rows.add_derivatives(point, sums) for point in points)
-        slopes, curvatures = sums[:, : rows.n_rows] / len(points)
-        within, across, fixed = cross_products(design, model.effects_matrix, np.maximum(curvatures, 0))
+        np.maximum(sums[1], 0, out=sums[1])  # for a family that is not log-concave
+        slopes, curvatures = self.of_rows = sums[:, : rows.n_rows] / len(points)
+        within, across, fixed = cross_products(design, model.effects_matrix, curvatures)
         self.slopes = np.zeros(model.dim)
         self.slopes[first:] = slopes @ model.effects_matrix
         for start in range(0, rows.n_rows, design.block_rows):
@@ -80,10 +81,10 @@ class Surrogate:
                 cross = np.hstack([cross, of_top[:, rest].T])
                 precision = np.block([[precision, across[top].T], [across[top], of_top[:, top] + np.diag(ridge[top])]])
                 within = within[rest][:, rest]
-            regression = solve_sparse(within, ridge[rest], cross, _TOLERANCE)
+            regression = solve_sparse(within, ridge[rest], cross, 0.01)
             precision += np.diag(1e-12 * precision.diagonal())
             losses, vectors = linalg.eigh(cross.T @ regression, precision, check_finite=False)
-            offsets = np.zeros((model.dim, min(np.count_nonzero(losses > _LOSS), _MOST_AXES)))
+            offsets = np.zeros((model.dim, int((losses[-_MOST_AXES:] > _LOSS).sum())))
             offsets[first + rest] = regression @ vectors[:, ::-1][:, : offsets.shape[1]]
         for span, has_levels in zip(model.spans, is_large, strict=True):
             m = span.stop - span.start
@@ -94,7 +95,7 @@ class Surrogate:
         layout, p, dim = self.layout, len(fixed), len(self.origin)
         first, edges = dim - len(across), np.cumsum([0, *(len(rows) for _, rows in self.directions)])
         whole, self.axis_overlaps = np.zeros((edges[-1], dim)), np.zeros((edges[-1],) * 2)
-        spans = [slice(a, b) for a, b in zip(edges, edges[1:], strict=False)]
+        spans = [slice(*ends) for ends in pairwise(edges)]
         for span, (place, rows) in zip(spans, self.directions, strict=True):
             whole[span, place : place + rows.shape[1]] = rows
         self.axis_overlaps[:p, :p] = layout.prior_root.T @ layout.prior_root

@@ -118,7 +118,11 @@ class Encoder:
         for term in self.formula.fixed if self.formula.intercept else ():
             text = term.factors[0].text
             is_alone = len(term.factors) == uses[text] == 1
-            if is_alone and len(self.levels.get(text, ())) > MOST_DENSE_LEVELS and not any((values[text].coding or [0])[:1]):
+            if (
+                is_alone
+                and len(self.levels.get(text, ())) > MOST_DENSE_LEVELS
+                and not any((values[text].coding or [0])[:1])
+            ):
                 self.large.append(text)
         groupings = [self._grouping(term.group, values) for term in self.formula.groupings]
         self.group_levels = [list(grouping.levels) for grouping in groupings]
@@ -126,7 +130,9 @@ class Encoder:
             x = term.factors[0]
             if x.text in self.levels or not {factor.text for factor in term.factors[1:]} <= self.levels.keys():
                 raise ValueError(f"In s(x, by=f), x must be numbers and f levels, which is not so of {term.name!r}.")
-            self.curves.append(smooths.learn_smooth(f"s({x.name})", _numbers(x.name, values[x.text], index), term.n_knots))
+            self.curves.append(
+                smooths.learn_smooth(f"s({x.name})", _numbers(x.name, values[x.text], index), term.n_knots)
+            )
         X, self.terms = self._matrix(self._dense, self.formula.intercept, values, index)
         self.names = [name for term in self.terms for name in term.columns]
         return Predictors(X, self._offset(values, index), self._groups(groupings, values, index))

@@ -72,19 +72,17 @@ class _Columns(ast.NodeTransformer):
 class _Spelling(ast.NodeTransformer):
     """Puts back the columns and the quoted text as the formula had them."""
 
-    def __init__(self, columns: _Columns) -> None:
-        self.columns = columns
+    def __init__(self, source: str, spelt: Mapping[str, str]) -> None:
+        self.source, self.spelt = source, spelt
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.Name(self.columns.spelt.get(node.id, node.id))
+        return ast.Name(self.spelt.get(node.id, node.id))
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        return (
-            ast.Name(ast.get_source_segment(self.columns.source, node) or "") if isinstance(node.value, str) else node
-        )
+        return ast.Name(ast.get_source_segment(self.source, node) or "") if isinstance(node.value, str) else node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
-        return ast.Name(ast.get_source_segment(self.columns.source, node) or "")
+        return ast.Name(ast.get_source_segment(self.source, node) or "")
 
 
 class Expression:
@@ -108,7 +106,7 @@ class Expression:
         finder = _Columns(f"({source}\n)", available)
         try:
             self.tree = finder.visit(ast.parse(finder.source, mode="eval").body)
-            self.columns, self._spelling = finder.names, _Spelling(finder)
+            self.columns, self._spelling = finder.names, _Spelling(finder.source, finder.spelt)
             self.text = self.spell(self.tree)
             self.is_portable, calls = self._is_portable(self.tree), list(_calls(self.tree))
         except (SyntaxError, RecursionError, MemoryError) as error:

@@ -181,7 +181,9 @@ class _Parser:
             case ast.Call(ast.Name(), [x], keywords) if {keyword.arg for keyword in keywords} <= {"by", "k"}:
                 options = {keyword.arg: keyword.value for keyword in keywords}
             case _:
-                raise ValueError(f"Cannot read {source!r}. A smooth is of one variable: s(x), s(x, by=f) or s(x, k=30).")
+                raise ValueError(
+                    f"Cannot read {source!r}. A smooth is of one variable: s(x), s(x, by=f) or s(x, k=30)."
+                )
         n_knots = getattr(options["k"], "value", None) if "k" in options else DEFAULT_KNOTS
         factors = [Expression(call.spell(node), self.table.names) for node in (x, options.get("by")) if node]
         if len(factors) == 2 and factors[1].is_column and kind_of(self.table[factors[1].name]) == NUMBER:

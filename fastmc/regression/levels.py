@@ -29,6 +29,10 @@ _AS_THEY_ARE = "wrap it in C(...), or give it a categorical type"
 
 def plain_label(value: Any) -> Any:
     """A level as a number or as text without its padding, so that 2.0 is 2 and "a " is "a"."""
+    if type(value) is str and value.isascii():  # the checks below take most of a second for 100,000 labels
+        return value.strip()
+    if type(value) is float:
+        return int(value) if value.is_integer() else value
     if isinstance(value, bool | np.bool_ | numbers.Integral):
         return int(value)
     if isinstance(value, numbers.Real):
@@ -44,6 +48,8 @@ def positions(labels: Sequence[Any], levels: Sequence[Any]) -> np.ndarray:
 
 def _spelling(label: Any, ignores_case: bool) -> str:
     """What is left of a label once the differences that readers of files and typists bring in are gone."""
+    if type(label) is str and label.isascii() and label.isalnum() and not label.isdigit():  # the usual case, quickly
+        return {"true": "1", "false": "0"}.get(label.lower(), label.lower() if ignores_case else label)
     text = re.sub(r"(?<=:\d\d:\d\d)[-+]\d\d:\d\d$", "", str(label)) if re.match(r"\d{4}-", str(label)) else str(label)
     text = text.removesuffix(" 00:00:00")
     if ignores_case:

@@ -1,8 +1,8 @@
 """The `priors=` of `regress`, as a GLM's arguments."""
 
 import re
-from dataclasses import replace
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np

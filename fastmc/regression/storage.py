@@ -1,6 +1,7 @@
 """An encoder in the header of a saved file."""
 
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,8 @@ def read_encoder(header: Mapping[str, Any], version: int) -> Encoder:
 
     terms = [Term()] * parts["intercept"] + [Term(read(*texts)) for texts in parts["terms"]]
     terms += [Term(read(text), is_offset=True) for text in parts["offsets"]]
-    blocks = parts.get("varying", [([[]], True)] * len(parts["groupings"]))  # format 1 has intercepts alone
-    for texts, (varying, is_correlated) in zip(parts["groupings"], blocks, strict=True):
+    blocks: Any = chain(parts.get("varying", ()), repeat(([[]], True)))  # format 1 has intercepts alone
+    for texts, (varying, is_correlated) in zip(parts["groupings"], blocks, strict=False):
         own = tuple(Term(read(*factors)) for factors in varying)
         terms.append(Term(group=read(*texts), varying=own, is_correlated=is_correlated))
     terms += [Term(read(*texts), n_knots=n_knots) for texts, n_knots in parts.get("smooths", ())]

@@ -74,7 +74,6 @@ def test_gaussian_posterior_equals_quadrature(levels, n_rows, sd, sigma):
     X, y, groups = grouped_data("gaussian", [levels], n_rows, [sd], sigma)
     scales = {"Intercept": 3, "x0": 3, "x1": 3, "sigma": y.std(), "sd(g0)": y.std()}
     model = mc.GLM(X, y, "gaussian", groups=groups, prior_scale=scales)
-    posterior = mc.sample(model, mc.mcmc.NUTS(target_accept=0.9), warmup=300, rng=0)
 
     D = np.column_stack([np.ones(n_rows), X, np.eye(levels)[groups["g0"]]])
     sigmas = sigma * np.exp(np.linspace(-5, 5, 101) / np.sqrt(n_rows))
@@ -89,8 +88,9 @@ def test_gaussian_posterior_equals_quadrature(levels, n_rows, sd, sigma):
         effects = rotated / total @ vectors.T * prior
         means.append(np.column_stack([effects[:, :3], sigmas, np.full(101, tau), effects[:, 3:]]))
     exact = np.average(np.concatenate(means), axis=0, weights=np.exp(np.ravel(logs) - np.max(logs)))
-    summary = posterior.summary()
-    assert np.abs((summary["mean"] - exact) / summary["mcse"]).max() < z_limit(len(exact))
+    for method in (mc.mcmc.NUTS(target_accept=0.9), mc.multilevel.Sweeps()):
+        summary = mc.sample(model, method, warmup=300, rng=0).summary()
+        assert np.abs((summary["mean"] - exact) / summary["mcse"]).max() < z_limit(2 * len(exact))
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,9 @@ def test_gaussian_posterior_equals_quadrature(levels, n_rows, sd, sigma):
 )
 def test_awkward_designs_sample_well(family, sizes, n_rows, options):
     X, y, groups = grouped_data(family, sizes, n_rows, **options)
-    posterior = mc.sample(mc.GLM(X, y, family, groups=groups), rng=0)
+    model = mc.GLM(X, y, family, groups=groups)
+    assert mc.sample(model, rng=0).summary()["ess_bulk"].min() > 600
+    posterior = mc.sample(model, mc.mcmc.NUTS(), rng=0)
     assert posterior.summary()["ess_bulk"].min() > 1000
     assert posterior.stats["n_steps"].mean() < 32
 

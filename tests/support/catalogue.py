@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit
 
 import fastmc as mc
-from fastmc import dist, importance, mcmc, optimize, sgmcmc, subsets, tall, variational
+from fastmc import dist, importance, mcmc, multilevel, optimize, sgmcmc, subsets, tall, variational
 
 _rng = np.random.default_rng(0)
 N = 2000
@@ -116,6 +116,7 @@ METHODS = {
     "HMC": (_sampler(mcmc.HMC), GRADIENT),
     "Metropolis": (_sampler(mcmc.AdaptiveMetropolis), GRADIENT | {"no gradient"}),
     "Subsampling": (_sampler(tall.Subsampling), {"logistic", "gamma", "dask"}),
+    "Sweeps": (_sampler(multilevel.Sweeps), {"grouped"}),
     "Confidence": (_sampler(tall.Confidence), {"logistic", "gamma"}),
     "Firefly": (_sampler(tall.Firefly), {"logistic"}),
     "delayed acceptance": (_sampler(tall.DelayedAcceptance), PLAIN),

@@ -179,6 +179,31 @@ cdef class SumOfParts(Density):
         return value + self.add(self.second, &self.second_places[0], x, grad, work)
 
 
+cdef class Mapped(Density):
+    """The density of x, where `base` is that of T(x). `pairing` is v'T(x) + log |T'(x)| as a function of x and v.
+
+    Its gradient in v is the map, and in x the chain rule, so tracing gives both.
+    """
+
+    cdef Density base, pairing
+
+    def __init__(self, Density base not None, Density pairing not None):
+        self.base, self.pairing, self.dim, self.n_rows, self.has_gradient = base, pairing, base.dim, base.n_rows, True
+        self.n_work = max(base.n_work, pairing.n_work) + 4 * base.dim
+
+    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
+        cdef Py_ssize_t d = self.dim
+        cdef double* both = work + self.n_work - 4 * d
+        memcpy(both, x, d * sizeof(double))
+        memset(both + d, 0, d * sizeof(double))
+        cdef double value = self.pairing.logp(both, both + 2 * d, work)
+        value += self.base.logp(both + 3 * d, both + d, work)
+        if grad != NULL:
+            self.pairing.logp(both, both + 2 * d, work)
+            memcpy(grad, both + 2 * d, d * sizeof(double))
+        return value
+
+
 def row_curvatures(int kind, double log_extra, const double[::1] eta, const double[::1] y):
     """Minus the second derivative in eta of each row's log likelihood, at unit weight."""
     cdef Family family = Family(kind, log_extra)

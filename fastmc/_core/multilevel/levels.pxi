@@ -1,6 +1,7 @@
 # One block's levels under the surrogate. Level j has q effects u ~ N(0, L L'), and the log likelihood
 # weight * (h'u - u'Hu / 2). With R R' = I + weight L'HL and c = weight R^-1 L'h, u = L R^-T (c + a standard normal).
 # Arrays of levels are (effect, level), H is (effect, effect, level), and small matrices are by rows.
+from libc.math cimport copysign
 
 ctypedef struct Sparse:
     Py_ssize_t n_rows

@@ -37,5 +37,8 @@ cdef class GroupedRows(Arena):
     cdef double terms(self, Py_ssize_t first, const double* x, const double* eta, double* values, double* slopes,
                       double* curvatures) noexcept nogil
 
+    # Those values for a chunk of rows gathered elsewhere, in a family with no parameter of its own.
+    cdef void values_of(self, const double* eta, const double* y, const double* weights, double* values) noexcept nogil
+
     # The rest of the log likelihood, and the log prior of the family's own parameters.
     cdef double own_terms(self, const double* x) except? -1 nogil

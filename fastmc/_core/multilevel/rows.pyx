@@ -75,6 +75,11 @@ cdef class GroupedRows(Arena):
             &family, CHUNK, eta, self.y + first, self.weights + first, values, slopes, curvatures, &unused
         )
 
+    cdef void values_of(self, const double* eta, const double* y, const double* weights, double* values) noexcept nogil:
+        cdef Family family = Family(self.kind, 0)
+        cdef double[CHUNK] unused
+        vector.terms(&family, CHUNK, eta, y, weights, values, unused, NULL, unused)
+
     cdef double own_terms(self, const double* x) except? -1 nogil:
         cdef double unused
         x += self.first_own

@@ -8,7 +8,7 @@ import numpy as np
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport copysign, exp, fabs, isfinite, log, sqrt
+from libc.math cimport exp, fabs, isfinite, log, sqrt
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 from numpy.random cimport bitgen_t
@@ -31,6 +31,7 @@ cdef enum:  # what a slice step holds fixed
     SCORES, EFFECTS, SUMS, PREDICTOR, N_SLICES
 
 include "fastmc/_core/multilevel/levels.pxi"
+include "fastmc/_core/multilevel/thinning.pxi"
 
 ctypedef struct Nest:
     Py_ssize_t parent, child  # blocks
@@ -38,7 +39,7 @@ ctypedef struct Nest:
     const double* counts
 
 ctypedef struct State:
-    int64_t sweeps, n_proposed, n_accepted
+    int64_t sweeps, n_proposed, n_accepted, rows_read
     Py_ssize_t side  # which half of `eta` and `values` is current
     double weight  # of the surrogate
     double squares  # what the present slice step needs of the effects
@@ -47,10 +48,11 @@ ctypedef struct State:
 @cython.final
 cdef class SweepKernel(Kernel):
     cdef GroupedRows rows
+    cdef Thinning thinning  # or None, and then corrections are passes
     cdef list kept
-    cdef Py_ssize_t p, first_effect, n_blocks, n_terms, n_nests, n_axes
+    cdef Py_ssize_t p, first_effect, n_blocks, n_terms, n_nests, n_axes, n_columns
     cdef int64_t warmup, uncorrected, repeats
-    cdef bint is_gaussian
+    cdef bint is_gaussian, records_plainly
     cdef double squares_at_origin
     cdef Block* blocks
     cdef Nest* nests
@@ -65,6 +67,8 @@ cdef class SweepKernel(Kernel):
     cdef const double* origin
     cdef const double* origin_slopes
     cdef const double* prior_mean
+    cdef const double* column_centres
+    cdef const double* column_scales
     cdef State* state
     cdef double* x  # followed by g
     cdef double* g
@@ -83,12 +87,12 @@ cdef class SweepKernel(Kernel):
     cdef double* products
     cdef double* work
 
-    def __init__(self, surrogate, start, int64_t warmup, int64_t uncorrected, int64_t repeats):
+    def __init__(self, surrogate, tables, start, int64_t warmup, int64_t uncorrected, int64_t repeats):
         """A draw is `repeats` sweeps. The first `warmup` sweeps tune the slices, and `uncorrected` accept any move."""
         layout, self.kept = surrogate.layout, []
         self.rows, self.is_gaussian, self.squares_at_origin = layout.rows, layout.is_gaussian, surrogate.squares
         self.warmup, self.uncorrected, self.repeats = warmup, uncorrected, repeats
-        self.width, self.stat_types = len(start), {"acceptance_rate": np.float64}
+        self.width, self.stat_types = len(start), {"acceptance_rate": np.float64, "rows_read": np.int64}
         self.p, self.first_effect, self.n_terms = self.rows.first_own, layout.blocks[0].place, self.rows.n_terms
         self.n_blocks, self.n_nests, self.n_axes = len(layout.blocks), len(layout.nests), len(surrogate.axis_spans)
         self.term_of, self.prior_mean = self.integers(layout.term_of), self.reals(layout.prior_mean)
@@ -96,6 +100,9 @@ cdef class SweepKernel(Kernel):
         self.axis_spans, self.axes = self.integers(surrogate.axis_spans), self.reals(surrogate.axes)
         self.axis_pushes, self.axis_overlaps = self.reals(surrogate.axis_pushes), self.reals(surrogate.axis_overlaps)
         self.axis_curvatures = self.reals(surrogate.axis_curvatures)
+        design, self.records_plainly = layout.model.design, layout.is_plain
+        self.column_centres, self.column_scales = self.reals(design.centre), self.reals(design.scale)
+        self.n_columns = len(design.scale)
         if layout.ridges is not None:
             self.ridges, self.ridge_pushes = self.sparse(layout.ridges), self.sparse(surrogate.ridge_pushes)
             self.ridge_curvatures = self.reals(surrogate.ridge_curvatures)
@@ -123,7 +130,8 @@ cdef class SweepKernel(Kernel):
         self.L, self.products = self.doubles(q * q), self.doubles(q * q)
         self.work = self.doubles(max(CHUNK + self.rows.n_dense, r * r + r, 2 * q * q + 2 * q))
         self.state.weight = exp(-2 * self.x[self.p]) if self.is_gaussian else 1
-        if not self.is_gaussian:
+        self.thinning = None if tables is None else Thinning(self.rows, tables, surrogate.origin)
+        if not self.is_gaussian and tables is None:
             self.eta, self.values = self.doubles(2 * self.rows.n_padded), self.doubles(2 * self.rows.n_padded)
             self.try_rows(True)
             self.state.side = 1
@@ -320,7 +328,7 @@ cdef class SweepKernel(Kernel):
         # Each raises one level, and lowers those of another grouping that lie mostly within it.
         cdef Py_ssize_t n = self.ridges.n_rows, stride = self.n_terms + 1, turn, row, e, term, other, level
         cdef const double* precisions
-        cdef double slope, curvature, step
+        cdef double slope, curvature, step, effect
         if n:
             self.set_pulls()
         for turn in range(n):
@@ -329,11 +337,13 @@ cdef class SweepKernel(Kernel):
             curvature = self.state.weight * self.ridge_curvatures[row]
             for e in range(self.ridges.starts[row], self.ridges.starts[row + 1]):
                 term = self.term_of[self.ridges.columns[e]]
-                precisions, level = self.precisions + term * stride, self.ridges.columns[e] - self.rows.coded[term].place
+                precisions = self.precisions + term * stride
+                level = self.ridges.columns[e] - self.rows.coded[term].place
                 curvature += precisions[term]
                 for other in range(self.n_terms):
                     if precisions[other] != 0:
-                        slope -= self.ridges.values[e] * precisions[other] * self.x[self.rows.coded[other].place + level]
+                        effect = self.x[self.rows.coded[other].place + level]
+                        slope -= self.ridges.values[e] * precisions[other] * effect
             step = slope / curvature + normal(rng) / sqrt(curvature)
             for e in range(self.ridges.starts[row], self.ridges.starts[row + 1]):
                 self.x[self.ridges.columns[e]] += step * self.ridges.values[e]
@@ -360,6 +370,7 @@ cdef class SweepKernel(Kernel):
         # Fills the spare half of `eta` and `values` for the present x, and returns the gain in log likelihood.
         cdef Py_ssize_t n = self.rows.n_padded, now = self.state.side * n, spare = n - now, chunk, first
         cdef double gain = 0
+        self.state.rows_read += self.rows.n_rows
         for chunk in range(n // CHUNK):
             first = chunk * CHUNK
             if predicts:
@@ -374,7 +385,11 @@ cdef class SweepKernel(Kernel):
     cdef int move_and_correct(self, bitgen_t* rng) except -1 nogil:
         memcpy(self.saved, self.x, 2 * self.width * sizeof(double))
         self.move_under_surrogate(rng)
-        cdef double ratio = self.try_rows(True) - self.rise(self.saved, self.saved + self.width)
+        cdef double ratio
+        if self.thinning is None:
+            ratio = self.try_rows(True) - self.rise(self.saved, self.saved + self.width)
+        else:
+            ratio = self.thinning.correct_all(self.saved, self.x, rng)
         self.state.n_proposed += 1
         if isfinite(ratio) and (-ratio < exponential(rng) or self.state.sweeps < self.uncorrected):
             self.state.side, self.state.n_accepted = 1 - self.state.side, self.state.n_accepted + 1
@@ -383,9 +398,9 @@ cdef class SweepKernel(Kernel):
         return 0
 
     cdef void propose_levels(self, const Block* block, bitgen_t* rng) noexcept nogil:
-        # From a Student-t with 6 degrees of freedom, since a level with no events has a heavier tail than the surrogate.
-        # Sets `moved` to the changes, and `ratios` to all of their log acceptance ratios but the likelihood.
-        cdef Py_ssize_t q = block.q, m = block.m, j, a, b
+        # From a Student-t with 6 degrees of freedom, since a level with no events has a heavier tail than a normal.
+        # Sets `moved` to the changes, and `ratios` to their log acceptance ratios under the surrogate.
+        cdef Py_ssize_t q = block.q, m = block.m, j, a
         cdef double before, after, stretch
         self.isolate(block)
         to_scores(block, self.L, self.h, self.u, self.scores, self.work)
@@ -398,16 +413,11 @@ cdef class SweepKernel(Kernel):
             self.ratios[j] = 0.5 * (before - after + (6 + q) * log((6 + after) / (6 + before)))
         to_effects(block, self.L, self.h, 1, self.scores, self.moved, self.work)
         algebra.add_scaled(q * m, self.moved, -1, self.u, self.moved)
-        for a in range(q):
-            for j in range(m):
-                self.ratios[j] -= self.moved[a * m + j] * self.g[block.place + a * m + j]
-            for b in range(q):
-                for j in range(m):
-                    self.ratios[j] += 0.5 * self.moved[a * m + j] * block.H[(a * q + b) * m + j] * self.moved[b * m + j]
 
-    cdef void move_levels(self, const Block* block, bitgen_t* rng) noexcept nogil:
-        # A grouping's levels share no row, so one pass accepts or rejects each by itself.
-        cdef Py_ssize_t n = self.rows.n_padded, now = self.state.side * n, m = block.m, chunk, first, a, i
+    cdef void try_levels(self, const Block* block) noexcept nogil:
+        # As try_rows, but each level's gain over the surrogate's is added to its ratio.
+        cdef Py_ssize_t n = self.rows.n_padded, now = self.state.side * n, q = block.q, m = block.m
+        cdef Py_ssize_t chunk, first, a, b, i
         cdef const Coded* terms = self.rows.coded + block.first_term
         cdef const int32_t* codes = terms.codes
         cdef const double* old_eta = self.eta + now
@@ -417,7 +427,13 @@ cdef class SweepKernel(Kernel):
         cdef double* eta = self.eta + n - now
         cdef double* values = self.values + n - now
         cdef double* ratios = self.ratios
-        self.propose_levels(block, rng)
+        for a in range(q):
+            for i in range(m):
+                ratios[i] -= self.moved[a * m + i] * self.g[block.place + a * m + i]
+            for b in range(q):
+                for i in range(m):
+                    ratios[i] += 0.5 * self.moved[a * m + i] * block.H[(a * q + b) * m + i] * self.moved[b * m + i]
+        self.state.rows_read += self.rows.n_rows
         for chunk in range(n // CHUNK):
             first = chunk * CHUNK
             for a in range(block.q):
@@ -431,15 +447,29 @@ cdef class SweepKernel(Kernel):
             self.rows.terms(first, self.x, eta + first, values + first, self.work, NULL)
             for i in range(first, first + CHUNK):
                 ratios[codes[i]] += values[i] - old_values[i]
-        for i in range(m):
-            ratios[i] = -ratios[i] < exponential(rng)
-            for a in range(0 if ratios[i] else block.q):
-                self.moved[a * m + i] = 0
-        for i in range(n):
-            if ratios[codes[i]] == 0:
-                eta[i], values[i] = old_eta[i], old_values[i]
+
+    cdef int move_levels(self, const Block* block, bitgen_t* rng) except -1 nogil:
+        # A grouping's levels share no row, so one pass accepts or rejects each by itself.
+        cdef Py_ssize_t n = self.rows.n_padded, now = self.state.side * n, a, i
+        cdef const int32_t* codes = self.rows.coded[block.first_term].codes
+        cdef char* is_rejected = <char*> self.scores
+        cdef double* eta = self.eta
+        cdef double* values = self.values
+        self.propose_levels(block, rng)
+        if self.thinning is None:
+            self.try_levels(block)
+        else:
+            self.thinning.correct_levels(self.x, block, self.moved, self.ratios, rng)
+        for i in range(block.m):
+            is_rejected[i] = not -self.ratios[i] < exponential(rng)
+            for a in range(block.q if is_rejected[i] else 0):
+                self.moved[a * block.m + i] = 0
+        for i in range(n if self.thinning is None else 0):
+            if is_rejected[codes[i]]:
+                eta[n - now + i], values[n - now + i] = eta[now + i], values[now + i]
         self.state.side = 1 - self.state.side
         self.shift(block, self.moved)
+        return 0
 
     cdef int move_own(self, bitgen_t* rng) except -1 nogil:
         cdef Py_ssize_t i
@@ -523,26 +553,38 @@ cdef class SweepKernel(Kernel):
         for k in range(self.n_nests):
             self.move_nest(k, rng)
         self.move_own(rng)
+        if self.thinning is not None:
+            self.state.rows_read, self.thinning.n_read = self.state.rows_read + self.thinning.n_read, 0
         self.state.sweeps += 1
         return UNFINISHED if self.state.sweeps % self.repeats else FINISHED
 
     cdef void record(self, void* draw, double* stats) noexcept nogil:
+        # If only the first few values differ on the user's scale, converting them here saves a copy of the draws.
+        cdef double* theta = <double*> draw
+        cdef Py_ssize_t j, lead = self.p - self.n_columns
         memcpy(draw, self.x, self.width * sizeof(double))
+        if self.records_plainly:
+            for j in range(self.n_columns):
+                theta[lead + j] /= self.column_scales[j]
+                theta[0] -= theta[lead + j] * self.column_centres[j]
+            for j in range(self.p, self.first_effect):
+                theta[j] = exp(theta[j])
         stats[0] = self.state.n_accepted / <double> self.state.n_proposed if self.state.n_proposed else 1
-        self.state.n_accepted = self.state.n_proposed = 0
+        stats[1] = self.state.rows_read
+        self.state.n_accepted = self.state.n_proposed = self.state.rows_read = 0
 
     def run(self, generator, double[:, ::1] draws):
-        """Fill `draws` with a sweep each, and return the share of the corrected moves that were accepted."""
+        """Fill `draws` with the point after each sweep, and return the mean of each statistic."""
         cdef bitgen_t* rng = stream_of(generator)
-        cdef double accepted = 0, rate
+        cdef double[:, ::1] stats = np.empty((len(draws), 2))
         cdef Py_ssize_t i
         for i in range(draws.shape[0]):
             PyErr_CheckSignals()
             with nogil:
                 self.step(rng)
-                self.record(&draws[i, 0], &rate)
-            accepted += rate
-        return accepted / draws.shape[0]
+                self.record(&draws[i, 0], &stats[i, 0])
+                memcpy(&draws[i, 0], self.x, self.width * sizeof(double))
+        return np.mean(stats, axis=0)
 
 
 cdef inline double add_up(const double* values) noexcept nogil:

@@ -100,6 +100,8 @@ class Elimination:
         p, s = self.p, self.n_small
         within, across, fixed, scaled_share = self._information(point)
         precisions = np.append(np.exp(point[self.sds]), self.fixed_sds) ** -2
+        self.curvatures = np.zeros(len(point))
+        self.curvatures[self.effects] = within.diagonal()
         top = np.concatenate([self.effects[:s], np.arange(p)])
         rest = self.effects[s:]
 
@@ -220,7 +222,11 @@ def cross_products(design: Design, effects: Any, weights: FloatArray) -> tuple[A
         fixed += X.T @ weighted
         across += (effects[rows] if n > block_rows else effects).T @ weighted
     entries = effects.data * np.repeat(weights, np.diff(effects.indptr))
-    return effects.T.tocsr() @ sparse.csr_array((entries, effects.indices, effects.indptr), effects.shape), across, fixed
+    return (
+        effects.T.tocsr() @ sparse.csr_array((entries, effects.indices, effects.indptr), effects.shape),
+        across,
+        fixed,
+    )
 
 
 def coefficient_factor(blocks: list[Conditional]) -> FloatArray:
@@ -245,13 +251,13 @@ def _diagonalise(information: FloatArray, prior_root: FloatArray) -> tuple[Float
     return whitener @ rotation, np.maximum(fitted, 0)
 
 
-def solve_sparse(matrix: Any, ridge: FloatArray, targets: FloatArray, tolerance: float = 1e-14) -> FloatArray:
+def solve_sparse(matrix: Any, ridge: FloatArray, targets: FloatArray, tolerance: float = 1e-4) -> FloatArray:
     """(matrix + diag(ridge))^-1 targets by conjugate gradients, all columns at once. A factor would fill in."""
     diagonal = (matrix.diagonal() + ridge)[:, None]
     solution, residual = np.zeros_like(targets), targets.copy()
     direction = residual / diagonal
     size = (residual * direction).sum(axis=0)
-    goal = tolerance * size
+    goal = max(tolerance * np.min(ridge / diagonal[:, 0], initial=1), 1e-14) * size  # the ridge's effect is what counts
     for _ in range(_MAX_SOLVER_STEPS):
         if not (active := size > goal).any():
             break

@@ -10,7 +10,6 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
-from fastmc._core.models.conditional import ConditionalDensity
 from fastmc._core.models.density import Density
 from fastmc._core.models.glm_base import GLMPrior
 from fastmc._core.models.grouped import GroupedGLM, SumOfParts
@@ -130,9 +129,9 @@ class Grouped(Regression):
         point[self.space.positive][self.n_own :] -= np.log(spreads)
         return point
 
-    def find_reference(self) -> tuple[Reference, list[Conditional], FloatArray]:
+    def find_reference(self, tolerance: float = 0.02) -> tuple[Reference, list[Conditional], FloatArray]:
         reference = Reference(self)
-        return reference, *reference.find(self.null_point if self.start is None else self.start)
+        return reference, *reference.find(self.null_point if self.start is None else self.start, tolerance)
 
     @property
     def typical_point(self) -> FloatArray:
@@ -163,7 +162,16 @@ class StandardisedGroups(Recoordinated):
         scales, none = base.space.scales, np.empty((0, self.dim))
         self.centre, self.spread = np.zeros(self.dim), np.ones(self.dim)
         self.centre[scales], self.spread[scales] = self.point[scales], reference.scale_sds(blocks, self.point)
-        plain = ConditionalSpace(base.space, blocks, self.point[scales], reference.powers, none, np.empty(0))
+        leans = [
+            1
+            / (
+                1
+                + np.exp(2 * self.point[block.sds, None])
+                * reference.elimination.curvatures[block.span].reshape(block.q, -1)
+            )
+            for block in base.space.correlated
+        ]
+        plain = ConditionalSpace(base.space, blocks, self.point[scales], reference.powers, none, np.empty(0), leans)
         self._space = self._along_ridges(plain)
 
     @property
@@ -172,7 +180,7 @@ class StandardisedGroups(Recoordinated):
 
     @cached_property
     def density(self) -> Density:
-        return ConditionalDensity(self.base.density, self.space)
+        return self.space.placed(self.base.density)
 
     @property
     def prior(self) -> Distribution:
@@ -205,7 +213,7 @@ class StandardisedGroups(Recoordinated):
         moves, size = np.zeros((len(spans), self.dim)), self.base.response.unit
         for move, span in zip(moves[1:], spans, strict=False):
             move[span], move[spans[-1]] = size, -size
-        points, density = plain.from_base(self.point + moves), ConditionalDensity(self.base.density, plain)
+        points, density = plain.from_base(self.point + moves), plain.placed(self.base.density)
         basis = np.linalg.qr((points[1:] - points[0]).T)[0].T
         basis[:, plain.scales] = 0
         forces = [
@@ -217,7 +225,7 @@ class StandardisedGroups(Recoordinated):
 
 class _PlacedPrior(CompiledDistribution):
     def __init__(self, model: StandardisedGroups) -> None:
-        super().__init__(ConditionalDensity(model.base.prior_density, model.space))
+        super().__init__(model.space.placed(model.base.prior_density))
         self.model = model
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from fastmc.linear.grouped.model import Grouped
 
 _MAX_ROUNDS = 60
-_TOLERANCE = 0.02  # on a round's change in each log scale
 _LEAST_SIGMA = 1e-7  # relative to the sd of y; below it the information loses all its digits
 
 
@@ -37,7 +36,9 @@ class Reference:
         variances = [model.family.noise_power] * self.has_own + [2.0] * self.elimination.n_free
         self.powers = np.array(variances + [0.0] * self.elimination.n_angles)
 
-    def find(self, start: FloatArray) -> tuple[list[Conditional], FloatArray]:
+    def find(self, start: FloatArray, tolerance: float) -> tuple[list[Conditional], FloatArray]:
+        """Until a round changes each log scale by less than the tolerance."""
+
         def step_to(point: FloatArray, at_least: float) -> _Round | None:
             if not self.density.evaluate(point)[0] >= at_least:
                 return None
@@ -48,7 +49,7 @@ class Reference:
         last = next(rounds)
         for _, found in zip(range(_MAX_ROUNDS), rounds, strict=False):
             change, last = np.abs(found.point - last.point)[self.scales].max(), found
-            if found.shortfall < 1 and change < _TOLERANCE:
+            if found.shortfall < 1 + tolerance**2 * len(start) and change < tolerance:
                 break
         return last.blocks, last.mode
 

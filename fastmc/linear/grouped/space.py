@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._core.models.conditional import ConditionalDensity
-from fastmc.linear.varying import VaryingSpace
+from fastmc._core.models.density import Density
+from fastmc._core.models.grouped import Mapped
 from fastmc.linear.grouped.conditionals import Conditional
+from fastmc.linear.varying import VaryingSpace
 from fastmc.models.space import Space
+from fastmc.models.traced import trace_functions
 
 _POINTS_PER_BLOCK = 64
 
@@ -26,6 +30,7 @@ class ConditionalSpace(Space):
     powers: FloatArray  # each scale's variance goes as this power of it
     directions: FloatArray
     stretches: FloatArray
+    leans: list[FloatArray]  # for each of the base's correlated blocks; see `Correlated.lean`
 
     @property
     def scales(self) -> slice:
@@ -40,6 +45,24 @@ class ConditionalSpace(Space):
     def _map(self) -> ConditionalDensity:
         return ConditionalDensity(None, self)
 
+    def placed(self, density: Density) -> Density:
+        """A density of the base's points, as one of these."""
+        if self.leans:
+            dim = density.dim
+
+            def pairing(both: Any) -> Any:
+                point, slopes = both[:dim], both[dim:]
+                total = slopes @ point
+                for block, leans in zip(self.base.correlated, self.leans, strict=True):
+                    effects, log_jacobian = block.lean(point, leans)
+                    for a in range(1, block.q):
+                        total += slopes[block.effects(a)] @ (effects[a] - point[block.effects(a)])
+                    total += log_jacobian
+                return total
+
+            density = Mapped(density, trace_functions(pairing, None, (), np.zeros((1, 2 * dim))).density)
+        return ConditionalDensity(density, self)
+
     def to_base(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Rows as points of `base`, and the log Jacobian of that map."""
         points = np.ascontiguousarray(points)
@@ -47,10 +70,15 @@ class ConditionalSpace(Space):
         for start in range(0, len(points), _POINTS_PER_BLOCK):
             block = slice(start, start + _POINTS_PER_BLOCK)
             log_jacobians[block] = self._map.to_model(points[block], placed[block])
+        for own, leans in zip(self.base.correlated, self.leans, strict=True):
+            effects, log_jacobian = own.lean(placed, leans)
+            placed[:, own.span], log_jacobians = np.hstack(effects), log_jacobians + log_jacobian
         return placed, log_jacobians
 
     def from_base(self, placed: FloatArray) -> FloatArray:
-        placed, rotated = np.ascontiguousarray(placed), np.zeros(placed.shape)
+        placed, rotated = np.array(placed, order="C"), np.zeros(placed.shape)
+        for own, leans in zip(self.base.correlated, self.leans, strict=True):
+            placed[:, own.span] = np.hstack(own.lean(placed, leans, undo=True)[0])
         for block in self.blocks:
             rotated[:, block.span] = block.rotated(placed)
         points = np.array(list(map(self._map.from_model, placed, rotated))).reshape(placed.shape)
