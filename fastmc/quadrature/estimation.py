@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
 from fastmc._common.progress import progress_bar
 from fastmc._common.transport import storable
@@ -16,7 +15,7 @@ from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
 from fastmc.quadrature.splines import spline_variances
 from fastmc.quadrature.tails import Tail, tail_at_nodes
-from fastmc.quadrature.trends import axial_powers, radial_powers, steepest_directions, trend_bias
+from fastmc.quadrature.variances import beyond_nodes, error_shares, jackknife, squared_biases
 from fastmc.results.problems import name_some
 
 STRETCHES = 2.0 ** np.arange(-7, 5.5, 0.5)  # of the default length scales, among which the likelihood chooses
@@ -24,8 +23,8 @@ MIN_FREEDOM = 3
 MIN_NODES = 8  # fewer can agree with each other by symmetry alone
 RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
+_FLOOR = 8  # the model's variance is discounted this much less than the jackknife's
 _SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
-_ROUGH, _SMOOTH, _GAP_RATIO = 0.62, 2.5, 3.0  # the range of p below, and the discount for each unit; by simulation
 
 
 @storable
@@ -190,89 +189,41 @@ def _with_kernel(node_set: NodeSet, kernel: CovarianceFunction, columns: FloatAr
     measure, n = node_set.measure, len(columns) - node_set.n_probes
     (nodes, probes), (columns, probed) = np.split(node_set.nodes, [n]), np.split(columns, [n])
     system, means = GramSystem(kernel, nodes), measure.means(kernel, nodes, threads)
-    weights = system.weights(means)
-    if len(nodes) == 1:
+    weights, is_box = system.weights(means), isinstance(measure, Uniform)
+    if n == 1:
         yield from [Output(0, np.inf, 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
-    biases = _squared_biases(measure, nodes, system, weights, columns, system.residuals(columns))
-    left_out, coefficients = system.left_out_errors(columns), system.coefficients(columns)
-    unseen = np.zeros(columns.shape[1])
-    if len(probes):
-        predicted = columns[0] + (kernel(probes, nodes) - kernel(nodes[:1], nodes)) @ coefficients
-        radii = np.linalg.norm(ends := measure.standardise(probes), axis=1)
-        reach = np.maximum((measure.standardise(nodes) @ ends.T).max(axis=0) / radii, 1)
-        # A polynomial outruns the interpolant too, so growth as a fourth power is no surprise.
-        expected = np.minimum(
-            np.outer((radii / reach) ** 4, np.ptp(columns, axis=0)), 100 * np.abs(left_out).max(axis=0)
-        )
-        unseen = ndtr(-reach) @ np.maximum(np.abs(probed - predicted) - expected, 0)
-    is_box, variances = isinstance(measure, Uniform), system.left_out_variances
-    # Without a node at a face the others must extrapolate, which overstates the error of a smooth f there.
-    inwardness = np.minimum(np.median(variances) / variances, 1) if is_box else np.ones(n)
-    shares = (
-        _error_shares(measure.standardise(nodes), columns, left_out) if kernel.nu < np.inf else np.ones_like(unseen)
+    residuals, left_out, coefficients = (
+        system.residuals(columns),
+        system.left_out_errors(columns),
+        system.coefficients(columns),
     )
-    for values, errors, series, share, bias, beyond in zip(
-        columns.T, left_out.T, coefficients.T, shares, biases, unseen, strict=True
-    ):
-        variance, freedom = _jackknife(values, weights, errors, share * inwardness ** (1 - share))
+    standard, unseen = measure.standardise(nodes), np.zeros(columns.shape[1])
+    if len(probes):
+        misses = probed - columns[0] - (kernel(probes, nodes) - kernel(nodes[:1], nodes)) @ coefficients
+        unseen = beyond_nodes(standard, measure.standardise(probes), misses, columns, left_out)
+    shares = error_shares(standard, columns, left_out) if kernel.nu < np.inf else np.ones_like(unseen)
+    floors = np.zeros_like(shares)
+    if node_set.is_adapted:  # they were placed, and the rounds stopped, by these very errors, which flatters them
+        shares = np.sqrt(shares)
+    elif measure.dim > 1:  # errors along a ridge add up, as the model allows and the jackknife does not
+        squared_mmd = node_set._replace(nodes=nodes).least_squared_mmd(kernel, system, means, threads)
+        floors = np.minimum(_FLOOR * shares, 1) * (residuals**2).sum(axis=0) / (n - 1) * squared_mmd
+    biases = squared_biases(measure, nodes, system, weights, columns, residuals)
+    # Without a node at a face the others must extrapolate, which overstates the error of a smooth f there.
+    inwardness = (
+        np.minimum(np.median(system.left_out_variances) / system.left_out_variances, 1) if is_box else np.ones(n)
+    )
+    for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
+        variance, freedom = jackknife(values, weights, errors, shares[k] * inwardness ** (1 - shares[k]))
         tail, monte_carlo = tail_at_nodes(values, weights, errors, is_box and measure.dim > 1), MonteCarloError()
-        variance = tail.widening(freedom) ** 2 * (variance + bias)
+        variance = tail.widening(freedom) ** 2 * (max(variance, floors[k]) + biases[k])
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.
-            interpolant = kernel.sums(measure.points, nodes, np.ascontiguousarray(series), threads)
-            unexplained = np.average(errors**2, weights=np.abs(weights))
-            monte_carlo = measure.error_of(interpolant, unexplained)
+            interpolant = kernel.sums(measure.points, nodes, coefficients[:, k].copy(), threads)
+            monte_carlo = measure.error_of(interpolant, np.average(errors**2, weights=np.abs(weights)))
         padded = np.pad(weights, (0, len(probes)))
-        yield Output(weights @ values, variance, freedom, padded, kernel.lengthscale, tail, monte_carlo, beyond)
-
-
-def _squared_biases(
-    measure: Measure,
-    nodes: FloatArray,
-    system: GramSystem,
-    weights: FloatArray,
-    columns: FloatArray,
-    residuals: FloatArray,
-) -> FloatArray:
-    """For each column, from its trends away from the centre and along the line on which it is steepest."""
-    standard = measure.standardise(nodes)
-    radial = trend_bias(system, weights, radial_powers(standard) - measure.radial_means(), residuals)
-    axial = [
-        trend_bias(system, weights, axial_powers(standard @ direction) - measure.axial_means(direction), column)
-        for direction, column in zip(steepest_directions(standard, columns), residuals.T, strict=True)
-    ]
-    return radial**2 + np.square(axial)
-
-
-def _error_shares(standard: FloatArray, columns: FloatArray, left_out: FloatArray) -> FloatArray:
-    """For each column, how much of the jackknife's variance is real. The RBF rings, and earns no such discount.
-
-    Leaving a node out widens the gap around it. If the left-out errors are the gap to the power p, they overstate
-    the more as p rises. They are measured against f less its linear trend, which would make any f look smooth.
-    """
-    (n, dim), line = standard.shape, np.column_stack([standard, np.ones(len(standard))])
-    curved = columns - line @ np.linalg.lstsq(line, columns)[0]
-    ratios = ((left_out**2).sum(axis=0) + 1e-300) / ((curved**2).sum(axis=0) + 1e-300)
-    return _GAP_RATIO ** (
-        2 * (_ROUGH - np.clip(-dim * np.log(ratios) / (2 * np.log(n)), _ROUGH, min(_SMOOTH, dim + 0.5)))
-    )
-
-
-def _jackknife(
-    values: FloatArray, weights: FloatArray, left_out: FloatArray, shares: FloatArray
-) -> tuple[float, float]:
-    """The variance of the estimate between its nodes, and its degrees of freedom.
-
-    Leaving a node out shifts the estimate by its weight times its left-out error. Where the nodes do not resolve f,
-    this is plain Monte Carlo, whose error is known only from the few nodes that dominate the sum.
-    """
-    squares, n = (weights * left_out) ** 2, len(values)
-    if not squares.any():
-        return 0.0, n - 1
-    unresolved = min(np.mean(left_out**2) / values.var(), 1)
-    dominant_nodes = 1 / ((squares / squares.sum()) ** 2).sum()
-    return shares @ squares, min(dominant_nodes / unresolved, n - 1)
+        yield Output(weights @ values, variance, freedom, padded, kernel.lengthscale, tail, monte_carlo, unseen[k])
 
 
 def _which(flagged: np.ndarray, shape: tuple[int, ...]) -> str:

@@ -63,10 +63,12 @@ def read_sparse(name: str, values: Any, *, square: bool = False, nonnegative: bo
 
 def canonical(values: Any) -> Any:
     """A CSR copy with float64 entries, sorted 64-bit indices and no stored zeros."""
-    matrix = sparse.csr_array(values, dtype=np.float64, copy=True)
+    matrix = sparse.csr_array(values, dtype=np.float64)  # the caller's arrays are each copied once, below
+    matrix.data = matrix.data.copy()
+    matrix.indptr, matrix.indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
     matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    matrix.indptr, matrix.indices = (np.asarray(part, np.int64) for part in (matrix.indptr, matrix.indices))
+    if not matrix.data.all():
+        matrix.eliminate_zeros()
     return matrix
 
 

@@ -278,15 +278,15 @@ def test_rough_integrands_are_covered():
     """Coverage is near 99%, against 35% to 60% from the model's variance alone. False alarms: under 1 in 10,000."""
     for cell in study(1, [kink, jump], designs=4, each=25).values():
         assert cell.coverage > 0.85
-        assert cell.width < 13
+        assert cell.width < 12
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dim", [1, 2, 5])
 def test_coverage_and_accuracy_on_every_family(dim):
-    """The targets, from 400 integrands on 40 designs. Two widths are within 2% of theirs, so many seeds would fail."""
+    """The targets, from 400 integrands on 40 designs. Some widths are near theirs, so other seeds may fail."""
     for family, cell in study(dim, GENZ + ROUGH).items():
-        assert cell.coverage >= (LEAST_COVERAGE if family in SMOOTH else 0.87), family
+        assert cell.coverage >= LEAST_COVERAGE, family
         assert cell.width < (WIDEST if family in SMOOTH else 15), family
         assert family not in SMOOTH or cell.gain >= LEAST_GAIN.get(dim, 1000), family
 
