@@ -18,7 +18,7 @@ _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
 _FLATTENING = 0.15  # by which an index fitted at nodes is too low, as they stop short of the tail
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
-_FOLLOWED = 0.2  # left-out errors below this share of the three most extreme values show that the nodes follow the tail
+_FOLLOWED = 0.25  # nodes follow a tail if they miss its three largest values by less than this share
 
 
 class Tail(NamedTuple):
