@@ -101,9 +101,7 @@ def scaling():
             timed_fit(*case, 0, draws=4, warmup=0)
             costs.append((seconds, tracemalloc.get_traced_memory()[1]))
             tracemalloc.stop()
-            print(
-                f"  {family}, {n:,} rows, {fit.posterior.method}: {seconds:.2f} s, ESS {ess:.0f}, {costs[-1][1] / 1e6:.0f} MB"
-            )
+            print(f"  {family}, {n:,} rows, {fit.posterior.method}: {seconds:.2f} s for a least ESS of {ess:.0f}")
         longer, larger = np.divide(costs[1], costs[0])
         print(
             f"    {longer:.1f}x the time, {larger:.1f}x the memory; target 15x: {'met' if longer <= 15 else 'MISSED'}"

@@ -10,6 +10,7 @@ from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_positive, suggest
 from fastmc._common.labels import Labels, align, column_names, labels_on
 from fastmc._common.types import FloatArray
+from fastmc.glm.sparse import stays_sparse
 from fastmc.linear.defaults import Wishes, rounded
 from fastmc.linear.design import MAX_COLUMNS
 from fastmc.linear.priors import CENTRED_INTERCEPT, DEFAULT_SCALE, INTERCEPT, Scale
@@ -24,7 +25,7 @@ MAX_GROUPED_COLUMNS = 1000
 def read_predictors(table: Any, names: Any) -> tuple[FloatArray, list[str]]:
     """A matrix and its column names. A 1-D array is one column."""
     if hasattr(table, "toarray") and table.ndim == 2:
-        name_columns(table.shape[1], table, names)  # before a sparse matrix is made dense
+        name_columns(table.shape[1], None, names)  # before a sparse matrix is made dense
     X = as_floats("X", table)
     X = X[:, None] if X.ndim == 1 else X
     if X.ndim != 2:
@@ -36,7 +37,7 @@ def read_predictors(table: Any, names: Any) -> tuple[FloatArray, list[str]]:
 
 def name_columns(count: int, table: Any, names: Any) -> list[str]:
     """The names that the user gave, or else the table's own."""
-    if count > MAX_COLUMNS:
+    if count > MAX_COLUMNS and not stays_sparse(table):
         raise ValueError(f"X has {count:,} columns, and a GLM takes at most {MAX_COLUMNS:,}.")
     if names is None:
         is_array = hasattr(table, "numblocks")  # whose name is Dask's key
@@ -124,7 +125,7 @@ def _read_grouping(name: str, labels: Any, n_rows: int) -> Grouping:
 def read_wishes(
     prior_mean: Any, prior_scale: Any, coefficients: list[str], intercept: bool, scales: Sequence[Scale]
 ) -> Wishes:
-    means, sds = _by_name("prior_mean", prior_mean, coefficients), _by_name("prior_scale", prior_scale, coefficients)
+    means, sds = by_name("prior_mean", prior_mean, coefficients), by_name("prior_scale", prior_scale, coefficients)
     chosen = {
         scale.name: check_positive(f"The prior scale of {name!r}", sds.pop(name))
         for scale in scales
@@ -142,7 +143,7 @@ def read_wishes(
     return Wishes(_in_order("prior_mean", means, coefficients, coefficients), sd, centred, chosen)
 
 
-def _by_name(name: str, values: Any, coefficients: list[str]) -> dict[str, Any]:
+def by_name(name: str, values: Any, coefficients: list[str]) -> dict[str, Any]:
     """A number, a list, a dict or a Series as a dict of the entries that are not None."""
     if hasattr(values, "iloc") and values.ndim == 1 and list(labels_on(values)) != list(range(len(values))):
         if not values.index.is_unique:

@@ -15,6 +15,7 @@ from fastmc._core.models.density import Density, RowDensity
 from fastmc.geometry.normal import Distribution
 from fastmc.glm import inputs
 from fastmc.glm.posteriors import Specification
+from fastmc.glm.sparse import split_sparse, stays_sparse
 from fastmc.linear.base import Regression
 from fastmc.linear.chunks import count_columns, is_dask, read_chunks
 from fastmc.linear.design import make_design
@@ -43,7 +44,8 @@ class GLM(ContinuousModel):
     Parameters
     ----------
     X : array or DataFrame of shape (rows, columns)
-        At most 5,000 columns. A float64 array is read in place, and must not change afterwards.
+        At most 5,000 columns, or a million sparse ones; docs/multilevel.md says when those stay sparse.
+        A float64 array is read in place, and must not change afterwards.
         A Dask array or DataFrame is never gathered, and only `sample` takes such a model; see docs/dask.md.
     y : array of shape (rows,)
         Pandas objects, here and below, are aligned by their indexes or refused.
@@ -109,14 +111,22 @@ class GLM(ContinuousModel):
             chunks = read_chunks(law, intercept, columns, X, **dict(zip(vectors, aligned, strict=True)))
         else:
             y, *others = aligned
-            matrix, columns = inputs.read_predictors(X, names)
-            response = read_response(law, len(matrix), y, *others, are_precisions=are_precisions)
+            is_sparse, of_columns = stays_sparse(X), tuple[Grouping, ...]()
+            matrix, columns = (X, inputs.name_columns(np.shape(X)[1], X, names)) if is_sparse else inputs.read_predictors(X, names)
+            response = read_response(law, matrix.shape[0], y, *others, are_precisions=are_precisions)
             if response.total_weight == 0:
                 raise ValueError(NO_DATA)
+            if is_sparse:
+                every = [INTERCEPT] * intercept + columns
+                prior_mean = inputs.by_name("prior_mean", prior_mean, every)
+                prior_scale = inputs.by_name("prior_scale", prior_scale, every)
+                *dense, of_columns = split_sparse(X, columns, prior_mean, prior_scale, response.unit, intercept)
+                matrix, columns = inputs.read_predictors(*dense)
             rows = next((labels for labels in map(labels_on, (X, y)) if labels is not None), None)
             groupings = inputs.read_groups(groups, len(matrix), len(columns), rows)
             groupings = standardise_slopes(groupings, response, prior_scale if hasattr(prior_scale, "keys") else ())
             prior_scale, groupings = inputs.read_fixed_sds(prior_scale, groupings, response)
+            groupings += of_columns
         scales = [scale for scale in [law.own, *group_sds(groupings)] if scale]
         coefficients = [INTERCEPT] * intercept + columns
         scale_names = [scale.name for scale in scales] + correlation_names(groupings)

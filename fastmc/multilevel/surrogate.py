@@ -61,7 +61,8 @@ class Surrogate:
             curvatures, own = np.empty((q, q, m)), columns[start : start + q * m]
             for a, b in zip(*np.tril_indices(q), strict=True):
                 curvatures[a, b] = curvatures[b, a] = own.diagonal((b - a) * m)[b * m :][:m]
-        pushed = np.flatnonzero(np.diff(columns.indptr))
+        lengths = np.diff(columns.indptr)  # in their order, the processor can predict where each row ends
+        pushed = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths == 0) :]
         return curvatures, rotation, columns[pushed], pushed + first
 
     def _directions(self, within: Any, across: FloatArray, fixed: FloatArray) -> Axes:

@@ -116,7 +116,21 @@ cdef double log_marginal(const Block* block, const double* L, const double* h, d
     if q == 2:
         cross, second = weight * L[0] * L[2], weight * (L[2] * L[2] + L[3] * L[3])
         both = first * weight * L[3] * L[3]
-    for j in range(m):
+    cdef Py_ssize_t done = m // 4 * 4 if q == 1 else 0
+    cdef double[4] d
+    for j in range(done // 4):  # four levels share a division
+        for a in range(4):
+            d[a] = 1 + first * H[4 * j + a]
+        determinant = (d[0] * d[1]) * (d[2] * d[3])
+        squares += (
+            (h[4 * j] * h[4 * j] * d[1] + h[4 * j + 1] * h[4 * j + 1] * d[0]) * (d[2] * d[3])
+            + (h[4 * j + 2] * h[4 * j + 2] * d[3] + h[4 * j + 3] * h[4 * j + 3] * d[2]) * (d[0] * d[1])
+        ) / determinant
+        product *= determinant
+        if product > 1e150:
+            logs, product = logs + log(product), 1
+    squares *= weight * first
+    for j in range(done, m):
         if q == 1:
             determinant = 1 + first * H[j]
             squares += weight * first * h[j] * h[j] / determinant

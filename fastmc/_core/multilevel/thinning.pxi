@@ -30,7 +30,8 @@ cdef class Thinning(Arena):
     cdef double* after
     cdef double* means
     cdef double* ratios
-    cdef int32_t[BATCH] queue, slots
+    cdef const int32_t* queue[BATCH]
+    cdef int32_t[BATCH] slots
     cdef double[BATCH] rates  # 0 for a row that is read exactly, and -1 if the joint move's formula gives it
 
     def __init__(self, GroupedRows rows, tables, origin):
@@ -61,9 +62,8 @@ cdef class Thinning(Arena):
                 total += 0.5 * (high - low)
         return total
 
-    cdef inline int add(self, int32_t record, Py_ssize_t slot, double rate, bitgen_t* rng) except -1 nogil:
-        __builtin_prefetch(&self.records[record, 0])
-        __builtin_prefetch(&self.records[record, self.records.shape[1] - 1])
+    cdef inline int add(self, const int32_t* record, Py_ssize_t slot, double rate, bitgen_t* rng) except -1 nogil:
+        __builtin_prefetch(record)
         self.queue[self.n_queued], self.slots[self.n_queued], self.rates[self.n_queued] = record, slot, rate
         self.n_queued += 1
         return self.flush(rng) if self.n_queued == BATCH else 0
@@ -74,8 +74,11 @@ cdef class Thinning(Arena):
         cdef Py_ssize_t i, k, place, n_dense = self.rows.n_dense
         cdef const double* record
         cdef double first, second, rate, change, kept
+        for i in range(self.n_queued):
+            __builtin_prefetch(&self.records[self.queue[i][0], 0])
+            __builtin_prefetch(&self.records[self.queue[i][0], self.records.shape[1] - 1])
         for i in range(BATCH):
-            record = &self.records[self.queue[i if i < self.n_queued else 0], 0]
+            record = &self.records[self.queue[i][0] if i < self.n_queued else 0, 0]
             first, second, rate = 0, 0, self.shared_rate
             for k in range(n_dense):
                 first += record[FIELDS + k] * self.before[self.rows.dense_places[k]]
@@ -109,7 +112,7 @@ cdef class Thinning(Arena):
         # Queues these copies at the points of a Poisson process, whose next is `wait` away. Returns the new wait.
         cdef double length = each * (stop - first)
         while wait < length:
-            self.add(self.by_level[k, min(first + <Py_ssize_t> (wait / each), stop - 1)], slot, rate, rng)
+            self.add(&self.by_level[k, min(first + <Py_ssize_t> (wait / each), stop - 1)], slot, rate, rng)
             wait += exponential(rng)
         return wait - length
 
@@ -132,7 +135,7 @@ cdef class Thinning(Arena):
                 wait = self.draw(k, self.level_starts[k, j], self.level_starts[k, j + 1], rate, wait, j, rate, rng)
             else:
                 for i in range(self.level_starts[k, j], self.level_starts[k, j + 1]):
-                    self.add(self.by_level[k, i], j, 0, rng)
+                    self.add(&self.by_level[k, i], j, 0, rng)
         return self.flush(rng)
 
     cdef double correct_all(self, const double* old, const double* new, bitgen_t* rng) except? -1 nogil:
@@ -159,7 +162,7 @@ cdef class Thinning(Arena):
         self.shared_rate = self.steepness * common
         if not self.shared_rate + self.steepness * own / n < EXACT_BEYOND:
             for j in range(n):
-                self.add(self.by_level[0, j], 0, 0, rng)
+                self.add(&self.by_level[0, j], 0, 0, rng)
         else:
             wait = self.draw(0, 0, n, self.shared_rate, wait, 0, -1, rng)
             for k in range(self.n_coded):
