@@ -112,7 +112,9 @@ class GLM(ContinuousModel):
         else:
             y, *others = aligned
             is_sparse, of_columns = stays_sparse(X), tuple[Grouping, ...]()
-            matrix, columns = (X, inputs.name_columns(np.shape(X)[1], X, names)) if is_sparse else inputs.read_predictors(X, names)
+            matrix, columns = (
+                (X, inputs.name_columns(np.shape(X)[1], X, names)) if is_sparse else inputs.read_predictors(X, names)
+            )
             response = read_response(law, matrix.shape[0], y, *others, are_precisions=are_precisions)
             if response.total_weight == 0:
                 raise ValueError(NO_DATA)

@@ -37,7 +37,9 @@ def split_sparse(
         name = names[np.searchsorted(X.indptr, bad[0], "right") - 1]
         raise ValueError(f"Column {name!r} of X is {X.data[bad[0]]} at row {X.indices[bad[0]]}, but must be finite.")
     counts = np.diff(X.indptr)
-    is_dense = (counts > _FULL * X.shape[0]) | (as_vector("prior_mean", [means.get(n, 0) for n in names], len(names)) != 0)
+    is_dense = (counts > _FULL * X.shape[0]) | (
+        as_vector("prior_mean", [means.get(n, 0) for n in names], len(names)) != 0
+    )
     is_dense[counts.argmax()] |= not (intercept or is_dense.any())  # a model needs one coefficient
     runs = sorted((run for run in _disjoint_runs(X) if len(run) > _FEW), key=len)[-_MOST_BLOCKS:]
     blocks = [run[~is_dense[run]] for run in sorted(runs, key=min)]

@@ -18,7 +18,7 @@ from fastmc.multilevel.layout import Layout
 from fastmc.multilevel.surrogate import Surrogate
 from fastmc.multilevel.thinning import Tables, can_thin
 
-DEFAULT_WARMUP = 40
+DEFAULT_WARMUP = 25  # the chains start from the pilot
 _LEAST_ACCEPTED = 0.5  # below this, chains stick for long enough that NUTS gives more
 _SWEEPS_PER_ESS = 3.0  # what one sweep a draw may leave; a slower chain takes more
 _SLOWEST = 20.0  # sweeps for an effective draw, beyond which NUTS is the default; more where they read no rows

@@ -58,8 +58,6 @@ def gap_from_nuts(case, draws):
     return worst_gap(nuts, posterior), posterior
 
 
-
-
 @pytest.fixture
 def thinned(monkeypatch):
     monkeypatch.setattr(sampler, "_FEWEST_THINNED", 0)
