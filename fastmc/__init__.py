@@ -8,7 +8,7 @@ from fastmc._config import show_config
 from fastmc._include import get_include
 from fastmc._version import __version__
 from fastmc.glm import GLM
-from fastmc.interop import from_pymc
+from fastmc.interop import from_numpyro, from_pymc, from_stan
 from fastmc.loading import load
 from fastmc.models import DataTarget, Program, Target
 from fastmc.results import ConvergenceWarning, Posterior, WeightedSample
@@ -28,7 +28,9 @@ __all__ = [
     "WeightedSample",
     "__version__",
     "compare",
+    "from_numpyro",
     "from_pymc",
+    "from_stan",
     "get_include",
     "load",
     "loo",

@@ -8,7 +8,7 @@ import pytest
 from tests.support.docs import ROOT, snippets
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if snippets(page)]
-PEER_IMPORT = re.compile(r"^(?:import|from) (jax|pymc)\b", re.MULTILINE)
+PEER_IMPORT = re.compile(r"^(?:import|from) (jax|numpyro|pymc)\b", re.MULTILINE)
 
 
 def peers_of(page):

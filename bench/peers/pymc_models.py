@@ -3,6 +3,10 @@
 import numpy as np
 import pymc as pm
 
+from bench.peers import pymc_model
+from bench.posteriors import CASES
+from bench.problems import logistic_data
+
 
 def eight_schools():
     """The coaching effects of Rubin (1981), non-centred."""
@@ -33,3 +37,18 @@ def radon(n_homes=919, n_counties=85):
         b = pm.Deterministic("b", mu_b + sd_b * z_b, dims="county")
         pm.Normal("log_radon", a[county] + b[county] * floor, sigma, observed=log_radon, dims="home")
     return model
+
+
+def logistic():
+    return pymc_model(*logistic_data(1000, 25))
+
+
+def item_response():
+    with pm.Model() as model:
+        ability, a = pm.Normal("ability", shape=100), pm.LogNormal("a", 0, pm.LogNormal("sd_a", -1, 0.3), shape=20)
+        b = pm.Normal("b", pm.Normal("mu_b", 0, 5), pm.HalfCauchy("sd_b", 2), shape=20)
+        pm.Bernoulli("y", logit_p=a[:, None] * (ability - b[:, None]), observed=CASES["item_response"].data["y"])
+    return model
+
+
+MODELS = [eight_schools, radon, logistic, item_response]

@@ -2,22 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.types import FloatArray
+from fastmc._core.geometry.climb import Peak, climb
 from fastmc._core.models.density import Density
+from fastmc._core.models.subsample import Subsample
 from fastmc.chains.sampler import Plan, Request
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
+from fastmc.geometry.peaks import MAX_STEPS, are_parted, climb_from, holding_mass
 from fastmc.models.base import ContinuousModel, Guess, Model
 
 _DISPERSION = 1.5  # in posterior sds, so that R-hat has something to detect
 _MAX_HALVINGS = 1100  # enough to bring any finite distance to zero
-_MAX_CLIMBS, _WORTHWHILE, _CLIMB_LENGTHS = 50, 5.0, (0.5, 0.1, 0.02)
+_N_RANDOM, _N_FROM_PRIOR = 8, 4  # climbs
+_FAR = (10, -10, 40, -40)  # in scales from the best peak: where more climbs look for other modes
+_WIDER = np.geomspace(2, 10, 32)
+_MANY_ROWS, _SUBSAMPLE = 50_000, 5000
+_NOTABLE = 4.0  # a mode's log mass below the best's
 _RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
 
 
@@ -28,6 +36,7 @@ class Start:
     model: ContinuousModel
     points: FloatArray
     guess: Guess | None
+    peaks: Sequence[Peak] = ()  # what a search found if there is no guess, the best first
 
 
 class StartedPlan(Plan):
@@ -42,38 +51,47 @@ class StartedPlan(Plan):
 
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
         self.start.model.check_draws(draws[:4, -1])
-        return super().final_problems(draws, stats)
+        blurred = self.start.model.space.rounding_problems(draws)
+        return super().final_problems(draws, stats) + _missed_modes(self.start, draws) + blurred
 
 
 def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool) -> Start:
     model = model.prepare(request.threads, for_chains=True)
-    guess = model.guess(request.threads)
-    return Start(model, starting_points(model, request, guess, needs_gradient=needs_gradient), guess)
+    guess, density = model.guess(request.threads), whole_density(model)
+    if guess is not None or request.init is not None:
+        points = starting_points(model, request, guess, needs_gradient=needs_gradient)
+        with np.errstate(all="ignore"):
+            peaks = [] if guess else [climb(density, points[0], np.ones(model.dim), MAX_STEPS, moves=False)]
+        return Start(model, points, guess, peaks)
+    peaks = _find_peaks(model, request.rng, needs_gradient, max(request.chains, _N_RANDOM))
+    if _is_tall(model) and (exact := climb_from(density, [p.point for p in peaks[: request.chains]], peaks[0].scale)):
+        peaks = holding_mass(exact, request.chains)
+    return Start(model, _around(density, peaks, request), None, peaks)
 
 
 def starting_points(
     model: ContinuousModel, request: Request, near: MultiNormal | None, *, needs_gradient: bool = True
 ) -> FloatArray:
-    """The user's init; or dispersed draws from `near`; or the model's own choice; or points around the origin."""
+    """The user's init; or dispersed draws from `near`; or the model's own choice; or where climbs find mass."""
     if request.init is not None:
         return _given_points(model, request.init, request.chains, needs_gradient)
     density, rng = whole_density(model), request.rng
     if near is None or not np.isfinite(peak := density.evaluate(near.mean)[0]):
-        return np.array(
-            [_off_the_cliff(density, _random_point(model, rng, needs_gradient)) for _ in range(request.chains)]
-        )
+        if (own := model.initial_point(rng)) is not None:
+            return np.array([own, *(model.initial_point(rng) for _ in range(request.chains - 1))])
+        return _around(density, _find_peaks(model, rng, needs_gradient, request.chains), request)
     # A draw may lie behind a wall that the curvature does not show.
     draws = _DISPERSION * rng.standard_normal((request.chains, model.dim))
     return np.array([pull_in(density_of(density), near.mean, near.place(z), peak - z @ z - 2) for z in draws])
 
 
 def central_point(model: ContinuousModel, init: Any, threads: int, rng: np.random.Generator) -> FloatArray:
-    """For a search: the user's init; or the model's guess; or the origin; or a random point if that will not do."""
+    """For a search: the user's init; or the model's guess; or the best of some climbs."""
     has_gradient = model.offers("gradient")
     if init is None and (guess := model.guess(threads)) is not None:
         return guess.mean
-    if init is None and _is_usable(whole_density(model), np.zeros(model.dim), has_gradient):
-        return np.zeros(model.dim)
+    if init is None and model.initial_point(rng) is None:
+        return _find_peaks(model, rng, has_gradient, 1)[0].point
     return starting_points(model, Request(1, None, init, threads, rng), None, needs_gradient=has_gradient)[0]
 
 
@@ -85,8 +103,8 @@ def expand_near_mode(model: ContinuousModel, point: FloatArray, threads: int, sp
 
 
 def whole_density(model: ContinuousModel) -> Density:
-    """The model's density, by way of its rows if it has them, which spares a GLM a packed copy."""
-    return model.rows or model.density
+    """The model's density, by way of its rows for a GLM, which spares that a packed copy."""
+    return (model.linear and model.rows) or model.density
 
 
 def density_of(density: Density) -> Callable[[FloatArray], float]:
@@ -124,39 +142,71 @@ def _given_points(model: ContinuousModel, init: Any, chains: int, needs_gradient
     return points
 
 
-def _random_point(model: ContinuousModel, rng: np.random.Generator, needs_gradient: bool) -> FloatArray:
-    if (own := model.initial_point(rng)) is not None:
-        return own
+def _is_tall(model: ContinuousModel) -> bool:
+    return model.count_rows() > _MANY_ROWS and model.rows is not None
+
+
+def _find_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient: bool, most: int) -> list[Peak]:
+    """By climbs from around the origin, from the prior, and from far on either side of the best of those."""
+    density, ones = whole_density(model), np.ones(model.dim)
+    if _is_tall(model) and model.rows:
+        density = Subsample(model.rows, np.sort(rng.integers(model.count_rows(), size=_SUBSAMPLE)))
+    starts = [*model.prior.points(_N_FROM_PRIOR, rng)] if model.prior else []
+    starts += [_random_point(model, density, rng, needs_gradient) for _ in range(_N_RANDOM - 1 - len(starts))]
+    starts.append(0.05 * starts[-1])  # the origin itself is often a saddle
+    if not (peaks := climb_from(density, starts, ones)):
+        return [Peak(start, ones, -np.inf) for start in starts[-2::-1] if _is_usable(density, start, needs_gradient)]
+    best, signs = holding_mass(peaks, 1)[0], rng.choice([-1, 1], model.dim)
+    peaks += climb_from(density, [best.point + far * signs * best.scale for far in _FAR], best.scale)
+    best = holding_mass(peaks, 1)[0]
+    if any(are_parted(density, best.point, peak.point) for peak in peaks):  # where there are two modes, expect more
+        peaks += climb_from(density, [rng.uniform(-radius, radius, model.dim) for radius in _WIDER], ones)
+    return holding_mass(peaks, most)
+
+
+def _around(density: Density, peaks: Sequence[Peak], request: Request) -> FloatArray:
+    """A dispersed point for each chain. Every peak gets a chain if there are enough."""
+    points = []
+    for z, (centre, scale, _) in zip(request.rng.standard_normal((request.chains, density.dim)), cycle(peaks)):
+        least = density.evaluate(centre)[0] - 2 * z @ z - 2
+        points.append(pull_in(density_of(density), centre, centre + _DISPERSION * scale * z, least))
+    return np.array(points)
+
+
+def _missed_modes(start: Start, draws: FloatArray) -> list[str]:
+    """Whether a peak that holds mass lies across a valley from all the draws of some chain."""
+    notable = [peak.point for peak in start.peaks if peak.log_mass > start.peaks[0].log_mass - _NOTABLE]
+    density, space, n = whole_density(start.model), start.model.space, start.model.n_free
+    if not (apart := [point for point in notable[1:] if are_parted(density, notable[0], point)]):
+        return []
+    # On the user's scale, where the copies of an angle are one.
+    seen, modes = (
+        space.constrain(draws[:, :: draws.shape[1] // 200 + 1]),
+        space.constrain(np.array([notable[0], *apart])),
+    )
+    lowest, highest, modes = seen.min(axis=1)[:, :n], seen.max(axis=1)[:, :n], modes[:, None, :n]
+    if draws.shape[1] < 100 or not (np.maximum(lowest - modes, modes - highest) > 0.5 * (highest - lowest)).any():
+        return []
+    return [
+        "The posterior has several modes that hold mass, and the chains do not cross between them, so their "
+        "weights are wrong. Use fastmc.importance.smc, or constrain the model if the modes only swap labels."
+    ]
+
+
+def _random_point(
+    model: ContinuousModel, density: Density, rng: np.random.Generator, needs_gradient: bool
+) -> FloatArray:
     for radius in _RADII:
         point = rng.uniform(-radius, radius, model.dim)
         # An undeclared support is most often the positive orthant, which random signs rarely hit.
         for candidate in (point, np.abs(point)):
-            if _is_usable(whole_density(model), candidate, needs_gradient):
+            if _is_usable(density, candidate, needs_gradient):
                 return candidate
     fault = _fault_at(model, rng.uniform(-2, 2, model.dim), needs_gradient)
     raise ValueError(
         f"No starting point was found in {2 * len(_RADII)} tries; for example, {fault}. "
         "Pass init= a point inside the support, or declare the support with bounds=."
     )
-
-
-def _off_the_cliff(density: Density, point: FloatArray) -> FloatArray:
-    """Climb while a step gains far more than the posterior's own spread of log densities, and no further.
-
-    On a cliff, warm-up would shrink the step to nothing. At the top, a chain could be down a funnel's neck.
-    """
-    value, gradient = density.evaluate(point)
-    for _ in range(_MAX_CLIMBS if density.has_gradient else 0):
-        if not np.abs(gradient).sum() > (worthwhile := _WORTHWHILE * len(point)):
-            break
-        uphill = gradient / np.abs(gradient).max()
-        trials = [point + length * uphill for length in _CLIMB_LENGTHS] + [point + 0.1 * np.sign(uphill)]
-        heights = [density.evaluate(trial) for trial in trials]
-        gains = [height - value if np.isfinite(slope).all() else -np.inf for height, slope in heights]
-        if not gains[best := int(np.argmax(np.nan_to_num(gains, nan=-np.inf)))] > worthwhile:
-            break
-        point, (value, gradient) = trials[best], heights[best]
-    return point
 
 
 def _is_usable(density: Density, point: FloatArray, needs_gradient: bool) -> bool:

@@ -7,13 +7,13 @@ from scipy.special import ndtri
 from fastmc._common.arrays import as_floats
 from fastmc._common.types import FloatArray
 from fastmc._common.warn import warn_caller
-from fastmc._core.diagnostics.series import effective_sizes, normal_scores, r_hats
+from fastmc._core.diagnostics.series import effective_sizes, rank_checks, sort_rows
 from fastmc.diagnostics.pareto import lacks_moments, rests_on_few
 
 MIN_DRAWS = 4
 QUANTILES = {"q2.5": 0.025, "q50": 0.5, "q97.5": 0.975}
 COLUMNS = ["mean", "sd", *QUANTILES, "mcse", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"]
-VALUES_PER_BATCH = 1 << 15  # keeps a batch's temporaries in cache
+VALUES_PER_BATCH = 1 << 16  # keeps a batch's temporaries in cache
 
 
 def describe_chains(draws: ArrayLike) -> dict[str, FloatArray]:
@@ -79,28 +79,23 @@ def _describe_batch(series: FloatArray, scores: FloatArray, continuous: bool) ->
     halves = split_chains(series)
     pooled, ranked = series.reshape(n_series, -1), halves.reshape(n_series, -1)
     mean = pooled.mean(axis=1)
-    squares = (series - mean[:, None, None]) ** 2
+    squares = series - mean[:, None, None]
+    squares *= squares
     variance = squares.mean(axis=(1, 2))
     sd = np.sqrt(variance * pooled.shape[1] / (pooled.shape[1] - 1))
     table = {"mean": unit * mean, "sd": unit * sd}
     if n_draws < MIN_DRAWS:
         return table | _quantiles(np.sort(pooled, axis=1), unit)
 
-    ascending, plain, folded = normal_scores(ranked, np.argsort(ranked, axis=1), scores)
-    if n_draws % 2:
-        ascending = np.sort(pooled, axis=1)
-    plain, folded = plain.reshape(halves.shape), folded.reshape(halves.shape)
+    ranks, order = sort_rows(ranked)
+    ascending = np.sort(pooled, axis=1) if n_draws % 2 else ranks
     table |= _quantiles(ascending, unit)
-    tails = [ess_of_halves(halves <= _quantile(ascending, share)[:, None, None]) for share in (0.05, 0.95)]
-    excess = squares.reshape(n_series, -1) - variance[:, None]
-    variance_of_squares = np.einsum("ij,ij->i", excess, excess) / excess.shape[1]
-    checks = {
-        "mcse": unit * sd / np.sqrt(ess_of_halves(halves)),
-        "mcse_sd": unit * np.sqrt(variance_of_squares / ess_of_halves(split_chains(squares)) / (4 * variance)),
-        "ess_bulk": ess_of_halves(plain),
-        "ess_tail": np.fmin(*tails),
-        "r_hat": np.fmax(r_hats(plain), r_hats(folded)),
-    }
+    tails = np.column_stack([_quantile(ascending, share) for share in (0.05, 0.95)])
+    squares -= variance[:, None, None]
+    variance_of_squares = np.vecdot(excess := squares.reshape(n_series, -1), excess) / excess.shape[1]
+    checks = dict(zip(("ess_bulk", "ess_tail", "r_hat"), rank_checks(halves, ranks, order, scores, tails), strict=True))
+    checks["mcse"] = unit * sd / np.sqrt(ess_of_halves(halves))
+    checks["mcse_sd"] = unit * np.sqrt(variance_of_squares / ess_of_halves(split_chains(squares)) / (4 * variance))
     n_carrying = pooled.shape[1] / (1 + variance_of_squares / variance**2)
     for row in np.flatnonzero(continuous & rests_on_few(n_carrying, pooled.shape[1])):
         no_mean, no_sd = lacks_moments(pooled[row])
@@ -133,13 +128,7 @@ def _quantiles(ascending: FloatArray, unit: FloatArray) -> dict[str, FloatArray]
 
 
 def ess_of_halves(halves: np.ndarray) -> FloatArray:
-    halves, n_draws = np.ascontiguousarray(halves, np.float64), halves.shape[2]
-    sizes = effective_sizes(halves)
-    if (slow := sizes < 0).any():
-        centred = halves[slow] - halves[slow].mean(axis=2, keepdims=True)
-        power = (np.abs(np.fft.rfft(centred, 1 << (2 * n_draws - 1).bit_length())) ** 2).mean(axis=1)
-        sizes[slow] = effective_sizes(halves[slow], np.fft.irfft(power) / n_draws)
-    return sizes
+    return effective_sizes(np.ascontiguousarray(halves, np.float64))
 
 
 def r_hat(draws: ArrayLike) -> FloatArray:

@@ -90,6 +90,17 @@ class Distribution:
         """For valid arguments, and x in the support."""
         raise NotImplementedError
 
+    def _conditionals(self, free: Any) -> list[tuple[Any, Any, Any]]:
+        """If its unconstrained value is made of centre + scale * z: the index of each part, with those two.
+
+        A part's may depend on the parts before it.
+        """
+        return []
+
+    def _standard(self, z: Any) -> Any:
+        """The log density of that z."""
+        raise NotImplementedError
+
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
         raise NotImplementedError
 

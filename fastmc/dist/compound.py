@@ -34,6 +34,11 @@ class Mixture(Distribution):
     """One of several `components`, chosen with these `weights`, which sum to 1 along their last axis.
 
     The components are a list of distributions, or one distribution with a component on each place of its last axis.
+
+    Parameters
+    ----------
+    weights : array
+    components : Distribution, or a list of them
     """
 
     def __init__(self, weights: Any, components: Distribution | Sequence[Distribution]) -> None:
@@ -124,7 +129,13 @@ class _Limited(Distribution):
 
 
 class Truncated(_Limited):
-    """`base`, given that it lies between `low` and `high`. Either limit may be left out."""
+    """`base`, given that it lies between `low` and `high`. Either limit may be left out.
+
+    Parameters
+    ----------
+    base : Distribution
+    low, high : number or array, optional
+    """
 
     def _log_mass(self) -> Any:
         below_low, above_low, below_high, above_high = self._tails()
@@ -146,7 +157,13 @@ class Truncated(_Limited):
 
 
 class Censored(_Limited):
-    """`base`, recorded as `low` if it is less, and as `high` if it is more. Either limit may be left out."""
+    """`base`, recorded as `low` if it is less, and as `high` if it is more. Either limit may be left out.
+
+    Parameters
+    ----------
+    base : Distribution
+    low, high : number or array, optional
+    """
 
     _range = Counts()  # it has atoms, so it cannot be a prior
 

@@ -9,7 +9,7 @@ from scipy import special
 
 from fastmc.dist.base import Check, Distribution, read
 from fastmc.dist.special import LOG_2, LOG_2PI, log1m_exp, log_rising_excess, log_scaled_bessel
-from fastmc.dist.supports import NOT_NEGATIVE, POSITIVE, REAL, UNIT, Interval, Shape
+from fastmc.dist.supports import NOT_NEGATIVE, POSITIVE, REAL, UNIT, Circle, Interval, Shape
 
 _TINY = np.finfo(float).tiny
 
@@ -37,8 +37,8 @@ class Symmetric(Continuous):
     def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self.loc, self.scale = self._take(loc=(loc, REAL), scale=(scale, POSITIVE))
 
-    def _standard(self, z: Any) -> Any:
-        raise NotImplementedError
+    def _conditionals(self, free: Any) -> list[tuple[Any, Any, Any]]:
+        return [(..., self.loc, self.scale)]
 
     def _log_cdf(self, z: Any) -> Any:
         raise NotImplementedError
@@ -59,7 +59,12 @@ class Symmetric(Continuous):
 
 
 class Normal(Symmetric):
-    """The normal distribution with mean `loc` and standard deviation `scale`."""
+    """The normal distribution with mean `loc` and standard deviation `scale`.
+
+    Parameters
+    ----------
+    loc, scale : number or array
+    """
 
     def _standard(self, z: Any) -> Any:
         return -0.5 * (z * z) - 0.5 * LOG_2PI
@@ -75,7 +80,12 @@ class Normal(Symmetric):
 
 
 class StudentT(Symmetric):
-    """Student's t with `df` degrees of freedom, centred on `loc` and stretched by `scale`."""
+    """Student's t with `df` degrees of freedom, centred on `loc` and stretched by `scale`.
+
+    Parameters
+    ----------
+    df, loc, scale : number or array
+    """
 
     def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self.df, self.loc, self.scale = self._take(df=(df, POSITIVE), loc=(loc, REAL), scale=(scale, POSITIVE))
@@ -94,7 +104,12 @@ class StudentT(Symmetric):
 
 
 class Cauchy(Symmetric):
-    """The Cauchy distribution with median `loc` and quartiles `scale` away from it."""
+    """The Cauchy distribution with median `loc` and quartiles `scale` away from it.
+
+    Parameters
+    ----------
+    loc, scale : number or array
+    """
 
     def _standard(self, z: Any) -> Any:
         return -np.log1p(z * z) - math.log(math.pi)
@@ -107,7 +122,12 @@ class Cauchy(Symmetric):
 
 
 class Laplace(Symmetric):
-    """The double exponential distribution, with median `loc` and mean absolute deviation `scale`."""
+    """The double exponential distribution, with median `loc` and mean absolute deviation `scale`.
+
+    Parameters
+    ----------
+    loc, scale : number or array
+    """
 
     def _standard(self, z: Any) -> Any:
         return -np.abs(z) - LOG_2
@@ -120,7 +140,12 @@ class Laplace(Symmetric):
 
 
 class Logistic(Symmetric):
-    """The distribution whose cumulative probability is expit((x - `loc`) / `scale`)."""
+    """The distribution whose cumulative probability is expit((x - `loc`) / `scale`).
+
+    Parameters
+    ----------
+    loc, scale : number or array
+    """
 
     def _standard(self, z: Any) -> Any:
         return 2 * special.log_expit(z) - z
@@ -151,25 +176,46 @@ class _Half(Continuous):
 
 
 class HalfNormal(_Half):
-    """The size of a normal with mean 0 and standard deviation `scale`."""
+    """The size of a normal with mean 0 and standard deviation `scale`.
+
+    Parameters
+    ----------
+    scale : number or array
+    """
 
     _whole = Normal()
 
 
 class HalfCauchy(_Half):
-    """The size of a Cauchy variable with median 0. Its own median is `scale`."""
+    """The size of a Cauchy variable with median 0. Its own median is `scale`.
+
+    Parameters
+    ----------
+    scale : number or array
+    """
 
     _whole = Cauchy()
 
 
 class LogNormal(Continuous):
-    """The distribution whose log is normal, with mean `loc` and standard deviation `scale`."""
+    """The distribution whose log is normal, with mean `loc` and standard deviation `scale`.
+
+    Parameters
+    ----------
+    loc, scale : number or array
+    """
 
     _support = POSITIVE
 
     def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self.loc, self.scale = self._take(loc=(loc, REAL), scale=(scale, POSITIVE))
         self._log = Normal(self.loc, self.scale)
+
+    def _conditionals(self, free: Any) -> list[tuple[Any, Any, Any]]:
+        return self._log._conditionals(free)
+
+    def _standard(self, z: Any) -> Any:
+        return self._log._standard(z)
 
     def _log_density(self, x: Any) -> Any:
         return self._log._log_density(np.log(x)) - np.log(x)
@@ -183,7 +229,12 @@ class LogNormal(Continuous):
 
 
 class Exponential(Continuous):
-    """The exponential distribution, whose mean is 1 / `rate`."""
+    """The exponential distribution, whose mean is 1 / `rate`.
+
+    Parameters
+    ----------
+    rate : number or array
+    """
 
     _support = NOT_NEGATIVE
 
@@ -201,7 +252,12 @@ class Exponential(Continuous):
 
 
 class Weibull(Continuous):
-    """The distribution that exceeds x with probability exp(-(x / `scale`) ** `concentration`)."""
+    """The distribution that exceeds x with probability exp(-(x / `scale`) ** `concentration`).
+
+    Parameters
+    ----------
+    scale, concentration : number or array
+    """
 
     _support = POSITIVE
 
@@ -223,7 +279,12 @@ class Weibull(Continuous):
 
 
 class Gamma(Continuous):
-    """The gamma distribution, whose mean is `shape` / `rate`."""
+    """The gamma distribution, whose mean is `shape` / `rate`.
+
+    Parameters
+    ----------
+    shape, rate : number or array
+    """
 
     _support = POSITIVE
 
@@ -246,7 +307,12 @@ class Gamma(Continuous):
 
 
 class InverseGamma(Gamma):
-    """The reciprocal of a gamma variable with this `shape` and `rate`."""
+    """The reciprocal of a gamma variable with this `shape` and `rate`.
+
+    Parameters
+    ----------
+    shape, rate : number or array
+    """
 
     def _log_density(self, x: Any) -> Any:
         a = self.shape
@@ -264,7 +330,12 @@ class InverseGamma(Gamma):
 
 
 class Beta(Continuous):
-    """The beta distribution, whose mean is `a` / (`a` + `b`)."""
+    """The beta distribution, whose mean is `a` / (`a` + `b`).
+
+    Parameters
+    ----------
+    a, b : number or array
+    """
 
     _support = UNIT
 
@@ -290,7 +361,12 @@ def ascending_limits(distribution: Any) -> Check:
 
 
 class Uniform(Continuous):
-    """The uniform distribution from `low` to `high`."""
+    """The uniform distribution from `low` to `high`.
+
+    Parameters
+    ----------
+    low, high : number or array
+    """
 
     def __init__(self, low: Any = 0.0, high: Any = 1.0) -> None:
         self.low, self.high = self._take(low=(low, REAL), high=(high, REAL))
@@ -312,7 +388,12 @@ class Uniform(Continuous):
 
 
 class Flat(Distribution):
-    """A log density of 0 from `low` to `high`. It is not normalised, so it has no draws and gives no evidence."""
+    """A log density of 0 from `low` to `high`. It is not normalised, so it has no draws and gives no evidence.
+
+    Parameters
+    ----------
+    low, high : number or array
+    """
 
     _is_proper = False
 
@@ -332,9 +413,14 @@ class Flat(Distribution):
 
 
 class VonMises(Distribution):
-    """An angle in radians, about the direction `loc` with this `concentration`. Its draws lie from -pi to pi."""
+    """An angle in radians, about the direction `loc` with this `concentration`. Its draws lie from -pi to pi.
 
-    _range = Interval(-math.pi, math.pi)
+    Parameters
+    ----------
+    loc, concentration : number or array
+    """
+
+    _range = Circle(-math.pi, math.pi)
 
     def __init__(self, loc: Any, concentration: Any) -> None:
         self.loc, self.concentration = self._take(loc=(loc, REAL), concentration=(concentration, NOT_NEGATIVE))

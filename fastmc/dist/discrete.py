@@ -39,7 +39,12 @@ def _pick(values: Any, index: Any) -> Any:
 
 
 class Binomial(Distribution):
-    """The successes in `n` trials, each with probability `probs`, or with log odds `logits`."""
+    """The successes in `n` trials, each with probability `probs`, or with log odds `logits`.
+
+    Parameters
+    ----------
+    n, probs, logits : number or array
+    """
 
     def __init__(self, n: Any, probs: Any = None, *, logits: Any = None) -> None:
         _check_one_given(type(self).__name__, probs, logits)
@@ -62,7 +67,12 @@ class Binomial(Distribution):
 
 
 class Bernoulli(Binomial):
-    """1 with probability `probs`, or with log odds `logits`, and otherwise 0."""
+    """1 with probability `probs`, or with log odds `logits`, and otherwise 0.
+
+    Parameters
+    ----------
+    probs, logits : number or array
+    """
 
     def __init__(self, probs: Any = None, *, logits: Any = None) -> None:
         super().__init__(1, probs, logits=logits)
@@ -70,7 +80,12 @@ class Bernoulli(Binomial):
 
 
 class Poisson(Distribution):
-    """The Poisson distribution with mean `rate`."""
+    """The Poisson distribution with mean `rate`.
+
+    Parameters
+    ----------
+    rate : number or array
+    """
 
     _support = Counts()
 
@@ -91,7 +106,12 @@ class Poisson(Distribution):
 
 
 class NegativeBinomial(Distribution):
-    """Counts with this `mean`, and a variance of mean + mean**2 / `shape`."""
+    """Counts with this `mean`, and a variance of mean + mean**2 / `shape`.
+
+    Parameters
+    ----------
+    mean, shape : number or array
+    """
 
     _support = Counts()
 
@@ -112,7 +132,12 @@ class NegativeBinomial(Distribution):
 
 
 class Categorical(Distribution):
-    """A category from 0 to k - 1, with the k `probs` on the last axis, or with the softmax of `logits`."""
+    """A category from 0 to k - 1, with the k `probs` on the last axis, or with the softmax of `logits`.
+
+    Parameters
+    ----------
+    probs, logits : array
+    """
 
     def __init__(self, probs: Any = None, *, logits: Any = None) -> None:
         _check_one_given("Categorical", probs, logits)
@@ -135,7 +160,12 @@ class Categorical(Distribution):
 
 
 class OrderedLogistic(Distribution):
-    """A category from 0 to k, for k ascending `cutpoints`: P(x <= j) = expit(cutpoints[j] - `predictor`)."""
+    """A category from 0 to k, for k ascending `cutpoints`: P(x <= j) = expit(cutpoints[j] - `predictor`).
+
+    Parameters
+    ----------
+    predictor, cutpoints : array
+    """
 
     def __init__(self, predictor: Any, cutpoints: Any) -> None:
         predictor = read("OrderedLogistic's predictor", predictor)

@@ -34,7 +34,12 @@ def _cholesky(cov: Any) -> Any:
 
 
 class Dirichlet(Distribution):
-    """Shares that sum to 1, with means in proportion to `concentration`, along its last axis."""
+    """Shares that sum to 1, with means in proportion to `concentration`, along its last axis.
+
+    Parameters
+    ----------
+    concentration : array
+    """
 
     _support = SIMPLEX
 
@@ -58,7 +63,12 @@ class Dirichlet(Distribution):
 
 
 class MultivariateNormal(Distribution):
-    """The normal distribution of a vector with this `mean`, and covariance `cov` or its lower factor `chol`."""
+    """The normal distribution of a vector with this `mean`, and covariance `cov` or its lower factor `chol`.
+
+    Parameters
+    ----------
+    mean, cov, chol : array
+    """
 
     def __init__(self, mean: Any, cov: Any = None, *, chol: Any = None) -> None:
         if (cov is None) == (chol is None):
@@ -89,6 +99,17 @@ class MultivariateNormal(Distribution):
             parts.append((offsets[..., i] - sum(chol[..., i, j] * parts[j] for j in range(i))) / chol[..., i, i])
         return np.stack(parts, axis=-1)
 
+    def _conditionals(self, free: Any) -> list[tuple[Any, Any, Any]]:
+        if (n := self.event_shape[0]) > SHORT_AXIS:  # each part would cost a pass over the factor
+            return []
+        z, scales = self._standardised(free), _diagonal(self.chol)
+        means = np.broadcast_to(self.mean, free.shape)
+        centres = (means[..., i] + sum(self.chol[..., i, j] * z[..., j] for j in range(i)) for i in range(n))
+        return [((..., i), centre, scales[..., i]) for i, centre in enumerate(centres)]
+
+    def _standard(self, z: Any) -> Any:
+        return -0.5 * (z * z + LOG_2PI)
+
     def _log_density(self, x: Any) -> Any:
         constant = np.sum(np.log(_diagonal(self.chol)), axis=-1) + 0.5 * LOG_2PI * self.event_shape[0]
         return -0.5 * np.sum(self._standardised(x) ** 2, axis=-1) - constant
@@ -98,7 +119,13 @@ class MultivariateNormal(Distribution):
 
 
 class LKJCholesky(Distribution):
-    """The lower factor of a correlation matrix R of this `dimension`, with density det(R) ** (`concentration` - 1)."""
+    """The lower factor of a correlation matrix R of this `dimension`, with density det(R) ** (`concentration` - 1).
+
+    Parameters
+    ----------
+    dimension : int
+    concentration : number or array
+    """
 
     _support = CorrelationFactor()
 

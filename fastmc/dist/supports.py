@@ -80,6 +80,10 @@ class Interval(Support):
         return np.log(x - self.low) - (0.0 if is_infinite(self.high) else np.log(self.high - x))
 
 
+class Circle(Interval):
+    """An interval whose two ends meet."""
+
+
 def _is_all(value: Any, number: float) -> bool:
     return not isinstance(value, Traced) and bool(np.all(value == number))
 

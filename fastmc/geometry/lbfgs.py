@@ -6,13 +6,15 @@ import numpy as np
 
 from fastmc._common.linalg import interruptibly, triangular_root
 from fastmc._common.types import FloatArray
+from fastmc._core.geometry.climb import climb
 from fastmc._core.models.density import Density
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
+from fastmc.geometry.peaks import MAX_STEPS
 
 MAX_DIM = 2000
 _MAX_ROUNDS = 12
 _UNDAMPED_ROUNDS = 6
-_FIRST_SPACING = 1e-4  # nothing is known of the scales yet
+_FIRST_SPACING = 1e-4  # the scales are still rough
 _TOLERANCE = 0.01  # on g' H^-1 g: within a tenth of an sd of the mode
 
 
@@ -23,10 +25,10 @@ def climb_to_mode(density: Density, point: FloatArray, spacing: float, names: Se
     """
     if density.dim > MAX_DIM:
         raise ModeNotFoundError(f"A dense Hessian takes at most {MAX_DIM:,} parameters, not {density.dim:,}.")
-    factor = np.eye(density.dim)
     with np.errstate(all="ignore"):
         if _evaluate(density, point) is None:
             raise ModeNotFoundError("The log density or its gradient is not finite at the start. Pass init=.")
+        factor = np.diag(climb(density, point, np.ones(density.dim), MAX_STEPS, moves=False).scale)
         for n_round in range(_MAX_ROUNDS):
             point, value, gradient = _climb(density, point, factor)
             hessian = _curvature(density, point, factor, spacing if n_round else _FIRST_SPACING)

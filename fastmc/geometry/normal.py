@@ -27,16 +27,26 @@ class Distribution(ABC):
     @abstractmethod
     def log_density(self, points: FloatArray) -> FloatArray: ...
 
+    def points(self, n: int, rng: np.random.Generator) -> FloatArray:
+        """Draws alone, which may be quicker. One that fell outside the bounds may be anywhere."""
+        return self.draw(n, rng)[0]
+
     def compile(self) -> Density | None:
         """The same density with a gradient, for kernels, if there is one."""
         return None
 
 
 class CompiledDistribution(Distribution):
-    """One whose density is compiled."""
+    """One whose density is compiled. A subclass writes `points` or `draw`."""
 
     def __init__(self, density: Density) -> None:
         self.density = density
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+        points = self.points(n, rng)
+        is_lost = ~np.isfinite(points).all(axis=1)  # rounded onto a limit
+        points[is_lost] = 0
+        return points, np.where(is_lost, np.inf, self.log_density(points))
 
     def log_density(self, points: FloatArray) -> FloatArray:
         values = np.empty(len(points))

@@ -16,15 +16,15 @@ from fastmc._core.models.density import Density
 from fastmc._core.models.sharing import answer_together, ticket_for
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.starts import Start, StartedPlan, find_start
-from fastmc.linear.terms import MANY_LEVELS
 from fastmc.mcmc.metric import diagonal
-from fastmc.mcmc.tuning import BOLD_ACCEPT, CAREFUL_ACCEPT, TIMID_ACCEPT, Tuning
+from fastmc.mcmc.tuning import Tuning
 from fastmc.models.base import Guess, Model
 from fastmc.models.needs import require
 from fastmc.results import Posterior
 
 SHORTEST_WARMUP, LONGEST_WARMUP = 400, 1000
 WHITENED_WARMUP = 250
+TARGET_ACCEPT = 0.8
 _MAX_AXES = 200
 
 
@@ -39,14 +39,6 @@ def _is_nearly_normal(density: Density, guess: Guess) -> bool:
     return True
 
 
-def _judge_guess(density: Density, guess: Guess) -> tuple[bool, float]:
-    """Whether the guess will do for a metric, and the acceptance to aim for."""
-    if not guess.fewest_levels:  # few events leave walls, at which all but short steps diverge
-        return (guess.is_close, BOLD_ACCEPT) if _is_nearly_normal(density, guess) else (False, TIMID_ACCEPT)
-    is_tame = guess.fewest_levels >= MANY_LEVELS and _is_nearly_normal(density, guess)
-    return guess.is_close, BOLD_ACCEPT if is_tame else CAREFUL_ACCEPT
-
-
 class HamiltonianSampler(Sampler):
     def __init__(self, step_size: float | None, target_accept: float | None, metric: str) -> None:
         self.step_size = None if step_size is None else check_positive("step_size", step_size)
@@ -59,21 +51,21 @@ class HamiltonianSampler(Sampler):
     def plan(self, model: Model, request: Request) -> Plan:
         real = require(model, type(self).__name__, "real", "density", "gradient")
         start = find_start(real, request, needs_gradient=True)
-        factor = np.ones(model.dim) if (guess := start.guess) is None else guess.factor
+        is_scaled = start.peaks and self.metric != "fixed" and self.step_size is None
+        factor = guess.factor if (guess := start.guess) else start.peaks[0].scale if is_scaled else np.ones(model.dim)
         if factor.ndim == 2 and self.metric == "diagonal":
             factor = np.linalg.norm(factor, axis=1)
         if guess is not None:
-            is_whitened, target_accept = _judge_guess(start.model.density, guess)
-            is_whitened = is_whitened and factor is guess.factor
+            is_whitened = guess.is_close and factor is guess.factor and _is_nearly_normal(start.model.density, guess)
             default_warmup = WHITENED_WARMUP if is_whitened else LONGEST_WARMUP
         else:  # correlations need a last window of some multiple of the dimension
-            is_whitened, target_accept = False, None
+            is_whitened = False
             default_warmup = int(np.clip(200 + 8 * model.dim, SHORTEST_WARMUP, LONGEST_WARMUP))
         tuning = Tuning(
             model.dim,
             default_warmup if request.warmup is None else request.warmup,
             self.step_size,
-            self.target_accept or target_accept,
+            self.target_accept or TARGET_ACCEPT,
             diagonal(factor) if factor.ndim == 1 else factor,
             self.metric,
             is_whitened,
@@ -126,11 +118,10 @@ class NUTS(HamiltonianSampler):
     Parameters
     ----------
     step_size : float, optional
-        The leapfrog step, in the metric's whitened units. By default it is tuned during warm-up.
+        The leapfrog step, in the metric's whitened units. By default it is tuned during warm-up, and halved
+        wherever it would change the energy too much. One that you give is never halved.
     target_accept : float, optional
-        The mean acceptance that tuning aims for. Raise it, to 0.95 or 0.99, if trajectories diverge. The default
-        lies between 0.8 and 0.95. Each chain chooses it from the energy errors of its warm-up, or for a GLM from
-        how nearly normal the posterior is.
+        The mean acceptance that tuning aims for; by default 0.8. Raise it if trajectories diverge.
     max_depth : int
         A trajectory has at most ``2**max_depth - 1`` steps.
     metric : {"auto", "diagonal", "dense", "fixed"}

@@ -54,7 +54,8 @@ class MetropolisPlan(StartedPlan):
         self.steps_per_draw, self.root = steps_per_draw, None
         if start.guess is not None:
             self.root = np.linalg.qr(start.guess.matrix.T, "r")
+        self.scale = start.peaks[0].scale if start.peaks else np.ones(model.dim)
 
     def kernel(self, chain: int) -> Kernel:
         density, point = self.start.model.density, self.start.points[chain]
-        return MetropolisKernel(density, point, self.root, self.warmup, self.steps_per_draw)
+        return MetropolisKernel(density, point, self.root, self.scale, self.warmup, self.steps_per_draw)

@@ -13,16 +13,6 @@ _MIN_WARMUP = 40  # below this only the step size is tuned
 _LAST_STRETCH = 100
 _SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
 
-# Dual averaging's gamma. The customary, small one makes the step swing widely, which wastes gradients. But it ends on
-# a step short enough to beat its target, a margin that users' targets count on, so the last stretch keeps it.
-_STEADY, _CUSTOMARY = 0.2, 0.05
-
-# At the customary target of 0.8 the non-centred eight schools diverge on nearly every seed, yet most posteriors are
-# safe there. So the windows try it, and their largest energy error chooses the target for the last stretch.
-BOLD_ACCEPT, CAREFUL_ACCEPT, TIMID_ACCEPT = 0.8, 0.9, 0.95
-_ERRORS = (10, 25, 500)  # that call for each of those
-_MIN_WATCHED = 200  # iterations; fewer could miss the tails
-
 # Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
 _EASY, _IDEAL = (20, 0.9), (9, 0.5)
 
@@ -34,7 +24,7 @@ class Tuning:
     dim: int
     warmup: int
     step_size: float | None  # None: learn it
-    target_accept: float | None  # None: choose it from the energy errors
+    target_accept: float
     metric: Metric  # the one to start with
     form: str  # "auto", "diagonal", "dense" or "fixed"
     is_whitened: bool  # the starting metric already fits
@@ -78,31 +68,9 @@ class Tuning:
         return 0 if self.is_whitened else min(3 * _SHORT_WINDOW, int(self.window_edges[-1]) // 8)
 
     @property
-    def watch_from(self) -> int:
-        """Energy errors count from this iteration, when the chain should have left its start."""
-        return 9 * _SHORT_WINDOW
-
-    @property
     def rests_until(self) -> int:
         """Where a chain that skips windows resumes."""
         return self.warmup - _LAST_STRETCH
-
-    @property
-    def _scouts(self) -> bool:
-        return self.target_accept is None and self.window_edges[-1] >= self.watch_from + _MIN_WATCHED
-
-    @property
-    def first_averaging(self) -> tuple[float, float]:
-        """The target acceptance and the damping with which warm-up starts."""
-        target = BOLD_ACCEPT if self._scouts else self.target_accept or CAREFUL_ACCEPT
-        return target, _STEADY if len(self.window_edges) > 1 else _CUSTOMARY
-
-    def last_averaging(self, largest_error: float) -> tuple[float, float]:
-        """The same for the last stretch."""
-        if not self._scouts:
-            return self.target_accept or CAREFUL_ACCEPT, _CUSTOMARY
-        target = np.interp(largest_error, _ERRORS, [BOLD_ACCEPT, CAREFUL_ACCEPT, TIMID_ACCEPT])
-        return float(target), _CUSTOMARY
 
     def review(
         self, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric

@@ -139,6 +139,10 @@ class ContinuousModel(Model, ABC):
         """The same function as `density`, split into a prior and rows that can be read in batches."""
         return None
 
+    def count_rows(self) -> int:
+        """How many `rows` it has, if any. A model that must compile those says so without doing that."""
+        return self.rows.n_rows if self.rows else 0
+
     @property
     def linear(self) -> Any:
         """The model as a `fastmc.linear.Linear`, if each row sees the coefficients through one linear predictor."""

@@ -39,6 +39,18 @@ class Bounds(Space):
             if not self.low[j] < self.high[j]:
                 raise ValueError(f"The bounds of {names[j]!r} are {pair!r}, but low must be below high.")
 
+    def read_periodic(self, periodic: Any) -> list[int]:
+        """The `periodic=` argument, as distinct indices."""
+        indices = np.atleast_1d([] if periodic is None else periodic)
+        if indices.size and (indices.dtype.kind not in "iu" or indices.ndim > 1):
+            raise TypeError(f"periodic must be a list of the parameters' indices, not {periodic!r}.")
+        for j in indices.tolist():
+            if not -len(self.names) <= j < len(self.names):
+                raise ValueError(f"periodic has the index {j}, but there are {len(self.names)} parameters.")
+            if not np.isfinite(self.high[j] - self.low[j]):
+                raise ValueError(f"{self.names[j]!r} is periodic, so bounds= must give the two ends that meet.")
+        return sorted({j % len(self.names) for j in indices.tolist()})
+
     def __bool__(self) -> bool:
         return bool(np.isfinite([self.low, self.high]).any())
 
@@ -56,6 +68,16 @@ class Bounds(Space):
         sizes = np.abs(points[:, np.isfinite(widths)])
         two_sided = np.log(widths[np.isfinite(widths)]) - sizes - 2 * np.log1p(np.exp(-sizes))
         return points[:, one_sided].sum(axis=1) + two_sided.sum(axis=1)
+
+    def rounding_problems(self, points: FloatArray) -> list[str]:
+        rows = points.reshape(-1, len(self.low))
+        ends = self.constrain(np.array([rows.min(axis=0), rows.max(axis=0)])) if self else np.nan
+        is_near = np.minimum(ends - self.low, self.high - ends) < 10 * np.spacing(np.abs(ends))
+        return [
+            f"{self.names[j]!r} came within rounding of a bound, so mass that lies nearer still is missed. "
+            "Make the log of its distance from that bound the parameter."
+            for j in np.flatnonzero(np.atleast_2d(is_near).any(axis=0))[:1]
+        ]
 
     def constrain(self, points: FloatArray) -> FloatArray:
         if not self:

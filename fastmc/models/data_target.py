@@ -15,7 +15,7 @@ from fastmc._core.models.user_rows import CompiledRows, PythonRows
 from fastmc.graph.replay import trial_points
 from fastmc.models.callbacks import as_low_level
 from fastmc.models.target import LOGP_SIGNATURE, UserModel
-from fastmc.models.traced import TracedPosterior, trace_functions
+from fastmc.models.traced import TracedFunctions, trace_functions
 
 LOGLIK_SIGNATURE = "int (intptr_t, double *, double *, double *, double *, void *)"
 _ROWS_CHECKED = 256
@@ -71,7 +71,7 @@ class DataTarget(UserModel):
         self.calls_python &= self._traced is None
 
     @cached_property
-    def _traced(self) -> TracedPosterior | None:
+    def _traced(self) -> TracedFunctions | None:
         points = self.bounds.constrain(trial_points(self.dim)) if self.grad == "auto" else None
         return None if points is None else trace_functions(self.logprior, self.loglik, self.data, points)
 

@@ -7,33 +7,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fastmc._common.arrays import as_floats, check_finite, describe_place
+from fastmc._common.arrays import describe_place
 from fastmc._common.checks import check_count, check_memory, check_rng
 from fastmc._common.labels import align_rows, is_other_table, labels_on
 from fastmc._common.source import Source
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import make_variables, select
-from fastmc._core.graph.routine import TracedRows
 from fastmc._core.models.density import Density
 from fastmc.dist.supports import Shape
-from fastmc.geometry.normal import CompiledDistribution, Distribution
 from fastmc.graph.array import Traced
 from fastmc.graph.compiled import Function, compile_density
 from fastmc.graph.errors import ModelError
-from fastmc.graph.replay import trial_points
 from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
-from fastmc.models.base import ContinuousModel
-from fastmc.models.space import Space
-from fastmc.models.statements import Evaluation, Simulation, Statements, total
-from fastmc.models.traced import TracedPosterior
-
-_ROUND_TRIP = 1e-5  # lets a simplex be given to a few digits, or in float32
+from fastmc.models.graphed import Graph, GraphedModel
+from fastmc.models.statements import Evaluation, Simulation, total
 
 
-class Program(ContinuousModel):
+class Program(GraphedModel):
     """A model written as a function ``function(m, *data)`` in plain NumPy. It is traced, and runs without Python.
 
     The function calls ``m.param``, ``m.observe``, ``m.keep`` and ``m.add``; see docs/programs.md.
@@ -57,7 +49,8 @@ class Program(ContinuousModel):
         run, _ = self._trace
         self.variables = tuple(run.variables[name] for name in [*run.values, *run.kept])
         make_variables(self.variables, sum(variable.size for variable in self.variables))
-        self.n_parameters, self._is_normalised, self._has_added = len(run.values), run.is_normalised, bool(run.added)
+        self.n_parameters, self.has_prior, self._has_added = len(run.values), run.is_normalised, bool(run.added)
+        self.periodic = run.periodic
         self.source = Source({}, {}, {}, tuple(run.variables))  # in each, an element may be constant
         self._refuse_missing_data()
 
@@ -102,10 +95,14 @@ class Program(ContinuousModel):
             return outputs(run)
 
         merged = trace(function, lambda: self._on_numbers(None))
-        return runs[0][0], merged, runs[0][1]
+        first, dim = runs[0]
+        # An effect must have one prior on every path.
+        shared = set.intersection(*({effect.term.node for effect in run.effects} for run, _ in runs))
+        first.effects = [effect for effect in first.effects if effect.term.node in shared]
+        return first, merged, dim
 
     @cached_property
-    def _trace(self) -> tuple[Statements, dict[str, Any]]:
+    def _trace(self) -> tuple[Evaluation, dict[str, Any]]:
         def outputs(run: Evaluation) -> dict[str, Any]:
             values = np.concatenate([np.ravel(value) for value in [*run.values.values(), *run.kept.values()]])
             parts = {"prior": total(run.priors), "jacobian": total(run.log_jacobians), "added": total(run.added)}
@@ -115,45 +112,43 @@ class Program(ContinuousModel):
         return run, merged
 
     @cached_property
-    def _posterior(self) -> TracedPosterior:
+    def _graph(self) -> Graph:
         run, parts = self._trace
-        terms = [parts[f"terms {name}"] for name in run.likelihoods]
-        prior = parts["prior"] + parts["jacobian"] + parts["added"]
-        posterior = TracedPosterior(prior, terms, self.dim, lambda point: self._on_numbers(point).log_density)
-        posterior.replay.check(trial_points(self.dim))
-        return posterior
+        terms = [terms for name in run.likelihoods if isinstance(terms := parts[f"terms {name}"], Traced)]
+        return Graph(parts["prior"], parts["added"], terms, run.effects)
+
+    def _real(self, point: FloatArray) -> float:
+        return self._on_numbers(point).log_density
+
+    def _prior_points(self, n: int, rng: np.random.Generator) -> FloatArray:
+        runs = (self._run(Simulation(rng, None, observes=False)) for _ in range(n))
+        pairs = (zip(run.supports, run.values.values(), strict=True) for run in runs)
+        return np.array([np.concatenate([np.ravel(each.unconstrain(x)) for each, x in pair]) for pair in pairs])
 
     def _refuse_missing_data(self) -> None:
         """Only if they spoil the density, since a function may mask them out itself."""
-        if self._posterior.replay.first is None:
+        if self._replay.first is None:
             for name, values in _named_arrays(self.arguments):
                 if (missing := ~np.isfinite(values)).any():
                     place = describe_place(np.argwhere(missing)[0].tolist())
                     raise ValueError(f"{name!r} is {values[missing][0]} at {place}. Drop or fill such rows.")
 
-    @property
-    def density(self) -> Density:
-        return self._posterior.density
+    @cached_property
+    def _forward(self) -> Function:
+        parts = self._trace[1]
+        return Function([parts["jacobian"].node, parts["values"].node], self.dim)
 
-    @property
-    def rows(self) -> TracedRows | None:
-        return self._posterior.rows
+    def _values(self, points: FloatArray, *, is_whole: bool) -> FloatArray:
+        return self._forward(points, slice(1, None if is_whole else 1 + self.n_free))
 
-    @property
-    def n_free(self) -> int:
-        return sum(variable.size for variable in self.variables[: self.n_parameters])
+    def _log_jacobians(self, points: FloatArray) -> FloatArray:
+        return self._forward(points, slice(1))[:, 0]
+
+    def _points(self, thetas: FloatArray) -> FloatArray:
+        return self._from_users_scale[0](thetas)
 
     @cached_property
-    def prior(self) -> Distribution | None:
-        """That of the ``m.param`` statements, without any ``m.add``."""
-        return _Prior(self) if self._is_normalised else None
-
-    @cached_property
-    def space(self) -> "_ProgramSpace":
-        return _ProgramSpace(self)
-
-    @cached_property
-    def _on_users_scale(self) -> tuple[Function, Callable[[], Density]]:
+    def _from_users_scale(self) -> tuple[Function, Callable[[], Density]]:
         def outputs(run: Evaluation) -> dict[str, Any]:
             return {"free": np.concatenate([np.ravel(free) for free in run.free]), "value": run.log_density}
 
@@ -162,37 +157,24 @@ class Program(ContinuousModel):
 
     @cached_property
     def _users_density(self) -> Density:
-        return self._on_users_scale[1]()
+        return self._from_users_scale[1]()
 
-    def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray]:
-        """The log of prior times likelihood, every constant included, and its gradient in the `n_free` values.
-
-        Parameters
-        ----------
-        theta : array
-            A draw, or its first `n_free` columns.
-        """
-        theta = check_finite("theta", np.atleast_1d(as_floats("theta", self.match_names(theta))))
-        if theta.ndim != 1:
-            raise ValueError(f"theta must be one point, but has {theta.ndim} axes.")
-        if not self.space.contains(theta[None])[0]:
-            return -np.inf, np.zeros(self.n_free)
-        return self._users_density.evaluate(theta[: self.n_free])
+    def _on_users_scale(self, theta: FloatArray) -> tuple[float, FloatArray | None]:
+        return self._users_density.evaluate(theta)
 
     def check_data(self) -> None:
-        self._posterior.replay.check_data()
+        self._replay.check_data()
 
     def check_gradient(self, points: FloatArray) -> list[str]:
-        self._posterior.replay.check(points[:2])
+        self._replay.check(points[:2])
         return []
 
     def check_draws(self, points: FloatArray) -> None:
-        self._posterior.replay.check(points)
+        self._replay.check(points)
 
     def log_likelihoods(self) -> tuple[Mapping[str, Any], Function]:
         """The observed data by name, one row each; and all their log likelihoods, from unconstrained points."""
-        run, parts = self._trace
-        terms = [terms.node for name in run.likelihoods if isinstance(terms := parts[f"terms {name}"], Traced)]
+        run, terms = self._trace[0], [terms.node for terms in self._graph.terms]
         if not terms:
             raise ValueError("This Program has no m.observe statement, so it has no rows to leave out.")
         rows = {
@@ -250,58 +232,6 @@ class Program(ContinuousModel):
         if list(getattr(result, "names", ()))[: self.n_free] != self.names[: self.n_free]:
             raise ValueError(f"This {type(result).__name__} is not a result for this Program's parameters.")
         return result.even_draws()[..., : self.n_free]
-
-
-class _ProgramSpace(Space):
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    @cached_property
-    def _forward(self) -> Function:
-        parts = self.program._trace[1]
-        return Function([parts["jacobian"].node, parts["values"].node], self.program.dim)
-
-    def constrain(self, points: FloatArray) -> FloatArray:
-        return self._forward(points, slice(1, None))
-
-    def log_jacobian(self, points: FloatArray) -> FloatArray:
-        return self._forward(points, slice(1))[:, 0]
-
-    def _invert(self, thetas: FloatArray) -> tuple[FloatArray, np.ndarray]:
-        """The points, and which values do not come back from them, and so break a constraint."""
-        n, width = self.program.n_free, len(self.program.names)
-        if thetas.shape[-1] not in (n, width):
-            raise ValueError(f"a point has {thetas.shape[-1]} values, but the parameters have {n} and a draw {width}.")
-        points, thetas = self.program._on_users_scale[0](thetas[..., :n]), thetas[..., :n]
-        finite = np.isfinite(points)
-        outside = ~np.isclose(self._forward(np.where(finite, points, 0), slice(1, 1 + n)), thetas, _ROUND_TRIP, 1e-9)
-        outside[..., 0] |= ~finite.all(axis=-1) & ~outside.any(axis=-1)
-        return points, outside
-
-    def unconstrain(self, thetas: FloatArray) -> FloatArray:
-        points, outside = self._invert(thetas)
-        if outside.any():
-            index = tuple(np.argwhere(outside)[0])
-            raise ValueError(f"{self.program.names[index[-1]]!r} is {thetas[index]:g}, which its prior does not allow.")
-        return points
-
-    def contains(self, thetas: FloatArray) -> np.ndarray:
-        return ~np.any(self._invert(thetas)[1], axis=1)
-
-
-class _Prior(CompiledDistribution):
-    def __init__(self, program: Program) -> None:
-        parts = program._trace[1]
-        super().__init__(compile_density((parts["prior"] + parts["jacobian"]).node, program.dim))
-        self.program = program
-
-    def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
-        runs = (self.program._run(Simulation(rng, None, observes=False)) for _ in range(n))
-        thetas = np.array([np.concatenate([np.ravel(value) for value in run.values.values()]) for run in runs])
-        points = self.program._on_users_scale[0](thetas)
-        is_lost = ~np.isfinite(points).all(axis=1)  # rounded onto a limit
-        points[is_lost] = 0
-        return points, np.where(is_lost, np.inf, self.log_density(points))
 
 
 def _read_arguments(

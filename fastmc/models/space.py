@@ -29,6 +29,10 @@ class Space(Rebuilt):
         """Whether each row lies within the bounds."""
         return np.ones(len(thetas), bool)
 
+    def rounding_problems(self, points: FloatArray) -> list[str]:
+        """Whether these draws show mass that is too near a bound for floating point to tell apart from it."""
+        return []
+
 
 class OwnMaps(Space):
     """The space of a model that writes only its own `constrain`, `unconstrain` and `log_density`."""

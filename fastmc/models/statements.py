@@ -10,10 +10,11 @@ import numpy as np
 from fastmc._common.arrays import as_floats, describe_place
 from fastmc._common.variables import Variable
 from fastmc.dist.base import Check, Distribution, as_shape
-from fastmc.dist.supports import Counts, Interval, Ordered, Shape, Support, is_infinite
+from fastmc.dist.supports import Circle, Counts, Interval, Ordered, Shape, Support, is_infinite
 from fastmc.graph.array import Traced
 from fastmc.graph.errors import ModelError
 from fastmc.graph.sequences import as_array, trace_of
+from fastmc.models.centring import Effect, as_effect
 
 _MAX_TRIES = 10_000
 
@@ -134,10 +135,13 @@ class Evaluation(Statements):
         self.take, self.on_users_scale, self.is_traced = take, on_users_scale, is_traced
         self.log_jacobians: list[Any] = []
         self.free: list[Any] = []
+        self.effects: list[Effect] = []
+        self.periodic: list[int] = []
+        self.dim = 0
 
     @property
     def log_density(self) -> Any:
-        return total([*self.priors, *self.log_jacobians, *self.added, *self.likelihoods.values()])
+        return total([*self.priors, *self.added, *self.likelihoods.values()])
 
     def _value(self, name: str, prior: Distribution, support: Support, shape: Shape) -> Any:
         self._refuse_invalid(name, prior._checks())
@@ -145,11 +149,17 @@ class Evaluation(Statements):
             value = self.take(shape)
             self.free.append(support.unconstrain(value))
         else:
-            value, log_jacobian = support.constrain(self.take(support.free_shape(shape)))
+            value, log_jacobian = support.constrain(free := self.take(support.free_shape(shape)))
             self.log_jacobians.append(np.sum(log_jacobian))
-        self.priors.append(np.sum(prior._within_support(as_array(value))))
+        term = np.sum(prior._within_support(as_array(value)))
         if isinstance(support, Ordered) and prior._is_proper and prior.batch_shape[-1:] in ((), (1,)):
-            self.priors.append(math.prod(shape[:-1]) * math.lgamma(shape[-1] + 1))
+            term = term + math.prod(shape[:-1]) * math.lgamma(shape[-1] + 1)
+        if not self.on_users_scale:
+            term, first, self.dim = term + self.log_jacobians[-1], self.dim, self.dim + free.size
+            self.periodic += range(first, self.dim) if isinstance(support, Circle) else ()
+            if self.is_traced and isinstance(support, Interval) and (effect := as_effect(prior, free, first, term)):
+                self.effects.append(effect)
+        self.priors.append(term)
         return value.copy()  # the function may write to it
 
     def _observation(self, name: str, distribution: Distribution, data: Any) -> Any:
@@ -192,8 +202,10 @@ class Simulation(Statements):
     ) -> None:
         super().__init__()
         self.rng, self.given, self.observes = rng, given, observes
+        self.supports: list[Support] = []
 
     def _value(self, name: str, prior: Distribution, support: Support, shape: Shape) -> Any:
+        self.supports.append(support)
         if self.given is not None:
             fitted, value = self.given.get(name, (None, np.empty(0)))
             for axis, labels in enumerate(self.variables[name].coords.values() if fitted else ()):

@@ -1,7 +1,7 @@
 """A model given by its log density."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,8 +19,9 @@ from fastmc.graph.replay import trial_points
 from fastmc.models.base import ContinuousModel
 from fastmc.models.bounds import Bounds
 from fastmc.models.callbacks import as_low_level, is_compiled
+from fastmc.models.charts import Circles
 from fastmc.models.gradient_check import gradient_problems
-from fastmc.models.traced import TracedPosterior, trace_functions
+from fastmc.models.traced import TracedFunctions, trace_functions
 
 MAX_DIM = 10_000_000
 LOGP_SIGNATURE = "int (intptr_t, double *, double *, double *, void *)"
@@ -64,7 +65,7 @@ class UserModel(ContinuousModel):
         return self.log_density(draw)[0]
 
     @cached_property
-    def _traced(self) -> TracedPosterior | None:
+    def _traced(self) -> TracedFunctions | None:
         """Its functions' trace, if the gradient is automatic."""
         return None
 
@@ -105,7 +106,11 @@ class Target(UserModel):
         transforms the parameters and adds the Jacobian.
     names : list of str, or dict from name to shape, optional
         By default there is one variable, "x".
+    periodic : list of int, optional
+        The indices of bounded parameters whose two ends meet, as an angle's do.
     """
+
+    periodic: Sequence[int] = ()
 
     def __init__(
         self,
@@ -115,8 +120,10 @@ class Target(UserModel):
         grad: Callable[[FloatArray], ArrayLike] | bool | str | None = None,
         bounds: Any = None,
         names: Any = None,
+        periodic: Any = None,
     ) -> None:
         super().__init__(dim, bounds, names)
+        self.periodic = self.bounds.read_periodic(periodic)
         self.calls_python = as_low_level("logp", logp, LOGP_SIGNATURE) is None
         if self.calls_python and not callable(logp):
             raise TypeError(f"logp must be a function, not {logp!r}.")
@@ -130,7 +137,7 @@ class Target(UserModel):
         self.calls_python &= self._traced is None
 
     @cached_property
-    def _traced(self) -> TracedPosterior | None:
+    def _traced(self) -> TracedFunctions | None:
         points = self.bounds.constrain(trial_points(self.dim)) if self.grad == "auto" else None
         return None if points is None else trace_functions(self.logp, None, (), points)
 
@@ -140,6 +147,9 @@ class Target(UserModel):
         if self.calls_python:
             return PythonDensity(self.logp, self.grad, self.dim)
         return CompiledDensity(as_low_level("logp", self.logp, LOGP_SIGNATURE), self.grad is True, self.dim)
+
+    def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
+        return Circles(self, self.periodic, for_chains=for_chains) if self.periodic else self
 
     @property
     def gradient_cost(self) -> float:

@@ -20,16 +20,15 @@ from fastmc.graph.tracing import trace
 
 
 class TracedPosterior:
-    """`real` gives the same log density from numbers. The terms that are most numerous are the rows."""
+    """The terms that are most numerous are the rows."""
 
-    def __init__(self, prior: Traced, terms: Sequence[Any], dim: int, real: Callable[[FloatArray], float]) -> None:
+    def __init__(self, prior: Traced, terms: Sequence[Any], dim: int) -> None:
         terms = [term if term.ndim == 1 else term.ravel() for term in terms if isinstance(term, Traced)]
         self.n_rows = max((term.size for term in terms), default=0)
         self._terms = [term for term in terms if term.size == self.n_rows]
         self._prior = sum((term.sum() for term in terms if term.size < self.n_rows), prior)
-        value = sum((term.sum() for term in self._terms), self._prior).node
-        self.density = compile_density(value, dim)
-        self.replay = Replay(real, value, self.density)
+        self.value = sum((term.sum() for term in self._terms), self._prior).node
+        self.density = compile_density(self.value, dim)
 
     @cached_property
     def prior(self) -> Density:
@@ -43,9 +42,17 @@ class TracedPosterior:
         return compile_rows(self.density, self.prior, functools.reduce(np.add, self._terms).node)
 
 
+class TracedFunctions(TracedPosterior):
+    """With `real`, the same log density from numbers, to check it against."""
+
+    def __init__(self, prior: Traced, terms: Sequence[Any], dim: int, real: Callable[[FloatArray], float]) -> None:
+        super().__init__(prior, terms, dim)
+        self.replay = Replay(real, self.value, self.density)
+
+
 def trace_functions(
     logprior: Callable[..., Any], loglik: Callable[..., Any] | None, data: Sequence[np.ndarray], points: FloatArray
-) -> TracedPosterior:
+) -> TracedFunctions:
     """Of a vector of parameters. The trace is replayed at these points."""
     dim, name = points.shape[1], "logprior" if loglik else "logp"
 
@@ -69,7 +76,7 @@ def trace_functions(
 
     outputs = trace(traced, lambda: real(points[0].copy()))
     prior = outputs.pop("prior")
-    posterior = TracedPosterior(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim, real)
+    posterior = TracedFunctions(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim, real)
     posterior.replay.check(points)
     constants = [node.data for node in ancestors([posterior.replay.value]) if node.op == "constant" and node.size > 1]
     for missing in map(np.isnan, constants if posterior.replay.first is None else []):

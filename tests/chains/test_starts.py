@@ -4,7 +4,7 @@ import pytest
 
 import fastmc as mc
 from fastmc.mcmc import HMC
-from tests.support.checks import ignoring_problems, sample_quietly
+from tests.support.checks import assert_moments, ignoring_problems, sample_quietly
 from tests.support.targets import glm_data, standard_normal
 
 
@@ -76,6 +76,64 @@ def test_a_labelled_point_is_matched_by_name(kind):
         with ignoring_problems():
             ends = [mc.optimize.minimize(model, x0, max_evaluations=5, rng=0).x for x0 in (shuffled, point)]
         np.testing.assert_array_equal(*ends)
+
+
+def two_modes(x):
+    return np.logaddexp(-0.5 * x[0] ** 2, -0.5 * (x[0] - 12) ** 2)
+
+
+@pytest.mark.parametrize("grad", ["auto", None])
+@pytest.mark.parametrize("chains", [1, 4])
+def test_a_second_mode_that_holds_mass_is_never_hidden(grad, chains):
+    for seed in range(5):
+        posterior = sample_quietly(mc.Target(two_modes, 1, grad=grad), chains=chains, draws=200, rng=seed)
+        has_crossed = (np.ptp(posterior.draws, axis=1) > 10).all()
+        assert has_crossed or any("importance.smc" in problem for problem in posterior.problems)
+
+
+def test_a_mode_that_holds_no_mass_gets_no_chain_though_it_is_the_highest():
+    model = mc.Target(lambda x: np.logaddexp(-0.5 * (x @ x) / 4, 5 - 50 * (x - 1.5) @ (x - 1.5) * 100), 8, grad="auto")
+    assert_moments(mc.sample(model, rng=0), 0, 2)
+
+
+def test_an_improper_plateau_is_found():
+    with pytest.raises(ValueError, match="improper"):
+        mc.sample(mc.Target(lambda x: np.log(np.exp(-(x[0] ** 2) / 2) + 1e-6), 1), rng=0)
+
+
+def test_mass_within_rounding_of_a_bound_is_reported():
+    posterior = sample_quietly(mc.Target(lambda x: -0.95 * np.log1p(-x[0]), 1, bounds=[(0, 1)]), rng=0)
+    assert "within rounding of a bound" in posterior.problems[-1]
+
+
+@pytest.mark.parametrize("unit", [1e29, 1e-29])
+def test_units_do_not_matter(unit):
+    """False alarms: 1 seed in 5,000."""
+    model = mc.Target(lambda x: -0.5 * (x[0] / unit - 20) ** 2 - 0.5 * x[1] ** 2, 2, grad="auto")
+    assert_moments(mc.sample(model, rng=0), [20 * unit, 0], [unit, 1])
+    np.testing.assert_allclose(mc.variational.laplace(model, rng=0).mean / [unit, 1], [20, 0], atol=0.1)
+
+
+def test_counts_near_ten_trillion():
+    """False alarms: 1 seed in 10,000."""
+    y = np.random.default_rng(0).poisson(1e13, 200)
+    model = mc.Program(lambda m: m.observe("y", mc.dist.Poisson(np.exp(m.param("a", mc.dist.Normal(0, 50)))), y))
+    assert_moments(mc.sample(model, rng=0), np.log(y.mean()), y.sum() ** -0.5)
+
+
+def test_modes_of_tall_data_are_sought_on_a_subsample():
+    rng, sizes = np.random.default_rng(0), []
+    t = rng.uniform(0, 5, 100_000)
+
+    def loglik(theta, t, y):
+        sizes.append(len(t))
+        residuals = y - np.sin(theta[0] * t)
+        return -0.5 * residuals**2, (residuals * t * np.cos(theta[0] * t))[:, None]
+
+    data = t, np.sin(3 * t) + rng.normal(size=len(t))
+    model = mc.DataTarget(loglik, data, 1, logprior=lambda theta: (-theta @ theta / 50, -theta / 25))
+    assert sample_quietly(model, mc.sgmcmc.SGHMC(), draws=100, rng=0).draws.mean() == pytest.approx(3, abs=0.02)
+    assert sum(sizes) < 300 * len(t)
 
 
 def test_chains_that_start_on_a_cliff_arrive():

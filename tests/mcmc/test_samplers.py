@@ -65,9 +65,9 @@ def test_heavy_tails(sampler):
     assert np.abs((table["mean"] - levels) / table["mcse"]).max() < z_limit(8)
 
 
-def test_the_centred_funnel_is_reported():
+def test_divergences_are_reported():
     with pytest.warns(mc.ConvergenceWarning) as caught:
-        posterior = mc.sample(mc.Target(funnel, 4, grad=True), rng=0)
+        posterior = mc.sample(mc.Target(funnel, 4, grad=True), NUTS(0.5), rng=0)
     assert any("divergent" in problem for problem in posterior.problems)
     assert [str(warning.message) for warning in caught] == posterior.problems
     assert caught[0].filename == __file__

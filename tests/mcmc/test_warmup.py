@@ -10,12 +10,6 @@ from tests.support.executors import PicklingThreads, assert_same
 from tests.support.targets import normal, standard_normal
 
 
-def log_exponential(x):
-    """Its right side is a wall, where long steps have huge energy errors."""
-    grown = np.exp(np.minimum(x, 500))
-    return (x - grown).sum(), 1 - grown
-
-
 def wide_normal(x):
     return -0.5 * x @ x, -x
 
@@ -29,11 +23,20 @@ def acceptance(model, method=None):
     return sample_quietly(model, method, draws=300, rng=0).stats["acceptance_rate"].mean()
 
 
-def test_steps_are_bold_only_where_that_is_harmless():
-    """Over 200 seeds each mean lay at least 3.8 sds from its bound. False alarms: 1 seed in 10,000."""
-    assert acceptance(standard_normal(10)) < 0.89
-    assert acceptance(standard_normal(10), NUTS(target_accept=0.9)) > 0.89
-    assert acceptance(mc.Target(log_exponential, 1, grad=True)) > 0.92
+def test_the_step_is_tuned_to_its_target():
+    assert 0.75 < acceptance(standard_normal(10)) < 0.88
+    assert acceptance(standard_normal(10), NUTS(target_accept=0.95)) > 0.92
+
+
+@pytest.mark.parametrize("sampler", [NUTS(target_accept=0.01), HMC(target_accept=0.01, length=4)], ids=["NUTS", "HMC"])
+def test_halved_steps_keep_the_distribution(sampler):
+    """So low a target has many steps halved. It fails without the check of the way back.
+
+    False alarms: 1 seed in 10,000.
+    """
+    model = mc.Target(lambda x: x[0] - np.exp(x[0]), 1, grad="auto")
+    posterior = sample_quietly(model, sampler, draws=100_000, rng=0)
+    assert_moments(posterior, -np.euler_gamma, np.pi / 6**0.5)
 
 
 @pytest.mark.parametrize("sampler", [NUTS(), HMC()], ids=["NUTS", "HMC"])

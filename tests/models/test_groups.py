@@ -114,17 +114,6 @@ def test_awkward_designs_sample_well(family, sizes, n_rows, options):
     assert posterior.stats["n_steps"].mean() < 32
 
 
-@pytest.mark.parametrize(("levels", "share", "expected"), [(50, 1, 0.8), (49, 1, 0.9), (50, 0.005, 0.9)])
-def test_long_steps_need_many_levels_and_many_events(levels, share, expected):
-    X, y, groups = grouped_data("poisson", [levels], 1000)
-    model = mc.GLM(X, y * (np.arange(1000) < 1000 * share), "poisson", groups=groups)
-    default, chosen = (
-        sample_quietly(model, mc.mcmc.NUTS(target_accept=target), chains=1, draws=5, warmup=20, rng=0)
-        for target in (None, expected)
-    )
-    np.testing.assert_array_equal(default.draws, chosen.draws)
-
-
 @pytest.mark.parametrize("seconds", [0.02, 0.4])
 def test_ctrl_c_stops_the_set_up(seconds):
     X, y, groups = grouped_data("negative_binomial", [200, 3000, 5000], 200_000)

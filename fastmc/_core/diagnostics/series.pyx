@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY, NAN, fabs, log10
+cimport cython
+from libc.math cimport INFINITY, NAN, fmax, fmin, log10, sqrt
 from libc.stdint cimport int64_t
 
+from fastmc._core.memory cimport Arena, view
 from fastmc._core.platform cimport vector_table
 from fastmc._core.simd.algebra cimport Algebra
 
@@ -14,122 +16,166 @@ cdef enum:
     DIRECT_LAGS = 200  # beyond this an FFT is cheaper than one dot product per lag
 
 
+def sort_rows(const double[:, ::1] values):
+    """Each row in ascending order, and the places that its values came from.
+
+    A plain sort is several times quicker than an argsort, so each value carries its place in its last bits. That
+    misorders only near neighbours, which an insertion sort then mends.
+    """
+    cdef Py_ssize_t n = values.shape[1], row, k, j, effort
+    cdef int64_t mask = (1 << (n - 1).bit_length()) - 1, place
+    order = np.asarray(values).view(np.int64) & ~mask
+    order |= np.arange(n)
+    order.view(float).sort(axis=1)
+    ascending = np.empty((len(values), n))
+    cdef int64_t[:, ::1] places = order
+    cdef double[:, ::1] out = ascending
+    cdef double value
+    for row, is_finite in enumerate(np.isfinite(values).all(axis=1)):
+        k, effort = 0, 0 if is_finite else 8 * n
+        while k < n and effort < 8 * n:
+            place = places[row, k] & mask
+            value, j = values[row, place], k
+            while j > 0 and out[row, j - 1] > value:
+                out[row, j], places[row, j] = out[row, j - 1], places[row, j - 1]
+                j, effort = j - 1, effort + 1
+            out[row, j], places[row, j], k = value, place, k + 1
+        if k < n:
+            order[row], ascending[row] = np.argsort(values[row]), np.sort(values[row])
+    return ascending, order
+
+
 cdef void spread_scores(Py_ssize_t n, const double* ascending, const int64_t* places, const double* scores,
                         double* out) noexcept nogil:
     # Ties share their mean rank, so scores is indexed by the sum of their first and last positions.
     cdef Py_ssize_t first = 0, last, k
-    while first < n:
-        last = first
-        while last + 1 < n and ascending[last + 1] == ascending[first]:
-            last += 1
-        for k in range(first, last + 1):
-            out[places[k]] = scores[first + last]
-        first = last + 1
+    cdef bint is_tied
+    for k in range(n):  # which tie is a coin toss, so there is no branch: first, where each run begins
+        first = first if k > 0 and ascending[k] == ascending[k - 1] else k
+        (<int64_t*> out)[n + k] = first
+    last = n - 1
+    for k in range(n - 1, -1, -1):
+        is_tied = (<int64_t*> out)[n + min(k + 1, n - 1)] <= k
+        last = k + is_tied * (last - k)
+        out[places[k]] = scores[(<int64_t*> out)[n + k] + last]
 
 
-def normal_scores(const double[:, ::1] values, const int64_t[:, ::1] order, const double[::1] scores):
-    """Each row sorted by `order`; and its scores by rank, and by rank of distance from its median."""
-    cdef Py_ssize_t n = values.shape[1], row, k, below, above, nearer
-    in_order, plain, folded = np.empty((3, values.shape[0], n))
-    cdef double[:, ::1] in_order_view = in_order, plain_view = plain, folded_view = folded
-    cdef double[::1] distances = np.empty(n)
-    cdef double* ascending
-    cdef int64_t[::1] places = np.empty(n, np.int64)
-    cdef double median, down, up
-    cdef bint go_down
-    with nogil:
-        for row in range(values.shape[0]):
-            ascending = &in_order_view[row, 0]
-            for k in range(n):
-                ascending[k] = values[row, order[row, k]]
-            spread_scores(n, ascending, &order[row, 0], &scores[0], &plain_view[row, 0])
-            # Merging the two sides outwards from the median sorts the distances without a second sort.
-            median = 0.5 * (ascending[(n - 1) // 2] + ascending[n // 2])
-            below, above = n // 2 - 1, n // 2
-            for k in range(n):
-                # Which side is nearer is a coin toss, so this is written to need no branch.
-                down = median - ascending[below] if below >= 0 else INFINITY
-                up = ascending[above] - median if above < n else INFINITY
-                go_down = (above == n) | (down < up)
-                nearer = above + go_down * (below - above)
-                distances[k], places[k] = fabs(ascending[nearer] - median), order[row, nearer]
-                below -= go_down
-                above += not go_down
-            spread_scores(n, &distances[0], &places[0], &scores[0], &folded_view[row, 0])
-    return in_order, plain, folded
+cdef void fold(Py_ssize_t n, const double* ascending, const int64_t* order, double* distances,
+               int64_t* places) noexcept nogil:
+    # Sorts the distances from the median by merging its two sides: outwards from it, and inwards from the ends.
+    cdef double median = 0.5 * (ascending[(n - 1) // 2] + ascending[n // 2]), down, up
+    cdef Py_ssize_t below = n // 2 - 1, above = n // 2, low = 0, high = n - 1, k
+    cdef bint goes_down
+    for k in range(n // 2):
+        down, up = median - ascending[below], ascending[above] - median
+        goes_down = down < up
+        distances[k], places[k] = min(down, up), order[above + goes_down * (below - above)]
+        below, above = below - goes_down, above + 1 - goes_down
+        down, up = median - ascending[low], ascending[high] - median
+        goes_down = down < up
+        distances[n - 1 - k], places[n - 1 - k] = max(down, up), order[low + goes_down * (high - low)]
+        low, high = low + 1 - goes_down, high - goes_down
 
 
-cdef inline double autocovariance(const double* centred, Py_ssize_t chains, Py_ssize_t n, const double* known,
-                                  Py_ssize_t lag) noexcept nogil:
-    if known != NULL:
-        return known[lag]
-    cdef double total = 0
-    cdef Py_ssize_t c
-    for c in range(chains):
-        total += algebra.dot(n - lag, centred + c * n, centred + c * n + lag)
-    return total / (chains * n)
+@cython.final
+cdef class Halves(Arena):
+    """One series at a time, as `chains` pieces of `n` draws."""
+
+    cdef Py_ssize_t chains, n
+    cdef double* centred
+    cdef double* ones
+    cdef double between, variance
+    cdef const double[::1] known  # autocovariances, once an FFT has found them
+
+    def __init__(self, Py_ssize_t chains, Py_ssize_t n):
+        self.chains, self.n, self.centred, self.ones = chains, n, self.doubles(chains * n), self.copy_of(np.ones(n))
+
+    cdef void take(self, const double* series) noexcept:
+        # Centres each chain on its own mean, and finds the variance of those means by Welford's updates.
+        cdef double mean, gap, grand_mean = 0, squares = 0
+        cdef Py_ssize_t c, n = self.n
+        for c in range(self.chains):
+            mean = algebra.dot(n, series + c * n, self.ones) / n
+            algebra.add_scaled(n, series + c * n, -mean, self.ones, self.centred + c * n)
+            gap = mean - grand_mean
+            grand_mean += gap / (c + 1)
+            squares += gap * (mean - grand_mean)
+        self.between, self.known = squares / (self.chains - 1), None
+        self.variance = algebra.dot(self.chains * n, self.centred, self.centred) / (self.chains * n)
+
+    cdef double r_hat(self) noexcept:
+        return sqrt((self.between / self.variance + 1) * (self.n - 1) / self.n)
+
+    cdef double correlation(self, Py_ssize_t lag) except? -1:
+        cdef Py_ssize_t c, n = self.n
+        cdef double total = 0
+        if lag > DIRECT_LAGS and self.known is None:
+            spectra = np.fft.rfft(view(self.centred, self.chains * n).reshape(-1, n), 1 << (2 * n - 1).bit_length())
+            self.known = np.fft.irfft((np.abs(spectra) ** 2).sum(axis=0))
+        if self.known is not None:
+            total = self.known[lag]
+        for c in range(self.chains if self.known is None else 0):
+            total += algebra.dot(n - lag, self.centred + c * n, self.centred + c * n + lag)
+        return 1 - (self.variance * n / (n - 1) - total / (self.chains * n)) / (self.variance + self.between)
+
+    cdef double effective_size(self, const double* series) except? -1:
+        # Geyer's: sums autocorrelations in pairs while the pairs stay positive, forcing them to decrease.
+        self.take(series)
+        if not self.variance + self.between > 0:
+            return NAN
+        cdef double even = 1, total = 0, smallest = 4, size = self.chains * self.n, pair = 1 + self.correlation(1)
+        cdef Py_ssize_t lag = 2
+        while lag < self.n - 2 and pair > 0:
+            smallest = min(smallest, pair)
+            total += smallest
+            even = self.correlation(lag)
+            pair = even + self.correlation(lag + 1)
+            lag += 2
+        if pair < 0:
+            even = max(even, 0)
+        return size / max(2 * total - 1 + even, 1 / log10(size))
 
 
-cdef double geyer_size(const double* centred, Py_ssize_t chains, Py_ssize_t n, double between,
-                       const double* known) noexcept nogil:
-    # Sums autocorrelations in pairs while the pairs stay positive, forcing them to decrease.
-    cdef double variance = autocovariance(centred, chains, n, known, 0)
-    cdef double within = variance * n / (n - 1), pooled = variance + between
-    if not pooled > 0:
-        return NAN
-    cdef double even = 1, total = 0, smallest = 4, size = chains * n
-    cdef double pair = 2 - (within - autocovariance(centred, chains, n, known, 1)) / pooled
-    cdef Py_ssize_t lag = 2
-    while lag < n - 2 and pair > 0:
-        if known == NULL and lag > DIRECT_LAGS:
-            return -1
-        smallest = min(smallest, pair)
-        total += smallest
-        even = 1 - (within - autocovariance(centred, chains, n, known, lag)) / pooled
-        pair = even + 1 - (within - autocovariance(centred, chains, n, known, lag + 1)) / pooled
-        lag += 2
-    if pair < 0:
-        even = max(even, 0)
-    return size / max(2 * total - 1 + even, 1 / log10(size))
-
-
-cdef double centre(const double* series, Py_ssize_t chains, Py_ssize_t n, const double* ones,
-                   double* centred) noexcept nogil:
-    # Centres each chain on its own mean, and returns the variance of those means, by Welford's updates.
-    cdef double mean, gap, grand_mean = 0, squares = 0
-    cdef Py_ssize_t c
-    for c in range(chains):
-        mean = algebra.dot(n, series + c * n, ones) / n
-        algebra.add_scaled(n, series + c * n, -mean, ones, centred + c * n)
-        gap = mean - grand_mean
-        grand_mean += gap / (c + 1)
-        squares += gap * (mean - grand_mean)
-    return squares / (chains - 1)
+def effective_sizes(const double[:, :, ::1] series):
+    """Of (series, chain, draw) values."""
+    cdef Halves halves = Halves(series.shape[1], series.shape[2])
+    return np.array([halves.effective_size(&series[i, 0, 0]) for i in range(series.shape[0])])
 
 
 def r_hats(const double[:, :, ::1] series):
-    """R-hat of each of the (series, chain, draw) values."""
-    cdef Py_ssize_t chains = series.shape[1], n = series.shape[2], i
-    cdef double[::1] ones = np.ones(n), centred = np.empty(chains * n), ratios = np.empty(series.shape[0])
-    cdef double between
-    with nogil:
-        for i in range(series.shape[0]):
-            between = centre(&series[i, 0, 0], chains, n, &ones[0], &centred[0])
-            ratios[i] = between * chains * (n - 1) / algebra.dot(chains * n, &centred[0], &centred[0])
-    return np.sqrt(np.asarray(ratios) + (n - 1) / <double> n)
+    cdef Halves halves = Halves(series.shape[1], series.shape[2])
+    ratios = np.empty(len(series))
+    for i in range(series.shape[0]):
+        halves.take(&series[i, 0, 0])
+        ratios[i] = halves.r_hat()
+    return ratios
 
 
-def effective_sizes(const double[:, :, ::1] series, const double[:, ::1] autocovariances=None):
-    """Effective sizes of (series, chain, draw) values.
-
-    A series that needs many lags gets -1: call again with its autocovariances, averaged over chains.
-    """
-    cdef Py_ssize_t chains = series.shape[1], n = series.shape[2], i
-    cdef double[::1] ones = np.ones(n), centred = np.empty(chains * n), sizes = np.empty(series.shape[0])
-    cdef bint known = autocovariances is not None
-    cdef double between
-    with nogil:
-        for i in range(series.shape[0]):
-            between = centre(&series[i, 0, 0], chains, n, &ones[0], &centred[0])
-            sizes[i] = geyer_size(&centred[0], chains, n, between, &autocovariances[i, 0] if known else NULL)
-    return np.asarray(sizes)
+def rank_checks(const double[:, :, ::1] series, const double[:, ::1] ascending, const int64_t[:, ::1] order,
+                const double[::1] scores, const double[:, ::1] tails):
+    """The bulk ESS, the tail ESS and R-hat, for an even number of chains. `tails` has two quantiles a row."""
+    cdef Py_ssize_t n = ascending.shape[1], row, k, side
+    cdef Halves halves = Halves(series.shape[1], series.shape[2])
+    cdef double* values = halves.doubles(2 * n)
+    cdef double* distances = halves.doubles(n)
+    cdef int64_t* places = <int64_t*> halves.doubles(n)
+    cdef const double* own
+    cdef double limit
+    results = np.full((3, len(series)), NAN)
+    cdef double[:, ::1] out = results
+    for row in range(series.shape[0]):
+        if not -INFINITY < ascending[row, 0] <= ascending[row, n - 1] < INFINITY:
+            continue
+        spread_scores(n, &ascending[row, 0], &order[row, 0], &scores[0], values)
+        out[0, row] = halves.effective_size(values)
+        out[2, row] = halves.r_hat()
+        fold(n, &ascending[row, 0], &order[row, 0], distances, places)
+        spread_scores(n, distances, places, &scores[0], values)
+        halves.take(values)
+        out[2, row] = fmax(out[2, row], halves.r_hat())
+        for side in range(2):
+            own, limit = &series[row, 0, 0], tails[row, side]
+            for k in range(n):
+                values[k] = 1.0 if own[k] <= limit else 0.0
+            out[1, row] = fmin(out[1, row], halves.effective_size(values))
+    return results

@@ -2,10 +2,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastmc._core.chains.kernel import Kernel
+from fastmc._core.mcmc.leapfrog import LeapfrogKernel
 from fastmc._core.models.density import Density
-from fastmc._core.models.sharing import Ticket
 
-class HamiltonianKernel(Kernel):
-    ticket: Ticket | None
+class HamiltonianKernel(LeapfrogKernel):
     def __init__(self, density: Density, start: ArrayLike, tuning: Any) -> None: ...

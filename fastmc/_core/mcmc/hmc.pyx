@@ -1,12 +1,13 @@
 """Hamiltonian Monte Carlo with a trajectory whose length is drawn in advance."""
 
 cimport cython
-from libc.math cimport ceil, exp
+from libc.math cimport INFINITY, ceil, exp
 from libc.stdint cimport int64_t
 from numpy.random cimport bitgen_t
 
-from fastmc._core.chains.kernel cimport FINISHED, PAUSED, UNFINISHED
-from fastmc._core.mcmc.hamiltonian cimport ROUGH_STEPS, HamiltonianKernel, is_divergent
+from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED
+from fastmc._core.mcmc.hamiltonian cimport ROUGH_STEPS, HamiltonianKernel
+from fastmc._core.mcmc.phase cimport SCALARS
 from fastmc._core.random cimport exponential, uniform
 
 cdef enum:
@@ -33,16 +34,21 @@ cdef class HMCKernel(HamiltonianKernel):
         self.steps_left[0] = self.n_steps if self.n_steps else <int64_t> min(wanted, MAX_STEPS)
         self.progress.n_saturated += self.n_steps == 0 and wanted > MAX_STEPS
         self.copy_point(self.end, self.current)
+        self.progress.acceptance = 1
 
     cdef int extend_trajectory(self, bitgen_t* rng) except -1 nogil:
-        if self.must_wait(self.end, self.progress.step_size):
-            return PAUSED
-        cdef double error = self.leapfrog(self.end, self.progress.step_size)
+        cdef double error
+        cdef int outcome = self.take_step(self.end, self.progress.step_size, &error)
+        if outcome != FINISHED:
+            return outcome
         self.steps_left[0] -= 1
-        if self.steps_left[0] > 0 and not is_divergent(error):
+        cdef bint is_over = self.steps_left[0] == 0 or error == INFINITY
+        if is_over or self.stride.whole_energy != self.end[SCALARS * self.n + 1]:  # tuning must see a halved step too
+            self.progress.acceptance = min(
+                self.progress.acceptance, exp(self.progress.initial_energy - self.stride.whole_energy)
+            )
+        if not is_over:
             return UNFINISHED
-        self.progress.n_divergent += is_divergent(error)
-        self.progress.acceptance = exp(-error) if error > 0 else 1
         if error < exponential(rng):
             self.copy_point(self.current, self.end)
         return FINISHED

@@ -2,7 +2,7 @@ from fastmc._core.memory cimport Arena
 
 # A linear map A from whitened to model coordinates, so that A A' is the inverse mass matrix.
 #   rank >= 0:  A = diag(scale) (I + U' diag(stretch - 1) U), with `rank` orthonormal rows in U = matrix
-#   rank < 0:   A = matrix, dense
+#   rank < 0:   A = matrix, dense, with its rows padded as in phase.pxd; so must vectors be
 ctypedef struct Metric:
     Py_ssize_t dim, max_rank
     bint may_be_dense

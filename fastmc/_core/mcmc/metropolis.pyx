@@ -39,15 +39,15 @@ cdef class MetropolisKernel(Kernel):
     cdef double* root  # upper triangular; root' root is the learnt covariance
     cdef double* work
 
-    def __init__(self, Density density not None, start, root, int64_t warmup, int64_t steps_per_draw):
-        """root is None if no covariance is known yet."""
+    def __init__(self, Density density not None, start, root, scale, int64_t warmup, int64_t steps_per_draw):
+        """root is None if no covariance is known yet, and each coordinate's scale is then a first guess."""
         self.density, self.dim, self.width = density, density.dim, density.dim
         self.stat_types = {
             "lp": float, "acceptance_rate": float, "n_steps": int, "n_nan": int, "rows_read": int,
         }
         self.warmup, self.axis_iterations = warmup, (warmup + 5) // 6 if root is None else 0
         self.x, self.mean = self.copy_of(start), self.copy_of(start)
-        self.root = self.copy_of(np.eye(self.dim) if root is None else root)
+        self.root = self.copy_of(np.diag(scale) if root is None else root)
         self.proposal, self.noise = self.doubles(self.dim), self.doubles(self.dim)
         self.work = self.doubles(density.n_work)
         self.walk = <Walk*> self.reserve(sizeof(Walk))

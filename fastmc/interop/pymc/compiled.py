@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
 import numba
 import numpy as np
 import pytensor
@@ -18,7 +17,6 @@ from fastmc._common.types import FloatArray
 from fastmc._core.models.callbacks import PythonDensity
 from fastmc._core.models.density import Density
 from fastmc._core.models.generated import GeneratedDensity
-from fastmc.interop.rewrites import REWRITES
 
 _DOUBLES = types.CPointer(types.float64)
 _ROWS_PER_BLOCK = 64  # Ctrl-C takes effect between blocks
@@ -46,23 +44,12 @@ class VectorFunction:
     def compile(cls, vector: Any, output: Any, n_out: int, check_bounds: bool) -> "VectorFunction":
         # PyMC's checks of parameters raise unless they are rewritten.
         checks = "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
-        mode = get_mode("NUMBA").including(checks).register(*REWRITES)
+        mode = get_mode("NUMBA").including(checks)
         return cls(
             lambda: pytensor.function([vector], [output], mode=mode, on_unused_input="ignore"),
             vector.type.shape[0],
             n_out,
         )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _recompile, (self._pickled, self.n_in, self.n_out)
-
-    @functools.cached_property
-    def _pickled(self) -> bytes:
-        """The graph after rewriting, so that another process does the same arithmetic in the same order."""
-        return cloudpickle.dumps(self.function)
-
-    def __call__(self, vector: FloatArray) -> FloatArray:
-        return self.jitted(np.array(vector, np.float64))[0]
 
     def map(self, vectors: FloatArray) -> FloatArray:
         """Apply the function along the last axis."""
@@ -112,13 +99,3 @@ class VectorFunction:
         with _compiling:
             cfunc = numba.cfunc(types.intc(_DOUBLES, _DOUBLES))(generated)
         return GeneratedDensity(cfunc, through_python)
-
-
-def _recompile(pickled: bytes, n_in: int, n_out: int) -> VectorFunction:
-    with _compiling:
-        return _recompile_once(pickled, n_in, n_out)
-
-
-@functools.lru_cache(maxsize=8)  # an executor sends the model again with every piece of a chain
-def _recompile_once(pickled: bytes, n_in: int, n_out: int) -> VectorFunction:
-    return VectorFunction(lambda: cloudpickle.loads(pickled), n_in, n_out)

@@ -1,0 +1,74 @@
+"""A density in which some bounded parameters go round a circle."""
+
+import numpy as np
+
+from libc.math cimport M_PI, exp, fabs, floor, log, log1p, tanh
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from fastmc._core.models.density cimport Density
+
+cdef double SOFTNESS = M_PI / 8
+EDGE = SOFTNESS
+
+
+cdef inline double log_expit(double x) noexcept nogil:
+    return min(x, 0) - log1p(exp(-fabs(x)))
+
+
+cdef class Unrolled(Density):
+    """At these places the inner density takes the logit of a share of a turn, and this one an angle.
+
+    A window with logistic edges keeps `n_turns` about each centre. Its weights on the copies of any angle sum to one,
+    so the density stays proper, and keeps its mass.
+    """
+
+    cdef Density inner
+    cdef const int64_t[::1] places
+    cdef const double[::1] centres
+    cdef double reach, log_constant
+
+    def __init__(self, Density inner not None, places, centres, int n_turns):
+        self.inner, self.places, self.centres = inner, np.array(places, np.int64), np.array(centres, float)
+        self.dim, self.n_rows, self.n_work = inner.dim, inner.n_rows, inner.n_work + 3 * inner.dim
+        self.has_gradient, self.calls_python, self.reach = inner.has_gradient, inner.calls_python, n_turns * M_PI
+        self.log_constant = log1p(-exp(-2 * self.reach / SOFTNESS)) - log(2 * self.reach)
+
+    cdef double transform(self, const double* x, double* out) noexcept nogil:
+        # Writes the inner point, then each angle's slope, then the log Jacobian's gradient in it.
+        cdef double log_jacobian = 0, share, slope, rise, fall
+        cdef Py_ssize_t k
+        memcpy(out, x, self.dim * sizeof(double))
+        for k in range(self.places.shape[0]):
+            share = x[self.places[k]] / (2 * M_PI)
+            share = min(max(share - floor(share), 1e-9), 1 - 1e-9)
+            slope = 1 / (share * (1 - share))
+            rise = (self.reach + x[self.places[k]] - self.centres[k]) / SOFTNESS
+            fall = 2 * self.reach / SOFTNESS - rise
+            out[self.places[k]], out[self.dim + k] = log(share / (1 - share)), slope / (2 * M_PI)
+            out[2 * self.dim + k] = (2 * share - 1) * out[self.dim + k]
+            out[2 * self.dim + k] += (tanh(fall / 2) - tanh(rise / 2)) / (2 * SOFTNESS)
+            log_jacobian += log(slope) + log_expit(rise) + log_expit(fall) + self.log_constant
+        return log_jacobian
+
+    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
+        cdef double* out = work + self.inner.n_work
+        cdef double value = self.transform(x, out)
+        cdef Py_ssize_t k
+        value += self.inner.logp(out, grad, work)
+        for k in range(self.places.shape[0] if grad != NULL else 0):
+            grad[self.places[k]] = grad[self.places[k]] * out[self.dim + k] + out[2 * self.dim + k]
+        return value
+
+    def to_inner(self, const double[:, ::1] points):
+        """The inner points, and the log Jacobians."""
+        if points.shape[1] != self.dim:
+            raise ValueError(f"The points need {self.dim} columns.")
+        inner, log_jacobians = np.empty_like(points), np.empty(len(points))
+        cdef double[:, ::1] inner_view = inner
+        cdef double[::1] view = log_jacobians, out = np.empty(3 * self.dim)
+        cdef Py_ssize_t i
+        for i in range(points.shape[0]):
+            view[i] = self.transform(&points[i, 0], &out[0])
+            inner_view[i, :] = out[:self.dim]
+        return inner, log_jacobians

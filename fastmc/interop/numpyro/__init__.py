@@ -1,0 +1,1 @@
+"""NumPyro models: lowered onto the interpreter, or else called through JAX."""

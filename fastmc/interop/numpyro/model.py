@@ -1,0 +1,222 @@
+"""The model that `from_numpyro` returns."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+from numpyro import distributions, handlers
+from numpyro.distributions.transforms import biject_to
+
+from fastmc._common.source import Source
+from fastmc._common.types import FloatArray
+from fastmc._common.variables import Variable
+from fastmc._core.models.callbacks import PythonDensity
+from fastmc._core.models.density import Density
+from fastmc.interop.lowered import LoweredModel, Parts, Prior, lowered_map
+from fastmc.interop.numpyro.lowering import evaluate
+
+# The families that can be re-centred, with fastmc.dist's name for each of their attributes.
+_FAMILIES = {
+    name: {"loc": "loc", "scale": "scale"} for name in ("Normal", "Cauchy", "Laplace", "Logistic", "LogNormal")
+}
+_FAMILIES["StudentT"] = {"df": "df", "loc": "loc", "scale": "scale"}
+_FAMILIES["MultivariateNormal"] = {"mean": "loc", "chol": "scale_tril"}
+
+
+def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Whatever the user's setting, which is left alone."""
+
+    @functools.wraps(function)
+    def wrapped(*args: Any, **options: Any) -> Any:
+        with jax.enable_x64(True):
+            return function(*args, **options)
+
+    return wrapped
+
+
+def _widened(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | jax.Array):
+        return value
+    return np.array(value, float if jnp.issubdtype(value.dtype, jnp.floating) else None)
+
+
+def _is_latent(site: Mapping[str, Any]) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def _log_probability(site: Mapping[str, Any]) -> Any:
+    return site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"])
+
+
+def _core(distribution: Any) -> Any:
+    while isinstance(distribution, distributions.ExpandedDistribution | distributions.Independent):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def _joined(arrays: Any) -> Any:
+    return jnp.concatenate([jnp.ravel(array).astype(float) for array in arrays])
+
+
+class NumPyroModel(LoweredModel):
+    """A NumPyro model with its arguments. A draw has its latent sites, and then its deterministic ones."""
+
+    @_in_float64
+    def __init__(self, function: Callable[..., Any], args: Any, options: Any) -> None:
+        self.function, (self.args, self.options) = function, jax.tree.map(_widened, (args, options))
+        self.layout: list[
+            tuple[int, tuple[int, ...], str]
+        ] = []  # each latent site's first coordinate, shape and family
+        jax.eval_shape(self._survey)
+        self._lower("jax")
+        self.has_prior &= not self.lacking
+
+    def _sites(self, value_of: Callable[[Any], Any], key: Any = None) -> dict[str, Any]:
+        model = handlers.substitute(
+            self.function, substitute_fn=lambda site: value_of(site) if _is_latent(site) else None
+        )
+        seeded = handlers.seed(model, jax.random.key(0) if key is None else key)
+        return handlers.trace(seeded).get_trace(*self.args, **self.options)
+
+    def _survey(self) -> None:
+        self.dim = 0
+
+        def at_origin(site: Any) -> Any:
+            if site["fn"].support.is_discrete:
+                raise ValueError(
+                    f"fastmc samples only continuous NumPyro sites, and cannot take the discrete {site['name']!r}. "
+                    "Sum it out, for example with MixtureSameFamily."
+                )
+            transform = biject_to(site["fn"].support)
+            shape = transform.inverse_shape(site["fn"].shape(site["kwargs"].get("sample_shape") or ()))
+            self.layout.append((self.dim, tuple(shape), type(_core(site["fn"])).__name__))
+            self.dim += math.prod(shape)
+            return transform(jnp.zeros(shape))
+
+        sites = self._sites(at_origin)
+        for name, site in sites.items():
+            if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+                raise ValueError(f"The plate {name!r} takes a random subsample. Use all the data.")
+        if not self.dim:
+            raise ValueError("The NumPyro model has no latent sites, so there is nothing to sample.")
+        latent = [site for site in sites.values() if _is_latent(site)]
+        self.variables = tuple(Variable(site["name"], jnp.shape(site["value"])) for site in self._reported(sites))
+        self.n_parameters, self.source = len(latent), Source({}, {}, {}, tuple(sites))
+        is_weighted = any(site["scale"] is not None for site in latent)
+        improper = {"ImproperUniform", "MaskedDistribution"}
+        self.has_prior = not is_weighted and improper.isdisjoint(family for _, _, family in self.layout)
+
+    def _reported(self, sites: Mapping[str, Any]) -> list[Any]:
+        return [*filter(_is_latent, sites.values()), *(s for s in sites.values() if s["type"] == "deterministic")]
+
+    def _at_point(self, point: Any) -> tuple[dict[str, Any], list[Any]]:
+        """The sites, and each latent one's log Jacobian."""
+        log_jacobians: list[Any] = []
+
+        def constrained(site: Any) -> Any:
+            (first, shape, _), transform = self.layout[len(log_jacobians)], biject_to(site["fn"].support)
+            value = transform(free := point[first : first + math.prod(shape)].reshape(shape))
+            log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(free, value)))
+            return value
+
+        return self._sites(constrained), log_jacobians
+
+    def _at_values(self, theta: Any) -> dict[str, Any]:
+        free = self.variables[: self.n_parameters]
+        pieces = jnp.split(theta, np.cumsum([variable.size for variable in free])[:-1])
+        given = {variable.name: piece.reshape(variable.shape) for variable, piece in zip(free, pieces, strict=True)}
+        return self._sites(lambda site: given[site["name"]])
+
+    def _terms(self, point: Any) -> tuple[list[Any], list[Any], list[Any]]:
+        sites, log_jacobians = self._at_point(point)
+        priors, likelihoods, added = [], list[Any](), list[Any]()
+        for site, log_jacobian in zip(filter(_is_latent, sites.values()), log_jacobians, strict=True):
+            names = _FAMILIES.get(type(core := _core(site["fn"])).__name__, {})
+            arguments = {ours: getattr(core, theirs) for ours, theirs in names.items()}
+            priors.append((jnp.sum(_log_probability(site)) + log_jacobian, arguments))
+        for site in (site for site in sites.values() if site["type"] == "sample" and site["is_observed"]):
+            (added if isinstance(_core(site["fn"]), distributions.Unit) else likelihoods).append(_log_probability(site))
+        return priors, likelihoods, added
+
+    @_in_float64
+    def _run(self, function: Callable[[Any], Any], vector: Any) -> Any:
+        """A function of JAX's, on a traced vector."""
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(np.zeros(vector.shape))
+        needed = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)[0]
+        return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(closed.replace(jaxpr=needed), [vector]))
+
+    def _parts(self, point: Any) -> Parts:
+        priors, likelihoods, added = self._run(self._terms, point)
+        priors = [
+            Prior(term, first, np.zeros(shape), family if arguments else None, arguments)
+            for (term, arguments), (first, shape, family) in zip(priors, self.layout, strict=True)
+        ]
+        return Parts(priors, likelihoods, added)
+
+    @staticmethod
+    def _jitted(sites_of: Callable[[Any], tuple[dict[str, Any], list[Any]]], dim: int) -> Density:
+        def logp(vector: Any) -> Any:
+            sites, log_jacobians = sites_of(vector)
+            return sum(jnp.sum(_log_probability(s)) for s in sites.values() if s["type"] == "sample") + sum(
+                log_jacobians
+            )
+
+        return PythonDensity(_in_float64(jax.jit(jax.value_and_grad(logp))), True, dim)
+
+    @cached_property
+    def _own_density(self) -> Density:
+        return self._jitted(self._at_point, self.dim)
+
+    @cached_property
+    def _users_density(self) -> Density:
+        return self._jitted(lambda theta: (self._at_values(theta), []), self.n_free)
+
+    def _real(self, point: FloatArray) -> float:
+        return self._own_density.evaluate(point)[0]
+
+    def _on_users_scale(self, theta: FloatArray) -> tuple[float, FloatArray | None]:
+        return self._users_density.evaluate(theta)
+
+    def _as_map(self, function: Callable[[Any], Any], n_inputs: int) -> Callable[[FloatArray], FloatArray]:
+        batched = _in_float64(jax.jit(lambda rows: jax.lax.map(function, rows)))
+        return lowered_map(lambda x: [self._run(function, x)], n_inputs) or (lambda rows: np.array(batched(rows)))
+
+    def _unconstrained(self, sites: Mapping[str, Any]) -> Any:
+        return _joined(biject_to(site["fn"].support).inv(site["value"]) for site in sites.values() if _is_latent(site))
+
+    @cached_property
+    def _forward(self) -> Callable[[FloatArray], FloatArray]:
+        def forward(point: Any) -> Any:
+            sites, log_jacobians = self._at_point(point)
+            return _joined([sum(log_jacobians), *(site["value"] for site in self._reported(sites))])
+
+        return self._as_map(forward, self.dim)
+
+    @cached_property
+    def _backward(self) -> Callable[[FloatArray], FloatArray]:
+        return self._as_map(lambda theta: self._unconstrained(self._at_values(theta)), self.n_free)
+
+    @cached_property
+    def _drawn(self) -> Callable[[np.ndarray], Any]:
+        def draw(seed: Any) -> Any:
+            return self._unconstrained(self._sites(lambda site: None, jax.random.key(seed)))
+
+        return _in_float64(jax.jit(lambda seeds: jax.lax.map(draw, seeds)))
+
+    def _values(self, points: FloatArray, *, is_whole: bool) -> FloatArray:
+        return self._forward(points)[:, 1 : None if is_whole else 1 + self.n_free]
+
+    def _log_jacobians(self, points: FloatArray) -> FloatArray:
+        return self._forward(points)[:, 0]
+
+    def _points(self, thetas: FloatArray) -> FloatArray:
+        return self._backward(thetas)
+
+    def _prior_points(self, n: int, rng: np.random.Generator) -> FloatArray:
+        return np.array(self._drawn(rng.integers(2**63, size=n)))

@@ -1,0 +1,1 @@
+"""PyMC models: lowered onto the interpreter, or else compiled with numba."""
