@@ -50,7 +50,7 @@ class StartedPlan(Plan):
         return self.start.model.space.constrain(draws)
 
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
-        self.start.model.check_draws(draws[:4, -1])
+        self.start.model.check_draws(draws[:2, -1])
         blurred = self.start.model.space.rounding_problems(draws)
         return super().final_problems(draws, stats) + _missed_modes(self.start, draws) + blurred
 

@@ -10,7 +10,7 @@ import numpy as np
 from fastmc._common.arrays import as_floats
 from fastmc._common.checks import check_rng
 from fastmc._common.types import Seed
-from fastmc.dist.supports import REAL, Shape, Support, both
+from fastmc.dist.supports import REAL, Shape, Support, both, is_certain
 from fastmc.graph.array import Traced
 from fastmc.graph.errors import ModelError
 from fastmc.graph.sequences import as_array, trace_of
@@ -64,7 +64,7 @@ class Distribution:
 
     def _broadcast(self, *shapes: Shape) -> None:
         try:
-            self.batch_shape = np.broadcast_shapes(*shapes)
+            self.batch_shape = np.broadcast_shapes(*shapes) if any(shapes) else ()
         except ValueError:
             raise ModelError(f"The arguments of {type(self).__name__} have shapes {shapes}, which differ.") from None
 
@@ -107,9 +107,10 @@ class Distribution:
     def _within_support(self, x: Any, is_inside: Any = True) -> Any:
         valid = functools.reduce(both, (check[2] for check in self._checks()), is_inside)
         value = self._log_density(x)
-        if isinstance(valid, Traced) or not np.all(valid):
+        if not is_certain(valid):
             value = np.where(valid, value, -np.inf)
-        shape = np.broadcast_shapes(x.shape[: x.ndim - len(self.event_shape)], self.batch_shape)
+        shape = x.shape[: x.ndim - len(self.event_shape)]
+        shape = np.broadcast_shapes(shape, self.batch_shape) if self.batch_shape else shape
         return value if np.shape(value) == shape else np.broadcast_to(value, shape).copy()
 
     def logpdf(self, x: Any) -> Any:

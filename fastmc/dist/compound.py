@@ -12,7 +12,7 @@ from fastmc.dist.base import Check, Distribution, read
 from fastmc.dist.continuous import Continuous, ascending_limits
 from fastmc.dist.discrete import Categorical
 from fastmc.dist.special import LOG_2, log1m_exp
-from fastmc.dist.supports import SIMPLEX, Counts, Interval, Shape, Support, is_infinite
+from fastmc.dist.supports import SIMPLEX, Counts, Interval, Shape, Support, is_certain, is_infinite
 from fastmc.graph.array import Traced
 from fastmc.graph.errors import ModelError
 
@@ -25,7 +25,7 @@ class _AnyOf(Support):
     def contains(self, x: Any) -> Any:
         parts, x = self.mixture._parts, self.mixture._spread(x)
         inside = [part._support.contains(x) for part in parts]
-        if any(not isinstance(each, Traced) and np.all(each) for each in inside):
+        if any(map(is_certain, inside)):
             return True
         return functools.reduce(np.logical_or, inside) if len(parts) > 1 else np.any(np.atleast_1d(inside[0]), axis=-1)
 
@@ -120,7 +120,7 @@ class _Limited(Distribution):
     def _base_density(self, x: Any) -> Any:
         inside = self.base._support.contains(x)
         value = self.base._log_density(x)
-        return np.where(inside, value, -np.inf) if isinstance(inside, Traced) or not np.all(inside) else value
+        return value if is_certain(inside) else np.where(inside, value, -np.inf)
 
     def _tails(self) -> tuple[Any, Any, Any, Any]:
         """The log probabilities below and above the low limit, and the same for the high one."""

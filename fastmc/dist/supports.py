@@ -14,15 +14,17 @@ _ROUNDING = 1e-6  # in a total that should be one, as float32 leaves it
 
 
 def is_infinite(limit: Any) -> bool:
-    return not isinstance(limit, Traced) and bool(np.isinf(limit).all())
+    return not isinstance(limit, Traced) and is_certain(abs(limit) == math.inf)
+
+
+def is_certain(condition: Any) -> bool:
+    """Whether it holds everywhere, and is not traced."""
+    return bool(condition.all() if isinstance(condition, np.ndarray) else not isinstance(condition, Traced) and condition)
 
 
 def both(a: Any, b: Any) -> Any:
     """a & b, which leaves out a constant that holds everywhere, so that a trace need not carry it."""
-    for one, other in (a, b), (b, a):
-        if not isinstance(one, Traced) and np.all(one):
-            return other
-    return a & b
+    return b if is_certain(a) else a if is_certain(b) else a & b
 
 
 class Support:
@@ -85,7 +87,7 @@ class Circle(Interval):
 
 
 def _is_all(value: Any, number: float) -> bool:
-    return not isinstance(value, Traced) and bool(np.all(value == number))
+    return not isinstance(value, Traced) and is_certain(value == number)
 
 
 def _plus(low: Any, x: Any) -> Any:

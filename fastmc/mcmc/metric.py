@@ -6,6 +6,8 @@ geometric mean of cov(x) and cov(g)^-1 (Seyboldt, Carlson and Carpenter's approa
 Gaussian that is exact after dim + 1 points.
 """
 
+import math
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -47,35 +49,36 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
     """
     current = LowRank(*current) if isinstance(current, tuple) else current
     n, dim = points.shape
-    if not (np.ptp(points, axis=0) > 0).any():
+    if not (points != points[0]).any():
         return None
     fallback = current.scale if isinstance(current, LowRank) else np.linalg.norm(current, axis=1)
     with np.errstate(all="ignore"):
         if form == "diagonal" or n < _MIN_POINTS or dim == 1:
-            return _fit(points, gradients, fallback, None)
+            return _Window(points, gradients, fallback).fit(None)
         half = n // 2
+        first = _Window(points[:half], gradients[:half], fallback)
         held_out = _centred(points[half:]), _centred(gradients[half:])
         # Almost no shrinkage suits a nearly Gaussian posterior; much suits a noisy estimate.
         scores = {
-            shrinkage: _score(_fit(points[:half], gradients[:half], fallback, shrinkage), *held_out)
+            shrinkage: _score(first.fit(shrinkage), *held_out)
             for shrinkage in [None] * (form == "auto") + [1e-9, min(dim / half, 1.0)]
         }
         best = min(scores, key=scores.__getitem__)
         # A fit to the whole window beats one to half of it, so the current metric needs a clear lead.
         if form == "auto" and _score(current, *held_out) < _CLEAR_LEAD * scores[best]:
             return None
-        metric = _fit(points, gradients, fallback, best)
+        metric = _Window(points, gradients, fallback).fit(best)
     if dim <= DENSE_LIMIT and 3 * len(metric.stretch) > dim:
         return np.ascontiguousarray(_stretched(np.eye(dim), metric.directions, metric.stretch) * metric.scale[:, None])
     return metric
 
 
 def _centred(values: FloatArray) -> FloatArray:
-    return values - values.mean(axis=0)
+    return values - values.sum(axis=0) / len(values)
 
 
 def _stretched(rows: FloatArray, directions: FloatArray, stretch: FloatArray) -> FloatArray:
-    return rows + (rows @ directions.T * (stretch - 1)) @ directions
+    return rows + (rows @ directions.T * (stretch - 1)) @ directions if len(stretch) else rows
 
 
 def _score(metric: Metric, points: FloatArray, gradients: FloatArray) -> float:
@@ -86,38 +89,47 @@ def _score(metric: Metric, points: FloatArray, gradients: FloatArray) -> float:
     else:
         whitened, forces = np.linalg.solve(metric, points.T).T, gradients @ metric
     handicap = 1.0 if is_diagonal(metric) else 1.1 if points.shape[1] <= CHEAP_DIM else 2.0
-    return handicap * float(np.nan_to_num(np.square(whitened + forces).mean(), nan=np.inf))
+    divergence = float(np.vdot(gaps := whitened + forces, gaps))
+    return math.inf if math.isnan(divergence) else handicap * divergence
 
 
-def _fit(points: FloatArray, gradients: FloatArray, fallback: FloatArray, shrinkage: float | None) -> LowRank:
-    """Scale each coordinate, and unless shrinkage is None, fit the correlations that remain."""
-    x, g = _centred(points), _centred(gradients)
-    spread, gradient_spread = x.std(axis=0), g.std(axis=0)
-    # Where the log density is linear the gradient says nothing about scale.
-    curved = gradient_spread > 1e-10 * np.abs(gradients).max(axis=0)
-    scale = np.where(curved, np.sqrt(spread / gradient_spread), spread)
-    scale = np.where((scale > 0) & np.isfinite(scale) & (np.ptp(points, axis=0) > 0), scale, fallback)
-    if shrinkage is None:
-        return diagonal(scale)
+class _Window:
+    """Points and their gradients, centred, with the scale that suits each coordinate."""
 
-    n, dim = x.shape
-    x, g, basis = x / scale, g * scale, None
-    if dim > 2 * n:  # nothing is known outside the span of the window
-        basis = np.linalg.qr(np.vstack([x, g]).T)[0]
-        x, g = x @ basis, g @ basis
-    ridge = shrinkage * np.mean(spread * gradient_spread) * np.eye(x.shape[1])
-    try:
-        lower = np.linalg.cholesky(g.T @ g / n + ridge)
-        values, vectors = np.linalg.eigh(lower.T @ (x.T @ x / n + ridge) @ lower)
-        factor = np.linalg.solve(lower.T, vectors * values**0.25)
-        variances, directions = np.linalg.eigh(factor @ factor.T)
-    except np.linalg.LinAlgError:  # the window spans too many orders of magnitude
-        return diagonal(scale)
-    if not (variances > 0).all():
-        return diagonal(scale)
-    stretch = np.sqrt(variances)
-    if dim > DENSE_LIMIT:
-        strength = np.abs(np.log(stretch))
-        kept = np.argsort(-strength)[: min(MAX_RANK, np.count_nonzero(strength > np.log(_MIN_STRETCH)))]
-        stretch, directions = stretch[kept], directions[:, kept]
-    return LowRank(scale, (directions if basis is None else basis @ directions).T, stretch)
+    def __init__(self, points: FloatArray, gradients: FloatArray, fallback: FloatArray) -> None:
+        self.x, self.g = x, g = _centred(points - points[0]), _centred(gradients)
+        spread, gradient_spread = (np.sqrt(np.einsum("ij,ij->j", each, each) / len(x)) for each in (x, g))
+        # Where the log density is linear the gradient says nothing about scale.
+        scale = np.where(gradient_spread > 1e-10 * np.abs(gradients[0]), np.sqrt(spread / gradient_spread), spread)
+        self.scale = np.where((scale > 0) & (scale < np.inf), scale, fallback)
+        self.variance = spread @ gradient_spread / len(scale)
+
+    @cached_property
+    def _moments(self) -> tuple[FloatArray, FloatArray, FloatArray | None]:
+        x, g, basis = self.x / self.scale, self.g * self.scale, None
+        if x.shape[1] > 2 * len(x):  # nothing is known outside the span of the window
+            basis = np.linalg.qr(np.vstack([x, g]).T)[0]
+            x, g = x @ basis, g @ basis
+        return x.T @ x / len(x), g.T @ g / len(x), basis
+
+    def fit(self, shrinkage: float | None) -> LowRank:
+        """With the correlations that remain, unless shrinkage is None."""
+        if shrinkage is None:
+            return diagonal(self.scale)
+        of_points, of_gradients, basis = self._moments
+        ridge = shrinkage * self.variance * np.eye(len(of_points))
+        try:
+            lower = np.linalg.cholesky(of_gradients + ridge)
+            values, vectors = np.linalg.eigh(lower.T @ (of_points + ridge) @ lower)
+            factor = np.linalg.solve(lower.T, vectors * values**0.25)
+            variances, directions = np.linalg.eigh(factor @ factor.T)
+        except np.linalg.LinAlgError:  # the window spans too many orders of magnitude
+            return diagonal(self.scale)
+        if not variances[0] > 0:
+            return diagonal(self.scale)
+        stretch = np.sqrt(variances)
+        if len(self.scale) > DENSE_LIMIT:
+            strength = np.abs(np.log(stretch))
+            kept = np.argsort(-strength)[: min(MAX_RANK, np.count_nonzero(strength > np.log(_MIN_STRETCH)))]
+            stretch, directions = stretch[kept], directions[:, kept]
+        return LowRank(self.scale, (directions if basis is None else basis @ directions).T, stretch)

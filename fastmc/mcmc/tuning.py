@@ -55,11 +55,10 @@ class Tuning:
             edges = [min(_SHORT_WINDOW, last // 4)]
             length = 200
         else:  # short windows first, since a rough metric saves most of the gradients
-            edges = list(range(0, min(6 * _SHORT_WINDOW, last // 2) + 1, _SHORT_WINDOW))
-            length = 3 * _SHORT_WINDOW
+            edges, length = [0], _SHORT_WINDOW
         while edges[-1] + 2.5 * length <= last:
             edges.append(edges[-1] + length)
-            length = length * 3 // 2
+            length *= 2
         return np.array([*edges, last], np.int64)
 
     @property
@@ -92,4 +91,5 @@ class Tuning:
 def _largest_autocorrelation(points: FloatArray) -> float:
     """At lag one. NaN if a coordinate is stuck."""
     with np.errstate(all="ignore"):
-        return float(np.max(1 - np.square(np.diff(points, axis=0)).mean(axis=0) / (2 * points.var(axis=0))))
+        moves, offsets = points[1:] - points[:-1], points - points.sum(axis=0) / len(points)
+        return float(np.max(1 - np.einsum("ij,ij->j", moves, moves) / (2 * np.einsum("ij,ij->j", offsets, offsets))))

@@ -165,10 +165,6 @@ class Program(GraphedModel):
     def check_data(self) -> None:
         self._replay.check_data()
 
-    def check_gradient(self, points: FloatArray) -> list[str]:
-        self._replay.check(points[:2])
-        return []
-
     def check_draws(self, points: FloatArray) -> None:
         self._replay.check(points)
 
