@@ -20,6 +20,7 @@ from fastmc._core.models.stan import StanDensity
 from fastmc.models.declared import DeclaredModel
 
 _ROWS_PER_BLOCK = 256  # Ctrl-C takes effect between blocks
+_SEED = 1  # for random numbers in transformed data
 _SLOPE_STEP, _VOLUME_STEP = 1e-5, 1e-3
 
 
@@ -48,11 +49,16 @@ class StanModel(DeclaredModel):
 
     @cached_property
     def _bridge(self) -> Any:
-        return stanli.bridgestan_model(mir=self.mir, data=self.data)
+        return stanli.bridgestan_model(mir=self.mir, data=self.data, seed=_SEED)
 
     @cached_property
     def density(self) -> StanDensity:
-        return StanDensity(self._bridge)
+        def build() -> tuple[Any, Any]:
+            model = stanli.Model(mir=mir, data=data, seed=_SEED, fast_math=True)
+            return model, model._m
+
+        mir, data = self.mir, self.data
+        return StanDensity(self._bridge, build, stanli._lib.stanli_grad)
 
     def _values(self, points: FloatArray, *, is_whole: bool) -> FloatArray:
         points, columns = np.ascontiguousarray(points), self.columns[: None if is_whole else self.n_free]
