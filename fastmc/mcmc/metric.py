@@ -16,6 +16,8 @@ from fastmc._common.types import FloatArray
 
 DENSE_LIMIT = 256  # above this dimension, a learnt metric is diagonal plus low rank
 MAX_RANK = 64
+_LEADING = 48  # directions of the points, and of the gradients, in which such a metric is sought
+_NEAR_PERFECT = 0.02  # a divergence, for each coordinate of each point
 _MIN_POINTS = 16  # for anything but a diagonal
 _MIN_STRETCH = 1.3  # a low-rank direction must be at least this far from 1
 _CLEAR_LEAD = 0.9
@@ -56,8 +58,11 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
         if form == "diagonal" or n < _MIN_POINTS or dim == 1:
             return _Window(points, gradients, fallback).fit(None)
         half = n // 2
-        first = _Window(points[:half], gradients[:half], fallback)
         held_out = _centred(points[half:]), _centred(gradients[half:])
+        present = _score(current, *held_out) if form == "auto" else math.inf
+        if present < _NEAR_PERFECT * held_out[0].size:
+            return None
+        first = _Window(points[:half], gradients[:half], fallback)
         # Almost no shrinkage suits a nearly Gaussian posterior; much suits a noisy estimate.
         scores = {
             shrinkage: _score(first.fit(shrinkage), *held_out)
@@ -65,7 +70,7 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
         }
         best = min(scores, key=scores.__getitem__)
         # A fit to the whole window beats one to half of it, so the current metric needs a clear lead.
-        if form == "auto" and _score(current, *held_out) < _CLEAR_LEAD * scores[best]:
+        if present < _CLEAR_LEAD * scores[best]:
             return None
         metric = _Window(points, gradients, fallback).fit(best)
     if dim <= DENSE_LIMIT and 3 * len(metric.stretch) > dim:
@@ -107,7 +112,10 @@ class _Window:
     @cached_property
     def _moments(self) -> tuple[FloatArray, FloatArray, FloatArray | None]:
         x, g, basis = self.x / self.scale, self.g * self.scale, None
-        if x.shape[1] > 2 * len(x):  # nothing is known outside the span of the window
+        if x.shape[1] > DENSE_LIMIT and len(x) > _LEADING:  # only the widest and the narrowest directions
+            basis = np.linalg.qr(np.hstack([each.T @ np.linalg.qr(each @ each[:_LEADING].T)[0] for each in (x, g)]))[0]
+            x, g = x @ basis, g @ basis
+        elif x.shape[1] > 2 * len(x):  # nothing is known outside the span of the window
             basis = np.linalg.qr(np.vstack([x, g]).T)[0]
             x, g = x @ basis, g @ basis
         return x.T @ x / len(x), g.T @ g / len(x), basis
