@@ -110,8 +110,8 @@ def scaling():
 
 def main():
     against_point_estimates("InstEval", 1)
-    against_point_estimates("InstEval, rating > 3", 1, draws=300, min_ess=400)
-    against_point_estimates("flights", 10, draws=300, min_ess=400)
+    against_point_estimates("InstEval, rating > 3", 1, draws=250, min_ess=400)
+    against_point_estimates("flights", 10, draws=250, min_ess=400)
     if have("nutpie"):
         against_nutpie("sleepstudy")
         against_nutpie("Contraception")

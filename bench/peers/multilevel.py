@@ -100,7 +100,7 @@ def pymc_model(name, rows, priors, basis=None, centred=False):
         eta, scales, correlations, effects = beta[0] + (X - X.mean(axis=0)) @ beta[1:], [], [], []
         own = [pm.Exponential("sigma", scale=next(widths))] if family == "gaussian" else []
         for k, (codes, x) in enumerate(groups or [(None, None)]):
-            sd, m = pm.HalfNormal(f"sd{k}", next(widths)), basis.shape[1] if codes is None else codes.max() + 1
+            sd, m = pm.HalfNormal(f"sd{k}", next(widths)), basis.shape[1] if codes is None else int(codes.max()) + 1
             u = pm.Normal(f"u{k}", 0, sd, shape=m) if centred else sd * pm.Normal(f"u{k}", shape=m)
             eta += basis @ u if codes is None else u[codes]
             if x is None:

@@ -63,7 +63,7 @@ class SweepsOrNUTS(Sampler):
         grouped = require(model, "sample", "multilevel").multilevel(request.threads)
         if _has_levels(grouped) and _is_cheap(layout := Layout(grouped)):
             plan = SweepsPlan(model, layout, request)
-            if plan.accepted >= _LEAST_ACCEPTED and plan.sweeps_per_ess <= _SLOWEST * (1 + 3 * layout.is_gaussian):
+            if plan.accepted >= _LEAST_ACCEPTED and plan.sweeps_per_ess <= _SLOWEST * (1 + 1.5 * layout.is_gaussian):
                 return plan
         return NUTS().plan(model, request)
 
