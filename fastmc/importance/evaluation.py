@@ -1,8 +1,10 @@
 """A model's density at many points, in parallel, on the chain driver's threads."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,12 @@ from fastmc._common.types import FloatArray
 from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
 from fastmc.chains.blocks import run_blocks
+from fastmc.chains.remote import check_executor
 from fastmc.models.base import ContinuousModel
 from fastmc.models.needs import require
 
 _UNUSED_STREAM = np.random.default_rng(0)
+_TASKS = 64
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Job:
     model: ContinuousModel  # the same, in its good coordinates
     threads: int
     bar: Any
+    executor: Executor | None = None
 
     def evaluate(self, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:
         """The log density at each row, with NaN read as -inf. `gradients`, if given, is filled."""
@@ -34,8 +39,17 @@ class Job:
 
     def evaluate_counting_nan(self, points: FloatArray, gradients: FloatArray | None = None) -> tuple[FloatArray, int]:
         points, values = np.ascontiguousarray(points), np.empty(len(points))
-        density, size = self.model.density, max(-(-len(points) // self.threads), 1)
+        size = max(-(-len(points) // (_TASKS if self.executor else self.threads)), 1)
         parts = [slice(first, first + size) for first in range(0, len(points), size)]
+        if self.executor is not None:
+            task = partial(_evaluate_remotely, self.model, gradients is not None)
+            for part, found in zip(parts, self.executor.map(task, [points[p] for p in parts]), strict=True):
+                values[part] = found[0]
+                if gradients is not None:
+                    gradients[part] = found[1]
+                self.bar.update(len(found[0]))
+            return values, replace_nan(values)
+        density = self.model.density
         kernels = [Evaluator(density, points[p], values[p], None if gradients is None else gradients[p]) for p in parts]
         self.run_once(kernels, [_UNUSED_STREAM] * len(kernels))
         return values, replace_nan(values)
@@ -61,13 +75,24 @@ class Job:
 
 
 @contextmanager
-def working_on(model: Any, method: str, threads: int | None, progress: bool | None, *needs: str) -> Iterator[Job]:
+def working_on(
+    model: Any, method: str, threads: int | None, progress: bool | None, *needs: str, executor: Executor | None = None
+) -> Iterator[Job]:
     """Check the model and its data, prepare it, and hold BLAS to one thread."""
     require(model, method, "real", "density", *needs)
+    if executor is not None:
+        check_executor(executor, model)
     n_threads = resolve_threads(threads, calls_python=model.calls_python)
     with single_threaded_blas(), progress_bar(0, f"{method}, evaluations", progress) as bar:
         model.check_data()
-        yield Job(model, model.prepare(n_threads), n_threads, bar)
+        yield Job(model, model.prepare(n_threads), n_threads, bar, executor)
+
+
+def _evaluate_remotely(model: ContinuousModel, with_gradients: bool, points: FloatArray) -> tuple[FloatArray, Any]:
+    values, gradients = np.empty(len(points)), np.zeros(points.shape) if with_gradients else None
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        Evaluator(model.density, points, values, gradients).finish()
+    return values, gradients
 
 
 def evaluate(density: Density, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:

@@ -16,7 +16,8 @@ from fastmc.importance.evaluation import Job
 
 VALUES_PER_BLOCK = 1 << 21
 NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws, above which this check may overrule Pareto k
-_FAR_SHARE = 0.125  # far draws for each plain one
+_FAR_SHARE = 0.125  # far draws of each kind for each plain one
+_WIDEST = 40.0  # the most that a far draw stretches all coordinates together
 _REACH = 4.0  # in sds: the scale of the Laplace distribution that a far draw gives to one coordinate
 _NOISE = 5.0  # standard errors
 
@@ -51,8 +52,11 @@ class Probe:
         self._sums = np.zeros((2, 1 + 2 * len(gaussian.mean)))
         self._largest, self._squares = -math.inf, 0.0
         for size in block_sizes(n, len(gaussian.mean)):
-            z = rng.standard_normal((size + math.ceil(_FAR_SHARE * size), len(gaussian.mean)))
-            self._make_far(z[size:])
+            n_far = math.ceil(_FAR_SHARE * size)
+            z = rng.standard_normal((size + 2 * n_far, len(gaussian.mean)))
+            self._make_far(z[size:-n_far])
+            radii = math.sqrt(z.shape[1]) * _WIDEST ** ((np.arange(n_far) + rng.random()) / n_far)
+            z[-n_far:] *= (radii / np.linalg.norm(z[-n_far:], axis=1))[:, None]
             self._add(z, size)
 
     def _make_far(self, z: FloatArray) -> None:
@@ -70,11 +74,12 @@ class Probe:
         plain = self.job.evaluate(points[:n_plain])
         with np.errstate(all="ignore"):  # the user's function may overflow out there
             log_weights = np.append(plain, self.job.evaluate(points[n_plain:]))
-        log_weights -= self.gaussian.log_peak - 0.5 * np.einsum("ij,ij->i", z, z)
+        squares = np.einsum("ij,ij->i", z, z)
+        log_weights -= self.gaussian.log_peak - 0.5 * squares
         self.log_weights = np.append(self.log_weights, log_weights[:n_plain])
-        # Every draw is weighted against the mixture of both kinds, so no weight is much above its plain value.
-        share = n_plain / len(t)
-        log_mixture = np.logaddexp(math.log(share), math.log1p(-share) + _log_far_over_normal(t))
+        # Every draw is weighted against the mixture of all three kinds, so no weight is much above its plain value.
+        share, far = n_plain / len(t), np.logaddexp(_log_far_over_normal(t), _log_wide_over_normal(squares, z.shape[1]))
+        log_mixture = np.logaddexp(math.log(share), math.log((1 - share) / 2) + far)
         log_weights -= log_mixture
         if (top := max(self._largest, log_weights.max())) > -np.inf:
             weights, fade = np.exp([log_weights - top, -log_mixture]), math.exp(self._largest - top)
@@ -90,6 +95,14 @@ class Probe:
         log_sd = 0.5 * np.log(np.maximum(second - mean**2, 1e-300))
         ess = self._sums[0, 0] ** 2 / self._squares
         return Misfit(np.abs(mean[0] - mean[1]).max(), np.abs(log_sd[0] - log_sd[1]).max(), ess)
+
+
+def _log_wide_over_normal(squares: FloatArray, dim: int) -> FloatArray:
+    """The same for the draws whose log radius is uniform, at these squared radii."""
+    of_log_radius = math.log(2) + dim / 2 * np.log(squares / 2) - squares / 2 - math.lgamma(dim / 2)
+    return np.where(
+        (dim <= squares) & (squares <= dim * _WIDEST**2), -math.log(math.log(_WIDEST)) - of_log_radius, -np.inf
+    )
 
 
 def _log_far_over_normal(t: FloatArray) -> FloatArray:

@@ -1,27 +1,30 @@
-"""A population of real-valued particles for the tempering loop, and the tuning of their moves."""
+"""A population of real-valued particles for the tempering loop, and their Metropolis moves.
+
+A move picks the component of a fitted mixture that a particle belongs to, and in that component's whitened
+coordinates z draws a momentum v and rotates (z, v) by an angle. A small angle gives a random walk, and a right angle a
+fresh draw. It may then hop, keeping z, to a component drawn at random. All of this leaves the mixture invariant, so
+the Metropolis ratio is that of the target over the mixture. A gradient move adds a kick before and after the rotation
+(Beskos, Roberts, Stuart and Voss 2008).
+"""
 
 import math
+from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
-from fastmc._common.types import FloatArray, Seed
-from fastmc._core.importance.evaluation import points_in_a_step
-from fastmc._core.importance.moves import KNOWN, POINT, START, TARGET, Proposer, accept
-from fastmc.chains.driver import make_streams
+from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import Distribution, MultiNormal
-from fastmc.importance.evaluation import Job, evaluate, nan_problems, replace_nan
-from fastmc.importance.funnel import Slides
-from fastmc.importance.proposals import uncovered
-from fastmc.importance.tempering import N_ISLANDS, island_slices
-from fastmc.models.base import ContinuousModel
+from fastmc.importance.evaluation import Job, evaluate
+from fastmc.importance.mixture import Mixture, Sample, choose, transform
 from fastmc.results.weighted import systematic_resample
 
 MAX_MOVES = 200
-_FAR_MOVES = 40
-_MEMORY_WANTED, _MEMORY_TOLERATED = 0.05, 0.5  # the correlation of a particle with where the stage found it
+MEMORY_TOLERATED = 0.5
+_MEMORY_WANTED = 0.1  # the correlation of a particle with where the stage found it
+_STUCK_WANTED = 0.03  # the share of particles that have hardly moved, among which are those of any hard region
 _EXPLORED = 0.1  # the share of move settings that is drawn afresh at each sweep
-_MAX_DRIFT = 6.0  # exceeded by chance at 1 stage in 100,000
+_POOLED = 3  # sweeps of a stage that the next mixture is fitted to
+ANGLE, KICKS, HOPS = range(3)
 
 
 class MoveSettings:
@@ -30,170 +33,236 @@ class MoveSettings:
     This is Fearnhead and Taylor's scheme. Settings are dealt at random, so none depends on its own particle.
     """
 
-    def __init__(self, n: int, model: ContinuousModel, rng: np.random.Generator) -> None:
-        self.has_gradient, self.gradient_cost, self.rng = model.density.has_gradient, model.gradient_cost, rng
-        self.values = self._fresh(n, 0.1, 0.5)
+    def __init__(self, n: int, job: Job, rng: np.random.Generator) -> None:
+        self.has_gradient, self.gradient_cost, self.rng = job.model.density.has_gradient, job.model.gradient_cost, rng
+        self.values = self._fresh(n, 0.3, 0.5)
 
     def _fresh(self, n: int, smallest: float, gradient_share: float) -> FloatArray:
         angles = np.exp(self.rng.uniform(math.log(smallest), math.log(math.pi / 2), n))
-        return np.column_stack([angles, self.rng.random(n) < self.has_gradient * gradient_share])
+        return np.column_stack([angles, self.rng.random((n, 2)) < [self.has_gradient * gradient_share, 0.5]])
 
     def learn(self, jumps: FloatArray, acceptance: float) -> None:
         n, n_fresh = len(jumps), math.ceil(_EXPLORED * len(jumps))
-        scores = (jumps + (0.01 * jumps.mean() + 1e-300)) / (1 + (self.gradient_cost - 1) * self.values[:, 1])
+        scores = (jumps + (0.01 * jumps.mean() + 1e-300)) / (1 + (self.gradient_cost - 1) * self.values[:, KICKS])
         kept = self.values.take(systematic_resample(scores, n - n_fresh, self.rng), axis=0)
-        kept[:, 0] = np.minimum(kept[:, 0] * self.rng.uniform(0.84, 1.18, len(kept)), math.pi / 2)
+        kept[:, ANGLE] = np.minimum(kept[:, ANGLE] * self.rng.uniform(0.84, 1.18, len(kept)), math.pi / 2)
         # When little is accepted, the search reaches down to smaller angles.
-        smallest = max(np.partition(kept[:, 0], len(kept) // 2)[len(kept) // 2] * max(acceptance, 0.01) / 3, 1e-12)
-        fresh = self._fresh(n_fresh, smallest, min(max(kept[:, 1].mean(), 0.1), 0.9))
-        self.values[:] = np.concatenate([kept, fresh]).take(self.rng.permutation(n), axis=0)
+        smallest = max(np.median(kept[:, ANGLE]) * max(acceptance, 0.01) / 3, 1e-12)
+        fresh = self._fresh(n_fresh, smallest, min(max(kept[:, KICKS].mean(), 0.1), 0.9))
+        self.values = np.concatenate([kept, fresh]).take(self.rng.permutation(n), axis=0)
+
+
+@dataclass
+class States:
+    """Unconstrained points and what is known at them."""
+
+    points: FloatArray
+    target: FloatArray
+    start: FloatArray
+    gradients: FloatArray  # of the target: NaN until they are needed, and no columns if it has none
+
+    @classmethod
+    def join(cls, parts: list["States"]) -> "States":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def __getitem__(self, rows: np.ndarray) -> "States":
+        return States(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def accept(self, proposals: "States", accepted: np.ndarray) -> None:
+        for field in fields(self):
+            np.copyto(getattr(self, field.name).T, getattr(proposals, field.name).T, where=accepted)
+
+    def tempered(self, beta: float) -> FloatArray:
+        return self.target if beta == 1 else beta * self.target + (1 - beta) * self.start
 
 
 class Particles:
-    """A `Population` of unconstrained points. `_core.importance.moves` describes the rows of `states`."""
+    """A `Population`. Each half moves by a mixture fitted to the other, since its own would bias the evidence.
 
-    def __init__(self, job: Job, start: Distribution, n: int, moves: int | None, rng: Seed) -> None:
-        self.rng, self.streams = make_streams(rng, N_ISLANDS)
-        self.job, self.dim, self.moves, self.islands = job, job.model.dim, moves, island_slices(n)
-        points, log_start = start.draw(n, self.rng)
-        self.start_tail = np.quantile(log_start, 0.01, method="lower")
+    With no `start`, the tempered density is a power of the target.
+    """
+
+    def __init__(
+        self, job: Job, start: Distribution | None, points: FloatArray, moves: int | None, rng: np.random.Generator
+    ) -> None:
+        n, self.dim = points.shape
+        self.job, self.start, self.moves, self.rng = job, start, moves, rng
+        self.halves, self.settings = (slice((n + 1) // 2), slice((n + 1) // 2, n)), MoveSettings(n, job, rng)
         # Quartiles, since the start may have no variance.
         lower, median, upper = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
         spread = np.where(upper > lower, (upper - lower) / 1.35, 1.0)
-        self.covariance = np.diag(spread**2)
+        normal = start.lower() if isinstance(start, MultiNormal) else MultiNormal(median, spread)
+        self.mixtures = [Mixture(np.ones(1), normal.mean[None], normal.matrix[None])] * 2
         # A start written in Python has no gradient. A normal stands in for it in the kicks, and nowhere else.
-        compiled = start.compile()
-        self.uncompiled_start = start if compiled is None else None
-        self.guide = compiled or MultiNormal(median, spread).compile()
-
-        density, self.settings = job.model.density, MoveSettings(n, job.model, self.rng)
-        self.is_lazy = self.settings.gradient_cost > 1
-        self.states, self.n_nan = np.zeros((n, POINT + (3 if density.has_gradient else 1) * self.dim)), 0
-        self._fill(self.states, points)
-        self.states[:, START], self.evaluations = log_start, n
-        self.proposals, self.outcomes = np.zeros_like(self.states), np.empty((n, 2))
-        arrays, batch = (self.states, self.settings.values, self.proposals, self.outcomes), points_in_a_step(density)
-        self.kernels = [
-            Proposer(density, self.guide, batch, self.is_lazy, *(array[own] for array in arrays))
-            for own in self.islands
-        ]
-        self.slides = Slides(job.model, self.islands[N_ISLANDS // 2].start)
+        self.guide = None if start is None else start.compile() or normal.compile()
+        self.evaluations = self.n_nan = 0
+        self.states = self.states_at(points)
+        self.beta, self.pool = 0.0, [self.states]
         self.stats: dict[str, list[float]] = {"moves": [], "acceptance": [], "angle": [], "gradient_share": []}
-        self.memory, self.unmoved = 1.0, np.ones(n, bool)  # in the present stage
-        self.worst_memory, self.worst_drift, self.left_start = 0.0, 0.0, False
+        self.memories: list[float] = []
 
-    def _fill(self, rows: FloatArray, points: FloatArray) -> None:
-        """Write the states at these points."""
-        known = self.job.model.density.has_gradient and not self.is_lazy
-        gradients = [np.zeros(points.shape) for _ in range(2 * known)]
-        rows[:, TARGET], n_nan = self.job.evaluate_counting_nan(points, *gradients[:1])
-        rows[:, START], rows[:, KNOWN] = evaluate(self.guide, points, *gradients[1:]), known
-        rows[:, POINT : POINT + (1 + len(gradients)) * self.dim] = np.hstack([points, *gradients])
-        self.n_nan += n_nan
-
-    @property
-    def points(self) -> FloatArray:
-        return self.states[:, POINT : POINT + self.dim]
+    @classmethod
+    def drawn(cls, job: Job, start: Distribution, n: int, moves: int | None, rng: np.random.Generator) -> "Particles":
+        points, log_start = start.draw(n, rng)
+        particles = cls(job, start, points, moves, rng)
+        particles.states.start = log_start  # +inf for a draw outside the bounds
+        return particles
 
     @property
     def log_ratio(self) -> FloatArray:
-        return self.states[:, TARGET] - self.states[:, START]
+        return self.states.target - self.states.start
+
+    def states_at(self, points: FloatArray, kicks: np.ndarray | bool = False) -> States:
+        """Gradients are computed where a move kicks, or everywhere if they come free."""
+        n, has_gradient = len(points), self.settings.has_gradient
+        states = States(points, np.empty(n), np.zeros(n), np.full((n, self.dim * has_gradient), np.nan))
+        wanted = np.full(n, has_gradient and self.settings.gradient_cost == 1) | kicks
+        self._evaluate(states, ~wanted, with_gradients=False)
+        self._evaluate(states, wanted, with_gradients=True)
+        if self.start is not None and (possible := states.target > -np.inf).any():
+            states.start[possible] = self.start.log_density(points[possible])
+        return states
+
+    def _evaluate(self, states: States, rows: np.ndarray, *, with_gradients: bool) -> None:
+        if rows.any():
+            points = states.points[rows]
+            gradients = np.zeros(points.shape) if with_gradients else None
+            states.target[rows], n_nan = self.job.evaluate_counting_nan(points, gradients)
+            self.evaluations, self.n_nan = self.evaluations + len(points), self.n_nan + n_nan
+            if gradients is not None:
+                states.gradients[rows] = np.where(np.isfinite(gradients), gradients, 0)
 
     def adapt(self, weights: FloatArray, beta: float) -> None:
-        """Fit each island's normal to the other islands. A fit to its own particles would bias the evidence."""
-        centre, roots = weights @ self.points, np.sqrt(weights)
-        scaled = (self.points - centre) * roots[:, None]
-        shares = np.array([weights[own].sum() for own in self.islands])
-        firsts = np.array([roots[own] @ scaled[own] for own in self.islands])
-        covariances = np.array([scaled[own].T @ scaled[own] for own in self.islands])
-        whole, left_out = covariances.sum(axis=0), shares < 0.5
-        rest = (1 - left_out * shares)[:, None]
-        shifts = -firsts * left_out[:, None] / rest
-        covariances *= left_out[:, None, None]
-        covariances = (whole - covariances) / rest[:, None] - shifts[:, None] * shifts[:, :, None]
-        # The last stage's covariance fills in the directions that few particles cannot span.
-        old_share = (self.dim / (self.dim + 1 / (weights @ weights))) ** 2
-        covariances *= (1 - old_share) * (1 + 1e-13 * np.eye(self.dim))
-        covariances += old_share * self.covariance
-        self.covariance = (1 - old_share) * whole + old_share * self.covariance
-        for kernel, mean, covariance in zip(self.kernels, centre + shifts, covariances, strict=True):
-            factor, failed = dpotrf(covariance.T, lower=True, overwrite_a=True)
-            if failed or not math.isfinite(factor[-1, -1]):
-                raise ValueError(
-                    f"The particles collapsed or ran off to infinity at beta = {beta:.3g}. The target may be improper."
-                )
-            kernel.aim(beta, mean, factor.T, dtrtri(factor, lower=True)[0].T)
+        """Fit the mixtures to the last stage's states, weighted for this temperature."""
+        points = np.stack([states.points for states in self.pool], axis=1)
+        heights = np.column_stack([states.tempered(beta) for states in self.pool])
+        ratios = np.column_stack([states.target - states.start for states in self.pool])
+        logs = np.where(np.isfinite(ratios), ratios, -np.inf)
+        pooled = np.nan_to_num(np.exp((beta - self.beta) * (logs - logs.max())))
+        samples = []
+        for half in reversed(self.halves):
+            half = half if pooled[half].any() else slice(None)
+            kept = pooled[half] > 1e-4 * pooled[half].max()
+            samples.append(
+                Sample(points[half][kept], pooled[half][kept] / pooled[half][kept].sum(), heights[half][kept])
+            )
+        try:
+            self.mixtures = [old.refit(sample, self.rng) for old, sample in zip(self.mixtures, samples, strict=True)]
+        except np.linalg.LinAlgError:
+            raise ValueError(
+                f"The particles collapsed or ran off to infinity at beta = {beta:.3g}. The target may be improper."
+            ) from None
+        self.beta = beta
 
     def select(self, ancestors: np.ndarray) -> None:
-        width = self.states.shape[1] if self.states[:, KNOWN].any() else POINT + self.dim
-        self.states[:, :width] = self.states[ancestors, :width]
+        self.states = self.states[ancestors]
 
     def move(self, beta: float) -> None:
-        """Sweep until the particles have forgotten where they were, by their jumps and by how many never moved."""
+        """Sweep until the particles have forgotten where they were, or plainly never will."""
         self.job.bar.set_postfix(beta=beta, refresh=False)
-        self.memory, acceptances = 1.0, []
-        self.unmoved[:] = True
-        before = self.log_ratio
-        # Particles that end far out in the start's tail may have lagged behind the target. Longer moves show it.
-        is_far = beta == 1 and np.median(self.states[:, START]) < self.start_tail
-        self.slides.begin_stage(self.points)
-        for sweep in range(self.moves or MAX_MOVES):
-            for index in self.slides.prepare(self.points, sweep):
-                points, self.outcomes[:] = self.slides.propose(index, self.points, self.rng)
-                with np.errstate(all="ignore"):  # the user's function may overflow far along a funnel
-                    self._fill(self.proposals, points)
-                self.slides.learn(index, self._accept(beta)[0][self.outcomes[:, 1] == 0].mean())
-            self.job.run_once(self.kernels, self.streams)
-            accepted, jumps = self._accept(beta)
+        n, acceptances, self.pool = len(self.log_ratio), [], []
+        origin = self._features()
+        centre = np.median(origin, axis=0)
+        spread = np.abs(origin - centre).mean(axis=0) + 1e-300
+        now, stride = np.tanh((origin - centre) / spread), 1
+        first, unspent = now - now.mean(axis=0), np.ones((2, n))
+        sizes = np.einsum("ij,ij->j", first, first) + 1e-9
+        noise = math.sqrt(2 * math.log(self.dim + 1) / n)  # of the largest of so many correlations
+        places = self.places(self.states.points)
+        for sweep in range(1, (self.moves or MAX_MOVES) + 1):
+            before, accepted = now, self.sweep(places, self.settings.values)
+            now = np.tanh((self._features() - centre) / spread)
+            changes = np.square(now - before) * (n / (2 * sizes))
+            jumps = np.minimum([changes[:, :-1].mean(axis=1), changes[:, -1]], 1)
+            # Particles that have moved least count most, or the settings would suit only those that move easily.
+            self.settings.learn((unspent * jumps).sum(axis=0), accepted.mean())
+            unspent *= 1 - jumps
             acceptances.append(accepted.mean())
-            self.settings.learn(jumps, acceptances[-1])
-            # A neck fills last, and the next stage's weights lean on it.
-            wanted = _MEMORY_WANTED ** (2 if self.slides.has_deep_neck and self.slides.funnels else 1)
-            wanted /= 2 if self.is_lazy else 1  # moves that spare the gradient are slower to free the tails
-            has_forgotten = max(self.memory, self.unmoved.mean()) < wanted and sweep + 1 >= is_far * _FAR_MOVES
-            if self.moves is None and has_forgotten and self.slides.memory(self.points) < _MEMORY_WANTED:
+            memories = np.einsum("ij,ij->j", first, now) / sizes - noise
+            of_place, of_height = (
+                memories[:-1].max(),
+                max(memories[-1], _MEMORY_WANTED / _STUCK_WANTED * np.mean(unspent.min(axis=0) > 0.9)),
+            )
+            # Modes that no move can leave keep the shares that their weights gave them.
+            is_confined = of_place > 0 and (of_place + noise) ** (MAX_MOVES / sweep) > MEMORY_TOLERATED
+            if self.moves is None and of_height < _MEMORY_WANTED and (of_place < _MEMORY_WANTED or is_confined):
                 break
-        self.worst_memory = max(self.worst_memory, self.memory, self.slides.memory(self.points))
-        self.worst_drift = max(self.worst_drift, self._drift(before))
-        figures = len(acceptances), np.mean(acceptances), *(column.mean() for column in self.settings.values.T)
+            if sweep % stride == 0:
+                self.pool.append(self.states[np.arange(n)])
+                if len(self.pool) == 2 * _POOLED:
+                    self.pool, stride = self.pool[1::2], 2 * stride
+        self.pool = [*self.pool[1 - _POOLED :], self.states]
+        self.memories.append(of_height if is_confined and of_height < _MEMORY_WANTED else max(of_place, of_height))
+        figures = sweep, np.mean(acceptances), *self.settings.values[:, [ANGLE, KICKS]].mean(axis=0)
         for history, figure in zip(self.stats.values(), figures, strict=True):
             history.append(figure)
 
-    def _drift(self, before: FloatArray) -> float:
-        """A t statistic, over islands, of the moves' shift of the population. Right weights leave none."""
-        median, edges = np.median(before), [own.start for own in self.islands]
-        crossings = (self.log_ratio > median).astype(float) - (before > median)
-        shifts = np.add.reduceat(crossings, edges) / np.diff(edges, append=len(before))
-        return float(abs(shifts.mean()) / max(shifts.std(ddof=1) / math.sqrt(N_ISLANDS), 1 / len(before)))
+    def _features(self) -> FloatArray:
+        return np.column_stack([self.states.points, np.nan_to_num(self.log_ratio).clip(-1e300, 1e300)])
 
-    def _accept(self, beta: float) -> tuple[np.ndarray, FloatArray]:
-        """Accept or reject each particle's proposal. Returns which moved, and their expected squared jumps."""
-        self.evaluations += len(self.states)
-        self.n_nan += replace_nan(self.proposals[:, TARGET])
-        if self.uncompiled_start is not None and (possible := self.proposals[:, TARGET] > -np.inf).any():
-            with np.errstate(all="ignore"):
-                points = self.proposals[possible, POINT : POINT + self.dim]
-                self.proposals[possible, START] = self.uncompiled_start.log_density(points)
-        uniforms = self.rng.random(len(self.states))
-        chances = accept(self.states, self.proposals, self.outcomes, self.dim, beta, uniforms)
-        self.left_start |= beta == 1 and bool((self.states[:, START] == -np.inf).any())
-        accepted, jumps = uniforms < chances, chances * np.fmin(self.outcomes[:, 1], 10 * self.dim + 20)
-        self.unmoved &= ~accepted | (jumps == 0)
-        self.memory *= max(1 - jumps.mean() / (2 * self.dim), 0)
-        return accepted, jumps
+    def places(self, points: FloatArray) -> list[tuple[FloatArray, FloatArray]]:
+        """`Mixture.split` for each half."""
+        return [mixture.split(points[half]) for mixture, half in zip(self.mixtures, self.halves, strict=True)]
 
-    def problems(self) -> list[str]:
-        problems = nan_problems(self.job.model, self.n_nan)
-        if self.worst_memory > _MEMORY_TOLERATED:
-            problems.append(
-                f"The moves mixed poorly: at one stage the particles kept a correlation of {self.worst_memory:.2f} "
-                "with where they began it, so the results may be far off. Raise moves=, or reparameterise the model."
-            )
-        if self.worst_drift > _MAX_DRIFT:
-            problems.append(
-                "The moves carried the particles to regions that the weights had missed, so the evidence is probably "
-                "too low. Use a wider start or more particles, and check that the target is proper."
-            )
-        if self.left_start:
-            problems.append(uncovered("start"))
-        return problems
+    def sweep(self, places: list[tuple[FloatArray, FloatArray]], settings: FloatArray) -> np.ndarray:
+        """Move each particle once, and keep `places` current. Returns which moved."""
+        states, kicks = self.states, settings[:, KICKS] > 0
+        if kicks.any():
+            self._evaluate(states, kicks & np.isnan(states.gradients[:, 0]), with_gradients=True)
+        moves = [
+            _Move(mixture, states.points[half], shares, settings[half], self.rng)
+            for mixture, half, (_, shares) in zip(self.mixtures, self.halves, places, strict=True)
+        ]
+        self._kick(moves, states, kicks)
+        proposals = self.states_at(np.concatenate([move.rotate() for move in moves]), kicks)
+        self._kick(moves, proposals, kicks)
+        new_places = self.places(proposals.points)
+        log_odds = proposals.tempered(self.beta) - states.tempered(self.beta)
+        log_odds += np.concatenate([m.gain + a[0] - b[0] for m, a, b in zip(moves, places, new_places, strict=True)])
+        accepted = -log_odds < self.rng.standard_exponential(len(log_odds))  # NaN rejects
+        states.accept(proposals, accepted)
+        for half, old, new in zip(self.halves, places, new_places, strict=True):
+            for kept, fresh in zip(old, new, strict=True):
+                np.copyto(kept, fresh, where=accepted[half])
+        return accepted
+
+    def _kick(self, moves: list["_Move"], states: States, kicks: np.ndarray) -> None:
+        if kicks.any():
+            slopes = self.beta * states.gradients[kicks]
+            if self.guide is not None and self.beta != 1:
+                evaluate(self.guide, states.points[kicks], of_start := np.zeros(slopes.shape))
+                slopes += (1 - self.beta) * of_start
+            for move, own in zip(moves, np.split(slopes, [kicks[self.halves[0]].sum()]), strict=True):
+                move.kick(own)
+
+
+class _Move:
+    """The particles of one half, partway through a move. `gain` is what kicks add to the log Metropolis ratio."""
+
+    def __init__(
+        self, mixture: Mixture, points: FloatArray, shares: FloatArray, settings: FloatArray, rng: np.random.Generator
+    ) -> None:
+        (n, dim), df = points.shape, mixture.df
+        self.mixture, self.angles, self.kicks = mixture, settings[:, ANGLE, None], settings[:, KICKS] > 0
+        self.labels = choose(shares, rng)
+        self.ends = np.where(settings[:, HOPS], mixture.labels(n, rng), self.labels)
+        z = transform(mixture.whiteners, self.labels, points - mixture.means[self.labels])
+        self.stretches = np.sqrt((df + np.einsum("ij,ij->i", z, z)) / rng.chisquare(df + dim, n))[:, None]
+        # The stretch is renewed as far as z is, so that a right angle with a hop is an independent draw.
+        renews = rng.random((n, 1)) < np.sin(self.angles) ** 4
+        self.end_stretches = np.where(renews, np.sqrt(df / rng.chisquare(df, (n, 1))), self.stretches)
+        self.z, self.v, self.gain = z / self.stretches, rng.standard_normal((n, dim)), np.zeros(n)
+
+    def kick(self, slopes: FloatArray) -> None:
+        own = self.kicks
+        forces = self.stretches[own] * transform(self.mixture.factors.transpose(0, 2, 1), self.labels[own], slopes)
+        pushes = np.tan(self.angles[own] / 2) * (forces + self.z[own])
+        pushes[~np.isfinite(pushes.sum(axis=1))] = 0  # any force that depends on the point alone is valid
+        self.gain[own] -= np.einsum("ij,ij->i", pushes, self.v[own] + pushes / 2)
+        self.v[own] += pushes
+
+    def rotate(self) -> FloatArray:
+        cosine, sine = np.cos(self.angles), np.sin(self.angles)
+        self.z, self.v = cosine * self.z + sine * self.v, cosine * self.v - sine * self.z
+        self.labels, self.stretches = self.ends, self.end_stretches
+        return self.mixture.means[self.ends] + transform(self.mixture.factors, self.ends, self.stretches * self.z)

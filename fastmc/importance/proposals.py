@@ -1,5 +1,6 @@
 """Distributions to draw from, seen in a model's unconstrained coordinates."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,32 @@ class _UsersProposal(Distribution):
         return values.reshape(-1)
 
 
+class _Independent:
+    """A list of one distribution for each parameter, from ``scipy.stats`` or `fastmc.dist`, as one distribution."""
+
+    def __init__(self, parts: Sequence[Any], dim: int, name: str) -> None:
+        if len(parts) != dim:
+            raise ValueError(f"{name} lists {len(parts)} distributions, but the model has {dim} parameters.")
+        for j, part in enumerate(parts):
+            if not (hasattr(part, "logpdf") and (hasattr(part, "rvs") or hasattr(part, "sample"))):
+                raise TypeError(f"{name}[{j}] must be a continuous distribution, such as scipy.stats.norm(0, 1).")
+        self.parts, self.name = parts, name
+
+    def rvs(self, size: int, random_state: np.random.Generator) -> FloatArray:
+        columns = [
+            part.rvs(size=size, random_state=random_state)
+            if hasattr(part, "rvs")
+            else part.sample((size,), rng=random_state)
+            for part in self.parts
+        ]
+        if wide := [j for j, column in enumerate(columns) if np.shape(column) != (size,)]:
+            raise ValueError(f"{self.name}[{wide[0]}] must be the distribution of a single number.")
+        return np.column_stack(columns)
+
+    def logpdf(self, thetas: FloatArray) -> FloatArray:
+        return np.sum([part.logpdf(column) for part, column in zip(self.parts, thetas.T, strict=True)], axis=0)
+
+
 def read_proposal(model: ContinuousModel, distribution: Any, name: str) -> Distribution:
     """A user's argument called `name`. None is the model's prior, where fastmc can draw from it."""
     if distribution is None:
@@ -96,6 +123,8 @@ def read_proposal(model: ContinuousModel, distribution: Any, name: str) -> Distr
         return require(model, f"With no {name}=, this method", "prior", instead=remedy).prior
     if isinstance(distribution, ConstrainedNormal) and distribution.space is model.space:
         return distribution.normal
+    if isinstance(distribution, list | tuple):
+        distribution = _Independent(distribution, model.n_free, name)
     if not (hasattr(distribution, "rvs") and hasattr(distribution, "logpdf")):
         raise TypeError(
             f"{name} must have rvs and logpdf methods, as scipy.stats distributions have, and a "
@@ -112,7 +141,7 @@ def read_proposal(model: ContinuousModel, distribution: Any, name: str) -> Distr
 def uncovered(name: str) -> str:
     """The problem of a distribution, passed as `name`, that is zero where the target is not."""
     return (
-        f"The target has mass where the {name} has none, and the evidence leaves that mass out. "
+        f"The target has mass where the {name} has none, and the evidence may leave that mass out. "
         f"Use a {name} that covers the target, or declare its support with bounds=."
     )
 

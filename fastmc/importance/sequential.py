@@ -1,14 +1,16 @@
 """Adaptive tempered sequential Monte Carlo for real parameters."""
 
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from fastmc._common.checks import check_count, check_memory, check_positive
+from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
 from fastmc._common.types import Seed
-from fastmc.importance.evaluation import working_on
-from fastmc.importance.particles import Particles
-from fastmc.importance.proposals import read_proposal
+from fastmc.importance.evaluation import nan_problems, working_on
+from fastmc.importance.particles import MEMORY_TOLERATED, Particles
+from fastmc.importance.proposals import read_proposal, uncovered
+from fastmc.importance.settling import settle
 from fastmc.importance.tempering import MIN_PARTICLES, temper
 from fastmc.models.base import ContinuousModel
 from fastmc.results.problems import warn_of
@@ -25,6 +27,7 @@ def smc(
     moves: int | None = None,
     ess_fraction: float = 0.5,
     threads: int | None = None,
+    executor: Executor | None = None,
     progress: bool | None = None,
     rng: Seed = None,
 ) -> WeightedSample:
@@ -34,12 +37,12 @@ def smc(
     ----------
     model : Target, GLM or another model with real parameters
         At most 1,000 parameters. The moves use its gradient if it has one.
-    start : object with ``rvs`` and ``logpdf``, optional
-        On the user's scale, such as a ``scipy.stats`` distribution or an `Approximation`. Only modes that it
-        covers can be found. By default the prior or, for a GLM with groups, a wide normal in its good coordinates.
-        A model with no prior to draw from needs one.
+    start : object with ``rvs`` and ``logpdf``, or a list of them, optional
+        On the user's scale, such as a ``scipy.stats`` distribution, one for each parameter, or an `Approximation`.
+        It is not multiplied into the model, and only modes that it covers can be found. By default the prior or, for
+        a GLM with groups, a wide normal in its good coordinates. A model with no prior to draw from needs one.
     particles : int, optional
-        By default 2,000, or 40 for each parameter if that is more.
+        By default 200 for each parameter, within 1,000 to 2,000; or 40 for each if that is more.
     moves : int, optional
         Metropolis steps for each particle at each temperature. By default as many as it takes them to forget
         where they were, up to 200.
@@ -47,6 +50,8 @@ def smc(
         The least share of the effective sample size that each rise in temperature keeps.
     threads : int, optional
         By default every available core, or one if the model calls Python. It never changes the result.
+    executor : concurrent.futures.Executor, optional
+        Evaluates the model, in up to 64 tasks a sweep, with the result of a local run. For a costly Python function.
     progress : bool, optional
         Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
     rng : int or numpy.random.Generator, optional
@@ -54,6 +59,7 @@ def smc(
     Returns
     -------
     WeightedSample
+        Usually of several times as many points as particles.
         ``log_evidence`` is the log of the integral of exp(log density). ``stats`` has the temperatures "beta",
         the total of "evaluations", and for each stage "moves", "acceptance", "angle" and "gradient_share".
 
@@ -61,23 +67,37 @@ def smc(
     ----------
     Del Moral, Doucet and Jasra (2006), Sequential Monte Carlo samplers, JRSS B 68.
     Fearnhead and Taylor (2013), An adaptive sequential Monte Carlo sampler, Bayesian Analysis 8.
+    Meng and Wong (1996), Simulating ratios of normalizing constants via a simple identity, Statistica Sinica 6.
     """
     moves = None if moves is None else check_count("moves", moves)
     ess_fraction = check_positive("ess_fraction", ess_fraction, below=1)
-    with working_on(model, "SMC", threads, progress) as job:
+    generator = check_rng(rng)
+    # The moves reach far enough for the user's function to overflow.
+    with working_on(model, "SMC", threads, progress, executor=executor) as job, np.errstate(all="ignore"):
         model = job.model
         if model.dim > MAX_DIM:
             raise ValueError(f"smc takes at most {MAX_DIM:,} parameters, and this model has {model.dim:,}.")
-        n = max(2000, 40 * model.dim) if particles is None else particles
+        n = max(1000, min(200 * model.dim, 2000), 40 * model.dim) if particles is None else particles
         n = check_count("particles", n, minimum=max(MIN_PARTICLES, 4 * model.dim))
-        check_memory(8.0 * n * (22 * model.dim + 20), f"{n:,} particles", "Use fewer.")
+        check_memory(8.0 * n * (40 * model.dim + 300), f"{n:,} particles", "Use fewer.")
         first = (start is None and model.tempering_start) or read_proposal(model, start, "start")
-        population = Particles(job, first, n, moves, rng)
-        run = temper(population, population.rng, ess_fraction=ess_fraction)
-        points = np.ascontiguousarray(population.points)
-        problems = [*job.given.problems, *population.problems()]
-        problems += model.check_gradient(points[:1]) if model.density.has_gradient else []
-        stats = population.stats | {"evaluations": population.evaluations}
+        population = Particles.drawn(job, first, n, moves, generator)
+        run = temper(population, generator, ess_fraction=ess_fraction)
+        stats: dict[str, Any] = {name: list(values) for name, values in population.stats.items()}
+        points, run = settle(population, run)
+
+        problems = [*job.given.problems, *nan_problems(model, population.n_nan)]
+        # The bridge, which gives more points, rests on the last moves alone.
+        memory = max(population.memories[-1:] if len(points) > n else population.memories)
+        if memory > MEMORY_TOLERATED:
+            problems.append(
+                f"The moves mixed poorly: at one stage the particles kept a correlation of {min(memory, 1):.2f} "
+                "with where they began it, so the results may be far off. Raise moves=, or reparameterise the model."
+            )
+        if (population.states.start == -np.inf).any():
+            problems.append(uncovered("start"))
+        problems += model.check_gradient(population.states.points[:1]) if model.density.has_gradient else []
+        stats["evaluations"] = population.evaluations
         result = run.result(model.space.constrain(points), model.variables, "SMC", stats, problems)
     warn_of(result.problems)
     return result

@@ -61,3 +61,14 @@ def test_sds_a_fifth_too_small_are_reported():
     model = grouped_glm()
     centred = mc.Target(model.density.evaluate, model.dim, grad=True)
     assert "approximation is poor" in quietly(mc.variational.fit, centred, rng=0).problems[0]
+
+
+@pytest.mark.parametrize(("dim", "share", "width"), [(50, 0.3, 3), (5, 0.01, 30), (200, 0.3, 2)])
+def test_a_component_that_is_wider_in_every_direction_is_reported(dim, share, width):
+    """No plain draw comes near it. False alarms: under 1 seed in 1,000."""
+
+    def logp(x):
+        return np.logaddexp(np.log1p(-share) - x @ x / 2, np.log(share) - dim * np.log(width) - x @ x / 2 / width**2)
+
+    with pytest.warns(mc.ConvergenceWarning, match="approximation is poor"):
+        mc.variational.fit(mc.Target(logp, dim, grad="auto"), rng=0)

@@ -3,6 +3,7 @@ from 20 islands, a comparison raises a false alarm for 1 seed in 10,000.
 """
 
 import re
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -12,9 +13,9 @@ from scipy import stats
 import fastmc as mc
 from bench.baseline import smc as baseline
 from bench.problems import flights, logistic_data
-from fastmc._core.importance.moves import KNOWN, POINT, START, Proposer
 from fastmc.importance import gradient_sample, sample, smc
 from fastmc.importance.evaluation import working_on
+from fastmc.importance.mixture import Mixture
 from fastmc.importance.particles import Particles
 from fastmc.importance.proposals import read_proposal
 from fastmc.linear.families import FAMILIES
@@ -178,7 +179,10 @@ def test_problems_are_reported():
         smc(mc.Target(lambda x: (-0.5 * x @ x, x), 2, grad=True), start=stats.norm(0, 2), particles=200, rng=0)
     stuck = quietly(smc, G.model(), start=stats.norm(0, 100), particles=60, moves=1, rng=0)
     assert "mixed poorly" in stuck.problems[0]
-    assert "standard error" in stuck.problems[1]
+    assert (
+        "standard error"
+        in quietly(smc, log_gamma(1, 10)[0], start=stats.norm(30), particles=40, moves=1, rng=0).problems[1]
+    )
     with pytest.warns(mc.ConvergenceWarning, match="Pareto k|One draw"):
         sample(G.model(), G.prior, rng=0)
 
@@ -219,6 +223,10 @@ def test_an_exception_in_a_move_reaches_the_caller():
         (lambda: smc(NORMAL), ValueError, "start="),
         (lambda: smc(lambda x: 0), TypeError, "Target"),
         (lambda: smc(NORMAL, start=np.zeros(2)), TypeError, "rvs and logpdf"),
+        (lambda: smc(NORMAL, start=[stats.norm()]), ValueError, "lists 1 distributions, but the model has 2"),
+        (lambda: smc(NORMAL, start=[stats.norm(), stats.poisson(3)]), TypeError, r"start\[1\] must be a continuous"),
+        (lambda: smc(NORMAL, start=[G.prior, stats.norm()]), ValueError, r"start\[0\] must be .* a single number"),
+        (lambda: smc(NORMAL, start=stats.norm(), executor=4), TypeError, "executor must be"),
         (lambda: smc(NORMAL, start=G.prior), ValueError, "shape"),
         (lambda: smc(NORMAL, start=stats.norm(), particles=10), ValueError, "at least 40"),
         (lambda: smc(NORMAL, start=stats.norm(), particles=10**12), ValueError, "GB"),
@@ -273,69 +281,53 @@ def test_the_moves_leave_a_tempered_target_invariant(lazy):
     logp, grad = lambda x: (x - 3 * np.exp(x)).sum(), lambda x: 1 - 3 * np.exp(x)
     model = mc.Target(logp, 2, grad=grad) if lazy else mc.Target(lambda x: (logp(x), grad(x)), 2, grad=True)
     n, start, halfway = 3000, stats.loggamma(2), stats.loggamma(1.5, loc=-np.log(2))
-    exact = halfway.rvs((n, 2), random_state=14)
+    exact, rng = halfway.rvs((n, 2), random_state=14), np.random.default_rng(15)
+    factors = np.array([[[0.5, 0], [0.4, 0.3]], [[1.5, 0], [-1, 0.8]], [[0.4, 0], [0, 2]]])
+    wrong = Mixture(np.array([0.6, 0.3, 0.1]), np.array([[0.5, 0], [-1, -2], [-2, 1]]), factors)
     with working_on(model, "moves", 1, False) as job:
-        particles = Particles(job, read_proposal(model, start, "start"), n, 10, 15)
-        assert particles.is_lazy == lazy
-        particles.settings.gradient_cost = 1  # or moves with the gradient would die out
-        particles._fill(particles.states, exact)
-        particles.states[:, START] = start.logpdf(exact).sum(axis=1)
-        tilted = np.exp(0.5 * exact[:, 0] - 0.3 * (exact[:, 0] - exact[:, 1]) ** 2)  # so the moves' normal is wrong
-        particles.adapt(tilted / tilted.sum(), 0.5)
-        particles.move(0.5)
-    points = particles.points
+        particles = Particles(job, read_proposal(model, start, "start"), exact.copy(), None, rng)
+        particles.beta, particles.mixtures = 0.5, [wrong, wrong]
+        places = particles.places(exact)
+        for _ in range(15):
+            particles.sweep(places, np.column_stack([rng.uniform(0.2, 1.57, n), rng.random((n, 2)) < 0.5]))
+    points = particles.states.points
     assert (points != exact).mean() > 0.9
-    assert 0.05 < particles.stats["gradient_share"][0] < 0.95
     assert stats.kstest(points.ravel(), halfway.cdf).pvalue > 1e-4
     assert stats.ttest_1samp(halfway.logpdf(points.ravel()), -halfway.entropy()).pvalue > 1e-4
     assert stats.pearsonr(*points.T).pvalue > 1e-4
 
 
-def test_a_moves_factor_is_the_ratio_of_its_proposal_densities():
-    """In whitened coordinates a proposal is normal, with the angle's sine as its sd."""
-    model, rng, beta = small_glm("poisson").linear, np.random.default_rng(16), 0.3
-    mean, factor = 0.1 * rng.standard_normal(3), 0.1 * np.triu(rng.uniform(0.5, 1, (3, 3)))
-    points, settings = 0.1 * rng.standard_normal((30, 3)), np.column_stack([rng.random(30), rng.random(30) < 0.5])
-    states = np.zeros((30, POINT + 9))
-    states[:, POINT : POINT + 3] = points
-    proposals, outcomes, whitener = np.zeros_like(states), np.zeros((30, 2)), np.linalg.inv(factor)
-    kernel = Proposer(model.density, model.prior_density, 8, True, states, settings, proposals, outcomes)
-    kernel.aim(beta, mean, factor, whitener)
-    with working_on(model, "moves", 1, False) as job:
-        job.run_once([kernel], [rng])
-
-    def log_proposal(x, end, angle, kicks):
-        z, slope = (x - mean) @ whitener, beta * model.density.evaluate(x)[1]
-        force = factor @ (slope + (1 - beta) * model.prior_density.evaluate(x)[1]) + z
-        centre = np.cos(angle) * z + kicks * (1 - np.cos(angle)) * force
-        return stats.norm.logpdf((end - mean) @ whitener, centre, np.sin(angle)).sum()
-
-    moves = zip(points, proposals[:, POINT : POINT + 3], settings, strict=True)
-    expected = [log_proposal(end, x, *setting) - log_proposal(x, end, *setting) for x, end, setting in moves]
-    np.testing.assert_allclose(outcomes[:, 0], expected, atol=1e-8)
+def test_a_mixtures_density_is_that_of_its_t_components():
+    rng = np.random.default_rng(16)
+    mixture = Mixture(np.array([0.7, 0.3]), rng.normal(size=(2, 3)), np.tril(rng.uniform(0.5, 1, (2, 3, 3))))
+    points, log_density = mixture.draw(50, rng)
+    parts = zip(mixture.shares, mixture.means, mixture.factors, strict=True)
+    expected = sum(share * stats.multivariate_t(mean, f @ f.T, mixture.df).pdf(points) for share, mean, f in parts)
+    np.testing.assert_allclose(log_density, np.log(expected))
 
 
-@pytest.mark.parametrize("batch", [1, 8])
-def test_gradients_that_were_put_off_give_the_same_moves(batch):
-    model, rng = small_glm("poisson").linear, np.random.default_rng(13)
-    points, settings = 0.1 * rng.standard_normal((30, 3)), np.column_stack([rng.random(30), rng.random(30) < 0.5])
-    values, slopes = zip(*map(model.density.evaluate, points), strict=True)
-    log_priors, prior_slopes = zip(*map(model.prior_density.evaluate, points), strict=True)
-    eager = np.column_stack([values, log_priors, np.ones(30), points, slopes, prior_slopes])
-    lazy = eager.copy()
-    lazy[:, KNOWN], lazy[:, POINT + 3 :] = 0, 1e3
-    found = []
-    for states, size in ((eager, 1), (lazy, batch)):
-        proposals, outcomes = np.zeros_like(states), np.zeros((30, 2))
-        kernel = Proposer(
-            model.density, model.prior_density, size, states is lazy, states, settings, proposals, outcomes
-        )
-        kernel.aim(0.5, np.zeros(3), 0.1 * np.eye(3), 10 * np.eye(3))
-        with working_on(model, "moves", 1, False) as job:
-            job.run_once([kernel], [np.random.default_rng(0)])
-        found.append(np.column_stack([np.delete(proposals[:, : POINT + 3], KNOWN, axis=1), outcomes]))
-    np.testing.assert_array_equal(*found)
-    np.testing.assert_array_equal(proposals[:, KNOWN], settings[:, 1])
+def test_a_list_gives_each_parameter_its_own_start():
+    """False alarms: about 1 seed in 2,500."""
+    model, mean, sd, log_evidence = bounded()
+    start = [mc.dist.Gamma(2, 0.3), stats.uniform(1, 2), stats.norm(-5, 6)]
+    assert_estimates(smc(model, start=start, rng=17), log_evidence, mean, sd)
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, pytest.param(ProcessPoolExecutor, marks=pytest.mark.slow)])
+def test_an_executor_does_the_evaluations_and_changes_nothing(pool):
+    class Counting(pool):
+        tasks = 0
+
+        def submit(self, *args, **kwargs):
+            self.tasks += 1
+            return super().submit(*args, **kwargs)
+
+    run = partial(quietly, smc, G.model(), start=G.prior, particles=60, moves=2, rng=18)
+    with Counting(2) as executor:
+        remote, local = run(executor=executor), run()
+    assert executor.tasks >= local.stats["evaluations"] / 2
+    np.testing.assert_array_equal(remote.points, local.points)
+    assert remote.log_evidence == local.log_evidence
 
 
 @pytest.mark.parametrize(
