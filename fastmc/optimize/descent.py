@@ -18,10 +18,13 @@ from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.optimize.objectives import NoisyFunction, check_start, compile_function, read_point
 from fastmc.optimize.slopes import JOINT_SAMPLES, MAX_JOINT_DIM, exact_slopes, noisy_slopes
+from fastmc.optimize.whitening import whiten
 from fastmc.results.problems import name_some, warn_of
 
 _HISTORY = ("loss", "learning_rate", "wolfe_probability", "nfev")
-_AVERAGED_SHARE = 0.25
+_SEARCHED_SHARE, _AVERAGED_SHARE = 0.4, 0.25
+_WINDOW_GROWTH, _LEAST_WINDOW = 1.2, 20  # evaluations between updates of the preconditioner
+_MAX_KEPT = 1 << 21  # values in the gradients that it is learnt from
 _FINAL_ROWS = 1 << 18  # `fun` reads all rows up to this many, and a sample of this many beyond
 _FINAL_BLOCK = 1 << 10
 
@@ -33,7 +36,7 @@ class _Problem:
     objective: Objective
     start: FloatArray
     to_user: Callable[[FloatArray], FloatArray]
-    final_loss: Callable[[FloatArray], float]
+    final_loss: Callable[[FloatArray], tuple[float, FloatArray]]  # and its gradient, or zero if that is too noisy
     prior_pull: Callable[[FloatArray], FloatArray]  # the size of the prior's part of the gradient
     names: Callable[[], list[str]]
     check_gradient: Callable[[FloatArray], list[str]]
@@ -51,8 +54,9 @@ def minimize(
 ) -> Any:
     """Minimise a noisy loss by stochastic gradient descent, with a line search in place of a tuned rate.
 
-    The answer is approximate. The steps do not shrink, so the iterates keep moving around a minimum, and `x` is
-    their average over the last quarter of the run. Every call spends its whole budget.
+    The searches learn a preconditioner and a rate. If there is noise, the last 60% of the budget then goes to plain
+    steps at a falling rate, and `x` is the average over the last quarter. The answer is approximate, and every call
+    spends its whole budget.
 
     Parameters
     ----------
@@ -78,8 +82,8 @@ def minimize(
     scipy.optimize.OptimizeResult
         ``x``, the averaged iterate, or the last if there is no noise; ``x_last``; ``fun``, the loss at ``x``,
         from one evaluation of a function or from a model's rows (a sample of 262,144 if there are more);
-        ``nfev``; ``nit``, the searches; ``n_not_finite``, the trials dropped as such; ``history``, a dict of
-        arrays with each search's "loss", "learning_rate", "wolfe_probability" and running "nfev";
+        ``nfev``; ``nit``, the steps; ``n_not_finite``, the trials dropped as such; ``history``, a dict of
+        arrays with each one's "loss", "learning_rate", "wolfe_probability" (NaN if plain) and running "nfev";
         ``problems``, each also issued as a warning; ``success``, true if there are none; ``message``; and
         ``exact``, which is False.
 
@@ -89,15 +93,23 @@ def minimize(
     """
     budget = check_count("max_evaluations", max_evaluations, minimum=3)
     with progress_bar(budget, "Minimising", progress) as bar:
-        result = descend(objective, x0, learning_rate, batch_size, budget, rng, bar)
+        result = descend(objective, x0, learning_rate, batch_size, budget, rng, bar, whitens=True)
     warn_of(result.problems)
     return result
 
 
 def descend(
-    objective: Any, x0: ArrayLike | None, learning_rate: float, batch_size: int, budget: int, rng: Seed, bar: Any
+    objective: Any,
+    x0: ArrayLike | None,
+    learning_rate: float,
+    batch_size: int,
+    budget: int,
+    rng: Seed,
+    bar: Any,
+    *,
+    whitens: bool = False,
 ) -> Any:
-    """`minimize` without its warnings. It advances `bar` by `budget`."""
+    """`minimize` without its warnings. It advances `bar` by `budget`. Unless it `whitens`, it only searches."""
     from scipy.optimize import OptimizeResult  # slow to import, and `import fastmc` comes through here
 
     learning_rate = check_positive("learning_rate", learning_rate, below=1e100)
@@ -114,17 +126,25 @@ def descend(
         history, sums = np.empty((budget, len(_HISTORY))), np.zeros((3, len(problem.start)))
         budget -= reserved
         bar.update(reserved + search.n_evaluations)
-        n_early, _ = _run(search, budget, int((1 - _AVERAGED_SHARE) * budget), history, None, bar)
-        n_late, samples = _run(search, budget, budget, history[n_early:], sums, bar)
+        n_early = _tune(search, budget, history, bar) if whitens else 0
+        n_early += _run(search, budget, int((1 - _AVERAGED_SHARE) * budget), history[n_early:], None, bar, 0)[0]
+        n_late, samples = _run(
+            search, budget, budget, history[n_early:], sums, bar, JOINT_SAMPLES * (len(problem.start) <= MAX_JOINT_DIM)
+        )
         last, (_, gradient, _, variance) = search.position, search.evaluation
         point = last
         if n_late and sums[2].any():
             point, gradient, variance = sums / n_late
-        fun = problem.final_loss(point)
+        fun, whole = problem.final_loss(point)
         problems = problem.check_gradient(point)
         with np.errstate(all="ignore"):
             if variance.any():
                 steep = noisy_slopes(gradient, variance, n_late, problem.prior_pull(point), samples)
+                # A few outlying rows, which the batches seldom drew, can hold most of the slope.
+                if len(samples) and np.square(search.whiten(whole)).sum() > np.median(
+                    np.square(search.whiten(samples)).sum(axis=1)
+                ):
+                    steep |= np.abs(whole) >= 0.3 * np.abs(whole).max()
             else:
                 steep = exact_slopes(gradient, np.abs(first[1]).max(), fun)
 
@@ -133,7 +153,7 @@ def descend(
     elif steep.any():
         problems.append(
             f"The loss still slopes in {name_some(problem.names(), steep)}, so x is not a minimum. "
-            "Raise max_evaluations, or make the parameters similar in scale and less correlated."
+            "Raise max_evaluations or batch_size, look for outlying rows, or make the parameters less correlated."
         )
 
     columns = dict(zip(_HISTORY, history[: n_early + n_late].T.copy(), strict=True))
@@ -152,19 +172,37 @@ def descend(
     )
 
 
-def _run(
-    search: LineSearch, budget: int, until: int, history: FloatArray, sums: FloatArray | None, bar: Any
-) -> tuple[int, FloatArray]:
-    """Search until so many evaluations are made. Returns the number of searches, and gradients from along the way.
+def _tune(search: LineSearch, budget: int, history: FloatArray, bar: Any) -> int:
+    """Search while learning a preconditioner, then begin to cool if there is noise. Returns the number of searches."""
+    dim = len(search.position)
+    count, factor, seen, most = 0, np.ones(dim), np.empty((0, dim)), max(_MAX_KEPT // dim, 4)
+    while search.n_evaluations < (end := int(_SEARCHED_SHARE * budget)):
+        until = min(int(_WINDOW_GROWTH * search.n_evaluations) + _LEAST_WINDOW, end)
+        n_new, new = _run(search, budget, until, history[count:], None, bar, min(20 * dim + 200, most))
+        count, seen = count + n_new, np.vstack([seen[len(new) // 2 :], new])[-most:]
+        if not search.evaluation[3].any() and dim**2 <= _MAX_KEPT:
+            if factor.ndim == 1:  # without noise, the search learns the factor by itself
+                search.precondition(factor := np.diag(factor * search.rate**0.5), np.ones(dim), np.ones(dim))
+        elif len(seen) > 2 and until < end and (found := whiten(factor, seen)) is not None:
+            factor = found[0]
+            search.precondition(*found)
+    if search.average_rate and search.evaluation[3].any():
+        with np.errstate(all="ignore"):
+            usual_slope = float(np.median(np.square(search.whiten(new)).sum(axis=1)))
+        search.cool(budget - search.n_evaluations, usual_slope, np.median(history[count - n_new : count, 0]))
+    return count
 
-    Without `sums`, or with too many parameters to judge jointly, no gradient is kept.
-    """
+
+def _run(
+    search: LineSearch, budget: int, until: int, history: FloatArray, sums: FloatArray | None, bar: Any, n_kept: int
+) -> tuple[int, FloatArray]:
+    """Step until so many evaluations are made. Returns the number of steps, and about `n_kept` gradients."""
     count, samples, dim = 0, [], len(search.position)
-    stride = max((until - search.n_evaluations) // JOINT_SAMPLES, 1)
+    stride = max((until - search.n_evaluations) // (n_kept or JOINT_SAMPLES), 1)
     while (before := search.n_evaluations) < until:
         count += search.descend(budget, min(before + stride, until), history[count:], sums)
         bar.update(search.n_evaluations - before)
-        if sums is not None and dim <= MAX_JOINT_DIM:
+        if n_kept:
             samples.append(search.evaluation[1])
     return count, np.reshape(samples, (-1, dim))
 
@@ -183,7 +221,7 @@ def _function_problem(function: Any, x0: ArrayLike | None, rng: np.random.Genera
         objective,
         start,
         to_user=lambda x: x,
-        final_loss=lambda x: objective(x)[0],
+        final_loss=lambda x: (objective(x)[0], np.zeros_like(x)),
         prior_pull=np.zeros_like,
         names=lambda: [f"x[{j}]" for j in range(len(start))],
         check_gradient=lambda x: [],
@@ -193,19 +231,22 @@ def _function_problem(function: Any, x0: ArrayLike | None, rng: np.random.Genera
 def _model_problem(model: Any, x0: ArrayLike | None, batch_size: int, rng: np.random.Generator) -> _Problem:
     require(model, "minimize", "rows").check_data()
     rng = np.random.default_rng(rng.integers(2**63, size=4))  # the compiled loop takes no lock on its stream
-    problems, model = list(model.problems), model.prepare(1)
+    given, problems, model = model, list(model.problems), model.prepare(1)
+    model = model if model.offers("rows") else given
     density, units = model.rows, model.units
     if x0 is not None:
         start = model.space.unconstrain(as_vector("x0", model.match_names(x0), model.dim).copy())
     elif (start := model.initial_point(rng)) is None:
         start = np.zeros(model.dim)
 
-    def final_loss(x: FloatArray) -> float:
+    def final_loss(x: FloatArray) -> tuple[float, FloatArray]:
         n, point = density.n_rows, units * x
         rows = np.arange(n) if n <= _FINAL_ROWS else rng.integers(n, size=_FINAL_ROWS)
         blocks = np.split(rows, range(_FINAL_BLOCK, len(rows), _FINAL_BLOCK))
-        total = sum(density.evaluate_batch(point, block)[0].sum() for block in blocks)
-        return -float(total / len(rows) + density.evaluate_prior(point)[0] / n)
+        parts = (density.evaluate_batch(point, block) for block in blocks)
+        total = sum(np.append(part[0].sum(), part[1]) for part in parts) / len(rows)
+        total += np.append(*density.evaluate_prior(point)) / n
+        return -float(total[0]), -units * total[1:]
 
     return _Problem(
         RowObjective(density, units, batch_size, rng),

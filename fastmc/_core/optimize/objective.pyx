@@ -12,6 +12,7 @@ from fastmc._core.platform cimport seconds
 from fastmc._core.random cimport index_below, stream_of
 
 cdef double SECONDS_BETWEEN_SIGNALS = 0.05
+cdef double DWARFS = 0.95  # a row's share of the variance of its batch's losses
 
 
 cdef class Objective(Arena):
@@ -34,14 +35,15 @@ cdef class Objective(Arena):
 cdef class RowObjective(Objective):
     """Minus the log density at `units * x`, per row, from batches drawn with replacement.
 
-    A batch as large as the data is the data, and has no noise.
+    A batch as large as the data is the data, and has no noise. A row whose loss dwarfs the rest of its batch is pinned:
+    it is read every time from then on, at its true weight, since rare sightings would never balance it.
     """
 
     cdef RowDensity density
     cdef object generator
     cdef bitgen_t* rng
-    cdef Py_ssize_t batch_size
-    cdef int64_t* rows
+    cdef Py_ssize_t batch_size, n_pinned
+    cdef int64_t* rows  # the pinned ones first
     cdef double* units
     cdef double* point
     cdef double* values
@@ -57,35 +59,53 @@ cdef class RowObjective(Objective):
         self.values, self.work = self.doubles(self.batch_size), self.doubles(density.n_work)
         self.point, self.prior_gradient = self.doubles(self.dim), self.doubles(self.dim)
 
+    cdef int64_t draw_row(self) noexcept nogil:
+        cdef Py_ssize_t k
+        cdef int64_t row = index_below(self.rng, self.density.n_rows)
+        for k in range(self.n_pinned):
+            if self.rows[k] == row:
+                return self.draw_row()
+        return row
+
     cdef int evaluate(self, const double* x, Evaluation* out) except -1 nogil:
-        cdef Py_ssize_t j, k, m = self.batch_size, n = self.density.n_rows
+        cdef Py_ssize_t j, k, m = self.batch_size - self.n_pinned, n = self.density.n_rows, worst = 0
+        cdef int64_t* rows = self.rows + self.n_pinned
+        cdef bint is_sample = self.batch_size < n
         if seconds() > self.next_look:
             self.next_look = seconds() + SECONDS_BETWEEN_SIGNALS
             with gil:
                 PyErr_CheckSignals()
         for k in range(m):
-            self.rows[k] = index_below(self.rng, n) if m < n else k
-        self.density.prefetch_rows(self.rows, m)
+            rows[k] = self.draw_row() if is_sample else k
+        self.density.prefetch_rows(rows, m)
         for j in range(self.dim):
             self.point[j] = self.units[j] * x[j]
         cdef double prior = self.density.log_prior(self.point, self.prior_gradient, self.work)
+        if self.n_pinned:
+            prior += self.density.batch(self.point, self.rows, NULL, self.n_pinned, out.gradient, NULL, NULL, self.work)
+            for j in range(self.dim):
+                self.prior_gradient[j] += out.gradient[j]
         cdef double mean = self.density.batch(
-            self.point, self.rows, NULL, m, out.gradient, out.gradient_variance if m < n else NULL, self.values,
+            self.point, rows, NULL, m, out.gradient, out.gradient_variance if is_sample else NULL, self.values,
             self.work,
         ) / m
 
-        cdef double per_batch = 1.0 / m, per_row = 1.0 / n, to_variance = per_batch / (m - 1) if m < n else 0
-        cdef double squares = 0, total, unit
+        cdef double per_batch = 1.0 / m, per_row = 1.0 / n, share = 1 - self.n_pinned * per_row
+        cdef double squares = 0, total, unit, to_variance = share * share * per_batch / (m - 1) if is_sample else 0
         for k in range(m):
             squares += (self.values[k] - mean) * (self.values[k] - mean)
-        out.value, out.variance = -(mean + prior * per_row), squares * to_variance
+            worst = k if self.values[k] < self.values[worst] else worst
+        out.value, out.variance = -(share * mean + prior * per_row), squares * to_variance
+        if is_sample and 4 * m > 3 * self.batch_size and m > 20 and (self.values[worst] - mean) ** 2 > DWARFS * squares:
+            rows[0] = rows[worst]
+            self.n_pinned += 1
         cdef double* gradient = out.gradient
         cdef double* variance = out.gradient_variance
         for j in range(self.dim):
             total, unit = gradient[j], self.units[j]
             squares = variance[j] - total * total * per_batch
             variance[j] = (0 if squares < 0 else squares) * to_variance * unit * unit
-            gradient[j] = -(total * per_batch + self.prior_gradient[j] * per_row) * unit
+            gradient[j] = -(share * total * per_batch + self.prior_gradient[j] * per_row) * unit
         return 0
 
 

@@ -4,7 +4,9 @@ The published search must accept one of its trials, however bad, and so can dive
 above the start is discarded, and a search may end where it began.
 """
 
-from libc.math cimport INFINITY, fabs, isfinite, isnan, sqrt
+import numpy as np
+
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
 from libc.stdint cimport int64_t
 
 from fastmc._core.memory cimport Arena, view
@@ -23,6 +25,9 @@ cdef double GROWTH = 1.3  # from an accepted rate to the next trial rate
 cdef double MEMORY = 0.95, MAX_DEPARTURE = 100  # the average rate, and how far a trial rate may be from it
 cdef double UPHILL_STEP = 0.01
 cdef double OVERSHOOT = 10  # a rise this many times the promised fall is beyond the spline's reach
+cdef double FIRST_COOL = 0.3  # the first plain step's rate over the searches', which is as high as is stable
+cdef double SHARE_OF_NEWTON = 0.1  # roughly, a search's step
+cdef double MAX_STIFFENING = 3  # an exponential loss is far more curved at an outlier than it will be at the minimum
 cdef double LEAST_RATE = 1e-300
 
 cdef enum:
@@ -44,6 +49,11 @@ cdef class LineSearch(Arena):
     cdef double* x
     cdef double* trial
     cdef double* direction
+    cdef int64_t n_cooling, first_cooling
+    cdef double usual_slope, usual_value
+    cdef double* whitened
+    cdef double[:, ::1] factor
+    cdef const double[::1] scales, white_noise, noise_units
     cdef Spline spline
     # By point of the spline:
     cdef Evaluation evaluations[MAX_POINTS]
@@ -55,6 +65,8 @@ cdef class LineSearch(Arena):
         cdef int i
         self.objective, self.dim, self.rate, self.average_rate = objective, objective.dim, rate, average_rate
         self.x, self.trial, self.direction = self.copy_of(x), self.doubles(self.dim), self.doubles(self.dim)
+        self.whitened, self.factor, self.white_noise = self.doubles(self.dim), None, None
+        self.scales = np.ones(self.dim)
         for i in range(MAX_POINTS):
             self.evaluations[i] = Evaluation(0, 0, self.doubles(self.dim), self.doubles(self.dim))
         if evaluation is None:
@@ -87,20 +99,47 @@ cdef class LineSearch(Arena):
         with nogil:
             self.step(MAX_POINTS)
 
+    def precondition(self, factor, white_noise, noise_units):
+        """Descend in the coordinates u of x = factor @ u. A 1-D factor is a diagonal.
+
+        The objective gives no covariances, so the variance of the gradient in u is taken to be `white_noise`, times
+        the product of `noise_units` with its variance in x.
+        """
+        if factor.ndim == 1:
+            self.scales = factor
+        else:
+            self.factor, self.white_noise, self.noise_units = np.ascontiguousarray(factor), white_noise, noise_units
+
+    cdef void aim(self, const double* gradient) noexcept nogil:
+        cdef Py_ssize_t j, d = self.dim
+        if self.factor is None:
+            for j in range(d):
+                self.direction[j] = -self.scales[j] * self.scales[j] * gradient[j]
+            return
+        algebra.matvec_transposed(d, d, &self.factor[0, 0], gradient, self.whitened)
+        for j in range(d):
+            self.whitened[j] = -self.whitened[j]
+        algebra.matvec(d, d, &self.factor[0, 0], self.whitened, self.direction)
+
+    def whiten(self, gradient):
+        return self.scales * gradient if self.factor is None else gradient @ np.asarray(self.factor)
+
     def descend(self, int64_t budget, int64_t pause, double[:, ::1] history, double[:, ::1] sums):
         """Search down the gradient until `pause` evaluations have been made in all, and never beyond `budget`.
 
         Each search fills a row of `history`, and the number of searches is returned. Each adds its end
         point, the gradient there and that gradient's variance to the rows of `sums`, unless that is None.
         """
-        cdef Py_ssize_t j, count = 0
+        cdef Py_ssize_t count = 0
         cdef Evaluation* here = &self.evaluations[STAY]
         cdef bint summing = sums is not None
         with nogil:
             while self.n_evaluations < min(pause, budget) and count < history.shape[0]:
-                for j in range(self.dim):
-                    self.direction[j] = -here.gradient[j]
-                self.step(budget - self.n_evaluations)
+                self.aim(here.gradient)
+                if self.n_cooling:
+                    self.coast()
+                else:
+                    self.step(budget - self.n_evaluations)
                 history[count, 0], history[count, 1] = here.value, self.accepted_rate
                 history[count, 2], history[count, 3] = self.probability, self.n_evaluations
                 count += 1
@@ -109,6 +148,54 @@ cdef class LineSearch(Arena):
                     algebra.add_scaled(self.dim, &sums[1, 0], 1, here.gradient, &sums[1, 0])
                     algebra.add_scaled(self.dim, &sums[2, 0], 1, here.gradient_variance, &sums[2, 0])
         return count
+
+    def cool(self, int64_t n_steps, double usual_slope, double usual_value):
+        """From now on take plain steps, whose rate falls from the searches' average over so many."""
+        self.n_cooling, self.first_cooling = n_steps, self.n_evaluations
+        self.usual_slope, self.usual_value = usual_slope, usual_value
+
+    cdef int coast(self) except -1 nogil:
+        # A search shuns the batches that hold outliers, and so settles on the minimum of the other rows.
+        cdef const Evaluation* here = &self.evaluations[STAY]
+        cdef double left = 1 - (self.n_evaluations - self.first_cooling) / <double> self.n_cooling
+        cdef double slope = -algebra.dot(self.dim, self.direction, here.gradient)
+        cdef double usual_fall = self.average_rate * self.usual_slope
+        # No step may promise much more than to bring its batch's loss down to the usual one (Polyak's rule).
+        cdef double longest = (usual_fall + 2 * max(here.value - self.usual_value, 0)) / slope
+        self.usual_value += (1 - MEMORY) * min(here.value - self.usual_value, 3 * usual_fall)
+        self.accepted_rate, self.probability = min(self.average_rate * FIRST_COOL * left ** 3, longest), NAN
+        if not (0 < slope < INFINITY and isfinite(self.accepted_rate)):
+            self.accepted_rate = 0
+        elif self.factor is not None and longest < self.average_rate:
+            self.stiffen(self.average_rate / longest / self.n_evaluations / SHARE_OF_NEWTON, slope)
+        if isfinite(self.evaluate(self.accepted_rate, 1)):
+            algebra.add_scaled(self.dim, self.x, self.accepted_rate, self.direction, self.x)
+            self.evaluations[STAY], self.evaluations[1] = self.evaluations[1], self.evaluations[STAY]
+        else:
+            self.average_rate /= 2
+        return 0
+
+    cdef void stiffen(self, double gain, double slope) noexcept nogil:
+        # Add this batch's share of the curvature along the direction, lest the other rows undo its step.
+        self.extend_factor((1 / sqrt(1 + min(gain, MAX_STIFFENING)) - 1) / slope, self.whitened)
+
+    cdef void learn_secant(self) noexcept nogil:
+        # BFGS in product form, after a step without noise. `whitened` is minus the old gradient.
+        cdef Py_ssize_t j, d = self.dim
+        cdef double* change = self.trial
+        algebra.matvec_transposed(d, d, &self.factor[0, 0], self.evaluations[STAY].gradient, change)
+        algebra.add_scaled(d, change, 1, self.whitened, change)
+        cdef double bend = algebra.dot(d, self.whitened, change)
+        if bend > 1e-8 * self.unit_slope:
+            for j in range(d):
+                change[j] -= sqrt(self.accepted_rate * bend / self.unit_slope) * self.whitened[j]
+            self.extend_factor(-1 / bend, change)
+            self.rate = self.average_rate = 1
+
+    cdef void extend_factor(self, double size, const double* row) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.dim):
+            algebra.add_scaled(self.dim, &self.factor[j, 0], size * self.direction[j], row, &self.factor[j, 0])
 
     cdef int step(self, int64_t budget) except -1 nogil:
         cdef int64_t end = self.n_evaluations + budget
@@ -119,6 +206,8 @@ cdef class LineSearch(Arena):
             chosen = self.choose(budget)
         if chosen != STAY and not self.has_risen(chosen):
             self.accept(chosen)
+            if self.factor is not None and self.spline.value_noise + self.spline.slope_noise == 0:
+                self.learn_secant()
             return 0
         if chosen != STAY:
             self.rate = max(0.1 * self.spline.t[chosen] * self.unit_rate, LEAST_RATE)
@@ -133,9 +222,14 @@ cdef class LineSearch(Arena):
         cdef const Evaluation* start = &self.evaluations[STAY]
         cdef double noise, fall = self.rate * self.unit_slope
         cdef Py_ssize_t j
+        cdef const double* step = self.direction if self.factor is None else self.whitened
         for j in range(self.dim):
-            self.trial[j] = self.direction[j] * self.direction[j]
-        noise = algebra.dot(self.dim, self.trial, start.gradient_variance)
+            self.trial[j] = step[j] * step[j]
+        if self.factor is None:
+            noise = algebra.dot(self.dim, self.trial, start.gradient_variance)
+        else:
+            noise = algebra.dot(self.dim, self.trial, &self.white_noise[0])
+            noise *= algebra.dot(self.dim, &self.noise_units[0], start.gradient_variance)
         self.unit_rate, self.spline.n = self.rate, 0
         self.spline.value_noise = start.variance / fall / fall
         self.spline.slope_noise = noise / self.unit_slope / self.unit_slope
