@@ -15,6 +15,8 @@ from fastmc._common.types import FloatArray, Seed
 from fastmc.chains import Request
 from fastmc.chains.driver import Run, check_draws_fit, make_streams
 from fastmc.chains.remote import check_executor
+from fastmc.geometry.normal import MultiNormal
+from fastmc.importance.evaluation import Job
 from fastmc.linear.design import take_rows
 from fastmc.linear.gaussian import make_likelihood
 from fastmc.linear.model import Linear
@@ -25,6 +27,7 @@ from fastmc.results.problems import warn_of
 from fastmc.tall.subsampling import SubsamplingOrNUTS
 
 MAX_SHARDS = 10_000
+_MAX_CORRECTIONS, _TOLERANCE = 12, 0.1  # in sds
 _DRAWS_PER_PARAMETER = 10  # with fewer, a shard's covariance is mostly noise
 
 
@@ -42,8 +45,9 @@ def consensus(
     """Sample random shards of the rows separately, and average their draws. Approximate.
 
     Each shard has the whole model's prior to the power ``1 / shards``, and is sampled exactly. Draws are averaged
-    with the shards' precisions as weights, which is right only if every shard's posterior is Gaussian. The error
-    grows with the number of shards, and is worst for rare levels.
+    with the shards' precisions as weights, which is right only if every shard's posterior is Gaussian. So the
+    whole model's gradient is read at some draws, and if that shows their means or sds to be off, as for a rare level,
+    they are shifted and stretched to match. Their shape stays approximate.
 
     Parameters
     ----------
@@ -99,9 +103,12 @@ def consensus(
             troubled += problems[:1]
             bar.update()
         weighted[..., model.design.n_coefficients :] -= (shards - 1) * np.array([scale.power for scale in scales])
-        combined = model.constrain(weighted @ np.linalg.inv(precision))
+        points, is_settled = _correct(model, weighted @ np.linalg.inv(precision), threads)
+        combined = model.constrain(points)
         result = Posterior(combined, model.variables, "Consensus", exact=False, stats={"rows_read": rows_read})
         result.problems += [*model.problems, *result.mixing_problems()]
+    if not is_settled:
+        result.problems.append("The draws could not be matched to the whole posterior. Use fewer shards, or sample().")
     if troubled:
         result.problems.append(f"{len(troubled)} of {shards} shards had problems. The first: {troubled[0]}")
     warn_of(result.problems)
@@ -121,6 +128,33 @@ def _sample_shard(
     if run.interrupted:
         raise KeyboardInterrupt  # some shards are no answer
     return shard.unconstrain(posterior.draws), posterior.stats["rows_read"], posterior.problems
+
+
+def _correct(model: Linear, draws: FloatArray, threads: int) -> tuple[FloatArray, bool]:
+    """Map the draws linearly until they meet Stein's identities under the whole posterior, and say if they do.
+
+    The identities say that the regression of the gradient on the draws is that of a normal with their moments.
+    """
+    flat = draws.reshape(-1, model.dim)
+    normal = MultiNormal(flat.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(flat.T))))
+    z = normal.whiten(flat - normal.mean)
+    read = z[:: max(len(z) // (100 + 4 * model.dim), 1)]
+    job, predictors = (
+        Job(model, model, threads, progress_bar(0, "", False)),
+        np.column_stack([np.ones(len(read)), read]),
+    )
+    for _ in range(_MAX_CORRECTIONS):
+        gradients = np.zeros(read.shape)
+        if not np.isfinite(job.evaluate(normal.place(read), gradients) + gradients.sum(axis=1)).all():
+            break
+        fit = np.linalg.lstsq(predictors, gradients @ normal.factor)[0]
+        curvatures, axes = np.linalg.eigh(-(fit[1:] + fit[1:].T) / 2)
+        root = axes * np.maximum(curvatures, 0.25) ** -0.5 @ axes.T  # no direction more than doubles at once
+        better = MultiNormal(normal.place(root @ root @ fit[0]), normal.factor @ root)
+        if np.abs([(better.mean - normal.mean) / better.sd, 2 * np.log(better.sd / normal.sd)]).max() < _TOLERANCE:
+            return normal.place(z).reshape(draws.shape), True
+        normal = better
+    return draws, False
 
 
 def _precision(points: FloatArray) -> FloatArray:

@@ -125,11 +125,22 @@ def test_consensus_splits_the_prior_of_sigma_too():
     assert errors_in_sds(posterior, exact)[0] < 0.4
 
 
-def test_consensus_is_reproducible_and_wrong_for_a_rare_level():
+def test_consensus_is_reproducible_and_corrected_for_a_rare_level():
+    """Uncorrected, an sd is over 15% off. False alarms: 1 seed in 500."""
     model = mc.GLM(*with_levels(10_000, 2, 1, 12), "logistic")
     first, second = (mc.tall.consensus(model, 8, threads=threads, rng=0) for threads in (1, 2))
     np.testing.assert_array_equal(first.draws, second.draws)
-    assert errors_in_sds(first, mc.sample(model, rng=1))[1] > 0.15
+    assert errors_in_sds(first, mc.sample(model, rng=1))[1] < 0.15
+
+
+def test_consensus_of_more_shards_than_a_level_has_rows():
+    """Uncorrected, the mean is 2 sds off. The limits are five Monte Carlo errors. False alarms: 1 seed in 500."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.standard_normal(20_000), np.arange(20_000) < 30])
+    model = mc.GLM(X, X @ [1, -2] + rng.logistic(size=20_000) > 0, "logistic")
+    mean_error, sd_error = errors_in_sds(mc.tall.consensus(model, 32, threads=1, rng=1), mc.sample(model, rng=0))
+    assert mean_error < 0.25
+    assert sd_error < 0.15
 
 
 def test_ctrl_c_stops_consensus():
