@@ -25,3 +25,25 @@ def flights():
     factors = table[["carrier", "origin", "month"]].astype("category")
     X = pd.get_dummies(factors, drop_first=True, dtype=float).join(table[["hour", "distance"]].astype(float))
     return X, (table["arr_delay"] > 15).to_numpy(float)
+
+
+def hierarchy(rows, spread, family="gaussian", seed=0):
+    """A Program of 121 varying intercepts and a slope."""
+    import fastmc as mc
+    from fastmc import dist
+
+    rng = np.random.default_rng(seed)
+    group, x = np.append(np.arange(121), rng.integers(121, size=rows - 121)), rng.integers(2, size=rows) * 1.0
+    y = 1 + spread * rng.standard_normal(121)[group] - 0.6 * x + 0.75 * rng.standard_normal(rows)
+
+    def model(m):
+        level = m.param(
+            "level", dist.Normal(m.param("mu", dist.Normal(0, 10)), m.param("tau", dist.HalfNormal(1))), shape=121
+        )
+        mean = level[group] + m.param("slope", dist.Normal(0, 10)) * x
+        if family == "gaussian":
+            m.observe("y", dist.Normal(mean, m.param("sigma", dist.HalfNormal(1))), y)
+        else:
+            m.observe("y", dist.Bernoulli(logits=mean), y > 1)
+
+    return mc.Program(model)

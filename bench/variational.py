@@ -1,4 +1,4 @@
-"""Time for full-rank VI to bring the ELBO within 0.1 of its optimum, on logistic N = 1000, d = 25."""
+"""VI against NUTS on hierarchies; black_box as rows grow; the time to come within 0.1 of a logistic model's ELBO."""
 
 import itertools
 import warnings
@@ -9,7 +9,8 @@ import numpy as np
 import fastmc as mc
 from bench import harness
 from bench.baseline.variational import adam_fit, best_gaussian, logistic_elbo
-from bench.problems import PRIOR_SD, logistic_data
+from bench.problems import PRIOR_SD, hierarchy, logistic_data
+from fastmc.variational import Categorical, Factor, Normal
 
 X, Y = logistic_data(1000, 25)
 GAP = 0.1
@@ -77,7 +78,34 @@ def tune(name, candidates, gap):
     return lambda seed: candidate(seed, steps)
 
 
+def against_nuts():
+    for rows, spread, family in [(1000, 0.35, "gaussian"), (5000, 0.7, "gaussian"), (3000, 0.7, "logistic")]:
+        model = hierarchy(rows, spread, family)
+        runs = {"fastmc": partial(mc.variational.fit, model), "our NUTS": partial(mc.sample, model)}
+        fitted, exact = (run(threads=1, rng=0) for run in runs.values())
+        timed = {name: lambda i, f=f: harness.seconds(partial(f, threads=1, rng=i)) for name, f in runs.items()}
+        title = f"{model.dim} parameters, {rows:,} {family} rows"
+        harness.report(title, harness.interleave(timed, 5), "ms", lambda t: 1e3 * t, {"our NUTS": 5})
+        ratios = fitted.sd / exact.summary()["sd"]
+        print(f"    sds over NUTS's: {ratios.min():.2f} to {ratios.max():.2f}; {len(fitted.problems)} problems")
+
+
+def black_box_growth():
+    def mixture(rows, seed):
+        y = np.repeat([-3.0, 3.0], rows // 2) + np.random.default_rng(seed).standard_normal(rows)
+        centres, labels = Normal("centres", 2, mean=[-1, 1]), Categorical("labels", 2, rows)
+        prior = Factor(lambda centre: -(centre**2) / 200, centres[:])
+        factors = [prior, Factor(lambda y, centre: -((y - centre) ** 2) / 2, y, centres[labels])]
+        return harness.seconds(lambda: mc.variational.black_box(factors, rng=seed))
+
+    costs = harness.interleave({f"{rows:,} rows": partial(mixture, rows) for rows in (300, 3000)}, 3)
+    harness.report("black_box on a mixture; the target is at most 15x", costs, "s", ours="300 rows")
+
+
 def main():
+    warnings.simplefilter("ignore", mc.ConvergenceWarning)  # a fit cut short says so
+    against_nuts()
+    black_box_growth()
     optimum = logistic_elbo(X, Y, PRIOR_SD, *best_gaussian(X, Y, PRIOR_SD))
 
     def gap(found):
@@ -86,7 +114,6 @@ def main():
     def numpy_fit(draws, rate, seed, steps):
         return adam_fit(X, Y, PRIOR_SD, steps, rate, draws, np.random.default_rng(seed))
 
-    warnings.simplefilter("ignore", mc.ConvergenceWarning)  # a fit cut short says so
     shortest = {"a check of 100 draws": lambda seed, steps: ours(seed, max_steps=steps, check_draws=100)}
     grid = {f"{n} draws, rate {r}": partial(numpy_fit, n, r) for n in (16, 4, 64) for r in (0.02, 0.01, 0.04)}
     fits = {"fastmc": tune("fastmc", shortest, gap), "fastmc, all defaults": ours, "NumPy": tune("NumPy", grid, gap)}

@@ -1,15 +1,21 @@
 """A model's mode, and the curvature there."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_positive
 from fastmc._common.threads import resolve_threads, single_threaded_blas
+from fastmc._common.types import FloatArray
+from fastmc._core.models.density import Density
 from fastmc.chains.starts import expand_near_mode, read_init
+from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion
 from fastmc.models.base import ContinuousModel
 from fastmc.models.needs import require
+from fastmc.optimize.differences import Differenced
 
 
 @single_threaded_blas()
@@ -29,7 +35,7 @@ def find_mode(
     Parameters
     ----------
     model : ContinuousModel
-        With a gradient, and at most 2,000 parameters.
+        Of at most 2,000 parameters, or 200 if it has no gradient and differences must stand in.
     start : array of shape (dim,), optional
         An unconstrained point to search from, by default the origin.
     threads : int, optional
@@ -49,15 +55,23 @@ def find_mode(
     ----------
     Liu and Nocedal (1989), On the limited memory BFGS method for large scale optimization.
     """
-    require(model, "find_mode", "real", "density", "gradient", "mode").check_data()
+    require(model, "find_mode", "real", "density", "mode").check_data()
     threads, spacing = resolve_threads(threads), check_positive("spacing", spacing)
     if start is not None and init is not None:
         raise ValueError("Pass init= on your own scale or start= unconstrained, not both.")
     point = np.zeros(model.dim) if start is None else as_vector("start", start, model.dim).copy()
     point = point if init is None else read_init(model, init, 1)[0]
-    expansion = expand_near_mode(model.prepare(threads), point, threads, spacing)
+    # The answer is in the model's own coordinates, which preparing keeps only for a linear one.
+    expansion = expand_any(model if model.linear is None else model.prepare(threads), point, threads, spacing)
     model.check_draws(expansion.point[None])
     return expansion
+
+
+def expand_any(model: ContinuousModel, point: FloatArray, threads: int, spacing: float) -> Expansion:
+    """`expand_near_mode`, by differences if there is no gradient."""
+    if model.offers("gradient"):
+        return expand_near_mode(model, point, threads, spacing)
+    return climb_to_mode(cast("Density", Differenced(model.density)), point, spacing, model.names)
 
 
 @single_threaded_blas()

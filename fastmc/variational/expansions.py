@@ -5,10 +5,11 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.checks import check_rng
 from fastmc._common.types import FloatArray, Seed
-from fastmc.chains.starts import central_point, expand_near_mode
+from fastmc.chains.starts import central_point
 from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import Job, working_on
 from fastmc.models.base import ContinuousModel
+from fastmc.optimize.mode import expand_any
 from fastmc.variational.approximation import CHECK_DRAWS, GaussianApproximation, read_check_draws
 
 _HESSIAN_SPACING, _SKEW_SPACING = 0.01, 0.02  # in sds
@@ -28,8 +29,8 @@ def laplace(
 
     Parameters
     ----------
-    model : model with a gradient
-        Unless it is a GLM without groups, it has at most 2,000 parameters.
+    model : model with real parameters
+        Unless it is a GLM without groups, it has at most 2,000 parameters, or 200 with no gradient.
     skew : bool, optional
         Shift the mean by the first-order effect of the third derivatives, which costs two gradients a parameter.
         The default is to do so for a GLM without groups.
@@ -54,17 +55,17 @@ def laplace(
     if not (skew is None or isinstance(skew, bool | np.bool_)):
         raise TypeError(f"skew must be True, False or None, not {skew!r}.")
     check_draws, generator = read_check_draws(check_draws), check_rng(rng)
-    with working_on(model, "Laplace", threads, progress, "gradient") as job:
+    with working_on(model, "Laplace", threads, progress, *["gradient"] * bool(skew)) as job:
         model = job.model
         point = central_point(model, init, job.threads, generator)
         if model.linear is None:
-            expansion = expand_near_mode(model, point, job.threads, _HESSIAN_SPACING)
+            expansion = expand_any(model, point, job.threads, _HESSIAN_SPACING)
         else:
             expansion = model.linear.expand_at_mode(job.threads)
         gaussian, method = expansion.at_mode.lower(), "Laplace"
         if model.linear is not None if skew is None else skew:
             gaussian, method = _correct_skew(job, gaussian), "Laplace with skew correction"
-        problems = model.check_gradient(gaussian.place(np.ones((1, model.dim))))
+        problems = model.check_gradient(gaussian.place(np.ones((1, model.dim)))) if model.offers("gradient") else []
         return GaussianApproximation(job, gaussian, method, check_draws, generator, problems)
 
 

@@ -1,7 +1,7 @@
 """Factors of a log density, and the score-function gradient that their Markov blankets allow."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ import numpy as np
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.labels import align_rows
 from fastmc._common.types import FloatArray
+from fastmc._core.variational.control import controlled_gradient
 from fastmc.variational.latents import Indexed, Latent
 
 Parameters = dict[Latent, FloatArray]
 Rows = slice | np.ndarray
+_MANY_READERS = 8
 
 
 class Factor:
@@ -175,6 +177,11 @@ class FactorGraph:
             if not counts.all():
                 raise ValueError(f"No factor reads {latent.variable.flat_names[np.argmin(counts)]!r}. Give it a prior.")
         self.most_terms = max(factor.n_terms for factor in self.factors)
+        # Variables with about an element a term swamp the others' gradients, unless pairs of draws share them.
+        held = {
+            latent for latent in self.n_readers if latent.size > max(self.most_terms / _MANY_READERS, _MANY_READERS)
+        }
+        self.held = held if len(held) < len(self.latents) else set()
         self.width = self.most_terms + sum(latent.initial.size for latent in self.latents)
 
     def draw(self, parameters: Parameters, n: int, rng: np.random.Generator) -> dict[Latent, Drawn]:
@@ -198,8 +205,22 @@ class FactorGraph:
                     f"The function of {factor} mixes terms or draws. Each value must depend on its own alone."
                 )
 
-    def blankets(
+    def gradients(
         self, parameters: Parameters, n: int, batch_size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Latent, Rows, FloatArray]]:
+        """The ELBO's gradient for each variable's elements that a batch touches."""
+        is_paired = bool(self.held) and n >= 8
+        for latent, (drawn, blanket) in self.blankets(parameters, n, batch_size, rng, is_paired=is_paired).items():
+            scores, half = drawn.scores, len(blanket) // 2
+            if is_paired and latent not in self.held:  # within a pair, the held variables' noise cancels
+                differences = (scores[:, :half] - scores[:, half:]) * (blanket[:half] - blanket[half:])
+                yield latent, drawn.elements, differences.mean(axis=1).T / 2
+            else:
+                blanket = (blanket[:half] + blanket[half:]) / 2 if is_paired else blanket
+                yield latent, drawn.elements, controlled_gradient(scores, blanket)
+
+    def blankets(
+        self, parameters: Parameters, n: int, batch_size: int, rng: np.random.Generator, *, is_paired: bool = False
     ) -> dict[Latent, tuple[Drawn, FloatArray]]:
         """Draws of the elements that a batch of terms touches; and for each, the terms that read it less its log q.
 
@@ -218,7 +239,11 @@ class FactorGraph:
         drawn = {}
         for latent in self.latents:
             chosen: Rows = np.unique(np.concatenate(touched[latent])) if latent in touched else slice(None)
-            drawn[latent] = Drawn(chosen, *latent.draw(parameters[latent][chosen], n, rng))
+            repeats = 2 if is_paired and latent in self.held else 1
+            values, log_density, scores = latent.draw(
+                parameters[latent][chosen], (n - n % 2 * is_paired) // repeats, rng
+            )
+            drawn[latent] = Drawn(chosen, np.tile(values, (repeats, 1)), np.tile(log_density, (repeats, 1)), scores)
 
         sums: dict[Latent, FloatArray] = {latent: np.zeros(own.log_density.shape) for latent, own in drawn.items()}
         readers = {latent: np.zeros(sums[latent].shape[1]) for latent in touched}

@@ -1,45 +1,72 @@
-"""Newton's method on the ELBO of a full-rank normal, which settles a nearly normal posterior in a few rounds.
+"""Newton's method on the ELBO of a full-rank normal, which needs few rounds of a few gradients a parameter.
 
 At the optimum the gradient has mean zero under the normal, and the Hessian has mean minus its precision. A round
 estimates both means from antithetic pairs along random orthogonal axes. The estimates are unbiased, and exact for
 a cubic log density (Genz and Monahan 1998), so they have little noise just where such long steps are safe.
+A hierarchy's mean and spread pull on each other, which Newton's steps ignore, so Anderson's method extrapolates them.
 """
 
 import math
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
-from fastmc._common.linalg import interruptibly
+from fastmc._common.linalg import interruptibly, invert_upper
+from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import Job
 
-_MAX_ROUNDS = 6
+_MAX_ROUNDS, _PATIENCE, _MEMORY = 40, 8, 3
+_LEAST_SHARE = 0.1
+_LONGEST_SHIFT = 8.0  # in sds
+_MANY = 20  # parameters, beyond which the noise of so many correlations outweighs that of the rest
+_LEAST_ROOT = 0.5  # no round may more than double an sd, since noise can make a curvature vanish
 
 
 def settle(
     job: Job, current: MultiNormal, tolerance: float, max_steps: int, rng: np.random.Generator
 ) -> tuple[MultiNormal | None, int]:
-    """The fit, once two rounds running change it by under half the tolerance, or else None; and the pairs used."""
+    """The fit, or None if it does not settle; and the pairs used.
+
+    It has settled once two rounds running change it by under half the tolerance.
+    """
     dim = len(current.mean)
     n_frames = math.ceil(max(16, 300 / dim) / dim)
-    steps, last_change = 0, math.inf
+    steps, changes, past = 0, [math.inf], list[tuple[MultiNormal, MultiNormal]]()
     for _ in range(min(_MAX_ROUNDS, max_steps // (n_frames * dim))):
-        previous, new = current, _round(job, current, n_frames, rng)
         steps += n_frames * dim
-        if new is None:
+        if (new := _round(job, current, n_frames, rng)) is None:
             break
-        current, change = new, new.distance(previous)
-        if max(change, last_change) < tolerance / 2:
-            mean = previous.mean + (current.mean - previous.mean) / 2
-            return MultiNormal(mean, (previous.factor + current.factor) / 2), steps
-        if not change < max(last_change, tolerance) / 2:  # noise has taken over
+        past = [*past[-_MEMORY:], (current, new)]
+        previous, current = current, _extrapolate(past)
+        changes.append(current.distance(previous))
+        if max(changes[-2:]) < tolerance / 2:
+            shift = (previous.mean - current.mean) / 2
+            return MultiNormal(current.mean + shift, (previous.factor + current.factor) / 2), steps
+        if len(changes) > 2 * _PATIENCE and min(changes[-_PATIENCE:]) > min(changes[:-_PATIENCE]):  # only noise is left
             break
-        last_change = change
     return None, steps
 
 
+def _extrapolate(past: list[tuple[MultiNormal, MultiNormal]]) -> MultiNormal:
+    """The mix of the rounds' results whose steps, in means and log sds, most nearly cancel."""
+    last = past[-1][1]
+    steps = np.array([np.append((new.mean - old.mean) / last.sd, np.log(new.sd / old.sd)) for old, new in past])
+    if len(past) == 1 or not 0 < np.abs(steps[-2:]).max() < 2:  # too far off for the steps to be linear
+        return last
+    differences = steps[:-1] - steps[-1]
+    products = differences @ differences.T
+    shares = np.linalg.lstsq(
+        products + 1e-4 * (steps[-1] @ steps[-1]) * np.eye(len(products)), -differences @ steps[-1]
+    )[0]
+    shift = shares @ [new.mean - last.mean for _, new in past[:-1]]
+    stretch = np.tensordot(shares, [new.factor - last.factor for _, new in past[:-1]], 1)
+    excess = max(1, np.abs(shift / last.sd).max() / 3, 3 * np.abs(np.diag(stretch) / np.diag(last.factor)).max())
+    return MultiNormal(last.mean + shift / excess, last.factor + stretch / excess)
+
+
 def _round(job: Job, gaussian: MultiNormal, n_frames: int, rng: np.random.Generator) -> MultiNormal | None:
-    """None if the log density is far from quadratic."""
+    """Newton's step, damped if need be, or None if the log density is far from quadratic."""
     dim = len(gaussian.mean)
     axes = interruptibly(np.linalg.qr, rng.standard_normal((n_frames, dim, dim)))[0].reshape(-1, dim)
     radii = np.sqrt(rng.chisquare(dim + 2, (len(axes), 1)))
@@ -54,8 +81,29 @@ def _round(job: Job, gaussian: MultiNormal, n_frames: int, rng: np.random.Genera
         precision = axes.T @ ((behind - ahead) / radii) / (2 * n_frames)
     if not np.abs(np.append(precision, mean_slope)).max() < 1e6:
         return None
-    try:
-        root = np.linalg.cholesky(interruptibly(np.linalg.inv, (precision + precision.T) / 2))
-    except np.linalg.LinAlgError:
-        return None
-    return MultiNormal(gaussian.place(root @ (mean_slope @ root)), gaussian.factor @ root)
+    change = _denoise(precision - np.eye(dim))
+    for damped in 0.5 ** np.arange(6):
+        # Reversed on both sides, the Cholesky factor of the precision inverts to that of the covariance.
+        reversed_root, failed = dpotrf((np.eye(dim) + damped * change)[::-1, ::-1], lower=False)
+        if not failed and np.diag(reversed_root).min() > _LEAST_ROOT:
+            root = invert_upper(reversed_root)[::-1, ::-1]
+            shift = damped * root @ (mean_slope @ root)
+            return MultiNormal(
+                gaussian.place(shift / max(np.abs(shift).max() / _LONGEST_SHIFT, 1)), gaussian.factor @ root
+            )
+    return None
+
+
+def _denoise(change: FloatArray) -> FloatArray:
+    """A symmetric step from a noisy estimate of one. Damping an entry slows it, but leaves the optimum where it is."""
+    if len(change) < _MANY:
+        return (change + change.T) / 2
+    # An entry's noise is that of its column's gradient, and a group sd's is far noisier than its effects'.
+    noises = np.square(change).mean(axis=0) + 1e-30
+    weights = noises[:, None] / (noises + noises[:, None])
+    merged, variances = weights * change + (weights * change).T, weights * noises
+    is_clear = (np.square(merged) > 12 * variances) | np.eye(len(change), dtype=bool)
+    # The other entries go as far as they are signal on the whole. The true matrix is symmetric, and noise is not.
+    noise = np.mean((np.square(change - change.T) / (noises + noises[:, None]))[~is_clear])
+    signal = 1 - noise / max(np.mean((np.square(merged) / variances)[~is_clear]), 1e-30)
+    return np.where(is_clear, 1, max(signal, _LEAST_SHARE)) * merged

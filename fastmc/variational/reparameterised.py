@@ -43,7 +43,7 @@ def fit(
 ) -> GaussianApproximation:
     """Approximate a posterior by the normal, in the unconstrained parameters, that has the highest ELBO.
 
-    A full-rank fit that reads all rows first tries Newton's method from the mode, which settles a nearly normal
+    A full-rank fit that reads all rows first tries Newton's method, which settles a roughly normal
     posterior in a few rounds. Otherwise stochastic ascent runs in stages, each twice as long as the last at a lower
     rate, and averages each one's second half. It stops when two successive averages agree.
 
@@ -60,7 +60,7 @@ def fit(
         256 beyond 10,000 rows, or 200,000 distinct rows of a GLM, and otherwise all of them.
     tolerance : float
         The root mean square change between stages at which to stop, in sds. No one mean or sd may change by
-        three times as much. Newton's method must meet half of it twice running.
+        three times as much.
     max_steps : int
         A step takes two gradients. Reaching this limit is reported as a problem.
     check_draws : int
@@ -94,12 +94,23 @@ def fit(
                 'Use family="mean_field".'
             )
         batch_size = _first_batch_size(model, batch_size)
-        guess, expansion = _first_guess(job, init, full_rank, generator)
-        problems = model.check_gradient(guess.place(np.ones((1, model.dim))))
+        point, by_newton = central_point(model, init, job.threads, generator), full_rank and not batch_size
+        guesses, fitted, expansion = _plain_guesses(job, point, full_rank), None, None
+        steps, settled, last_batch = 0, True, None
+        if by_newton and model.linear is None:  # a hierarchy's mode is slow to find, and of no use
+            fitted, steps = settle(job, _best(job, guesses, generator), tolerance, max_steps, generator)
+        if fitted is None:
+            with suppress(ModeNotFoundError):
+                expansion = expand_near_mode(model, point, job.threads, spacing=1.0)
+                factor = lower_factor(expansion.factor) if full_rank else 1 / np.linalg.norm(expansion.root, axis=0)
+                guesses = [MultiNormal(expansion.mode, factor), *guesses * (model.linear is None)]
+            guess = _best(job, guesses, generator)
+            expansion = expansion if guess is guesses[0] else None  # the mode may be a funnel's neck
+            if by_newton and expansion is not None:
+                fitted, more = settle(job, guess, tolerance, max_steps - steps, generator)
+                steps += more
         shape = None if full_rank or expansion is None else np.ascontiguousarray(expansion.factor / guess.sd[:, None])
-        fitted, steps, settled, last_batch = None, 0, True, None
-        if full_rank and expansion is not None and not batch_size:
-            fitted, steps = settle(job, guess, tolerance, max_steps, generator)
+        problems = model.check_gradient((fitted or guess).place(np.ones((1, model.dim))))
         if fitted is None:
             batches = _Batches(model, batch_size, expansion, job.threads) if batch_size else None
             fitted, more, settled, last_batch = _ascend(
@@ -176,33 +187,18 @@ def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> MultiNo
     return gaussian
 
 
-def _first_guess(
-    job: Job, init: ArrayLike | None, full_rank: bool, rng: np.random.Generator
-) -> tuple[MultiNormal, Expansion | None]:
-    """The normal at the mode, unless a plain one has a higher ELBO, as it does when the mode is a funnel's neck."""
+def _plain_guesses(job: Job, point: FloatArray, full_rank: bool) -> list[MultiNormal]:
+    own, dim = job.model.guess(job.threads), job.model.dim
+    guesses = [] if own is None else [own.lower() if full_rank else MultiNormal(own.mean, own.sd)]
+    return guesses + [MultiNormal(point, sd * (np.eye(dim) if full_rank else np.ones(dim))) for sd in (1.0, 0.1, 1e-3)]
 
-    def in_family(expansion: Expansion) -> MultiNormal:
-        factor = lower_factor(expansion.factor) if full_rank else 1 / np.linalg.norm(expansion.root, axis=0)
-        return MultiNormal(expansion.mode, factor)
 
-    model = job.model
-    point = central_point(model, init, job.threads, rng)
-    guesses: list[tuple[MultiNormal, Expansion | None]] = []
-    with suppress(ModeNotFoundError):
-        expansion = expand_near_mode(model, point, job.threads, spacing=1.0)
-        guesses.append((in_family(expansion), expansion))
-        if model.linear is not None:
-            return guesses[0]
-    if (own := model.guess(job.threads)) is not None:
-        guesses.append((own.lower() if full_rank else MultiNormal(own.mean, own.sd), None))
-    for sd in (1.0, 0.1, 1e-3):
-        guesses.append((MultiNormal(point, sd * (np.eye(model.dim) if full_rank else np.ones(model.dim))), None))
-
+def _best(job: Job, guesses: list[MultiNormal], rng: np.random.Generator) -> MultiNormal:
     def rough_elbo(gaussian: MultiNormal) -> float:
         points, log_normal = gaussian.draw(16, rng)
         return (job.evaluate(points) - log_normal).mean()
 
-    return max(guesses, key=lambda guess: rough_elbo(guess[0]))
+    return guesses[0] if len(guesses) == 1 else max(guesses, key=rough_elbo)
 
 
 def _first_batch_size(model: ContinuousModel, batch_size: int | None) -> int:

@@ -12,7 +12,6 @@ from fastmc._common.progress import progress_bar
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray, Seed
-from fastmc._core.variational.control import controlled_gradient
 from fastmc.chains.starts import central_point
 from fastmc.diagnostics.chains import QUANTILES
 from fastmc.geometry.normal import MultiNormal
@@ -227,9 +226,9 @@ class _AdaGrad:
         snapshots = set(np.linspace(n_steps // 2, n_steps - 1, _SNAPSHOTS).astype(int).tolist())
         batch_size = int(min(self.batch_size, graph.most_terms))
         for step in range(n_steps):
-            for latent, (drawn, blanket) in graph.blankets(current, self.draws, batch_size, self.rng).items():
-                own, unit = drawn.elements, units[latent][drawn.elements]
-                gradient = unit * controlled_gradient(drawn.scores, blanket)
+            for latent, own, slopes in graph.gradients(current, self.draws, batch_size, self.rng):
+                unit = units[latent][own]
+                gradient = unit * slopes
                 squares[latent][own] += gradient**2
                 current[latent][own] += self.rate * unit * gradient / np.sqrt(squares[latent][own])
                 if not (np.abs(current[latent][own, -1]) < 100).all() and not latent.is_discrete:

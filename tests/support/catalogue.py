@@ -129,7 +129,7 @@ METHODS = {
     "gradient importance": (importance.gradient_sample, GRADIENT),
     "VI": (variational.fit, GRADIENT),
     "minibatch VI": (functools.partial(variational.fit, batch_size=200), ROWS),
-    "Laplace": (variational.laplace, GRADIENT),
+    "Laplace": (variational.laplace, GRADIENT | {"no gradient"}),
     "EP": (variational.expectation_propagation, PLAIN),
     "black box": (functools.partial(variational.black_box, max_steps=600), GRADIENT | {"no gradient"}),
     "early stopping": (functools.partial(variational.early_stopping, max_steps=20), PRIOR),

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import fastmc as mc
 from bench.baseline.variational import best_gaussian, logistic_elbo
-from bench.problems import logistic_data
+from bench.problems import hierarchy, logistic_data
 from fastmc.linear.families import FAMILIES
 from fastmc.optimize import ModeNotFoundError
 from fastmc.variational import expectation_propagation, fit, laplace, reparameterised
@@ -101,7 +101,7 @@ def test_each_method_against_quadrature(family):
         np.testing.assert_allclose((fitted.mean - mean) / sd, 0, atol=tolerance)
         np.testing.assert_allclose(fitted.sd, sd, rtol=0.05)
         assert fitted.elbo == pytest.approx(log_evidence, abs=0.04)
-    assert np.abs((laplace(model, skew=False, rng=5).mean - mean) / sd).max() > 0.05
+    assert np.abs((quietly(laplace, model, skew=False, rng=5).mean - mean) / sd).max() > 0.05
 
 
 @pytest.mark.parametrize("family", ["logistic", "poisson"])
@@ -238,3 +238,23 @@ def test_the_default_check_finds_a_flaw_that_one_draw_in_500_meets(method):
     model = mc.Target(lambda x: (-0.5 * x @ x if x.sum() < 2.88 * 3 else -np.inf, -x), 9, grad=True)
     for seed in range(3):
         assert "-inf or NaN" in quietly(method, model, rng=seed).problems[0]
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1, 1e7])
+def test_laplace_and_find_mode_need_no_gradient(unit):
+    """The posterior is normal, so both are exact, in any units."""
+    model = mc.Target(lambda x: 1e4 + G.logp(x / unit)[0], 10)
+    np.testing.assert_allclose(mc.optimize.find_mode(model).mode / unit, G.mean, atol=1e-3)
+    fitted = mc.variational.laplace(model, rng=0)
+    np.testing.assert_allclose(fitted.cov / unit**2, G.cov, atol=1e-4)
+    with pytest.raises(ValueError, match="needs a gradient"):
+        mc.variational.laplace(model, skew=True)
+
+
+def test_a_hierarchy_takes_few_gradients():
+    """Against NUTS. The ascent takes over 100,000 steps. False alarms: 1 seed in 1,000."""
+    model = hierarchy(1500, 0.5)
+    fitted, exact = quietly(fit, model, threads=1, rng=0), mc.sample(model, threads=1, rng=0).summary()
+    assert fitted.stats["steps"] <= 5000
+    np.testing.assert_allclose(fitted.sd, exact["sd"], rtol=0.15)
+    assert np.abs((fitted.mean - exact["mean"]) / exact["sd"]).max() < 0.25
