@@ -70,7 +70,8 @@ class Probe:
 
     def _add(self, z: FloatArray, n_plain: int) -> None:
         t = self._standard.place(z)  # in marginal sds
-        points = self.gaussian.mean + t * self.gaussian.sd
+        points = t * self.gaussian.sd
+        points += self.gaussian.mean
         plain = self.job.evaluate(points[:n_plain])
         with np.errstate(all="ignore"):  # the user's function may overflow out there
             log_weights = np.append(plain, self.job.evaluate(points[n_plain:]))
@@ -107,8 +108,10 @@ def _log_wide_over_normal(squares: FloatArray, dim: int) -> FloatArray:
 
 def _log_far_over_normal(t: FloatArray) -> FloatArray:
     """The log density of the far draws less the normal's, at points that lie t marginal sds from its mean."""
-    logs = np.abs(t)
+    logs = np.abs(t, dtype=np.float32)  # ample for a weight, and twice as quick
     logs *= 0.5 * logs - 1 / _REACH
-    largest = logs.max(axis=1)
-    logs -= largest[:, None]
-    return largest + np.log(np.exp(logs, out=logs).mean(axis=1) * math.sqrt(2 * math.pi) / (2 * _REACH))
+    largest = logs.max(axis=1).astype(float)
+    logs -= largest[:, None].astype(np.float32)
+    return largest + np.log(
+        np.exp(logs.clip(-60, out=logs), out=logs).mean(axis=1) * math.sqrt(2 * math.pi) / (2 * _REACH)
+    )

@@ -39,7 +39,7 @@ def settle(
             break
         past = [*past[-_MEMORY:], (current, new)]
         previous, current = current, _extrapolate(past)
-        changes.append(current.distance(previous))
+        changes.append(max(current.distance(previous), new.distance(previous)))
         if max(changes[-2:]) < tolerance / 2:
             shift = (previous.mean - current.mean) / 2
             return MultiNormal(current.mean + shift, (previous.factor + current.factor) / 2), steps
@@ -52,8 +52,11 @@ def _extrapolate(past: list[tuple[MultiNormal, MultiNormal]]) -> MultiNormal:
     """The mix of the rounds' results whose steps, in means and log sds, most nearly cancel."""
     last = past[-1][1]
     steps = np.array([np.append((new.mean - old.mean) / last.sd, np.log(new.sd / old.sd)) for old, new in past])
-    if len(past) == 1 or not 0 < np.abs(steps[-2:]).max() < 2:  # too far off for the steps to be linear
+    is_linear = np.abs(steps.reshape(len(past), 2, -1) * [[1], [6]]).max(axis=(1, 2)) < 2
+    n_usable = np.cumprod(is_linear[::-1]).sum()
+    if n_usable < 2:
         return last
+    past, steps = past[-n_usable:], steps[-n_usable:]
     differences = steps[:-1] - steps[-1]
     products = differences @ differences.T
     shares = np.linalg.lstsq(
