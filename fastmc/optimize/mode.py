@@ -7,12 +7,12 @@ from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_positive
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
+from fastmc._core.models.callbacks import PythonDensity
 from fastmc.chains.starts import expand_near_mode, read_init
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion
 from fastmc.models.base import ContinuousModel
 from fastmc.models.needs import require
-from fastmc.models.target import Target
 from fastmc.optimize.differences import Differenced
 
 
@@ -69,9 +69,8 @@ def expand_any(model: ContinuousModel, point: FloatArray, threads: int, spacing:
     """`expand_near_mode`, by differences if there is no gradient."""
     if model.offers("gradient"):
         return expand_near_mode(model, point, threads, spacing)
-    return climb_to_mode(
-        Target(Differenced(model.density).evaluate, model.dim, grad=True).density, point, spacing, model.names
-    )
+    density = PythonDensity(Differenced(model.density).evaluate, True, model.dim)
+    return climb_to_mode(density, point, spacing, model.names)
 
 
 @single_threaded_blas()
