@@ -56,7 +56,8 @@ class DeclaredModel(ContinuousModel):
             raise ValueError(f"theta must be one point, but has {theta.ndim} axes.")
         if not self.space.contains(theta[None])[0]:
             return -np.inf, np.zeros(self.n_free) if self.density.has_gradient else None
-        return self._on_users_scale(theta[: self.n_free])
+        value, gradient = self._on_users_scale(theta[: self.n_free])
+        return -np.inf if np.isnan(value) else value, gradient  # every method rejects both alike
 
 
 class _DeclaredSpace(Space):

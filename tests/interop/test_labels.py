@@ -32,7 +32,7 @@ LABELS = {
 def posterior_over(labels):
     """A model, and a result laid out for it without compiling it."""
     pm = pytest.importorskip("pymc")
-    from fastmc.interop import layout
+    from fastmc.interop.pymc import layout
 
     with pm.Model(coords={"d": labels}) as model:
         x = pm.Normal("x", dims="d")

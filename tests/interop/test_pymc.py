@@ -95,7 +95,7 @@ def test_posterior_predictive_uses_the_posterior(pm, shapes, saved, tmp_path):
     """Without its data and dates, PyMC would redraw `level` from the prior. False alarms: 1 seed in 10,000."""
     model, _, posterior = shapes
     if saved:
-        posterior.save(tmp_path / "run")
+        posterior.save(tmp_path / "run", data=True)
         posterior = mc.load(tmp_path / "run")
     trace = posterior.to_arviz()
     assert trace.posterior["largest"].dtype == np.int64
@@ -141,7 +141,7 @@ def test_ctrl_c_keeps_the_draws(shapes):
 def test_a_bad_gradient_after_a_simplex_names_its_variable(pm):
     with pm.Model():
         pm.Dirichlet("shares", np.ones(3))
-        pm.Potential("cusp", -pm.math.sqrt(abs(pm.Normal("x"))))
+        pm.Potential("cusp", -pm.math.log(1 + pm.pytensorf.pt.arctan2(x := pm.Normal("x"), x) ** 2))
         with pytest.raises(ValueError, match=r"gradient in 'x' is \S+ at x = 0\."):
             mc.sample(mc.from_pymc(), init=[0.2, 0.3, 0.5, 0])
 
