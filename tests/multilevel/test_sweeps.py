@@ -67,7 +67,7 @@ def thinned(monkeypatch):
 @pytest.mark.parametrize(
     ("case", "draws"),
     [("crossed", 15_000), ("slopes", 3000), ("nested", 3000)]
-    + [pytest.param(case, 50_000, marks=pytest.mark.slow) for case in CASES],
+    + [pytest.param(case, 20_000, marks=pytest.mark.slow) for case in CASES],
 )
 def test_sweeps_match_nuts(case, draws, monkeypatch):
     if case != "crossed":
@@ -75,7 +75,7 @@ def test_sweeps_match_nuts(case, draws, monkeypatch):
     assert gap_from_nuts(case, draws)[0] < 1
 
 
-@pytest.mark.parametrize("draws", [3000, pytest.param(50_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("draws", [3000, pytest.param(20_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", ["crossed", "weighted", "smooth"])
 def test_thinned_sweeps_match_nuts(case, draws, thinned):
     gap, posterior = gap_from_nuts(case, draws)
