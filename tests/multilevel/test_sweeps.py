@@ -171,3 +171,8 @@ def test_thousands_of_levels_are_never_made_dense(tmp_path):
     X.data[5] = np.nan
     with pytest.raises(ValueError, match="'x6000' of X is nan at row 2"):
         mc.GLM(X, y, "gaussian")
+
+
+def test_a_thinned_chain_that_draws_no_rows_is_caught(thinned, monkeypatch):
+    monkeypatch.setattr(sampler.Tables, "bounds", property(lambda _: (0, 0, 0), lambda *_: None), raising=False)
+    assert gap_from_nuts("crossed", 15_000)[0] > 1.5
