@@ -24,7 +24,7 @@ from fastmc.results.weighted import WeightedSample, systematic_resample
 MAX_PARTICLES = 20_000
 _METHOD = "gradient importance sampling"
 _WARMUP, _ROUNDS_PER_FIT = 8, 4
-_FITTED = 8  # resampled points for each particle
+_FITTED = 400  # resampled points for each parameter, up to ten of those
 _WANDER = 1.3  # by default, the most that a drift leaves of a typical point's distance from the mean, in sds
 _PAIRS_PER_BLOCK = 1 << 16
 
@@ -93,7 +93,9 @@ def gradient_sample(
         log_weights = list[FloatArray]()
         for index in range(-_WARMUP, rounds):
             if index <= 0 or index % _ROUNDS_PER_FIT == 0:
-                pool, sample = _pool(States.join(past), np.concatenate(weights), _FITTED * n, generator)
+                pool, sample = _pool(
+                    States.join(past), np.concatenate(weights), _FITTED * min(model.dim, 10), generator
+                )
                 mixture = mixture.refit(sample, generator)
                 odds = mixture.emphasise(sample).weights
             ancestors = pool[systematic_resample(odds, n, generator)]

@@ -12,11 +12,11 @@ from fastmc._common.checks import check_count, check_rng
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
+from fastmc._core.importance.evaluation import Evaluator
 from fastmc.chains import Request
 from fastmc.chains.driver import Run, check_draws_fit, make_streams
 from fastmc.chains.remote import check_executor
 from fastmc.geometry.normal import MultiNormal
-from fastmc.importance.evaluation import Job
 from fastmc.linear.design import take_rows
 from fastmc.linear.gaussian import make_likelihood
 from fastmc.linear.model import Linear
@@ -103,7 +103,7 @@ def consensus(
             troubled += problems[:1]
             bar.update()
         weighted[..., model.design.n_coefficients :] -= (shards - 1) * np.array([scale.power for scale in scales])
-        points, is_settled = _correct(model, weighted @ np.linalg.inv(precision), threads)
+        points, is_settled = _correct(model, weighted @ np.linalg.inv(precision))
         combined = model.constrain(points)
         result = Posterior(combined, model.variables, "Consensus", exact=False, stats={"rows_read": rows_read})
         result.problems += [*model.problems, *result.mixing_problems()]
@@ -130,7 +130,7 @@ def _sample_shard(
     return shard.unconstrain(posterior.draws), posterior.stats["rows_read"], posterior.problems
 
 
-def _correct(model: Linear, draws: FloatArray, threads: int) -> tuple[FloatArray, bool]:
+def _correct(model: Linear, draws: FloatArray) -> tuple[FloatArray, bool]:
     """Map the draws linearly until they meet Stein's identities under the whole posterior, and say if they do.
 
     The identities say that the regression of the gradient on the draws is that of a normal with their moments.
@@ -139,13 +139,11 @@ def _correct(model: Linear, draws: FloatArray, threads: int) -> tuple[FloatArray
     normal = MultiNormal(flat.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(flat.T))))
     z = normal.whiten(flat - normal.mean)
     read = z[:: max(len(z) // (100 + 4 * model.dim), 1)]
-    job, predictors = (
-        Job(model, model, threads, progress_bar(0, "", False)),
-        np.column_stack([np.ones(len(read)), read]),
-    )
+    predictors = np.column_stack([np.ones(len(read)), read])
+    values, gradients = np.empty(len(read)), np.zeros(read.shape)
     for _ in range(_MAX_CORRECTIONS):
-        gradients = np.zeros(read.shape)
-        if not np.isfinite(job.evaluate(normal.place(read), gradients) + gradients.sum(axis=1)).all():
+        Evaluator(model.density, np.ascontiguousarray(normal.place(read)), values, gradients).finish()
+        if not np.isfinite(values + gradients.sum(axis=1)).all():
             break
         fit = np.linalg.lstsq(predictors, gradients @ normal.factor)[0]
         curvatures, axes = np.linalg.eigh(-(fit[1:] + fit[1:].T) / 2)

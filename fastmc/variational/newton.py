@@ -39,7 +39,9 @@ def settle(
             break
         past = [*past[-_MEMORY:], (current, new)]
         previous, current = current, _extrapolate(past)
-        changes.append(max(current.distance(previous), new.distance(previous)))
+        # The marginals are quick to compare, and rule out most rounds.
+        change = max(np.abs(_step(previous, fit)).max() for fit in (new, current)) / 3
+        changes.append(change if change > tolerance / 2 else max(change, current.distance(previous)))
         if max(changes[-2:]) < tolerance / 2:
             shift = (previous.mean - current.mean) / 2
             return MultiNormal(current.mean + shift, (previous.factor + current.factor) / 2), steps
@@ -48,11 +50,15 @@ def settle(
     return None, steps
 
 
+def _step(old: MultiNormal, new: MultiNormal) -> FloatArray:
+    return np.append((new.mean - old.mean) / new.sd, math.sqrt(2) * np.log(new.sd / old.sd))
+
+
 def _extrapolate(past: list[tuple[MultiNormal, MultiNormal]]) -> MultiNormal:
     """The mix of the rounds' results whose steps, in means and log sds, most nearly cancel."""
     last = past[-1][1]
-    steps = np.array([np.append((new.mean - old.mean) / last.sd, np.log(new.sd / old.sd)) for old, new in past])
-    is_linear = np.abs(steps.reshape(len(past), 2, -1) * [[1], [6]]).max(axis=(1, 2)) < 2
+    steps = np.array([_step(old, new) for old, new in past])
+    is_linear = np.abs(steps.reshape(len(past), 2, -1) * [[1], [4]]).max(axis=(1, 2)) < 2
     n_usable = np.cumprod(is_linear[::-1]).sum()
     if n_usable < 2:
         return last

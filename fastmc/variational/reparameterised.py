@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
+from fastmc._core.geometry.climb import climb
 from fastmc._core.variational.gaussian import Ascent, FullRank, MeanField
 from fastmc.chains.starts import central_point, expand_near_mode
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
@@ -24,6 +25,7 @@ FAMILIES = {"full_rank": "full-rank VI", "mean_field": "mean-field VI"}
 DEFAULT_BATCH = 256
 BATCH_FROM_ROWS, BATCH_FROM_GLM_ROWS = 10_000, 200_000  # a GLM reads rows in order far faster than at random
 _MAX_CLIPPED = 0.02  # the share of a stage's steps; clipping biases them
+_SCALING_STEPS = 20
 _MAX_SHORTFALL = 1.25
 _ROWS_PER_BLOCK = 1 << 16
 
@@ -190,7 +192,11 @@ def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> MultiNo
 def _plain_guesses(job: Job, point: FloatArray, full_rank: bool) -> list[MultiNormal]:
     own, dim = job.model.guess(job.threads), job.model.dim
     guesses = [] if own is None else [own.lower() if full_rank else MultiNormal(own.mean, own.sd)]
-    return guesses + [MultiNormal(point, sd * (np.eye(dim) if full_rank else np.ones(dim))) for sd in (1.0, 0.1, 1e-3)]
+    scales = [np.ones(dim)]
+    if job.model.linear is None:  # whose mode is always used
+        local = climb(job.model.density, point, scales[0], _SCALING_STEPS, moves=False).scale
+        scales += [local, local / 100, scales[0] / 10]
+    return guesses + [MultiNormal(point, np.diag(scale) if full_rank else scale) for scale in scales]
 
 
 def _best(job: Job, guesses: list[MultiNormal], rng: np.random.Generator) -> MultiNormal:

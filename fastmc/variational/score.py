@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
 from fastmc._common.progress import progress_bar
@@ -30,7 +31,7 @@ from fastmc.variational.factors import Factor, FactorGraph, Parameters
 from fastmc.variational.latents import Normal
 
 METHOD = "black-box VI"
-_FIRST_STAGE = 100
+_FIRST_STAGE, _RARE = 100, 0.01
 _SNAPSHOTS = 100  # of the parameters, averaged over the second half of a stage
 
 
@@ -141,11 +142,36 @@ def black_box(
     graph = FactorGraph(model)
     with single_threaded_blas(), progress_bar(0, f"{METHOD}, evaluations", progress) as bar:
         fitted, steps, problems = ascent.run(graph, bar.update)
-        log_weights = np.empty(0)
+        fitted, log_weights = _fade_rare_labels(graph, fitted, generator), np.empty(0)
         for size in block_sizes(check_draws, graph.width):
             log_weights = np.append(log_weights, graph.log_weights(fitted, size, generator))
             bar.update(size)
     return FactorisedApproximation(fitted, log_weights, problems, {"steps": steps})
+
+
+def _fade_rare_labels(graph: FactorGraph, fitted: Parameters, rng: np.random.Generator) -> Parameters:
+    """A label is corrected only when it is drawn, so rare ones stay too likely, and over many rows that adds up.
+
+    Here they are drawn more often, and each falls to the odds that its terms' mean gives it.
+    """
+    chances = {latent: softmax(fitted[latent], axis=1) for latent in graph.held if latent.is_discrete}
+    raised = fitted | {latent: np.log(own + _RARE) for latent, own in chances.items()}
+    sums = {latent: np.zeros((2, *own.shape)) for latent, own in chances.items()}
+    for size in block_sizes(round(5 / _RARE) * bool(chances), 4 * graph.width):
+        blankets = graph.blankets(raised, size, graph.most_terms, rng)
+        for latent, (counts, totals) in sums.items():
+            drawn, blanket = blankets[latent]
+            is_drawn = drawn.values[..., None] == np.arange(counts.shape[1])
+            counts += is_drawn.sum(axis=0)
+            totals += np.einsum("dek,de->ek", is_drawn, blanket + drawn.log_density)
+    faded = dict(fitted)
+    for latent, (counts, totals) in sums.items():
+        means, best = totals / np.maximum(counts, 1), chances[latent].argmax(axis=1)[:, None]
+        logits = means + np.take_along_axis(fitted[latent] - means, best, 1)
+        faded[latent] = np.where(
+            (chances[latent] < _RARE) & (counts > 0), np.minimum(logits, fitted[latent]), fitted[latent]
+        )
+    return faded
 
 
 def _fit_model(

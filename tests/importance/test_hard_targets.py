@@ -95,7 +95,7 @@ def test_gradient_sampling_on_groups_of_two_rows():
     rng = np.random.default_rng(0)
     group, x = np.arange(120) % 60, rng.standard_normal(120)
     model = mc.GLM(x, x / 2 + rng.standard_normal(60)[group] + rng.logistic(size=120) > 0, "logistic", groups=group)
-    result, exact = quietly(gradient_sample, model, threads=1, rng=0), mc.sample(model, threads=1, rng=0)
+    result, exact = quietly(gradient_sample, model, threads=1, rng=0), mc.sample(model, draws=2000, threads=1, rng=0)
     assert result.weights @ result["sd(group)"] == pytest.approx(exact["sd(group)"].mean(), abs=0.1)
     assert result.ess > 500
 

@@ -219,7 +219,8 @@ def test_the_steps_do_not_grow_with_the_rows():
     """Unpaired, the labels' noise keeps the centres from settling in 1,500. False alarms: 1 seed in 200."""
     y = np.repeat([-3.0, 3.0], 1500) + np.random.default_rng(0).standard_normal(3000)
     centres, labels = Normal("centres", 2, mean=[-1, 1]), Categorical("labels", 2, 3000)
-    fitted = quietly(black_box, Factor(log_normal, y, centres[labels]), max_steps=1500, check_draws=100, rng=0)
+    fitted = quietly(black_box, Factor(log_normal, y, centres[labels]), max_steps=1500, check_draws=500, rng=0)
     assert not any("converged" in problem for problem in fitted.problems)
     np.testing.assert_allclose(fitted.mean[:2], [y[:1500].mean(), y[1500:].mean()], atol=0.015)
+    assert fitted.kl < 0.3  # 1, if wrong labels keep the chances at which they stopped being drawn
     np.testing.assert_allclose(fitted.sd[:2], 1500**-0.5, rtol=0.03)
