@@ -18,7 +18,7 @@ REPLICATES, KEPT, N, LEVELS = 200, 49, 150, 15
 @pytest.mark.parametrize("family", ["gaussian", "logistic", "poisson"])
 def test_true_parameters_have_uniform_ranks(family):
     """False alarms: 1 seed in 10,000 for each family."""
-    rng, ranks = np.random.default_rng(0), []
+    rng, ranks, methods = np.random.default_rng(0), [], []
     x, z, g = rng.standard_normal(N), rng.uniform(size=N), np.arange(N) % LEVELS
     basis = smooth_basis(z, learn_smooth("s", z, 8))
     priors = dict.fromkeys(["Intercept", "z", "sd(g)", "sd(x|g)", "sd(s(z))"] + ["sigma"] * (family == "gaussian"), 0.5)
@@ -31,6 +31,8 @@ def test_true_parameters_have_uniform_ranks(family):
         rows, options = pd.DataFrame({"y": y, "x": x, "z": z, "g": g}), {"draws": KEPT, "thin": 8, "warmup": None}
         fit = regress_briefly("y ~ (x | g) + s(z, k=8)", rows, family, priors=priors, rng=rng, **options)
         ranks.append((fit.posterior.draws[0] < np.concatenate([beta, own, sds, [rho], u, v, curve])).sum(axis=0))
+        methods.append(fit.posterior.method)
+    assert methods.count("Sweeps") > REPLICATES / 2
     uniform = (np.array(ranks) + rng.random(np.shape(ranks))) / (KEPT + 1)
     p_values = stats.ks_1samp(np.hstack([uniform, np.abs(2 * uniform - 1)]), stats.uniform.cdf).pvalue
     assert p_values.min() > 1e-4 / len(p_values)
