@@ -63,7 +63,7 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
         with np.errstate(all="ignore"):
             peaks = [] if guess else [climb(density, points[0], np.ones(model.dim), MAX_STEPS, moves=False)]
         return Start(model, points, guess, peaks)
-    peaks = _find_peaks(model, request.rng, needs_gradient, max(request.chains, _N_RANDOM))
+    peaks = find_peaks(model, request.rng, needs_gradient, max(request.chains, _N_RANDOM))
     if _is_tall(model) and (exact := climb_from(density, [p.point for p in peaks[: request.chains]], peaks[0].scale)):
         peaks = holding_mass(exact, request.chains)
     return Start(model, _around(density, peaks, request), None, peaks)
@@ -79,7 +79,7 @@ def starting_points(
     if near is None or not np.isfinite(peak := density.evaluate(near.mean)[0]):
         if (own := model.initial_point(rng)) is not None:
             return np.array([own, *(model.initial_point(rng) for _ in range(request.chains - 1))])
-        return _around(density, _find_peaks(model, rng, needs_gradient, request.chains), request)
+        return _around(density, find_peaks(model, rng, needs_gradient, request.chains), request)
     # A draw may lie behind a wall that the curvature does not show.
     draws = _DISPERSION * rng.standard_normal((request.chains, model.dim))
     return np.array([pull_in(density_of(density), near.mean, near.place(z), peak - z @ z - 2) for z in draws])
@@ -91,7 +91,7 @@ def central_point(model: ContinuousModel, init: Any, threads: int, rng: np.rando
     if init is None and (guess := model.guess(threads)) is not None:
         return guess.mean
     if init is None and model.initial_point(rng) is None:
-        return _find_peaks(model, rng, has_gradient, 1)[0].point
+        return find_peaks(model, rng, has_gradient, 1)[0].point
     return starting_points(model, Request(1, None, init, threads, rng), None, needs_gradient=has_gradient)[0]
 
 
@@ -146,7 +146,7 @@ def _is_tall(model: ContinuousModel) -> bool:
     return model.count_rows() > _MANY_ROWS and model.rows is not None
 
 
-def _find_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient: bool, most: int) -> list[Peak]:
+def find_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient: bool, most: int) -> list[Peak]:
     """By climbs from around the origin, from the prior, and from far on either side of the best of those."""
     density, ones = whole_density(model), np.ones(model.dim)
     if _is_tall(model) and model.rows:

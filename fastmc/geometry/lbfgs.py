@@ -18,18 +18,22 @@ _FIRST_SPACING = 1e-4  # the scales are still rough
 _TOLERANCE = 0.01  # on g' H^-1 g: within a tenth of an sd of the mode
 
 
-def climb_to_mode(density: Density, point: FloatArray, spacing: float, names: Sequence[str]) -> Expansion:
+def climb_to_mode(
+    density: Density, point: FloatArray, spacing: float, names: Sequence[str], factor: FloatArray | None = None
+) -> Expansion:
     """L-BFGS climbs, and the curvature then gives better coordinates to climb in, until it is the identity in those.
 
-    The curvature is measured over `spacing` sds each way.
+    The curvature is measured over `spacing` sds each way. A rough `factor` of the covariance saves the first round.
     """
     if density.dim > MAX_DIM:
         raise ModeNotFoundError(f"A dense Hessian takes at most {MAX_DIM:,} parameters, not {density.dim:,}.")
     with np.errstate(all="ignore"):
         if _evaluate(density, point) is None:
             raise ModeNotFoundError("The log density or its gradient is not finite at the start. Pass init=.")
-        factor = np.diag(climb(density, point, np.ones(density.dim), MAX_STEPS, moves=False).scale)
-        for n_round in range(_MAX_ROUNDS):
+        rounds = range(factor is not None, _MAX_ROUNDS)
+        if factor is None:
+            factor = np.diag(climb(density, point, np.ones(density.dim), MAX_STEPS, moves=False).scale)
+        for n_round in rounds:
             point, value, gradient = _climb(density, point, factor)
             hessian = _curvature(density, point, factor, spacing if n_round else _FIRST_SPACING)
             curvatures, axes = interruptibly(np.linalg.eigh, hessian)

@@ -8,12 +8,12 @@ import numpy as np
 from fastmc._common.checks import check_memory
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray
-from fastmc._core.graph.routine import TracedDensity, TracedRows
+from fastmc._core.graph.routine import Routine, TracedDensity, TracedRows
 from fastmc._core.models.density import Density
 from fastmc.graph.algebra import Simplifier, guarded
 from fastmc.graph.assembly import Assembly
 from fastmc.graph.derivatives import gradient
-from fastmc.graph.nodes import ROWS, Builder, Node
+from fastmc.graph.nodes import ROWS, Builder, Node, ancestors
 from fastmc.graph.rolling import reroll
 from fastmc.graph.rowwise import on_a_batch
 
@@ -26,18 +26,28 @@ def compile_density(value: Node, dim: int) -> TracedDensity:
     condition, value = guarded(g.simplify(reroll([value]))[0])
     value = g.tidied(value)
     whole = value if condition is None else g.guard(condition, value)
-    return TracedDensity(Assembly([g.concat([whole, gradient(g, value, dim)])], dim).routine)
+    longest = max(node.size for node in ancestors([whole]))
+    return TracedDensity(Assembly([g.concat([whole, gradient(g, value, dim)])], dim).routine, longest)
 
 
 def compile_rows(whole: Density, prior: Density, terms: Node) -> TracedRows | None:
     """`whole` is the density of the prior plus the sum of the terms. None if they cannot be read by batches."""
-    raw, g = Builder(), Simplifier()
-    if terms.size == 1 or (batch := on_a_batch(raw, reroll([terms])[0])) is None:
+    g = Simplifier()
+    if terms.size == 1 or (batch := on_a_batch(Builder(), reroll([terms])[0])) is None:
         return None
-    (scaled,) = g.simplify([raw.mul(raw.make("scales", (), ROWS), batch)])
-    value = g.sum(scaled)
-    code = Assembly([g.concat([value, gradient(g, value, whole.dim)]), scaled], whole.dim)
-    return TracedRows(whole, prior, code.routine, code.places[scaled], terms.size)
+    return TracedRows(whole, prior, *_assemble_batch(g, g.simplify([batch])[0], whole.dim, True), terms.size)
+
+
+def compile_batch(g: Builder, batch: Node, dim: int, n_rows: int, *, has_gradient: bool = True) -> TracedRows:
+    """Terms that are already those of a batch, with no prior. Only their batches can be evaluated."""
+    flat = compile_density(g.number(0), dim)
+    return TracedRows(flat, flat, *_assemble_batch(g, batch, dim, has_gradient), n_rows)
+
+
+def _assemble_batch(g: Builder, batch: Node, dim: int, has_gradient: bool) -> tuple[Routine, int]:
+    value = g.sum(scaled := g.mul(g.make("scales", (), ROWS), batch))
+    code = Assembly([g.concat([value, gradient(g, value, dim)]) if has_gradient else value, scaled], dim)
+    return code.routine, code.places[scaled]
 
 
 class Function:

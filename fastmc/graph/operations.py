@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,15 @@ def _hazard(g: "Builder", log_ndtr: "Node", x: "Node") -> "Node":
     return g.scaled(1 / math.sqrt(2 * math.pi), g.apply("exp", g.sub(g.scaled(-0.5, g.square(x)), log_ndtr)))
 
 
+def _trigamma(g: "Builder", _: "Node", x: "Node") -> "Node":
+    """For a positive x: eight steps of its recurrence, and then its asymptotic series."""
+    *steps, r = (g.inverse(g.add(g.number(k), x)) for k in range(9))
+    series = g.number(7 / 6)
+    for bernoulli in (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6, 1):
+        series = g.add(g.number(bernoulli), g.mul(series, g.square(r)))
+    return reduce(g.add, map(g.square, steps), g.mul(r, g.add(series, g.scaled(0.5, r))))
+
+
 OPERATIONS = {
     "add": Operation(np.add, (_one, _one)),
     "mul": Operation(np.multiply, (lambda g, y, a, b: b, lambda g, y, a, b: a)),
@@ -63,7 +73,7 @@ OPERATIONS = {
     ),
     "arcsinh": Operation(np.arcsinh, (lambda g, y, x: g.inverse(g.apply("sqrt", g.add(g.number(1), g.square(x)))),)),
     "gammaln": Operation(special.gammaln, (lambda g, y, x: g.apply("digamma", x),)),
-    "digamma": Operation(special.digamma),  # only ever a derivative
+    "digamma": Operation(special.digamma, (_trigamma,)),  # only ever a derivative
     "erf": Operation(
         special.erf, (lambda g, y, x: g.scaled(2 / math.sqrt(math.pi), g.apply("exp", g.scaled(-1, g.square(x)))),)
     ),

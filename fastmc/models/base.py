@@ -148,10 +148,15 @@ class ContinuousModel(Model, ABC):
         """The model as a `fastmc.linear.Linear`, if each row sees the coefficients through one linear predictor."""
         return None
 
+    @property
+    def terms(self) -> Any:
+        """The graph of its rows' log likelihoods, as a `fastmc.models.traced.Terms`, if they were traced."""
+        return None
+
     def offers(self, need: str) -> bool:
         if need == "gradient":
             return self.density.has_gradient
-        is_optional = need in ("prior", "rows", "linear")
+        is_optional = need in ("prior", "rows", "linear", "terms")
         return getattr(self, need) is not None if is_optional else need in ("real", "density", "mode")
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> "ContinuousModel":

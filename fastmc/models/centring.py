@@ -20,7 +20,7 @@ from fastmc.graph.nodes import Node, ancestors
 from fastmc.graph.substitution import substitute
 from fastmc.models.base import ContinuousModel
 from fastmc.models.charts import Chart, typical_place
-from fastmc.models.traced import TracedPosterior
+from fastmc.models.traced import Terms, TracedPosterior
 
 if TYPE_CHECKING:
     from fastmc.models.graphed import GraphedModel
@@ -150,6 +150,10 @@ class Recentred(Chart):
     @property
     def rows(self) -> RowDensity | None:
         return self._posterior.rows
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        return self._posterior.terms()
 
     def count_rows(self) -> int:
         return self.base.count_rows()

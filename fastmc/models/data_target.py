@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.labels import align_rows, column_names
@@ -15,7 +16,7 @@ from fastmc._core.models.user_rows import CompiledRows, PythonRows
 from fastmc.graph.replay import trial_points
 from fastmc.models.callbacks import as_low_level
 from fastmc.models.target import LOGP_SIGNATURE, UserModel
-from fastmc.models.traced import TracedFunctions, trace_functions
+from fastmc.models.traced import Terms, TracedFunctions, trace_functions
 
 LOGLIK_SIGNATURE = "int (intptr_t, double *, double *, double *, double *, void *)"
 _ROWS_CHECKED = 256
@@ -95,6 +96,20 @@ class DataTarget(UserModel):
     def rows(self) -> RowDensity | None:
         rows = self._traced.rows if self._traced else self._users_rows()
         return BoundedRows(rows, self._prior(), self.bounds.box()) if rows and self.bounds else rows
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        return self._traced.terms(self._within_bounds if self.bounds else None) if self._traced else None
+
+    def _within_bounds(self, point: Any) -> Any:
+        """The bounds' own map, for a trace."""
+        theta, low, high = point.copy(), self.bounds.low, self.bounds.high
+        for j in np.flatnonzero(np.isfinite(low) | np.isfinite(high)):
+            if np.isfinite(high[j] - low[j]):
+                theta[j] = low[j] + (high[j] - low[j]) * expit(point[j])
+            else:
+                theta[j] = low[j] + np.exp(point[j]) if np.isfinite(low[j]) else high[j] - np.exp(point[j])
+        return theta
 
     def _checked_density(self) -> Density:
         # On a few rows, since a method that reads batches could not afford the hundreds of passes.

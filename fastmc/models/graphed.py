@@ -18,7 +18,7 @@ from fastmc.models.base import ContinuousModel
 from fastmc.models.centring import Effect, recentre
 from fastmc.models.charts import Circles
 from fastmc.models.declared import DeclaredModel
-from fastmc.models.traced import TracedPosterior
+from fastmc.models.traced import Terms, TracedPosterior
 
 
 class Graph(NamedTuple):
@@ -62,6 +62,10 @@ class GraphedModel(DeclaredModel):
     @property
     def rows(self) -> TracedRows | None:
         return self._posterior.rows
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        return self._posterior.terms()
 
     def count_rows(self) -> int:
         return self._posterior.n_rows

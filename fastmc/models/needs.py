@@ -19,6 +19,10 @@ NEEDS = {
         "without groups or precision weights",
     ),
     "linear": ("rows that share one linear predictor", _PLAIN_GLM),
+    "terms": (
+        "rows whose likelihood it can bound",
+        f"a Program, a DataTarget with grad='auto', a PyMC or NumPyro model that was lowered, or {_PLAIN_GLM}",
+    ),
     "multilevel": ("varying effects or smooths", "a GLM with groups, or that of a formula with (x | g) or s(x)"),
     "remainders": (
         "bounds on the rows' third derivatives",

@@ -3,20 +3,28 @@
 import functools
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc._core.graph.routine import TracedRows
-from fastmc._core.models.density import Density
+from fastmc._core.graph.routine import TracedDensity, TracedRows
 from fastmc.graph.array import Traced, lift
 from fastmc.graph.compiled import compile_density, compile_rows
 from fastmc.graph.errors import ModelError
-from fastmc.graph.nodes import ancestors
+from fastmc.graph.nodes import Node, ancestors
 from fastmc.graph.replay import Replay
+from fastmc.graph.substitution import substitute
 from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
+
+
+class Terms(NamedTuple):
+    """The graph of each row's log likelihood, in the unconstrained point."""
+
+    node: Node
+    density_rows: int  # that one gradient of the whole density reads, which are few if the rows were collapsed
+    prior_rows: int  # the same for all but these terms
 
 
 class TracedPosterior:
@@ -31,7 +39,7 @@ class TracedPosterior:
         self.density = compile_density(self.value, dim)
 
     @cached_property
-    def prior(self) -> Density:
+    def prior(self) -> TracedDensity:
         """All but the rows."""
         return compile_density(self._prior.node, self.density.dim)
 
@@ -40,6 +48,15 @@ class TracedPosterior:
         if not self._terms:
             return None
         return compile_rows(self.density, self.prior, functools.reduce(np.add, self._terms).node)
+
+    def terms(self, constrain: Callable[[Traced], Traced] | None = None) -> Terms | None:
+        """`constrain` gives the inputs that were traced, from the unconstrained point."""
+        if not self._terms:
+            return None
+        total, dim = functools.reduce(np.add, self._terms), self.density.dim
+        if constrain:
+            total = substitute(total, constrain(Traced(total.tracing, total.tracing.input(0, dim), (dim,))))
+        return Terms(total.node, self.density.longest, self.prior.longest if self.prior.longest > dim else 0)
 
 
 class TracedFunctions(TracedPosterior):

@@ -15,7 +15,7 @@ from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
 from fastmc.linear.design import Design
 from fastmc.linear.model import Linear
-from fastmc.models.base import Model
+from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 
 WALK_WARMUP = 100
@@ -24,11 +24,15 @@ WALK_WARMUP = 100
 Walk = tuple[FloatArray, FloatArray, FloatArray, int, int]
 
 
+class SubsamplingError(ValueError):
+    """Subsampling would be wrong or slow here."""
+
+
 def linear_of(model: Model, method: str, threads: int, *needs: str) -> Linear:
     return require(model, method, "linear", *needs).prepare(threads).linear
 
 
-def first_zs(model: Linear, expansion: Expansion, request: Request) -> FloatArray:
+def first_zs(model: ContinuousModel, expansion: Expansion, request: Request) -> FloatArray:
     """Each chain's z: the user's init, or a draw from the expansion's Gaussian."""
     if request.init is None:
         return expansion.shift + request.rng.standard_normal((request.chains, model.dim))

@@ -13,7 +13,9 @@ from fastmc.linear.chunks import Chunks
 from fastmc.linear.design import Design
 from fastmc.linear.model import Linear
 from fastmc.linear.response import Response
+from fastmc.models.base import ContinuousModel
 from fastmc.tall.bounds import survey_rows
+from fastmc.tall.common import SubsamplingError
 from fastmc.tall.streams import Line, StreamedCorrection, Supply
 from fastmc.tall.surrogate import (
     REACH_LIMITS,
@@ -24,7 +26,7 @@ from fastmc.tall.surrogate import (
     make_surrogate,
     skew_matrix,
 )
-from fastmc.tall.tuning import SubsamplingError
+from fastmc.tall.traced import TracedSplitter
 
 _FULL_PASS_SHARE = 4  # a scattered row costs as much as this many consecutive ones
 _MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
@@ -35,10 +37,12 @@ _SMALL_BYTES = 2**26  # up to here, the exact rows may be most of a Dask array
 class MemorySplitter:
     """Surveys the rows once, and keeps what it finds about each."""
 
+    problems = ()
+
     def __init__(self, model: Linear, request: Request, radius: float, must_beat_nuts: bool) -> None:
         self.model, self.radius, self.threads, self.must_beat_nuts = model, radius, request.threads, must_beat_nuts
         self.design, self.response = model.likelihood.compact
-        self.n_rows = len(self.design.X)
+        self.n_rows = self.pass_cost = len(self.design.X)
         self.expansion = _well_conditioned(model.expand(self.threads))
         self.survey = survey_rows(self.design, self.response, self.expansion, radius, self.threads)
 
@@ -63,6 +67,8 @@ class MemorySplitter:
 
 class ChunkSplitter:
     """Keeps nothing for each row. A split takes two passes: one counts, and the other fetches."""
+
+    problems, pass_cost = (), math.inf  # NUTS cannot run at all
 
     def __init__(self, model: Linear, chunks: Chunks, request: Request, radius: float) -> None:
         self.model, self.chunks, self.request, self.radius, self.n_rows = model, chunks, request, radius, model.n_rows
@@ -123,8 +129,10 @@ def _well_conditioned(expansion: Expansion) -> Expansion:
 
 
 def make_splitter(
-    model: Linear, request: Request, margin: float, must_beat_nuts: bool
-) -> MemorySplitter | ChunkSplitter:
+    prepared: ContinuousModel, request: Request, margin: float, must_beat_nuts: bool
+) -> MemorySplitter | ChunkSplitter | TracedSplitter:
+    if (model := prepared.linear) is None:
+        return TracedSplitter(prepared, request, margin, must_beat_nuts)
     radius = math.sqrt(model.design.n_coefficients) + margin
     if model.chunks is None:
         return MemorySplitter(model, request, radius, must_beat_nuts)

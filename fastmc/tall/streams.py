@@ -112,7 +112,7 @@ class Supply:
 class StreamedCorrection:
     """`Correction`, for rows that a `Supply` brings."""
 
-    is_streamed: ClassVar[bool] = True
+    source: ClassVar[str] = "stream"
 
     supply: Supply
     n_rows: int

@@ -1,7 +1,8 @@
-"""Exact sampling of a GLM's posterior from a few rows a step."""
+"""Exact sampling of a posterior from a few rows a step."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +11,18 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.starts import pull_in, read_init
 from fastmc.mcmc import NUTS
-from fastmc.models.base import Model
+from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.results import Posterior
-from fastmc.tall.common import first_zs, linear_of
+from fastmc.tall.common import SubsamplingError, first_zs, linear_of
 from fastmc.tall.splitters import make_splitter
 from fastmc.tall.streams import StreamedCorrection
-from fastmc.tall.surrogate import Surrogate
-from fastmc.tall.tuning import AnyCorrection, SubsamplingError, Trajectories, try_kernel, tune_trajectories
+from fastmc.tall.surrogate import TiltedNormal
+from fastmc.tall.tuning import AnyCorrection, Trajectories, try_kernel, tune_trajectories
 
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
 MIN_ROWS = 1000  # with fewer, or under ten a parameter, the default is NUTS
+MIN_TRACED_ROWS = 10_000
 NUTS_PASSES = 8  # about what a draw of NUTS takes on an easy posterior
 _LONGEST_STAY = 30
 
@@ -36,11 +38,12 @@ class Rules:
 
 
 class Subsampling(Sampler):
-    """Sample a GLM's posterior while reading a few rows a step. Exact.
+    """Sample a posterior while reading a few rows a step. Exact.
 
-    It covers the logistic, probit, Poisson and gamma families, with offsets, weights and trials, and is what
-    ``sample`` chooses for them wherever it beats NUTS. It has no settings: pilot runs tune it. It is the one
-    method for a GLM on Dask collections, which it never gathers.
+    It covers GLMs of the logistic, probit, Poisson and gamma families, and any traced likelihood whose rows each
+    read their own data: that of a `Program`, a `DataTarget` with grad="auto", or a PyMC or NumPyro model. ``sample``
+    chooses it wherever it beats NUTS. It has no settings: pilot runs tune it. It is the one method for a GLM on
+    Dask collections, which it never gathers.
 
     Each transition moves on a surrogate, which is the Laplace approximation with the most influential rows kept
     exact. A Poisson number of the other rows, drawn in proportion to bounds on their departure from the
@@ -60,7 +63,7 @@ class Subsampling(Sampler):
     _rules = Rules()
 
     def plan(self, model: Model, request: Request) -> Plan:
-        require(model, "Subsampling", "linear", "remainders")
+        require(model, "Subsampling", "remainders" if model.offers("linear") else "terms")
         try:
             return make_plan(model, request, self._rules, must_beat_nuts=False)
         except SubsamplingError as error:
@@ -68,14 +71,21 @@ class Subsampling(Sampler):
             raise ValueError(f"{error} {remedy}") from None
 
 
+def has_many_terms(model: Any) -> bool:
+    """Whether a gradient reads enough traced rows for subsampling to be worth a try."""
+    if not (model.offers("real") and model.offers("terms")):
+        return False
+    return model.terms.density_rows >= max(MIN_TRACED_ROWS, 100 * model.dim, 8 * model.terms.prior_rows)
+
+
 class SubsamplingOrNUTS(Sampler):
-    """The default for a GLM without groups. docs/tall.md states the rule."""
+    """The default for a GLM without groups, and for many traced rows. docs/tall.md states the rule."""
 
     def plan(self, model: Model, request: Request) -> Plan:
         if not model.offers("density"):
             return Subsampling().plan(model, request)
-        n_rows = linear_of(model, "sample", request.threads).n_rows
-        if model.offers("remainders") and n_rows >= max(MIN_ROWS, 10 * model.dim):
+        n_rows = linear_of(model, "sample", request.threads).n_rows if model.offers("linear") else 0
+        if has_many_terms(model) or (model.offers("remainders") and n_rows >= max(MIN_ROWS, 10 * model.dim)):
             try:
                 return make_plan(model, request, Rules(), must_beat_nuts=True)
             except SubsamplingError:
@@ -87,13 +97,16 @@ class SubsamplingPlan(Plan):
     def __init__(
         self,
         model: Model,
-        surrogate: Surrogate,
+        prepared: ContinuousModel,
+        surrogate: TiltedNormal,
         correction: AnyCorrection,
         tuning: Trajectories,
         starts: FloatArray,
         warmup: int,
+        problems: Sequence[str],
     ) -> None:
-        super().__init__(model, "Subsampling", warmup)
+        super().__init__(model, "Subsampling", warmup, problems)
+        self.prepared = prepared
         self.surrogate, self.correction, self.tuning, self.starts = surrogate, correction, tuning, starts
 
     def kernel(self, chain: int) -> Kernel:
@@ -102,6 +115,13 @@ class SubsamplingPlan(Plan):
     def serve(self, kernels: Mapping[int, Kernel], threads: int) -> None:
         assert isinstance(self.correction, StreamedCorrection)
         self.correction.supply.serve(kernels)
+
+    def constrain(self, draws: np.ndarray) -> np.ndarray:
+        return self.prepared.space.constrain(draws)
+
+    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+        self.prepared.check_draws(draws[:1, -1])
+        return self.prepared.space.rounding_problems(draws)
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
         posterior = super().result(draws, stats, kernels)
@@ -119,7 +139,8 @@ def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: b
     """Raises SubsamplingError where NUTS should run instead."""
     if request.init is not None:
         read_init(require(given, "Subsampling", "real"), request.init, request.chains)  # before any pass
-    model = linear_of(given, "Subsampling", request.threads)
+    prepared = require(given, "Subsampling", "real").prepare(request.threads, for_chains=True)
+    model = prepared.linear or prepared
     splitter = make_splitter(model, request, rules.margin, must_beat_nuts)
     starts = first_zs(model, splitter.expansion, request)
     for max_rate in (*rules.max_rates, 0):  # at 0 every row is exact, and the correction keeps every move
@@ -129,7 +150,7 @@ def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: b
             break
     # What makes these trajectories long would make those of NUTS long too.
     passes = max(NUTS_PASSES, (trial.tuning.fewest_steps + trial.tuning.most_steps) / 2)
-    if must_beat_nuts and trial.cost > passes * splitter.n_rows:
+    if must_beat_nuts and trial.cost > passes * splitter.pass_cost:
         raise SubsamplingError("A draw would read the data too many times.")
 
     warmup = DEFAULT_WARMUP if request.warmup is None else request.warmup
@@ -139,4 +160,4 @@ def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: b
     near = np.array([pull_in(lambda z: -surrogate.energy(z), origin, start, least) for start in starts])
     if warmup == 0 and request.init is not None and not np.array_equal(near, starts):
         raise SubsamplingError("init lies far out in the posterior's tail, which Subsampling leaves only in warm-up.")
-    return SubsamplingPlan(given, surrogate, correction, trial.tuning, near, warmup)
+    return SubsamplingPlan(given, prepared, surrogate, correction, trial.tuning, near, warmup, splitter.problems)

@@ -31,10 +31,24 @@ REACH_LIMITS = (1.0, 0.5, 0.3)  # at the last, no direction is more skewed than 
 _Quadratic = tuple[float, FloatArray, FloatArray]  # a log likelihood's value, gradient and curvature at z = 0
 
 
-@dataclass(frozen=True)
-class Surrogate(Rebuilt):
+class TiltedNormal(Rebuilt):
     """N(centre, I) times exp(tilt), for the z that `whitening` places."""
 
+    whitening: MultiNormal
+    centre: FloatArray
+
+    @property
+    def tilt(self) -> Density | None:
+        raise NotImplementedError
+
+    def energy(self, z: FloatArray) -> float:
+        """Minus the log density, up to a constant."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return 0.5 * np.square(z - self.centre).sum() - (self.tilt.evaluate(z)[0] if self.tilt else 0)
+
+
+@dataclass(frozen=True)
+class Surrogate(TiltedNormal):
     model: Linear
     whitening: MultiNormal
     centre: FloatArray
@@ -52,17 +66,12 @@ class Surrogate(Rebuilt):
         (scale,) = self.model.priors.scales
         return FreeShape(rows, Quadratic(*self.others), self.model.dispersion, scale, self.centre[-1])
 
-    def energy(self, z: FloatArray) -> float:
-        """Minus the log density, up to a constant."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            return 0.5 * np.square(z - self.centre).sum() - (self.tilt.evaluate(z)[0] if self.tilt else 0)
-
 
 @dataclass(frozen=True)
 class Correction:
     """The rows left out of the surrogate."""
 
-    is_streamed: ClassVar[bool] = False
+    source: ClassVar[str] = "memory"
 
     design: Design
     response: Response

@@ -7,11 +7,12 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.tall.subsampling import SubsamplingKernel
-from fastmc.tall.common import run_pilot
+from fastmc.tall.common import SubsamplingError, run_pilot
 from fastmc.tall.streams import PILOT, StreamedCorrection
-from fastmc.tall.surrogate import Correction, Surrogate
+from fastmc.tall.surrogate import Correction, TiltedNormal
+from fastmc.tall.traced import TracedCorrection
 
-AnyCorrection = Correction | StreamedCorrection | None
+AnyCorrection = Correction | StreamedCorrection | TracedCorrection | None
 
 MAX_STEPS = 256
 _TARGET_ACCEPTANCE = 0.85
@@ -24,17 +25,13 @@ _DRAWN_ROW_COST = 12  # in rows of a full-data gradient
 _PASS_ROW_COST = 4
 
 
-class SubsamplingError(ValueError):
-    """Subsampling would be wrong or slow here."""
-
-
 @dataclass(frozen=True)
 class Trajectories:
     fewest_steps: int = 1  # integrator steps in a quarter turn of the Gaussian
     most_steps: int = 1
     steps_per_draw: int = 1
 
-    def kernel(self, surrogate: Surrogate, correction: AnyCorrection, start: FloatArray) -> SubsamplingKernel:
+    def kernel(self, surrogate: TiltedNormal, correction: AnyCorrection, start: FloatArray) -> SubsamplingKernel:
         return SubsamplingKernel(surrogate, correction, start, self.fewest_steps, self.most_steps, self.steps_per_draw)
 
 
@@ -47,7 +44,7 @@ class Trial:
     cost: float  # of a draw, in rows of a full-data gradient
 
 
-def tune_trajectories(surrogate: Surrogate, rng: np.random.Generator) -> Trajectories:
+def tune_trajectories(surrogate: TiltedNormal, rng: np.random.Generator) -> Trajectories:
     """Steps short enough for the surrogate's walls, and trajectories long enough for its widest coordinate."""
     if surrogate.tilt is None:
         return Trajectories()
@@ -70,7 +67,7 @@ def tune_trajectories(surrogate: Surrogate, rng: np.random.Generator) -> Traject
 
 
 def try_kernel(
-    surrogate: Surrogate, correction: AnyCorrection, tuning: Trajectories, rng: np.random.Generator
+    surrogate: TiltedNormal, correction: AnyCorrection, tuning: Trajectories, rng: np.random.Generator
 ) -> Trial:
     """Run the whole kernel, and choose enough transitions a draw for draws to be nearly independent."""
     kernel = tuning.kernel(surrogate, correction, np.zeros_like(surrogate.centre))

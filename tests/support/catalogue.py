@@ -115,7 +115,7 @@ METHODS = {
     "NUTS": (_sampler(mcmc.NUTS), GRADIENT),
     "HMC": (_sampler(mcmc.HMC), GRADIENT),
     "Metropolis": (_sampler(mcmc.AdaptiveMetropolis), GRADIENT | {"no gradient"}),
-    "Subsampling": (_sampler(tall.Subsampling), {"logistic", "gamma", "dask"}),
+    "Subsampling": (_sampler(tall.Subsampling), {"logistic", "gamma", "dask", "traced rows", "program"}),
     "Sweeps": (_sampler(multilevel.Sweeps), {"grouped"}),
     "Confidence": (_sampler(tall.Confidence), {"logistic", "gamma"}),
     "Firefly": (_sampler(tall.Firefly), {"logistic"}),

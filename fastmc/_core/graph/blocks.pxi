@@ -139,6 +139,16 @@ cdef void on_chosen_rows(int64_t op, Py_ssize_t n, const int64_t* rows, Py_ssize
     cdef const double* entries
     cdef double value
     cdef Py_ssize_t i, j
+    cdef int64_t gaps = rows[0] % TILE
+    if op == MATVEC or op == RMATVEC:  # whole tiles, if the rows run on from the start of one
+        for i in range(n):
+            gaps |= (rows[i] - i) ^ rows[0]
+        if gaps == 0:
+            if op == MATVEC:
+                matvec(n, columns, out, a, table + rows[0] * columns)
+            else:
+                rmatvec(n, columns, out, a, table + rows[0] * columns)
+            return
     for i in range(n):
         if op == TAKE:
             out[i] = table[rows[i]]

@@ -58,8 +58,10 @@ cdef class TracedDensity(Density):
     """The routine gives the value, and then the gradient."""
 
     cdef Routine routine
+    cdef readonly Py_ssize_t longest  # of the vectors that it computes
 
-    def __init__(self, Routine routine not None):
+    def __init__(self, Routine routine not None, Py_ssize_t longest):
+        self.longest = longest
         self.routine, self.dim, self.n_work, self.has_gradient = routine, routine.dim, routine.n_work, True
 
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:

@@ -3,14 +3,14 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport M_PI, cos, exp, fabs, isfinite, log, sin, sqrt
+from libc.math cimport INFINITY, M_PI, cos, exp, fabs, isfinite, log, sin, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
 from numpy.random.c_distributions cimport random_poisson
 
 from fastmc._core.chains.kernel cimport PAUSED, UNFINISHED
-from fastmc._core.models.density cimport Density
+from fastmc._core.models.density cimport Density, RowDensity
 from fastmc._core.models.glm cimport Family
 from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport exponential, index_below, normal, uniform
@@ -44,13 +44,14 @@ cdef class SubsamplingKernel(WhitenedKernel):
     """The surrogate is N(centre, I) times exp(tilt). fastmc/tall/surrogate.py builds it and the correction.
 
     A streamed correction has no rows of its own. The kernel then pauses for `take_stream` or `take_pass`, and its
-    exported state is not complete.
+    exported state is not complete. A traced one (fastmc/tall/traced.py) computes its rows' remainders itself.
     """
 
-    cdef Density tilt, prior, dispersion
+    cdef Density tilt, prior, dispersion, whole
+    cdef RowDensity remainders, rounding
     cdef RowReader reader
     cdef const double[::1] cumulative
-    cdef bint has_correction, is_streamed
+    cdef bint has_correction, is_streamed, is_traced
     cdef const int64_t[::1] stream  # the reader's rows, in the order drawn
     cdef Py_ssize_t n_coefficients, n_unused
     cdef int64_t fewest_steps, most_steps
@@ -64,6 +65,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
     cdef double* before
     cdef double* after
     cdef double* targets
+    cdef int64_t* chosen
+    cdef double* changes
     cdef double* work
 
     def __init__(self, surrogate, correction, start, int64_t fewest_steps, int64_t most_steps,
@@ -77,22 +80,36 @@ cdef class SubsamplingKernel(WhitenedKernel):
         self.state = <State*> self.reserve(sizeof(State))
         self.momentum, self.force = self.doubles(self.width), self.doubles(self.width)
         self.proposal_force = self.doubles(self.width)
-        if self.tilt is not None:
-            self.work = self.doubles(self.tilt.n_work)
-            self.state.tilt = self.tilt.logp(self.z, self.force, self.work)
         if correction is not None:
-            self.prior, self.dispersion = surrogate.model.prior_density, surrogate.model.dispersion
-            self.has_correction, self.is_streamed = True, correction.is_streamed
-            if not self.is_streamed:
-                self.reader, self.cumulative = RowReader(correction.rows), correction.cumulative
-            self.n_coefficients, self.total = surrogate.design.n_coefficients, correction.total
-            self.radius, self.growth, self.most_draws = correction.radius, correction.growth, correction.most_draws
-            self.shift, self.targets = self.copy_of(correction.shift), self.doubles(BATCH)
-            self.before, self.after = self.doubles(self.width), self.doubles(self.width)
+            self.take_correction(surrogate, correction)
+        if self.tilt is not None:
+            densities = self.tilt, self.whole, self.remainders, self.rounding
+            self.work = self.doubles(max([density.n_work for density in densities if density is not None]))
+            self.state.tilt = self.tilt.logp(self.z, self.force, self.work)
+
+    cdef take_correction(self, surrogate, correction):
+        self.has_correction, self.total = True, correction.total
+        self.is_streamed, self.is_traced = correction.source == "stream", correction.source == "graph"
+        self.radius, self.growth, self.most_draws = correction.radius, correction.growth, correction.most_draws
+        self.shift, self.targets = self.copy_of(correction.shift), self.doubles(BATCH)
+        self.before, self.after = self.doubles(self.width), self.doubles(self.width)
+        if self.is_traced:
+            self.remainders, self.rounding = correction.remainders
+            self.whole, self.cumulative, self.n_coefficients = surrogate.model.density, correction.cumulative, self.width
+            self.chosen, self.changes = <int64_t*> self.reserve(BATCH * sizeof(int64_t)), self.doubles(BATCH)
+            return
+        self.prior, self.dispersion = surrogate.model.prior_density, surrogate.model.dispersion
+        self.n_coefficients = surrogate.design.n_coefficients
+        if not self.is_streamed:
+            self.read_from(correction.rows, correction.cumulative)
+
+    cdef read_from(self, rows, cumulative):
+        self.reader, self.cumulative = RowReader(rows), cumulative
+        self.chosen, self.changes = self.reader.chosen, self.reader.changes
 
     def take_stream(self, rows, cumulative, stream):
         """Each entry of `stream` is an independent draw of a row in proportion to its bound, and is used once."""
-        self.reader, self.cumulative = RowReader(rows), cumulative
+        self.read_from(rows, cumulative)
         self.stream, self.n_unused = stream, len(stream)
 
     def awaited_pass(self):
@@ -180,7 +197,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
         return exp(self.factor[p, p] * z[p]) if self.width > p else 1
 
     cdef double cubic_bound(self) noexcept nogil:
-        # Bounds the change in (e @ z)**3, times any shape, over unit vectors e.
+        # Bounds the change in (e @ z)**3, times any shape, over unit vectors e. A traced row's remainder need not lie
+        # along one vector.
         cdef Py_ssize_t p = self.n_coefficients, j
         cdef double a = algebra.dot(p, self.z, self.z), b = algebra.dot(p, self.proposal, self.proposal)
         cdef double s = algebra.dot(p, self.z, self.proposal), longer = sqrt(max(a, b)), apart = 0, bound
@@ -189,6 +207,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
         else:
             for j in range(p):
                 apart += (self.proposal[j] - self.z[j]) * (self.proposal[j] - self.z[j])
+            if self.is_traced:
+                return INFINITY if longer > self.radius else min(a * sqrt(a) + b * sqrt(b), sqrt(apart) * (a + b + s))
             bound = min(longer * (0.5 * (a + b) + sqrt(0.25 * (a - b) * (a - b) + s * s)), sqrt(apart) * (a + b + s))
         return bound * exp(self.growth * (longer - self.radius)) if longer > self.radius else bound
 
@@ -218,7 +238,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
         # The first row whose cumulative bound exceeds a uniform target. The searches advance together,
         # so that their cache misses overlap.
         cdef Py_ssize_t length = self.cumulative.shape[0], half, k
-        cdef int64_t* chosen = self.reader.chosen
+        cdef int64_t* chosen = self.chosen
         for k in range(count):
             chosen[k], self.targets[k] = 0, uniform(rng) * self.cumulative[length - 1]
         while length > 1:
@@ -230,7 +250,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
     cdef int subsample(self, bitgen_t* rng) except -1 nogil:
         # Thinning keeps row i Poisson(forward) times, and the reverse move would at the rate forward - change.
         # The ratio of the two laws brings in exp(-change) for every row, drawn or not.
-        cdef Py_ssize_t count = min(self.state.left, BATCH), p = self.n_coefficients, k
+        cdef Py_ssize_t count = min(self.state.left, BATCH), k
         if not self.is_streamed:
             self.draw_rows(rng, count)
         elif self.n_unused == 0:
@@ -238,14 +258,12 @@ cdef class SubsamplingKernel(WhitenedKernel):
         else:
             count = min(count, self.n_unused)
             self.n_unused -= count
-            memcpy(self.reader.chosen, &self.stream[self.n_unused], count * sizeof(int64_t))
-        cdef Family family = Family(self.reader.rows.kind, self.point[p] if self.width > p else 0)
+            memcpy(self.chosen, &self.stream[self.n_unused], count * sizeof(int64_t))
         cdef double limit, change, forward
         cdef int64_t i
-        self.reader.fetch(count, self.point, self.before, self.after)
-        self.reader.remainders(&family, self.relative_shape(self.z), self.relative_shape(self.proposal))
+        self.find_changes(count)
         for k in range(count):
-            i, change = self.reader.chosen[k], self.reader.changes[k]
+            i, change = self.chosen[k], self.changes[k]
             limit = (self.cumulative[i] - (self.cumulative[i - 1] if i else 0)) * self.state.bound
             if not fabs(change) <= limit:
                 self.check_excess(k, limit)
@@ -258,14 +276,31 @@ cdef class SubsamplingKernel(WhitenedKernel):
         self.state.left -= count
         return UNFINISHED if self.state.left else self.decide(rng)
 
+    cdef int find_changes(self, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t p = self.n_coefficients
+        cdef Family family
+        if self.is_traced:
+            self.remainders.batch(self.before, self.chosen, NULL, count, NULL, NULL, self.targets, self.work)
+            self.remainders.batch(self.after, self.chosen, NULL, count, NULL, NULL, self.changes, self.work)
+            algebra.add_scaled(count, self.changes, -1, self.targets, self.changes)
+        else:
+            family = Family(self.reader.rows.kind, self.point[p] if self.width > p else 0)
+            self.reader.fetch(count, self.point, self.before, self.after)
+            self.reader.remainders(&family, self.relative_shape(self.z), self.relative_shape(self.proposal))
+        return 0
+
     cdef int check_excess(self, Py_ssize_t k, double limit) except -1 nogil:
-        cdef double summing_error = 1e-15 * self.cumulative[self.reader.chosen[k]] * self.state.bound
-        if fabs(self.reader.changes[k]) <= limit * (1 + 1e-6) + summing_error + self.reader.rounding[k]:
+        cdef double error = 1e-15 * self.cumulative[self.chosen[k]] * self.state.bound  # from summing the bounds
+        if self.is_traced:
+            error += self.rounding.batch(self.after, self.chosen + k, NULL, 1, NULL, NULL, NULL, self.work)
+        else:
+            error += self.reader.rounding[k]
+        if fabs(self.changes[k]) <= limit * (1 + 1e-6) + error:
             return 0
         self.state.phase = PROPOSE
         with gil:
             raise RuntimeError(
-                f"A row's log likelihood left its quadratic by {fabs(self.reader.changes[k]):.3g}, beyond its bound "
+                f"A row's log likelihood left its quadratic by {fabs(self.changes[k]):.3g}, beyond its bound "
                 f"of {limit:.3g}, so the draws would be biased. If X has not changed during the run, this is a "
                 "fault in fastmc: please report it, and use method=fastmc.mcmc.NUTS()."
             )
@@ -276,10 +311,19 @@ cdef class SubsamplingKernel(WhitenedKernel):
         self.locate(self.proposal, self.after)
         self.state.log_ratio = (
             self.potential(self.proposal, self.state.proposal_tilt) - self.potential(self.z, self.state.tilt)
-            + (self.prior.logp(self.after, NULL, NULL) - self.prior.logp(self.before, NULL, NULL))
-            + (self.dispersion.logp(self.after + p, NULL, NULL) - self.dispersion.logp(self.before + p, NULL, NULL))
         )
         self.tally.full_passes += 1
+        if self.is_traced:
+            self.state.log_ratio += (
+                self.whole.logp(self.after, NULL, self.work) - self.whole.logp(self.before, NULL, self.work)
+            )
+            self.tally.rows_read += self.cumulative.shape[0]
+            self.state.phase = DECIDE
+            return UNFINISHED
+        self.state.log_ratio += (
+            (self.prior.logp(self.after, NULL, NULL) - self.prior.logp(self.before, NULL, NULL))
+            + (self.dispersion.logp(self.after + p, NULL, NULL) - self.dispersion.logp(self.before + p, NULL, NULL))
+        )
         if self.is_streamed:
             self.state.phase = AWAIT_PASS
         else:

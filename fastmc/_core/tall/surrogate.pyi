@@ -1,3 +1,5 @@
+from typing import Any
+
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
 from fastmc._core.models.glm_base import Dispersion
@@ -13,3 +15,6 @@ class FreeShape(Density):
     def __init__(
         self, exact: ExactRows, others: Quadratic, dispersion: Dispersion, prior: object, centre: float
     ) -> None: ...
+
+class PartialPosterior(Density):
+    def __init__(self, whole: Any, chosen: Any, whitening: Any, rest: Quadratic, prior_rows: int) -> None: ...

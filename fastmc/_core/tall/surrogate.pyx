@@ -1,9 +1,10 @@
 """Cheap stand-ins for a log posterior."""
 
 cimport cython
-from libc.math cimport expm1
+from libc.math cimport expm1, isfinite
+from libc.stdint cimport int64_t
 
-from fastmc._core.models.density cimport Density
+from fastmc._core.models.density cimport Density, RowDensity
 from fastmc._core.models.glm cimport GAMMA, Family, GLMVector, Tiles
 from fastmc._core.models.glm_base cimport Dispersion, ScalePrior, as_scale_prior, scale_log_prior
 from fastmc._core.models.packed cimport pack_rows
@@ -96,4 +97,39 @@ cdef class FreeShape(Density):
         if grad != NULL:
             algebra.add_scaled(p, grad, excess, work + p, grad)
             grad[p] += distance + unit * (slope + prior_slope + (1 + excess) * others)
+        return value
+
+
+@cython.final
+cdef class PartialPosterior(Density):
+    """The prior and the chosen rows at the point that `whitening` places, plus `rest`, which is in z itself."""
+
+    cdef RowDensity whole
+    cdef Quadratic rest
+    cdef const int64_t[::1] chosen
+    cdef double* point
+    cdef double* factor
+    cdef double* transposed
+
+    def __init__(self, RowDensity whole not None, chosen, whitening, Quadratic rest not None, Py_ssize_t prior_rows):
+        self.whole, self.chosen, self.rest, self.point = whole, chosen, rest, self.copy_of(whitening.mean)
+        self.factor, self.transposed = self.copy_of(whitening.factor), self.copy_of(whitening.factor.T)
+        self.dim, self.n_rows, self.has_gradient = whole.dim, len(chosen) + prior_rows, True
+        self.n_work = whole.n_work + 3 * self.dim
+
+    cdef double logp(self, const double* z, double* grad, double* work) except? -1 nogil:
+        cdef Py_ssize_t d = self.dim, count = self.chosen.shape[0]
+        cdef double* x = work + self.whole.n_work
+        cdef double* slopes = x + d
+        cdef double* part = slopes + d
+        algebra.matvec(d, d, self.factor, z, x)
+        algebra.add_scaled(d, x, 1, self.point, x)
+        cdef double value = self.whole.log_prior(x, slopes, work)
+        if count and isfinite(value):
+            value += self.whole.batch(x, &self.chosen[0], NULL, count, part, NULL, NULL, work)
+            algebra.add_scaled(d, slopes, 1, part, slopes)
+        value += self.rest.logp(z, grad, part)
+        if grad != NULL:
+            algebra.matvec(d, d, self.transposed, slopes, part)
+            algebra.add_scaled(d, grad, 1, part, grad)
         return value

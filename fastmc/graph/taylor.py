@@ -1,0 +1,115 @@
+"""Rows' terms, their quadratics about a point, and what they have beyond those."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from fastmc._common.types import FloatArray
+from fastmc._core.graph.routine import TracedRows
+from fastmc.graph.algebra import Simplifier, factors, guarded
+from fastmc.graph.compiled import compile_batch
+from fastmc.graph.nodes import ROWS, Builder, Node, ancestors
+from fastmc.graph.operations import OPERATIONS
+from fastmc.graph.rolling import reroll
+from fastmc.graph.rowwise import on_a_batch
+
+MOVES = ("slice", "gather", "concat", "broadcast")
+SUMS = ("sum", "scatter", "matvec")
+_RELATIVE_ERROR = 1e-11  # of a row's term, beside the sizes of all that goes into it
+
+
+class _LogSimplifier(Simplifier):
+    """Takes the logarithms of exponentials apart, since bounds cannot see their derivatives cancel."""
+
+    def rewrite(self, op: str, args: tuple[Node, ...]) -> Node | None:
+        if op in ("log", "log1p") and (log := self._exponent(args[0])) is not None:
+            return log if op == "log" else self.logaddexp(log, self.number(0))
+        return super().rewrite(op, args)
+
+    def _exponent(self, x: Node) -> Node | None:
+        if x.op == "exp":
+            return x.args[0]
+        if x.op not in ("mul", "div") or not x.is_positive or not any(logs := [*map(self._exponent, x.args)]):
+            return None
+        a, b = (log or self.apply("log", arg) for log, arg in zip(logs, x.args, strict=True))
+        return self.add(a, b) if x.op == "mul" else self.sub(a, b)
+
+
+def tangents(g: Builder, outputs: Sequence[Node], dim: int) -> list[Node]:
+    """Their derivatives in the first `dim` inputs, along the direction that the next `dim` hold."""
+    found: dict[Node, Node] = {}
+
+    def of(node: Node) -> Node:
+        return found.get(node) or g.broadcast(g.number(0), node.size)
+
+    for node in ancestors(outputs):
+        op, args = node.op, node.args
+        if op == "input" and node.data < dim:
+            parts = [g.input(node.data + dim, node.size)]
+        elif not any(arg in found for arg in args):
+            continue
+        elif op not in OPERATIONS:
+            parts = [g.like(node, [of(arg) for arg in args])]
+        elif op in ("where", "maximum"):
+            chosen = args[0] if op == "where" else g.apply("less", args[1], args[0])
+            parts = [g.apply("where", chosen, of(args[-2]), of(args[-1]))]
+        elif op == "absorb":
+            parts = [g.apply(op, args[0], of(args[1])), g.apply(op, of(args[0]), args[1])]
+        elif op == "expit":  # the usual slope is written in the tail, which has no derivative of its own
+            parts = [g.mul(g.mul(node, g.apply(op, g.scaled(-1, args[0]), args[1])), of(args[0]))]
+        else:
+            pairs = zip(args, OPERATIONS[op].partials, strict=False)
+            parts = [g.mul(partial(g, node, *args), found[arg]) for arg, partial in pairs if arg in found]
+        if parts:
+            found[node] = g.broadcast(reduce(g.add, parts), node.size)
+    return [of(node) for node in outputs]
+
+
+class RowTaylor:
+    """`terms` are those of a batch, or None if they have no such form, or use an operation on whole matrices.
+
+    They lack any condition that all rows share, such as that weights sum to 1, which intervals cannot prove. If there
+    was one, `has_guard` is true, and some row must be read as it was written.
+    """
+
+    def __init__(self, terms: Node, dim: int) -> None:
+        self.g, self.dim, self.n_rows = _LogSimplifier(), dim, terms.size
+        batch = on_a_batch(Builder(), reroll([terms])[0]) if terms.size > 1 else None
+        known = {*OPERATIONS, *MOVES, *SUMS, "input", "constant", "take"}
+        is_known = batch is not None and all(node.op in known for node in ancestors([batch]))
+        self.terms, self.has_guard = None, False
+        if batch and is_known:
+            (self.terms,) = self.g.simplify([batch])
+            condition, value = guarded(self.terms)
+            if condition is not None and (condition.size == 1 or factors(condition)[0]):
+                rest = value if condition.size == 1 else self.g.guard(condition.args[1], value)
+                self.terms, self.has_guard = rest, True
+
+    def _slopes(self, node: Node | None) -> Node:
+        assert node is not None
+        return tangents(self.g, [node], self.dim)[0]
+
+    def slopes(self) -> TracedRows:
+        """Of a point and a direction. So its gradient is the Hessian times the direction, and then the gradient."""
+        return compile_batch(self.g, self._slopes(self.terms), 2 * self.dim, self.n_rows)
+
+    def remainders(self, point: FloatArray) -> tuple[TracedRows, TracedRows]:
+        """Of a step from the point: each row's quadratic less its term, and a bound on the rounding error in that."""
+        assert self.terms is not None
+        g, first = self.g, self._slopes(self.terms)
+        quadratic = g.add(self.terms, g.add(first, g.scaled(0.5, self._slopes(first))))
+        centre, step = g.constant(point), g.input(0, self.dim)
+        moved = self._at(self.terms, g.add(centre, step))
+        remainder = g.sub(self._at(quadratic, g.concat([centre, step])), moved)
+        sizes = [g.apply("abs", g.apply("finite", node)) for node in ancestors([moved]) if node.size in (1, ROWS)]
+        rounding = g.scaled(_RELATIVE_ERROR, reduce(g.add, sizes, g.number(1)))
+        first_rows, second_rows = (
+            compile_batch(g, node, self.dim, self.n_rows, has_gradient=False) for node in (remainder, rounding)
+        )
+        return first_rows, second_rows
+
+    def _at(self, output: Node, inputs: Node) -> Node:
+        images: dict[Node, Node] = {}
+        for node in ancestors([output]):
+            args = [images[arg] for arg in node.args]
+            images[node] = self.g.slice(inputs, node.data, node.size) if node.op == "input" else self.g.like(node, args)
+        return images[output]

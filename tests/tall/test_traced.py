@@ -1,0 +1,202 @@
+"""Subsampling of traced likelihoods: against quadrature on few rows, and against NUTS on many."""
+
+import functools
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import fastmc as mc
+from bench.datasets.likelihoods import FUNCTIONS, program, simulate
+from fastmc import dist
+from fastmc.chains import Request, Sampler
+from fastmc.tall import traced
+from fastmc.tall.subsampling import Rules, make_plan
+from tests.support.checks import sample_quietly
+from tests.support.tall_grid import LIMIT, assert_agree, long_run, moment_errors
+
+_LOG_NORMAL, _NORMAL = stats.lognorm(1).logpdf, stats.norm(0, 2.5).logpdf
+
+# By SciPy alone: the log prior, one row's log likelihood, the rows, and the grid's ends.
+ORACLES = {
+    "student_t": (
+        lambda b, s: _NORMAL(b) + _LOG_NORMAL(s),
+        lambda b, s, x, y: stats.t.logpdf(y, 4, b, s),
+        (40, [(-0.8, 1.8), (0.2, 2.2)]),
+    ),
+    "negative_binomial": (
+        lambda b, k: _NORMAL(b) + _LOG_NORMAL(k),
+        lambda b, k, x, y: stats.nbinom.logpmf(y, k, k / (k + np.exp(b))),
+        (250, [(-0.1, 1.2), (0.4, 14)]),
+    ),
+    "beta": (
+        lambda b, k: _NORMAL(b) + _LOG_NORMAL(k),
+        lambda b, k, x, y: stats.beta.logpdf(y, k * special.expit(b), k * special.expit(-b)),
+        (60, [(-0.3, 1.3), (1.5, 22)]),
+    ),
+    "decay": (
+        lambda h, r, s: _LOG_NORMAL(h) + _LOG_NORMAL(r) + _LOG_NORMAL(s),
+        lambda h, r, s, t, y: stats.norm.logpdf(y, h * np.exp(-r * t), s),
+        (50, [(1, 3.2), (0.25, 1.5), (0.15, 0.65)]),
+    ),
+    "mixture": (
+        lambda w, c, g: stats.beta.logpdf(w, 2, 2) + stats.norm.logpdf(c, 0, 5) + stats.lognorm.logpdf(g, 1, 0, np.e),
+        lambda w, c, g, y: np.log(w * np.exp(-0.5 * (y - c) ** 2) + (1 - w) * np.exp(-0.5 * (y - c - g) ** 2)),
+        (120, [(0.05, 0.7), (-2.6, 0.4), (1.5, 4.6)]),
+    ),
+}
+
+
+@functools.cache
+def small_problem(name):
+    """A model, and its posterior's means, sds and standardised third moments."""
+    log_prior, log_row, (n_rows, ends) = ORACLES[name]
+    data = simulate(name, n_rows, 1)
+    grid = np.meshgrid(
+        *(np.linspace(*pair, 100 if len(ends) == 2 else 36) for pair in ends), indexing="ij", sparse=True
+    )
+    logp = log_prior(*grid) + sum(log_row(*grid, *row) for row in zip(*data, strict=True))
+    mass = special.softmax(logp)
+    assert all(np.take(mass, [0, -1], axis).sum() < 1e-5 for axis in range(mass.ndim))
+    mean = np.array([(mass * values).sum() for values in grid])
+    sd = np.sqrt([(mass * (values - m) ** 2).sum() for values, m in zip(grid, mean, strict=True)])
+    skew = np.array([(mass * ((values - m) / s) ** 3).sum() for values, m, s in zip(grid, mean, sd, strict=True)])
+    return mc.Program(FUNCTIONS[name], *data), (mean, sd, skew)
+
+
+class Forced(Sampler):
+    """With a few exact rows, a radius that chains often leave, and any change to the correction."""
+
+    def __init__(self, change=lambda correction: replace(correction, most_draws=1e4)):
+        self.change = change
+
+    def plan(self, model, request):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(traced, "_MOST_SKEW", 1e100)
+            patch.setattr(traced, "_WIDER", 0)
+            bounds = traced.TracedSplitter(model, replace(request, rng=np.random.default_rng(1)), 0.5, False).bounds
+            rules = Rules((1.5 * model.dim**1.5 * 0.99 * np.sort(bounds)[-3],), min_kept=0, margin=0.5)
+            self.made = make_plan(model, request, rules, must_beat_nuts=False)
+        self.made.correction = self.change(self.made.correction)
+        return self.made
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_it_is_exact_through_every_branch(name):
+    """False alarms: 1 seed in 10,000."""
+    model, moments = small_problem(name)
+    posterior = long_run(model, sampler := Forced(), draws=5000)
+    assert moment_errors(posterior, moments).max() < LIMIT
+    totals = {key: values.sum() for key, values in posterior.stats.items()}
+    assert 0 < len(sampler.made.surrogate.chosen) < model.count_rows() / 2
+    assert 0.02 < totals["full_passes"] / totals["n_steps"] < 0.5
+    assert totals["rows_drawn"] > totals["n_steps"]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_skipping_the_correction_is_caught(name):
+    model, moments = small_problem(name)
+    assert moment_errors(long_run(model, Forced(lambda _: None), draws=5000), moments).max() > 1.5 * LIMIT
+
+
+def test_skipping_the_drawn_rows_alone_is_caught():
+    model, moments = small_problem("decay")
+    assert moment_errors(long_run(model, Forced(lambda it: replace(it, total=0)), 25_000), moments).max() > 1.5 * LIMIT
+
+
+def test_a_broken_bound_is_an_error():
+    shrunk = Forced(lambda it: replace(it, cumulative=it.cumulative / 1000, most_draws=1e4))
+    with pytest.raises(RuntimeError, match="beyond its bound"):
+        long_run(small_problem("student_t")[0], shrunk)
+
+
+def median(m, X, y):
+    m.observe("y", dist.Laplace(X @ m.param("beta", dist.Normal(0, 5), shape=3), m.param("s", dist.HalfNormal(2))), y)
+
+
+def hierarchy(m, X, y):
+    effects = m.param("effects", dist.Normal(0, m.param("spread", dist.HalfNormal(1))), shape=8)
+    m.observe("y", dist.StudentT(4, effects[np.arange(len(y)) % 8] + X[:, 1] * m.param("b", dist.Cauchy()), 1), y)
+
+
+def bounded(n_rows):
+    def loglik(theta, t, y):
+        return dist.Normal(theta[0] * np.exp(theta[1] * t), theta[2]).logpdf(y)
+
+    limits = [(1, 5), (None, 0), (0.1, None)]
+    return mc.DataTarget(loglik, simulate("decay", n_rows), 3, logprior=lambda p: -p @ p, grad="auto", bounds=limits)
+
+
+OTHERS = {
+    "kinks": lambda n: mc.Program(median, *simulate("student_t", n, 3)),
+    "bounds": bounded,
+}
+
+
+@pytest.mark.parametrize("name", [*FUNCTIONS, *OTHERS])
+def test_the_surrogate_and_the_remainders_add_up_to_the_posterior(name):
+    model, rng = OTHERS[name](5000) if name in OTHERS else program(name, 5000, 3), np.random.default_rng(0)
+    plan = mc.tall.Subsampling().plan(model, Request(1, None, None, 1, rng))
+    surrogate, remainders = plan.surrogate, plan.correction.remainders[0]
+    others = np.setdiff1d(np.arange(5000), surrogate.chosen)
+    gaps, left = [], []
+    for z in rng.normal(size=(5, model.dim)):
+        left.append(remainders.evaluate_rows(surrogate.whitening.factor @ z, others).sum())
+        gaps.append(plan.prepared.density.evaluate(surrogate.whitening.place(z))[0] + surrogate.energy(z) + left[-1])
+    assert np.ptp(gaps) < 1e-8 < 1e-5 < np.ptp(left)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*FUNCTIONS, *OTHERS])
+def test_on_many_rows_it_agrees_with_nuts(name):
+    model = OTHERS[name](100_000) if name in OTHERS else program(name, 100_000, 3)
+    posterior = mc.sample(model, rng=0)
+    assert posterior.method == "Subsampling"
+    assert_agree(posterior.summary(), sample_quietly(model, mc.mcmc.NUTS(), draws=500, rng=0).summary())
+
+
+def test_sample_picks_it_and_the_draws_depend_on_the_seed_alone():
+    model = program("negative_binomial", 40_000, 3)
+    one, two = (mc.sample(model, threads=threads, rng=0) for threads in (1, 2))
+    assert one.method == "Subsampling"
+    assert one.exact
+    assert one.stats["rows_read"].mean() < 200
+    np.testing.assert_array_equal(one.draws, two.draws)
+
+
+def test_a_plan_pickles_without_its_graphs():
+    plan = mc.tall.Subsampling().plan(program("decay", 2000), Request(1, None, None, 1, np.random.default_rng(0)))
+    rows = np.arange(2000)
+    first, second = (it.correction.remainders[0] for it in (plan, pickle.loads(pickle.dumps(plan))))
+    np.testing.assert_allclose(first.evaluate_rows([0.1] * 3, rows), second.evaluate_rows([0.1] * 3, rows), atol=1e-12)
+
+
+def gaussian(m, X, y):
+    m.observe("y", dist.Normal(X @ m.param("beta", dist.Normal(), shape=3), m.param("s", dist.HalfNormal(2))), y)
+
+
+def centred(m, t, y):
+    curve = np.exp(-m.param("rate", dist.LogNormal()) * t)
+    m.observe("y", dist.Normal(curve / curve.mean(), 1), y)
+
+
+def test_nuts_runs_where_rows_are_few_or_collapse_or_read_one_another():
+    coupled = mc.Program(centred, *simulate("decay", 10_000))
+    for model in program("decay", 2000), mc.Program(gaussian, *simulate("student_t", 20_000, 3)), coupled:
+        assert sample_quietly(model, chains=1, draws=10, warmup=20, rng=0).method == "NUTS"
+    with pytest.raises(ValueError, match=r"read that row alone.*use NUTS"):
+        mc.sample(coupled, mc.tall.Subsampling())
+
+
+def two_signs(m, t, y, prior):
+    m.observe("y", dist.Normal(2 * np.exp(-(m.param("root", prior) ** 2) * t), 0.3), y)
+
+
+def test_a_second_mode_is_reported_if_it_holds_mass():
+    data = simulate("decay", 60_000)
+    with pytest.warns(mc.ConvergenceWarning, match="several modes"):
+        mc.sample(mc.Program(two_signs, *data, dist.Normal()), rng=0)
+    assert mc.sample(mc.Program(two_signs, *data, dist.Normal(-1, 0.5)), rng=0).draws.max() < 0
+    assert mc.sample(mc.Program(two_signs, *data, dist.Normal()), init=[1.0], rng=0).draws.min() > 0
