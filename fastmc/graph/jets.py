@@ -1,7 +1,7 @@
 """Interval arithmetic on values together with the sizes of their first three derivatives.
 
-A jet speaks of every point of a convex region, and of derivatives along every unit direction. Its ends are NaN where the
-function may not be smooth throughout, and NaN spreads to whatever depends on it.
+A jet speaks of every point of a convex region, and of derivatives along every unit direction. Its ends are NaN where
+the function may not be smooth throughout, and NaN spreads to whatever depends on it.
 """
 
 import math
@@ -21,7 +21,7 @@ _PEAK_PROBIT = 0.2958  # of log_ndtr's third derivative, near x = 1
 
 
 class Jet(NamedTuple):
-    """Each field is an array, plain or traced. A derivative that is zero by construction is the integer 0, which costs nothing."""
+    """Each field is an array, plain or traced. A derivative that is zero by construction is the integer 0."""
 
     low: Any
     high: Any

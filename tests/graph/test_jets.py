@@ -51,7 +51,7 @@ def test_a_jet_holds_the_values_and_derivatives_along_any_curve_that_its_argumen
         values = np.array(OPERATIONS[op].numpy(*curves, *tail), float)
         derivatives, errors = differences(values, h)
         ends = np.array(OPERATIONS[op].numpy(*[each[rng.integers(2)] for each in jets], *tail), float)
-    claimed = np.isfinite(jet.low + jet.high)
+    claimed = np.isfinite(jet.low) & np.isfinite(jet.high)
     assert claimed.sum() > 5
     assert ((jet.low <= values) & (values <= jet.high) & (jet.low <= ends) & (ends <= jet.high))[:, claimed].all()
     for bound, derivative, error in zip(jet[2:], derivatives, errors, strict=True):

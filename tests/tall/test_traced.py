@@ -1,5 +1,6 @@
 """Subsampling of traced likelihoods: against quadrature on few rows, and against NUTS on many."""
 
+import copy
 import functools
 import pickle
 from dataclasses import replace
@@ -76,8 +77,8 @@ class Forced(Sampler):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(traced, "_MOST_SKEW", 1e100)
             patch.setattr(traced, "_WIDER", 0)
-            bounds = traced.TracedSplitter(model, replace(request, rng=np.random.default_rng(1)), 0.5, False).bounds
-            rules = Rules((1.5 * model.dim**1.5 * 0.99 * np.sort(bounds)[-3],), min_kept=0, margin=0.5)
+            bounds = traced.TracedSplitter(model, copy.deepcopy(request), 0.5, False).bounds
+            rules = Rules((1.5 * model.dim**1.5 * (1 - 1e-9) * np.sort(bounds)[-3],), min_kept=0, margin=0.5)
             self.made = make_plan(model, request, rules, must_beat_nuts=False)
         self.made.correction = self.change(self.made.correction)
         return self.made

@@ -95,7 +95,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
         self.before, self.after = self.doubles(self.width), self.doubles(self.width)
         if self.is_traced:
             self.remainders, self.rounding = correction.remainders
-            self.whole, self.cumulative, self.n_coefficients = surrogate.model.density, correction.cumulative, self.width
+            self.whole, self.cumulative = surrogate.model.density, correction.cumulative
+            self.n_coefficients = self.width
             self.chosen, self.changes = <int64_t*> self.reserve(BATCH * sizeof(int64_t)), self.doubles(BATCH)
             return
         self.prior, self.dispersion = surrogate.model.prior_density, surrogate.model.dispersion
