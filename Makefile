@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 export PATH := $(PATH):$(abspath $(BIN))
 CYTHON_SOURCES = $(shell find fastmc -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 
-.PHONY: build demo test test-slow lint bench sanitize clean
+.PHONY: build demo test test-slow lint docs bench sanitize clean
 
 build: $(VENV)/tools
 	@$(MAKE) --no-print-directory --silent build/stamp
@@ -25,6 +25,9 @@ lint: $(VENV)/tools
 	$(BIN)/cython-lint $(CYTHON_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: $(VENV)/tools
+	$(BIN)/mkdocs build --quiet
 
 bench: build $(VENV)/peers
 	$(BIN)/python -m bench $(SUBJECT)

@@ -107,7 +107,6 @@ class BuildExtensions(build_ext):
                 except (CompileError, LinkError):
                     continue
                 return compile_flags, link_flags
-        self.warn("building without OpenMP: chains will run one after another")
         return [], []
 
 

@@ -7,8 +7,7 @@ from fastmc._version import __version__
 
 def show_config() -> None:
     """Print the version, the compiler, and the threads and vector instructions in use."""
-    threads = f"yes, {resolve_threads(None)} threads" if platform.OPENMP else "no, chains run one after another"
     print(f"fastmc: {__version__}")
     print(f"compiler: {platform.COMPILER}")
-    print(f"OpenMP: {threads}")
+    print(f"OpenMP: {'yes' if platform.OPENMP else 'no'}, {resolve_threads(None)} threads")
     print(f"vector instructions: {platform.VECTOR_LEVEL} (this CPU runs {', '.join(platform.VECTOR_LEVELS)})")

@@ -47,7 +47,7 @@ def resolve_threads(threads: int | None, *, calls_python: bool = False) -> int:
     if threads is not None:
         threads = check_count("threads", threads, maximum=4096)
     # libgomp hangs in a child whose parent ran threads.
-    if _is_forked_child or not platform.OPENMP:
+    if _is_forked_child:
         return 1
     # Users' Python functions often reuse buffers, and would hold the GIL anyway.
     return threads or (1 if calls_python else _available_cores())
@@ -55,7 +55,7 @@ def resolve_threads(threads: int | None, *, calls_python: bool = False) -> int:
 
 def _available_cores() -> int:
     """Within the affinity mask, OMP_NUM_THREADS and a container's quota."""
-    cores = platform.available_threads()
+    cores = platform.available_threads() if platform.OPENMP else os.cpu_count() or 1
     return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
 
 

@@ -1,5 +1,6 @@
 """Chains that share their passes over a GLM's rows draw exactly what they would draw alone."""
 
+import threading
 from contextlib import suppress
 
 import numpy as np
@@ -116,3 +117,13 @@ def test_a_long_block_of_even_odds_does_not_overflow():
     model = mc.GLM(*glm_data("logistic", 70_000, 1), "logistic", intercept=False)
     likelihood = model.density.evaluate([0.0])[0] - model.prior.log_density(np.zeros((1, 1)))[0]
     assert likelihood == pytest.approx(-70_000 * np.log(2), rel=1e-13)
+
+
+def test_without_openmp_chains_run_on_pythons_threads(monkeypatch):
+    model, seen, advance = mc.GLM(*glm_data("poisson", 300, 2), "poisson"), set(), blocks.advance
+    expected = sample_quietly(model, NUTS(), threads=1, **OPTIONS)
+    monkeypatch.setattr(blocks.platform, "OPENMP", False)
+    monkeypatch.setattr(blocks, "advance", lambda *args: seen.add((threading.get_ident(), args[-2])) or advance(*args))
+    assert_same(sample_quietly(model, NUTS(), threads=2, **OPTIONS), expected)
+    assert {team for _, team in seen} == {1}
+    assert {thread for thread, _ in seen} - {threading.get_ident()}

@@ -1,0 +1,47 @@
+site_name: fastmc
+site_dir: build/site
+strict: true
+theme:
+  name: readthedocs
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+nav:
+  - index.md
+  - Fit a model:
+      - regression.md
+      - multilevel.md
+      - programs.md
+      - models.md
+      - interop.md
+      - sampling.md
+      - results.md
+  - Many rows:
+      - tall.md
+      - dask.md
+      - sgmcmc.md
+  - Evidence and quick answers:
+      - importance.md
+      - variational.md
+      - early-stopping.md
+  - Other problems:
+      - subsets.md
+      - quadrature.md
+      - embedding.md
+      - optimize.md
+      - nn.md
+  - Reference:
+      - reference.md
+      - performance.md
+      - architecture.md
