@@ -75,7 +75,7 @@ class Plan(ABC):
             stats=stats,
             problems=self.problems,
         )
-        posterior.source = self.model.source
+        posterior.source, posterior.angles = self.model.source, dict(self.model.angles)
         if "n_nan" in stats and (n_nan := stats["n_nan"].sum()):
             posterior.problems.append(
                 f"The log density or its gradient was NaN at {n_nan:,} proposals, which were rejected. "

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.types import FloatArray
+from fastmc._core.chains.kernel import Kernel
 from fastmc._core.geometry.climb import Peak, climb
 from fastmc._core.models.density import Density
 from fastmc._core.models.subsample import Subsample
@@ -18,6 +19,8 @@ from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import MAX_STEPS, are_parted, climb_from, holding_mass
 from fastmc.models.base import ContinuousModel, Guess, Model
+from fastmc.results import Posterior
+from fastmc.results.problems import name_some
 
 _DISPERSION = 1.5  # in posterior sds, so that R-hat has something to detect
 _MAX_HALVINGS = 1100  # enough to bring any finite distance to zero
@@ -48,6 +51,14 @@ class StartedPlan(Plan):
 
     def constrain(self, draws: FloatArray) -> FloatArray:
         return self.start.model.space.constrain(draws)
+
+    def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
+        posterior = super().result(draws, stats, kernels)
+        if posterior.source and (is_nan := np.isnan(posterior.draws)).any():
+            rows, names = is_nan.any(axis=2), name_some(posterior.names, is_nan.any(axis=(0, 1)))
+            reason = self.start.model.objection(draws[rows][0])
+            posterior.problems.append(f"{rows.sum():,} of {rows.size:,} draws have NaN in {names}. {reason}".strip())
+        return posterior
 
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
         self.start.model.check_draws(draws[:2, -1])
@@ -157,7 +168,8 @@ def find_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient:
     if not (peaks := climb_from(density, starts, ones)):
         return [Peak(start, ones, -np.inf) for start in starts[-2::-1] if _is_usable(density, start, needs_gradient)]
     best, signs = holding_mass(peaks, 1)[0], rng.choice([-1, 1], model.dim)
-    peaks += climb_from(density, [best.point + far * signs * best.scale for far in _FAR], best.scale)
+    lines = [signs, signs * (-1) ** np.arange(model.dim)][: model.dim]
+    peaks += climb_from(density, [best.point + far * line * best.scale for far in _FAR for line in lines], best.scale)
     best = holding_mass(peaks, 1)[0]
     if any(are_parted(density, best.point, peak.point) for peak in peaks):  # where there are two modes, expect more
         peaks += climb_from(density, [rng.uniform(-radius, radius, model.dim) for radius in _WIDER], ones)
@@ -202,11 +214,9 @@ def _random_point(
         for candidate in (point, np.abs(point)):
             if _is_usable(density, candidate, needs_gradient):
                 return candidate
-    fault = _fault_at(model, rng.uniform(-2, 2, model.dim), needs_gradient)
-    raise ValueError(
-        f"No starting point was found in {2 * len(_RADII)} tries; for example, {fault}. "
-        "Pass init= a point inside the support, or declare the support with bounds=."
-    )
+    fault = _fault_at(model, point := rng.uniform(-2, 2, model.dim), needs_gradient)
+    advice = model.objection(point) or "Pass init= a point inside the support, or declare the support with bounds=."
+    raise ValueError(f"No starting point was found in {2 * len(_RADII)} tries; for example, {fault}. {advice}")
 
 
 def _is_usable(density: Density, point: FloatArray, needs_gradient: bool) -> bool:

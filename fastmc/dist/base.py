@@ -124,7 +124,8 @@ class Distribution:
         if x.shape[x.ndim - len(self.event_shape) :] != self.event_shape:
             raise ModelError(f"x has shape {x.shape}, but one value of {type(self).__name__} has {self.event_shape}.")
         with np.errstate(all="ignore"):
-            value = self._within_support(x, self._support.contains(x))
+            is_finite = isinstance(x, Traced) or bool(self.event_shape) or ~np.isinf(x)
+            value = self._within_support(x, both(is_finite, self._support.contains(x)))
         return value[()] if isinstance(value, np.ndarray) else value
 
     def sample(self, shape: Any = None, *, rng: Seed = None) -> Any:

@@ -12,7 +12,7 @@ from fastmc.dist.base import Check, Distribution, read
 from fastmc.dist.continuous import Continuous, ascending_limits
 from fastmc.dist.discrete import Categorical
 from fastmc.dist.special import LOG_2, log1m_exp
-from fastmc.dist.supports import SIMPLEX, Counts, Interval, Shape, Support, is_certain, is_infinite
+from fastmc.dist.supports import SIMPLEX, Circle, Counts, Interval, Shape, Support, is_certain, is_infinite
 from fastmc.graph.array import Traced
 from fastmc.graph.errors import ModelError
 
@@ -62,7 +62,7 @@ class Mixture(Distribution):
     @property
     def _range(self) -> Support:
         ranges: list[Any] = [part._range for part in self._parts]
-        if not isinstance(ranges[0], Interval):
+        if not isinstance(ranges[0], Interval) or all(isinstance(each, Circle) for each in ranges):
             return ranges[0]
         lows, highs = [each.low for each in ranges], [each.high for each in ranges]
         if len(ranges) == 1:
@@ -144,6 +144,12 @@ class Truncated(_Limited):
         is_high = below_low > -LOG_2  # a difference keeps its digits in the smaller tail
         outer, inner = np.where(is_high, above_low, below_high), np.where(is_high, above_high, below_low)
         return outer + log1m_exp(inner - outer)
+
+    def _checks(self) -> Iterator[Check]:
+        yield from super()._checks()
+        with np.errstate(all="ignore"):
+            if not isinstance(mass := self._log_mass(), Traced):
+                yield "Truncated's mass", np.exp(mass), np.isfinite(mass), "large enough to compute"
 
     def _log_density(self, x: Any) -> Any:
         return self._base_density(x) - self._log_mass()

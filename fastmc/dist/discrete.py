@@ -1,11 +1,12 @@
 """Distributions of counts and categories."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from fastmc.dist.base import Distribution, read
+from fastmc.dist.base import Check, Distribution, read
 from fastmc.dist.special import LOG_2PI, log1m_exp, log_rising_excess
 from fastmc.dist.supports import NOT_NEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, Counts, Ordered, Shape
 from fastmc.graph.array import SHORT_AXIS, Traced
@@ -146,8 +147,12 @@ class Categorical(Distribution):
         values = _vectors(f"Categorical's {name}", given)
         self._take(values.shape[:-1], **{name: (values, SIMPLEX if logits is None else REAL)})
         self._support = Counts(values.shape[-1] - 1)
-        if logits is not None:
-            self._arguments = ()  # -inf rules a category out
+
+    def _checks(self) -> Iterator[Check]:
+        if self.logits is None:
+            yield from super()._checks()
+        elif not isinstance(self.logits, Traced):  # -inf rules a category out
+            yield "Categorical's logits", self.logits, np.isfinite(self.logits.max(axis=-1)), "finite at their largest"
 
     def _log_density(self, x: Any) -> Any:
         if self.logits is None:

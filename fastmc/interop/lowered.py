@@ -1,7 +1,7 @@
 """What the models of other libraries share once their graphs are run on traced arrays."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ class Prior(NamedTuple):
 
 class Parts(NamedTuple):
     priors: Sequence[Prior]
-    likelihoods: Sequence[Any]
+    likelihoods: Mapping[str, Any]
     added: Sequence[Any]
 
 
@@ -114,7 +114,7 @@ class LoweredModel(GraphedModel):
                 ):
                     shifted = [(at, centre - origin.flat[at - first], scale) for at, centre, scale in effect.parts]
                     effects.append(effect._replace(parts=shifted))
-            zero, likelihoods = lift(g, 0.0), [lift(g, rows) for rows in parts.likelihoods if np.size(rows)]
+            zero, likelihoods = lift(g, 0.0), [lift(g, rows) for rows in parts.likelihoods.values() if np.size(rows)]
             return Graph(sum(terms, zero), sum(map(np.sum, parts.added), zero), likelihoods, effects)
 
         return on_inputs(build, self.dim)
@@ -129,6 +129,12 @@ class LoweredModel(GraphedModel):
 
     def count_rows(self) -> int:
         return 0 if self.lacking else super().count_rows()
+
+    def objection(self, point: FloatArray) -> str:
+        for name, terms in ({} if self.lacking else self._parts(point).likelihoods).items():
+            if not (finite := np.isfinite(np.ravel(terms))).all():
+                return f"There {name!r} is impossible at row {finite.argmin()}. Check its data."
+        return ""
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
         return self if self.lacking else super().prepare(threads, for_chains=for_chains)

@@ -1,9 +1,10 @@
 """What a model offers. Methods ask for these things, and never for its class."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Model(Rebuilt):
     dim: int
     variables: tuple[Variable, ...]
     calls_python = False
+    angles: Mapping[int, tuple[float, float]] = MappingProxyType({})  # columns of a draw whose two limits meet
     source: Source | None = None  # what a PyMC model's results carry beside their draws
 
     @property
@@ -188,6 +190,10 @@ class ContinuousModel(Model, ABC):
     def gradient_cost(self) -> float:
         """Roughly the cost of a value with its gradient, in values. Most models compute both whatever is asked."""
         return 1.0
+
+    def objection(self, point: FloatArray) -> str:
+        """Why this unconstrained point has no density, or no derived values, if the model can say."""
+        return ""
 
     def check_gradient(self, points: FloatArray) -> list[str]:
         """Problems with a gradient that the user wrote, found at these unconstrained points."""

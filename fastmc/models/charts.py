@@ -65,6 +65,9 @@ class Chart(ContinuousModel):
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray | None]:
         return self.base.log_density(theta)
 
+    def objection(self, point: FloatArray) -> str:
+        return self.base.objection(self.to_base(point[None])[0][0])
+
     def check_draws(self, points: FloatArray) -> None:
         self.base.check_draws(self.to_base(points)[0])
 

@@ -1,7 +1,7 @@
 """A model whose whole structure is one graph: a Program, or one that was lowered from another library."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,6 +44,12 @@ class GraphedModel(DeclaredModel):
 
     @abstractmethod
     def _prior_points(self, n: int, rng: np.random.Generator) -> FloatArray: ...
+
+    def _declare_angles(self, coordinates: Mapping[str, range]) -> None:
+        """The variables that go round from -pi to pi."""
+        self.periodic = [j for own in coordinates.values() for j in own]
+        is_angle = np.repeat([v.name in coordinates for v in self.variables], [v.size for v in self.variables])
+        self.angles = dict.fromkeys(np.flatnonzero(is_angle).tolist(), (-np.pi, np.pi))
 
     @cached_property
     def _posterior(self) -> TracedPosterior:

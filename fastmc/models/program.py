@@ -50,7 +50,7 @@ class Program(GraphedModel):
         self.variables = tuple(run.variables[name] for name in [*run.values, *run.kept])
         make_variables(self.variables, sum(variable.size for variable in self.variables))
         self.n_parameters, self.has_prior, self._has_added = len(run.values), run.is_normalised, bool(run.added)
-        self.periodic = run.periodic
+        self._declare_angles(run.periodic)
         self.source = Source({}, {}, {}, tuple(run.variables))  # in each, an element may be constant
         self._refuse_missing_data()
 

@@ -136,7 +136,7 @@ class Evaluation(Statements):
         self.log_jacobians: list[Any] = []
         self.free: list[Any] = []
         self.effects: list[Effect] = []
-        self.periodic: list[int] = []
+        self.periodic: dict[str, range] = {}  # each angle's coordinates
         self.dim = 0
 
     @property
@@ -156,7 +156,7 @@ class Evaluation(Statements):
             term = term + math.prod(shape[:-1]) * math.lgamma(shape[-1] + 1)
         if not self.on_users_scale:
             term, first, self.dim = term + self.log_jacobians[-1], self.dim, self.dim + free.size
-            self.periodic += range(first, self.dim) if isinstance(support, Circle) else ()
+            self.periodic |= {name: range(first, self.dim)} if isinstance(support, Circle) else {}
             if self.is_traced and isinstance(support, Interval) and (effect := as_effect(prior, free, first, term)):
                 self.effects.append(effect)
         self.priors.append(term)

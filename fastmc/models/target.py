@@ -124,6 +124,7 @@ class Target(UserModel):
     ) -> None:
         super().__init__(dim, bounds, names)
         self.periodic = self.bounds.read_periodic(periodic)
+        self.angles = {j: (float(self.bounds.low[j]), float(self.bounds.high[j])) for j in self.periodic}
         self.calls_python = as_low_level("logp", logp, LOGP_SIGNATURE) is None
         if self.calls_python and not callable(logp):
             raise TypeError(f"logp must be a function, not {logp!r}.")

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -34,6 +35,15 @@ def _read_weights(values: Any, shape: tuple[int, ...]) -> FloatArray:
     return weights
 
 
+def _unwound(draws: np.ndarray, angles: Mapping[int, Sequence[float]]) -> np.ndarray:
+    draws = draws.copy() if angles else draws
+    for column, (low, high) in angles.items():
+        turns = (draws[..., column] - low) / (high - low)
+        centre = np.angle(np.exp(2j * np.pi * turns).sum()) / (2 * np.pi) % 1
+        draws[..., column] -= (high - low) * np.round(turns - centre)
+    return draws
+
+
 class Posterior(Result):
     """Draws from several chains, with their diagnostics.
 
@@ -52,11 +62,14 @@ class Posterior(Result):
         diagnostics, the plots and ``to_arviz`` use the `unweighted` draws.
     stats : dict
         The sampler's statistics, each of shape (chain, draw), under ArviZ's names.
+    angles : dict
+        The two limits of each periodic column. The summary takes its draws within half a turn of their mean direction.
     problems : list of str
         Reasons not to trust the draws. Empty means that none was detected.
     """
 
     kind: ClassVar[str] = "posterior"
+    angles: Mapping[int, Sequence[float]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -87,10 +100,10 @@ class Posterior(Result):
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
-        columns = chain_columns(self.unweighted().draws)
+        columns = chain_columns(_unwound(self.unweighted().draws, self.angles))
         if self.weights is None:
             return columns
-        draws, weights = self.draws.reshape(-1, len(self.names)), self.weights.ravel()
+        draws, weights = _unwound(self.draws, self.angles).reshape(-1, len(self.names)), self.weights.ravel()
         mean = np.average(draws, axis=0, weights=weights)
         for name, values in ("mean", mean), ("sd", np.sqrt(np.average((draws - mean) ** 2, axis=0, weights=weights))):
             columns[name] = np.where(np.isnan(columns[name]) & (len(draws) > 1), np.nan, values)  # tails too heavy
@@ -176,7 +189,7 @@ class Posterior(Result):
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header, arrays = super().to_archive()
-        arrays["draws"] = self.draws
+        arrays["draws"], header["angles"] = self.draws, list(self.angles.items())
         if self.source is not None:
             header["source"], source_arrays = encode_source(self.source)
             arrays |= source_arrays
@@ -185,6 +198,7 @@ class Posterior(Result):
     @classmethod
     def from_archive(cls, header: Header, arrays: Arrays) -> Self:
         posterior = cls(arrays["draws"], weights=arrays.get("weights"), **shared_fields(header, arrays))
+        posterior.angles = dict(header.get("angles", ()))
         if "source" in header:
             posterior.source = decode_source(header["source"], arrays)
         return posterior

@@ -79,14 +79,14 @@ def test_a_labelled_point_is_matched_by_name(kind):
 
 
 def two_modes(x):
-    return np.logaddexp(-0.5 * x[0] ** 2, -0.5 * (x[0] - 12) ** 2)
+    return np.logaddexp(-0.5 * x @ x, -0.5 * (x - 12) @ (x - 12))
 
 
 @pytest.mark.parametrize("grad", ["auto", None])
-@pytest.mark.parametrize("chains", [1, 4])
-def test_a_second_mode_that_holds_mass_is_never_hidden(grad, chains):
+@pytest.mark.parametrize(("chains", "dim"), [(1, 1), (4, 1), (4, 2)])
+def test_a_second_mode_that_holds_mass_is_never_hidden(grad, chains, dim):
     for seed in range(5):
-        posterior = sample_quietly(mc.Target(two_modes, 1, grad=grad), chains=chains, draws=200, rng=seed)
+        posterior = sample_quietly(mc.Target(two_modes, dim, grad=grad), chains=chains, draws=200, rng=seed)
         has_crossed = (np.ptp(posterior.draws, axis=1) > 10).all()
         assert has_crossed or any("importance.smc" in problem for problem in posterior.problems)
 

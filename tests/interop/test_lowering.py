@@ -91,6 +91,11 @@ def _numpyro_models(numpyro, d, jnp):
         phi = sample("phi", d.Uniform(-1, 1))
         scan(lambda last, y: (sample("y", d.Normal(phi * last), obs=y), None), 0.0, Y)
 
+    def states():
+        scale = sample("s", d.HalfNormal())
+        _, levels = scan(lambda last, _: (sample("z", d.LogNormal(0.5 * last, scale)),) * 2, 0.0, None, length=6)
+        sample("y", d.Normal(levels), obs=Y[:6])
+
     def gp():
         cov = jnp.exp(-((T - T.T) ** 2) / sample("l", d.Gamma(3.0, 3.0))) + 0.1 * jnp.eye(12)
         sample("y", d.MultivariateNormal(0.0, cov), obs=Y[:12])
@@ -106,11 +111,12 @@ def _numpyro_models(numpyro, d, jnp):
         "totals": lambda: numpyro.factor("f", -jnp.sum(jnp.zeros(5).at[G].add(jnp.cumsum(eta())) ** 2)),
         "truncated": lambda: sample("y", d.TruncatedNormal(sample("m", d.Beta(2.0, 2.0)), 1.0, low=-4.0), obs=Y),
         "sorted": lambda: sample("y", d.Normal(jnp.sort(sample("m", d.Normal().expand([5])))[G]), obs=Y),
-    } | {function.__name__: function for function in (slopes, series, gp, mixture)}
+    } | {function.__name__: function for function in (slopes, series, states, gp, mixture)}
 
 
 @pytest.mark.parametrize(
-    "name", ["bernoulli", "counts", "softmax", "totals", "truncated", "sorted", "slopes", "series", "gp", "mixture"]
+    "name",
+    ["bernoulli", "counts", "softmax", "totals", "truncated", "sorted", "slopes", "series", "states", "gp", "mixture"],
 )
 def test_numpyro_models_have_their_own_density(name):
     numpyro, jax = pytest.importorskip("numpyro"), pytest.importorskip("jax")
@@ -120,7 +126,7 @@ def test_numpyro_models_have_their_own_density(name):
     point = np.random.default_rng(0).uniform(-1, 1, ours.dim)
 
     def logp(flat):
-        pieces = [flat[first : first + int(np.prod(shape))].reshape(shape) for first, shape, _ in ours.layout]
+        pieces = [flat[first : first + int(np.prod(shape))].reshape(shape) for first, shape, _ in ours.layout.values()]
         values = {variable.name: piece for variable, piece in zip(ours.variables, pieces, strict=False)}
         return -numpyro.infer.util.potential_energy(model, (), {}, values)
 
@@ -163,6 +169,7 @@ def test_a_lowered_model_has_its_prior_and_its_rows(library):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Out-of-support")
 def test_numpyro_models_that_cannot_be_sampled_are_refused_by_name():
     numpyro = pytest.importorskip("numpyro")
 
@@ -174,6 +181,7 @@ def test_numpyro_models_that_cannot_be_sampled_are_refused_by_name():
         (lambda: numpyro.sample("coin", numpyro.distributions.Bernoulli(0.5)), "discrete 'coin'"),
         (subsampled, "'rows' takes a random subsample"),
         (lambda: None, "no latent"),
+        (lambda: conjugate(np.array([1, -2])), "'y' is impossible at row 1"),
     ]:
         with pytest.raises(ValueError, match=message):
-            mc.from_numpyro(model)
+            mc.sample(mc.from_numpyro(model))

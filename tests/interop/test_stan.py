@@ -80,3 +80,27 @@ def test_a_rejection_rejects_the_point():
 def test_stans_own_errors_reach_the_user(code, data, message):
     with pytest.raises(ValueError, match=message):
         mc.from_stan(code, data)
+
+
+def test_a_program_that_needs_stans_tape_runs_on_other_threads():
+    model = mc.from_stan("parameters { cholesky_factor_corr[2] L; } model { L ~ lkj_corr_cholesky(2); }")
+    np.testing.assert_array_equal(*(sample_quietly(model, draws=50, threads=n, rng=0).draws for n in (1, 2)))
+
+
+def test_a_rejection_in_generated_quantities_spares_the_parameters():
+    """False alarms: 1 seed in 10,000."""
+    code = "parameters { real a; } model { a ~ normal(0, 1); } generated quantities { real b = normal_rng(0, a); }"
+    posterior = sample_quietly(mc.from_stan(code), rng=0)
+    assert_moments(mc.Posterior(posterior.draws[..., :1], posterior.variables[:1], "NUTS"), 0, 1)
+    np.testing.assert_array_equal(np.isnan(posterior["b"]), posterior["a"] < 0)
+    assert "NaN in 'b'. Stan says: normal_rng" in posterior.problems[0]
+
+
+def test_awkward_data():
+    code = "data { vector[2] y; real top; int n; } parameters { real a; } model { y ~ lognormal(a, fmin(n, top)); }"
+    data = {"y": [1, np.e], "top": np.inf, "n": 1.0, "note": "unused"}
+    assert mc.from_stan(code, data).density.evaluate([0])[1] == pytest.approx([1])
+    with pytest.raises(ValueError, match="'y' has masked"):
+        mc.from_stan(code, data | {"y": np.ma.array([1, -999], mask=[0, 1])})
+    with pytest.raises(ValueError, match="Stan says: lognormal"):
+        mc.sample(mc.from_stan(code, data | {"y": [1, -2]}))

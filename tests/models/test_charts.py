@@ -12,7 +12,7 @@ from scipy import integrate, special, stats
 import fastmc as mc
 from bench.posteriors import CASES
 from fastmc import dist
-from tests.support.checks import assert_moments, sample_quietly, z_limit
+from tests.support.checks import sample_quietly, z_limit
 
 SCHOOLS = CASES["eight_schools"].data
 
@@ -110,12 +110,14 @@ def test_a_periodic_parameter_keeps_its_mass():
     assert abs(weighted.log_evidence - np.log(2 * np.pi * special.i0(40))) < 4.5 * weighted.log_evidence_se
 
 
-def test_a_von_mises_prior_is_periodic():
+def test_a_von_mises_prior_is_periodic(tmp_path):
     """False alarms: 1 seed in 10,000."""
     program = mc.Program(lambda m: m.keep("x", np.sin(m.param("angle", dist.VonMises(np.pi, 30)))))
-    assert_share(mc.sample(program, rng=0)["angle"] > 0, 0.5)
+    mc.sample(program, rng=0).save(tmp_path / "run")
+    assert_share((posterior := mc.load(tmp_path / "run"))["angle"] > 0, 0.5)
+    assert posterior.summary()["sd"][0] == pytest.approx(stats.vonmises(30).std(), rel=0.1)
     flat = mc.sample(mc.Program(lambda m: m.param("angle", dist.VonMises(0, 0))), draws=2000, rng=0)
-    assert_moments(flat, 0, np.pi / 3**0.5)
+    assert_share(np.abs(flat["angle"]) > 2, 1 - 2 / np.pi)
 
 
 @pytest.mark.parametrize(("periodic", "message"), [([1], "bounds= must give"), ([2], "index 2"), (["a"], "indices")])

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from libc.math cimport NAN, fabs, fmax, fmin, frexp, isfinite, ldexp, sqrt
+from libc.math cimport NAN, fabs, fmax, fmin, frexp, isfinite, isnan, ldexp, sqrt
 from libc.stdint cimport int64_t
 
 from fastmc._core.diagnostics.series cimport Halves
@@ -131,7 +131,7 @@ cdef class Describer(Arena):
         cdef double unit = ldexp(1, min(max(exponent - 1, -1000), 1000))
         cdef double[2] tails = [quantile(total, &pooled[0], 0.05), quantile(total, &pooled[0], 0.95)]
         for k, share in enumerate((0.025, 0.5, 0.975)):
-            out[LOW + k] = quantile(total, &pooled[0], share)
+            out[LOW + k] = NAN if isnan(pooled[total - 1]) else quantile(total, &pooled[0], share)
         if is_ranked:
             out[N_STUCK] = 0
             for c in range(self.n_chains):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport isfinite
+from libc.math cimport INFINITY, NAN, isfinite
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
@@ -51,7 +51,7 @@ cdef class Routine:
 cdef inline double value_and_gradient(const double* results, double* grad, Py_ssize_t dim) noexcept nogil:
     if grad != NULL:
         memcpy(grad, results + 1, dim * sizeof(double))
-    return results[0]
+    return NAN if results[0] == INFINITY else results[0]  # on a log scale, only rounding gives +inf
 
 
 cdef class TracedDensity(Density):

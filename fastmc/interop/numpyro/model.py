@@ -70,9 +70,6 @@ class NumPyroModel(LoweredModel):
     @_in_float64
     def __init__(self, function: Callable[..., Any], args: Any, options: Any) -> None:
         self.function, (self.args, self.options) = function, jax.tree.map(_widened, (args, options))
-        self.layout: list[
-            tuple[int, tuple[int, ...], str]
-        ] = []  # each latent site's first coordinate, shape and family
         jax.eval_shape(self._survey)
         self._lower("jax")
         self.has_prior &= not self.lacking
@@ -85,8 +82,6 @@ class NumPyroModel(LoweredModel):
         return handlers.trace(seeded).get_trace(*self.args, **self.options)
 
     def _survey(self) -> None:
-        self.dim = 0
-
         def at_origin(site: Any) -> Any:
             if site["fn"].support.is_discrete:
                 raise ValueError(
@@ -94,38 +89,46 @@ class NumPyroModel(LoweredModel):
                     "Sum it out, for example with MixtureSameFamily."
                 )
             transform = biject_to(site["fn"].support)
-            shape = transform.inverse_shape(site["fn"].shape(site["kwargs"].get("sample_shape") or ()))
-            self.layout.append((self.dim, tuple(shape), type(_core(site["fn"])).__name__))
-            self.dim += math.prod(shape)
-            return transform(jnp.zeros(shape))
+            shape = site["fn"].shape(site["kwargs"].get("sample_shape") or ())
+            return transform(jnp.zeros(transform.inverse_shape(shape)))
 
         sites = self._sites(at_origin)
         for name, site in sites.items():
             if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
                 raise ValueError(f"The plate {name!r} takes a random subsample. Use all the data.")
+        # From the whole trace, since inside a scan a site has the shape of one step.
+        self.layout: dict[str, tuple[int, tuple[int, ...], str]] = {}  # its first coordinate, their shape, its family
+        self.dim, angles = 0, {}
+        for site in filter(_is_latent, sites.values()):
+            shape = tuple(biject_to(site["fn"].support).inverse_shape(jnp.shape(site["value"])))
+            self.layout[site["name"]] = self.dim, shape, (family := type(_core(site["fn"])).__name__)
+            angles |= {site["name"]: range(self.dim, self.dim + math.prod(shape))} if family == "VonMises" else {}
+            self.dim += math.prod(shape)
         if not self.dim:
             raise ValueError("The NumPyro model has no latent sites, so there is nothing to sample.")
         latent = [site for site in sites.values() if _is_latent(site)]
         self.variables = tuple(Variable(site["name"], jnp.shape(site["value"])) for site in self._reported(sites))
         self.n_parameters, self.source = len(latent), Source({}, {}, {}, tuple(sites))
+        self._declare_angles(angles)
         is_weighted = any(site["scale"] is not None for site in latent)
         improper = {"ImproperUniform", "MaskedDistribution"}
-        self.has_prior = not is_weighted and improper.isdisjoint(family for _, _, family in self.layout)
+        self.has_prior = not is_weighted and improper.isdisjoint(family for _, _, family in self.layout.values())
 
     def _reported(self, sites: Mapping[str, Any]) -> list[Any]:
         return [*filter(_is_latent, sites.values()), *(s for s in sites.values() if s["type"] == "deterministic")]
 
     def _at_point(self, point: Any) -> tuple[dict[str, Any], list[Any]]:
         """The sites, and each latent one's log Jacobian."""
-        log_jacobians: list[Any] = []
+        free = {name: point[at : at + math.prod(shape)].reshape(shape) for name, (at, shape, _) in self.layout.items()}
 
         def constrained(site: Any) -> Any:
-            (first, shape, _), transform = self.layout[len(log_jacobians)], biject_to(site["fn"].support)
-            value = transform(free := point[first : first + math.prod(shape)].reshape(shape))
-            log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(free, value)))
-            return value
+            return biject_to(site["fn"].support)(free[site["name"]][site["infer"].get("_scan_current_index", ...)])
 
-        return self._sites(constrained), log_jacobians
+        sites = self._sites(constrained)
+        return sites, [
+            jnp.sum(biject_to(sites[name]["fn"].support).log_abs_det_jacobian(own, sites[name]["value"]))
+            for name, own in free.items()
+        ]
 
     def _at_values(self, theta: Any) -> dict[str, Any]:
         free = self.variables[: self.n_parameters]
@@ -133,15 +136,18 @@ class NumPyroModel(LoweredModel):
         given = {variable.name: piece.reshape(variable.shape) for variable, piece in zip(free, pieces, strict=True)}
         return self._sites(lambda site: given[site["name"]])
 
-    def _terms(self, point: Any) -> tuple[list[Any], list[Any], list[Any]]:
+    def _terms(self, point: Any) -> tuple[list[Any], dict[str, Any], list[Any]]:
         sites, log_jacobians = self._at_point(point)
-        priors, likelihoods, added = [], list[Any](), list[Any]()
+        priors, likelihoods, added = [], {}, []
         for site, log_jacobian in zip(filter(_is_latent, sites.values()), log_jacobians, strict=True):
             names = _FAMILIES.get(type(core := _core(site["fn"])).__name__, {})
             arguments = {ours: getattr(core, theirs) for ours, theirs in names.items()}
             priors.append((jnp.sum(_log_probability(site)) + log_jacobian, arguments))
         for site in (site for site in sites.values() if site["type"] == "sample" and site["is_observed"]):
-            (added if isinstance(_core(site["fn"]), distributions.Unit) else likelihoods).append(_log_probability(site))
+            if isinstance(_core(site["fn"]), distributions.Unit):
+                added.append(_log_probability(site))
+            else:
+                likelihoods[site["name"]] = _log_probability(site)
         return priors, likelihoods, added
 
     @_in_float64
@@ -155,7 +161,7 @@ class NumPyroModel(LoweredModel):
         priors, likelihoods, added = self._run(self._terms, point)
         priors = [
             Prior(term, first, np.zeros(shape), family if arguments else None, arguments)
-            for (term, arguments), (first, shape, family) in zip(priors, self.layout, strict=True)
+            for (term, arguments), (first, shape, family) in zip(priors, self.layout.values(), strict=True)
         ]
         return Parts(priors, likelihoods, added)
 

@@ -135,7 +135,7 @@ class Graphs(Rebuilt):
         self.terms, self.inverses, self.reported, self.jacobians, self.arguments, self.priors = (
             [next(frozen) for _ in group] for group in groups
         )
-        self.check_bounds, self.n_observed = model.check_bounds, len(model.observed_RVs)
+        self.check_bounds, self.observed = model.check_bounds, [rv.name for rv in model.observed_RVs]
 
         initial = model.initial_point(random_seed=0)
         self.shapes = [initial[value.name].shape for value in values]
@@ -185,9 +185,8 @@ class Graphs(Rebuilt):
             name, *names = family or [""]
             priors.append(Prior(term, first, origin, name, {each: next(arguments) for each in names}))
             first += origin.size
-        return Parts(
-            priors, values[n_free : n_free + self.n_observed], values[n_free + self.n_observed : len(self.terms)]
-        )
+        rest = values[n_free : len(self.terms)]
+        return Parts(priors, dict(zip(self.observed, rest, strict=False)), rest[len(self.observed) :])
 
     def draw_prior(self, rng: np.random.Generator) -> FloatArray:
         """The free variables, end to end."""
