@@ -190,7 +190,7 @@ def as_measure(measure: Any) -> Measure:
     if not (isinstance(measure, Posterior | WeightedSample | list) or hasattr(measure, "__array__")):
         raise TypeError(
             "measure must be Uniform(low, high), Gaussian(mean, cov), GaussianMixture(weights, means, covs), "
-            "a SciPy distribution or a list of them, an array of draws, a Posterior or a WeightedSample, "
-            f"not {type(measure).__name__}."
+            "one-dimensional SciPy distributions, an array of draws, a Posterior or a WeightedSample, "
+            f"not {type(measure).__name__}. For any other distribution, pass draws from it."
         )
     return as_draws("measure", measure)

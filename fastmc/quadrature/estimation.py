@@ -81,7 +81,7 @@ def estimate(
         failure = (
             f"f {f'raised {error!r}' if error else f'is {values[first]}'} at node {first}, x = {points[first].tolist()}"
         )
-        if 1 - worked.mean() > MOST_FAILED:
+        if 1 - worked.mean() > MOST_FAILED and not node_set.is_adapted:
             raise ValueError(
                 f"{failure}, and failed at {(~worked).sum()} of {len(values)} nodes. "
                 "It must be finite wherever the measure has mass."
@@ -110,12 +110,13 @@ def estimate(
     if isinstance(measure, Uniform) and measure.dim == 1:
         positions = (node_set.nodes[:, 0] - measure.low) / (measure.high - measure.low)
         variance = np.minimum(variance, widening**2 * spline_variances(positions, standard, value))
-    doubts = []
+    is_doubtful = False
     if node_set.masses is None:
         deviations = np.abs(weights * (standard - value).T).sum(axis=1)
         heavy = (wild > 0) & (np.sqrt(variance) > RESOLVED * deviations) | (unseen > _SURPRISE * np.sqrt(variance))
-        doubts = _problems(n, units == 0, freedom, heavy, shape)
-        problems += doubts
+        few = ((freedom < MIN_FREEDOM) | (n < MIN_NODES)) & (units > 0)
+        problems += _problems(n, units == 0, few, heavy & ~few, shape)
+        is_doubtful = bool((few | heavy).any() or not units.any())  # a constant among other outputs is just that
     sd = np.sqrt(variance + monte_carlo**2)
     if isinstance(measure, Draws):
         if measure.n_chains and draws_freedom.min() < min(MIN_EFFECTIVE_DRAWS, len(measure.points) / 20):
@@ -146,7 +147,7 @@ def estimate(
         problems=problems,
         failed_nodes=points[~worked],
         _source=source,
-        _is_doubtful=bool(doubts),
+        _is_doubtful=is_doubtful,
     )
 
 
@@ -230,21 +231,19 @@ def _which(flagged: np.ndarray, shape: tuple[int, ...]) -> str:
     return name_some([f"f{list(index)}" for index in np.ndindex(shape)], flagged) if shape else "f"
 
 
-def _problems(
-    n: int, constant: np.ndarray, freedom: FloatArray, heavy: np.ndarray, shape: tuple[int, ...]
-) -> list[str]:
+def _problems(n: int, constant: np.ndarray, few: np.ndarray, heavy: np.ndarray, shape: tuple[int, ...]) -> list[str]:
     problems = []
     if constant.any():
         problems.append(
             f"The value of {_which(constant, shape)} is the same at all {n} nodes. That is exact for a constant, "
             "but the error bar cannot show a feature that every node misses."
         )
-    if (few := ((freedom < MIN_FREEDOM) | (n < MIN_NODES)) & ~constant).any():
+    if few.any():
         problems.append(
             f"The integral of {_which(few, shape)} rests on a few nodes, so the error bar is unreliable. "
             "Use more nodes, or a measure that has its mass where f is large."
         )
-    if (heavy := heavy & ~few).any():
+    if heavy.any():
         problems.append(
             f"The values of {_which(heavy, shape)} have so heavy a tail, or so sharp a peak, that much of the integral "
             "may lie where there is no node, and outside the interval. Use refine, or "

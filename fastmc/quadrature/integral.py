@@ -97,8 +97,13 @@ class Integral(Stored):
         return plot_nodes(self.nodes, self.weights.reshape(len(self.nodes), -1)[:, 0], self.names, axes, title)
 
 
-def evaluate(f: Callable[[FloatArray], Any], nodes: FloatArray) -> tuple[FloatArray, Exception | None]:
-    """f at all the nodes at once. If that raises, at each alone, with NaN where it raises again; and that error."""
+def evaluate(
+    f: Callable[[FloatArray], Any], nodes: FloatArray, known: Any = None
+) -> tuple[FloatArray, Exception | None]:
+    """f at all the nodes at once. If that raises, at each alone, with NaN where it raises again; and that error.
+
+    Too many failures raise, unless a `known` value of f shows that it can work, and that there is work to lose.
+    """
     try:
         result = f(nodes.copy())
     except Exception as error:
@@ -109,9 +114,9 @@ def evaluate(f: Callable[[FloatArray], Any], nodes: FloatArray) -> tuple[FloatAr
     for index, node in enumerate(nodes[:, None]):
         with contextlib.suppress(Exception):
             rows[index] = as_values(f(node.copy()), node)[0]
-        if index + 1 - len(rows) > MOST_FAILED * len(nodes):
+        if known is None and index + 1 - len(rows) > MOST_FAILED * len(nodes):
             raise first
-    lost = np.full_like(next(iter(rows.values())), np.nan)
+    lost = np.full_like(next(iter(rows.values()), known), np.nan)
     return np.array([rows.get(index, lost) for index in range(len(nodes))]), first
 
 

@@ -13,7 +13,7 @@ from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc.quadrature.estimation import NodeSet, estimate
 from fastmc.quadrature.gram import GramSystem
-from fastmc.quadrature.integral import Integral, evaluate
+from fastmc.quadrature.integral import MOST_FAILED, Integral, evaluate
 from fastmc.quadrature.kernels import Matern
 from fastmc.quadrature.rule import MAX_NODES
 from fastmc.results.problems import warn_of
@@ -34,7 +34,8 @@ def refine(
 ) -> Integral:
     """Add nodes to an integral, most of them where f is rough, until its 95% interval is narrow enough.
 
-    Each round calls f once, with a quarter as many new nodes as there are. No node is evaluated twice.
+    Each round calls f once, with a quarter as many new nodes as there are. No node is evaluated twice,
+    unless f raises. If over a quarter of all the nodes fail, it stops and reports that.
 
     Parameters
     ----------
@@ -60,7 +61,7 @@ def refine(
         raise ValueError(f"tolerance has shape {goal.shape}, but a value of f has {np.shape(integral.value)}.")
     check_each("tolerance", goal.ravel(), goal.ravel() > 0, "must be positive")
     threads, generator = resolve_threads(threads), check_rng(rng)
-    (node_set, kernel, fits, values), remedy = integral._source, ""
+    (node_set, kernel, fits, values), remedy, error = integral._source, "", None
     with progress_bar(max_nodes, "Refining", progress) as bar:
         while True:
             excess = (integral.interval()[1] - integral.value) / goal
@@ -70,21 +71,22 @@ def refine(
             if np.any((2 * integral.monte_carlo_sd > goal) & (integral.monte_carlo_sd > 0.9 * integral.sd)):
                 remedy = "Use more draws, as the error is mostly theirs."
                 break
+            if len(integral.failed_nodes) > MOST_FAILED * len(values):
+                remedy = "It stopped because f fails at too many of them."
+                break
             count = min(max(int(_GROWTH * len(values)), _LEAST_BATCH), max_nodes - len(values))
             with single_threaded_blas():
                 new = _rough_places(node_set, values, np.ravel(np.minimum(excess, 1e100)), count, threads, generator)
             if len(new) == 0:
                 remedy = "Raise max_nodes or the tolerance."
                 break
-            more, error = evaluate(f, node_set.measure.to_user(new))
+            more, raised = evaluate(f, node_set.measure.to_user(new), values[0])
             if more.shape[1:] != values.shape[1:]:
                 raise ValueError(
                     f"f gives values of shape {more.shape[1:]}, but the integral's have {values.shape[1:]}."
                 )
-            node_set, values = (
-                node_set._replace(nodes=np.vstack([node_set.nodes, new]), n_probes=0, is_adapted=True),
-                np.concatenate([values, more]),
-            )
+            node_set = node_set._replace(nodes=np.vstack([node_set.nodes, new]), n_probes=0, is_adapted=True)
+            values, error = np.concatenate([values, more]), error or raised
             with single_threaded_blas():
                 integral = estimate(node_set, kernel, fits, values, threads, False, error)
             bar.update(len(values) - bar.n)

@@ -179,6 +179,8 @@ class VariableSelection(Term):
         X : array or DataFrame of shape (rows, n)
             After a fit to a DataFrame, a DataFrame's columns are matched by name.
         """
+        if np.ndim(X) == 1:
+            raise ValueError(f"X must have shape (rows, {self.dim}). For one row, pass X[[i]] or X.iloc[[i]].")
         rows = read_dense("X", align_to_names("X", X, self._columns, "the fitted X"))
         if rows.shape[1] != self.dim:
             raise ValueError(f"X has {rows.shape[1]} columns, but the fitted X had {self.dim}.")

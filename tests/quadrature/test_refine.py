@@ -106,6 +106,32 @@ def test_refining_says_why_it_stopped_short():
     assert not first.problems
 
 
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_simulator_that_breaks_down_while_refining_loses_no_evaluation(raises):
+    done = []
+
+    def f(x):
+        if len(done) >= 28:
+            return np.full(len(x), 1 / 0 if raises else np.nan)
+        done.extend(x)
+        return wave(x)
+
+    with pytest.warns(mc.ConvergenceWarning, match="fails at too many"):
+        result = refine(integrate(f, SQUARE, 20, rng=0), f, 1e-12, rng=0)
+    assert_array_equal(result.nodes, done)
+    assert_holds(result, WAVE, 1e-2)
+    assert len(result.failed_nodes) < 20
+    assert ("ZeroDivisionError" in result.problems[0]) == raises
+
+
+def test_a_constant_output_does_not_use_up_the_nodes():
+    def f(x):
+        return np.column_stack([wave(x), np.ones(len(x))])
+
+    with ignoring_problems():
+        assert len(refine(integrate(f, SQUARE, 20, rng=0), f, 1e-3, rng=0).nodes) < 50
+
+
 def test_a_saved_integral_loads_whole_and_can_be_refined(tmp_path):
     first = integrate(wave, [stats.beta(2, b=3), stats.norm(0, 0.5)], 40, rng=0)
     first.save(tmp_path / "integral")

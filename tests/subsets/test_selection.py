@@ -42,6 +42,8 @@ def test_predictions_match_columns_by_name_and_refuse_other_results():
     assert_allclose(F.predict(post, table[list("dcab")]), F.predict(post, X))
     with pytest.raises(ValueError, match="3 columns"):
         F.predict(post, X[:, :3])
+    with pytest.raises(ValueError, match="For one row"):
+        F.predict(post, X[0])
     with pytest.raises(ValueError, match="these 3 columns"):
         VariableSelection(X[:, :3], y).coefficients(post)
 
