@@ -49,12 +49,12 @@ def study(dim, families, n=100, designs=40, each=10, **options):
     return cells
 
 
-def gaussian_study(dim, correlation, families, designs=40, each=5):
+def gaussian_study(dim, correlation, families, n=100, designs=40, each=5):
     """For each family: its coverage and width. Axes i and j have the correlation to the power abs(i - j)."""
     rng, rows = np.random.default_rng([2019, dim]), []
     cov = correlation ** np.abs(np.subtract.outer(range(dim), range(dim)))
     for _ in range(designs):
-        rule = design(Gaussian(np.zeros(dim), cov), 100, rng=rng)
+        rule = design(Gaussian(np.zeros(dim), cov), n, rng=rng)
         standard = np.linalg.solve(np.linalg.cholesky(cov), rule.nodes.T).T
         functions, exact = zip(*(family(dim, rng) for family in families for _ in range(each)), strict=True)
         result = quietly(rule.integrate, np.column_stack([f(standard) for f in functions]))

@@ -84,6 +84,19 @@ def weierstrass(dim, rng):
     return lambda x: np.cos(phases + x @ frequencies.T) @ amplitudes, means @ amplitudes
 
 
+def faint_jump(dim, rng):
+    """A smooth function hides it from all but the left-out errors."""
+    rates, phases, size = rng.uniform(2, 9, dim), rng.uniform(0, 6, dim), 10 ** rng.uniform(-3, -1)
+    step, mean = ball(dim, rng)
+    exact = ((np.cos(phases) - np.cos(rates + phases)) / rates).sum() + size * mean
+    return lambda x: np.sin(rates * x + phases).sum(axis=1) + size * step(x), exact
+
+
+def roots(dim, rng):
+    powers = rng.uniform(0.2, 0.8, dim)
+    return lambda x: np.prod(x**powers, axis=1), np.prod(1 / (1 + powers))
+
+
 def pole(dim, rng):
     u, power = rng.uniform(0.1, 0.9), rng.uniform(0.4, 0.7)
     return lambda x: np.abs(x[:, 0] - u) ** -power, (u ** (1 - power) + (1 - u) ** (1 - power)) / (1 - power)
@@ -96,7 +109,7 @@ def edge_pole(dim, rng):
 
 SMOOTH = [oscillatory, product_peak, corner_peak, gaussian_peak]
 GENZ = [*SMOOTH, kink, jump]
-ROUGH = [cusp, ball, hinge, weierstrass]
+ROUGH = [cusp, ball, hinge, weierstrass, faint_jump, roots]
 POLES = [pole, edge_pole]
 
 
@@ -136,7 +149,12 @@ def normal_ball(dim, rng):
     return lambda z: 1.0 * (((z - centre) ** 2).sum(axis=1) < square), chndtr(square, dim, centre @ centre)
 
 
-GAUSSIAN = [lognormal, quadratic, quartic, maximum, half_space, normal_ball]
+def distances(dim, rng):
+    u = rng.uniform(-1, 1, dim)
+    return lambda z: np.abs(z - u).sum(axis=1), (np.sqrt(2 / np.pi) * np.exp(-(u**2) / 2) + u * erf(u / 2**0.5)).sum()
+
+
+GAUSSIAN = [lognormal, quadratic, quartic, maximum, half_space, normal_ball, distances]
 
 
 def steep_lognormal(dim, rng, log_sds=(2, 3)):

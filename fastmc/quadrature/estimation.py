@@ -13,9 +13,8 @@ from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.integral import MOST_FAILED, Integral
 from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
-from fastmc.quadrature.splines import spline_variances
 from fastmc.quadrature.tails import Tail, tail_at_nodes
-from fastmc.quadrature.variances import beyond_nodes, error_shares, jackknife, squared_biases
+from fastmc.quadrature.variances import beyond_nodes, jackknife, smooth_fits, squared_biases
 from fastmc.results.problems import name_some
 
 STRETCHES = 2.0 ** np.arange(-7, 5.5, 0.5)  # of the default length scales, among which the likelihood chooses
@@ -23,7 +22,7 @@ MIN_FREEDOM = 3
 MIN_NODES = 8  # fewer can agree with each other by symmetry alone
 RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
-_FLOOR = 8  # the model's variance is discounted this much less than the jackknife's
+_MARGIN = 1.5  # the distance to a better estimate is no random error, and should lie within a 50% interval too
 _SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
 
 
@@ -106,10 +105,7 @@ def estimate(
         outputs = _outputs(node_set, kernel, fits, standard, threads, bar.update)
         bar.update(bar.total - bar.n)
     value, variance, freedom, weights, lengthscale, tails, of_draws, unseen = map(np.array, zip(*outputs, strict=True))
-    (widening, wild), (monte_carlo, draws_freedom, wild_draws) = tails.T, of_draws.T
-    if isinstance(measure, Uniform) and measure.dim == 1:
-        positions = (node_set.nodes[:, 0] - measure.low) / (measure.high - measure.low)
-        variance = np.minimum(variance, widening**2 * spline_variances(positions, standard, value))
+    wild, (monte_carlo, draws_freedom, wild_draws) = tails[:, 1], of_draws.T
     is_doubtful = False
     if node_set.masses is None:
         deviations = np.abs(weights * (standard - value).T).sum(axis=1)
@@ -176,49 +172,49 @@ def _outputs(
                 scores.append(system.log_likelihoods(columns[:n, varies]))
             tick(1)
         best[varies] = 1 + np.argmax(scores, axis=0)
+    smooth = np.full((3, len(best)), -np.inf)
+    if fits and varies.any() and n >= MIN_NODES and kernel.nu < np.inf and not isinstance(measure, Draws):
+        smooth[:, varies] = smooth_fits(measure, node_set.nodes[:n], columns[:n, varies], threads)
     outputs: dict[int, Output] = {}
     for index in np.unique(best):
         chosen = np.flatnonzero(best == index)
-        outputs.update(
-            zip(chosen.tolist(), _with_kernel(node_set, kernels[index], columns[:, chosen], threads), strict=True)
-        )
+        fitted = _with_kernel(node_set, kernels[index], columns[:, chosen], smooth[:, chosen], threads)
+        outputs.update(zip(chosen.tolist(), fitted, strict=True))
         tick(len(chosen))
     return [outputs[index] for index in range(columns.shape[1])]
 
 
-def _with_kernel(node_set: NodeSet, kernel: CovarianceFunction, columns: FloatArray, threads: int) -> Iterator[Output]:
+def _with_kernel(
+    node_set: NodeSet, kernel: CovarianceFunction, columns: FloatArray, smooth: FloatArray, threads: int
+) -> Iterator[Output]:
     measure, n = node_set.measure, len(columns) - node_set.n_probes
     (nodes, probes), (columns, probed) = np.split(node_set.nodes, [n]), np.split(columns, [n])
     system, means = GramSystem(kernel, nodes), measure.means(kernel, nodes, threads)
-    weights, is_box = system.weights(means), isinstance(measure, Uniform)
+    weights, is_box = system.weights(means), isinstance(measure, Uniform) and measure.dim > 1
     if n == 1:
         yield from [Output(0, np.inf, 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
-    residuals, left_out, coefficients = (
-        system.residuals(columns),
-        system.left_out_errors(columns),
-        system.coefficients(columns),
-    )
-    standard, unseen = measure.standardise(nodes), np.zeros(columns.shape[1])
+    residuals, left_out = system.residuals(columns), system.left_out_errors(columns)
+    coefficients, unseen = system.coefficients(columns), np.zeros(columns.shape[1])
     if len(probes):
         misses = probed - columns[0] - (kernel(probes, nodes) - kernel(nodes[:1], nodes)) @ coefficients
-        unseen = beyond_nodes(standard, measure.standardise(probes), misses, columns, left_out)
-    shares = error_shares(standard, columns, left_out) if kernel.nu < np.inf else np.ones_like(unseen)
-    floors = np.zeros_like(shares)
-    if node_set.is_adapted:  # they were placed, and the rounds stopped, by these very errors, which flatters them
-        shares = np.sqrt(shares)
-    elif measure.dim > 1:  # errors along a ridge add up, as the model allows and the jackknife does not
-        squared_mmd = node_set._replace(nodes=nodes).least_squared_mmd(kernel, system, means, threads)
-        floors = np.minimum(_FLOOR * shares, 1) * (residuals**2).sum(axis=0) / (n - 1) * squared_mmd
-    biases = squared_biases(measure, nodes, system, weights, columns, residuals)
-    # Without a node at a face the others must extrapolate, which overstates the error of a smooth f there.
-    inwardness = (
-        np.minimum(np.median(system.left_out_variances) / system.left_out_variances, 1) if is_box else np.ones(n)
+        unseen = beyond_nodes(measure.standardise(nodes), measure.standardise(probes), misses, columns, left_out)
+    biases, amplitudes = squared_biases(measure, nodes, system, weights, columns, residuals), (residuals**2).sum(axis=0)
+    # One amplitude does not describe an f whose rough places the nodes have sought out.
+    squared_mmd = (
+        0 if node_set.is_adapted else node_set._replace(nodes=nodes).least_squared_mmd(kernel, system, means, threads)
     )
-    for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
-        variance, freedom = jackknife(values, weights, errors, shares[k] * inwardness ** (1 - shares[k]))
-        tail, monte_carlo = tail_at_nodes(values, weights, errors, is_box and measure.dim > 1), MonteCarloError()
-        variance = tail.widening(freedom) ** 2 * (max(variance, floors[k]) + biases[k])
+    for k, (values, errors, (score, other, other_variance)) in enumerate(
+        zip(columns.T, left_out.T, smooth.T, strict=True)
+    ):
+        # The RBF rings far from a kink, and adapted nodes were placed by these very errors, which flatters them.
+        variance, freedom = jackknife(values, weights, errors, kernel.nu == np.inf or node_set.is_adapted)
+        variance += amplitudes[k] / (n - 1) * squared_mmd + 4 * biases[k]  # a trend's bias is no random error either
+        if score > -np.inf and score > system.log_likelihoods(values[:, None])[0]:
+            # f is smoother than the kernel assumes, and the distance to a smooth model's estimate is the error itself.
+            variance = min(variance, (_MARGIN * (weights @ values - other)) ** 2 + other_variance + biases[k])
+        tail, monte_carlo = tail_at_nodes(values, weights, errors, is_box), MonteCarloError()
+        variance *= tail.widening(freedom) ** 2
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.
             interpolant = kernel.sums(measure.points, nodes, coefficients[:, k].copy(), threads)

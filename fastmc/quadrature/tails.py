@@ -15,7 +15,7 @@ from fastmc.diagnostics.pareto import MIN_TAIL, hill_indices, pareto_shape
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
 _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
-_FLATTENING = 0.15  # by which an index fitted at nodes is too low, as they stop short of the tail
+_UNTRUSTED_AT_NODES, _FLATTENING = 0.85, 0.2  # an index fitted at nodes is this much too low, as they stop short
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
 _FOLLOWED = 0.25  # nodes follow a tail if they miss its three largest values by less than this share
@@ -44,8 +44,10 @@ def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: Floa
         return Tail()
     missed = float(np.linalg.norm(left_out_errors[far[:3]]) / np.linalg.norm(sizes[far[:3]]))
     # A box has no mass beyond its nodes, and on several axes a harmless peak is half missed too.
-    surprise = min(missed**4 if is_box else (missed / _FOLLOWED) ** 2, 1)
-    return Tail(float(1 + surprise * (_excess(index) - 1)), index > _UNTRUSTED_INDEX and (missed > 0.5 or not is_box))
+    surprise = min(missed / _FOLLOWED / (2 if is_box else 1), 1) ** 2
+    return Tail(
+        float(1 + surprise * (_excess(index) - 1)), index > _UNTRUSTED_AT_NODES and (missed > 0.5 or not is_box)
+    )
 
 
 def _excess(index: float) -> float:

@@ -5,10 +5,11 @@ from scipy.special import ndtr
 
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.gram import GramSystem
+from fastmc.quadrature.kernels import RBF
 from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.trends import axial_powers, radial_powers, steepest_directions, trend_bias
 
-_ROUGH, _SMOOTH, _GAP_RATIO = 0.4, 2.5, 2.5  # the range of p below, and the discount for each unit; by simulation
+_SMOOTH_STRETCHES = 2.0 ** np.arange(-4, 3.5, 0.5)
 
 
 def squared_biases(
@@ -29,32 +30,31 @@ def squared_biases(
     return radial**2 + np.square(axial)
 
 
-def error_shares(standard: FloatArray, columns: FloatArray, left_out: FloatArray) -> FloatArray:
-    """For each column, how much of the jackknife's variance is real. The RBF rings, and earns no such discount.
+def jackknife(values: FloatArray, weights: FloatArray, left_out: FloatArray, in_full: bool) -> tuple[float, float]:
+    """The variance that a stationary model misses at kinks, jumps and peaks, and its degrees of freedom.
 
-    Leaving a node out widens the gap around it. If the left-out errors are the gap to the power p, they overstate
-    the more as p rises. They are measured against f less its linear trend, which would make any f look smooth.
-    """
-    (n, dim), line = standard.shape, np.column_stack([standard, np.ones(len(standard))])
-    curved = columns - line @ np.linalg.lstsq(line, columns)[0]
-    ratios = ((left_out**2).sum(axis=0) + 1e-300) / ((curved**2).sum(axis=0) + 1e-300)
-    return _GAP_RATIO ** (
-        2 * (_ROUGH - np.clip(-dim * np.log(ratios) / (2 * np.log(n)), _ROUGH, _SMOOTH * min(dim / 2, 1)))
-    )
-
-
-def jackknife(values: FloatArray, weights: FloatArray, left_out: FloatArray, shares: FloatArray) -> tuple[float, float]:
-    """The variance of the estimate between its nodes, and its degrees of freedom.
-
-    Leaving a node out shifts the estimate by its weight times its left-out error. Where the nodes do not resolve f,
-    this is plain Monte Carlo, whose error is known only from the few nodes that dominate the sum.
+    Leaving a node out shifts the estimate by its weight times its left-out error. Where the nodes resolve f, the wider
+    gap overstates the error, so half counts. No less is safe: a faint jump on a smooth f looks smooth too. Where they
+    do not, this is plain Monte Carlo, whose error is known only from the few nodes that dominate the sum.
     """
     squares, n = (weights * left_out) ** 2, len(values)
     if not squares.any():
         return 0.0, n - 1
     unresolved = min(np.mean(left_out**2) / values.var(), 1)
     dominant_nodes = 1 / ((squares / squares.sum()) ** 2).sum()
-    return shares @ squares, min(dominant_nodes / unresolved, n - 1)
+    return (1 if in_full else (1 + unresolved) / 2) * squares.sum(), min(dominant_nodes / unresolved, n - 1)
+
+
+def smooth_fits(measure: Measure, nodes: FloatArray, columns: FloatArray, threads: int) -> FloatArray:
+    """For each column, under its likeliest RBF kernel: the log likelihood, the estimate and the jackknife in full."""
+    kernels = [RBF(measure.resolve(None).lengthscale * stretch) for stretch in _SMOOTH_STRETCHES]
+    scores = np.array([GramSystem(kernel, nodes).log_likelihoods(columns) for kernel in kernels])
+    best, fits = scores.argmax(axis=0), np.tile(scores.max(axis=0), (3, 1))
+    for index in np.unique(best):
+        system, values = GramSystem(kernels[index], nodes), columns[:, best == index]
+        weights = system.weights(measure.means(kernels[index], nodes, threads))
+        fits[1:, best == index] = weights @ values, weights**2 @ system.left_out_errors(values) ** 2
+    return fits
 
 
 def beyond_nodes(

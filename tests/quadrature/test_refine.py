@@ -116,11 +116,12 @@ def test_a_simulator_that_breaks_down_while_refining_loses_no_evaluation(raises)
         done.extend(x)
         return wave(x)
 
-    with pytest.warns(mc.ConvergenceWarning, match="fails at too many"):
+    with ignoring_problems():
         result = refine(integrate(f, SQUARE, 20, rng=0), f, 1e-12, rng=0)
     assert_array_equal(result.nodes, done)
     assert_holds(result, WAVE, 1e-2)
     assert len(result.failed_nodes) < 20
+    assert "fails at too many" in result.problems[-1]
     assert ("ZeroDivisionError" in result.problems[0]) == raises
 
 
