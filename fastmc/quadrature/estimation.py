@@ -213,7 +213,10 @@ def _with_kernel(
         if score > -np.inf and score > system.log_likelihoods(values[:, None])[0]:
             # f is smoother than the kernel assumes, and the distance to a smooth model's estimate is the error itself.
             variance = min(variance, (_MARGIN * (weights @ values - other)) ** 2 + other_variance + biases[k])
-        tail, monte_carlo = tail_at_nodes(values, weights, errors, is_box), MonteCarloError()
+        tail, monte_carlo = (
+            tail_at_nodes(values, weights, errors, is_box and not node_set.is_adapted),
+            MonteCarloError(),
+        )
         variance *= tail.widening(freedom) ** 2
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.

@@ -62,6 +62,7 @@ def refine(
     check_each("tolerance", goal.ravel(), goal.ravel() > 0, "must be positive")
     threads, generator = resolve_threads(threads), check_rng(rng)
     (node_set, kernel, fits, values), remedy, error = integral._source, "", None
+    last_sd = integral.sd
     with progress_bar(max_nodes, "Refining", progress) as bar:
         while True:
             excess = (integral.interval()[1] - integral.value) / goal
@@ -89,6 +90,8 @@ def refine(
             values, error = np.concatenate([values, more]), error or raised
             with single_threaded_blas():
                 integral = estimate(node_set, kernel, fits, values, threads, False, error)
+            # Rounds stop at the first narrow interval, which near a pole is often luck. The next round must confirm it.
+            integral.sd, last_sd = np.maximum(integral.sd, last_sd / 2), integral.sd
             bar.update(len(values) - bar.n)
     if np.any(excess > 1):
         integral = copy.copy(integral)
