@@ -11,6 +11,7 @@ from scipy.special import betaln, expit, gammaln, log_ndtr, logit, logsumexp, nd
 from fastmc._common.checks import check_choice
 from fastmc._common.types import FloatArray
 from fastmc._core.models.glm_base import KERNELS, Dispersion
+from fastmc.dist import NegativeBinomial
 from fastmc.linear.priors import Scale
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Family(ABC):
     own_multiplies_rows: ClassVar[bool] = False  # that part is proportional to its own parameter
     max_curvature: ClassVar[float | None] = None
     remainder: ClassVar[Remainder | None] = None
+    traced_term: ClassVar[Callable[..., Any] | None] = None  # of (eta, log own, y): a graph to bound in its place
     has_minorant: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -222,6 +224,7 @@ class _Poisson(_Counts):
 
 class _NegativeBinomial(_Counts):
     name, own, noise_power = "negative_binomial", Scale("shape", 1.0, power=-0.5, order=2), -1.0
+    traced_term = staticmethod(lambda eta, log_own, y: NegativeBinomial(np.exp(eta), np.exp(log_own)).logpdf(y))
 
     def dispersion(self, response: "Response") -> Dispersion:
         counts, inverse = np.unique(response.y, return_inverse=True)

@@ -36,7 +36,8 @@ class RowsExpansion(Expansion):
 def linear_offers(response: Response, need: str, *, in_memory: bool = True) -> bool:
     if need in ("density", "prior", "rows"):
         return in_memory and not (need == "rows" and response.are_precisions)
-    optional = {"remainders": response.family.remainder is not None, "minorant": response.family.has_minorant}
+    is_bounded = bool(response.family.remainder or (in_memory and response.family.traced_term))
+    optional = {"remainders": is_bounded, "minorant": response.family.has_minorant}
     return need in ("real", "gradient", "mode", "linear") or optional.get(need, False)
 
 

@@ -155,6 +155,11 @@ class ContinuousModel(Model, ABC):
         """The graph of its rows' log likelihoods, as a `fastmc.models.traced.Terms`, if they were traced."""
         return None
 
+    @property
+    def for_subsampling(self) -> "ContinuousModel":
+        """The same posterior, in the coordinates in which its rows are nearest to quadratics."""
+        return self.linear or self
+
     def offers(self, need: str) -> bool:
         if need == "gradient":
             return self.density.has_gradient

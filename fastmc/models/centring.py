@@ -20,13 +20,14 @@ from fastmc.graph.nodes import Node, ancestors
 from fastmc.graph.substitution import substitute
 from fastmc.models.base import ContinuousModel
 from fastmc.models.charts import Chart, typical_place
-from fastmc.models.traced import Terms, TracedPosterior
+from fastmc.models.traced import TracedPosterior
 
 if TYPE_CHECKING:
     from fastmc.models.graphed import GraphedModel
 
 _MAX_PROBES = 16  # of one effect's curvature; elements that share a probe rarely share a row
 _FARTHEST = 5  # sds from an effect to the observation that stands for its data
+_PINNED = 25  # the squared distance in sds from an effect to its centre, beyond which no funnel holds mass
 
 Observations = tuple[FloatArray, FloatArray]  # for each element of an effect: a precision, and that times a value
 
@@ -75,7 +76,7 @@ def recentre(model: "GraphedModel") -> ContinuousModel:
                 is_feeding[node.data : node.data + node.size] = True
     # A prior that another library has weighted or masked is not the one that its name says.
     chart = Recentred(model, observed)
-    point = chart.from_base(peak.point[None])
+    chart.peak, point = peak.point, chart.from_base(peak.point[None])
     value = chart.density.evaluate(point[0])[0] - chart.to_base(point)[1][0]
     return chart if np.isclose(value, model.density.evaluate(peak.point)[0], 1e-9, 1e-5) else model
 
@@ -100,6 +101,7 @@ def _observations(density: Density, effect: Effect, point: FloatArray, scale: Fl
 
 class Recentred(Chart):
     base: "GraphedModel"
+    peak: FloatArray  # in the base's coordinates, where the observations were made
 
     def __init__(self, base: "GraphedModel", observed: Mapping[int, Observations]) -> None:
         super().__init__(base)
@@ -155,8 +157,14 @@ class Recentred(Chart):
         return self._posterior.rows
 
     @cached_property
-    def terms(self) -> Terms | None:
-        return self._posterior.terms()
+    def for_subsampling(self) -> ContinuousModel:
+        """The base, if the data hold the effects so far from their centres that no scale can come near zero."""
+        for k in self.observed:
+            for _, _, scale, mean, sd in self._conditionals(k, lambda value: value):
+                squares = Function([((mean / sd) ** 2).node], self.dim)(self.peak)
+                if not (squares.mean() if scale.node.op == "broadcast" else squares.min()) > _PINNED:
+                    return self
+        return self.base
 
     def count_rows(self) -> int:
         return self.base.count_rows()

@@ -1,6 +1,6 @@
 """Set-up that the tall-data samplers share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -75,12 +75,28 @@ class WalkSampler(Sampler):
         self.steps_per_draw = None if steps_per_draw is None else check_count("steps_per_draw", steps_per_draw)
 
 
-class WalkPlan(Plan):
+class PreparedPlan(Plan):
+    """A plan whose kernels move in the coordinates of `prepared`."""
+
+    def __init__(self, model: Model, prepared: ContinuousModel, method: str, warmup: int, problems: Sequence[str]):
+        super().__init__(model, method, warmup, problems)
+        self.prepared = prepared
+
+    def constrain(self, draws: np.ndarray) -> np.ndarray:
+        return self.prepared.space.constrain(draws)
+
+    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+        self.prepared.check_draws(draws[:1, -1])
+        return self.prepared.space.rounding_problems(draws)
+
+
+class WalkPlan(PreparedPlan):
     """`build` makes a chain's kernel. Like the rest of a plan, it must pickle."""
 
     def __init__(
         self,
         model: Model,
+        prepared: ContinuousModel,
         sampler: WalkSampler,
         request: Request,
         whitening: MultiNormal,
@@ -88,8 +104,10 @@ class WalkPlan(Plan):
         build: Callable[[Walk], Kernel],
         *,
         exact: bool = True,
+        problems: Sequence[str] = (),
     ) -> None:
-        super().__init__(model, type(sampler).__name__, WALK_WARMUP if request.warmup is None else request.warmup)
+        warmup = WALK_WARMUP if request.warmup is None else request.warmup
+        super().__init__(model, prepared, type(sampler).__name__, warmup, problems)
         self.steps_per_draw = sampler.steps_per_draw or 2 * model.dim + 4
         self.whitening, self.starts, self.build, self.exact = whitening, starts, build, exact
 

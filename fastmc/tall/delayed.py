@@ -17,6 +17,7 @@ from fastmc.mcmc import AdaptiveMetropolis
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.tall.common import Walk, WalkPlan, WalkSampler, run_pilot
+from fastmc.tall.traced import find_best_mode
 
 _PILOT = 1000
 
@@ -30,7 +31,7 @@ class DelayedAcceptance(WalkSampler):
     ----------
     surrogate : Model, optional
         A cheap model with the same parameters and bounds. A short run on it gives the proposal's covariance,
-        unless the model is a GLM. A GLM needs none: its Laplace approximation serves.
+        unless the model is a GLM. A GLM or a model with traced rows needs none: its Laplace approximation serves.
     safeguard : float
         The surrogate's ratio is clipped to [safeguard, 1 / safeguard]. Acceptance is then at least safeguard**2
         times that of plain Metropolis, so a surrogate with light tails cannot trap the chain.
@@ -65,12 +66,17 @@ class DelayedAcceptance(WalkSampler):
         surrogate, instead = self.surrogate, "Pass surrogate= a cheap model with the same parameters."
         given = require(model, "DelayedAcceptance", "real", "density", "mode")
         if surrogate is None:
-            require(model, "With no surrogate=, DelayedAcceptance", "linear", instead=instead)
+            need = "linear" if model.offers("linear") else "terms"
+            require(model, "With no surrogate=, DelayedAcceptance", need, instead=instead)
         else:
             _check_surrogate(given, surrogate)
         model = given.prepare(request.threads)
-        if surrogate is None or model.linear is not None:
+        problems: list[str] = []
+        if model.linear is not None:
             whitening = model.linear.expand(request.threads).at_mode
+        elif surrogate is None:
+            expansion, problems = find_best_mode(model, request)
+            whitening = expansion.at_mode
         else:
             whitening = _explore(model, surrogate, request)
         points = starting_points(model, request, whitening, needs_gradient=False)
@@ -79,7 +85,8 @@ class DelayedAcceptance(WalkSampler):
         else:
             coordinates = _surrogate_coordinates(model, surrogate, whitening.mean, whitening.factor)
         starts = whitening.whiten(points - whitening.mean)
-        return WalkPlan(given, self, request, whitening, starts, partial(self._kernel, model, coordinates))
+        build = partial(self._kernel, model, coordinates)
+        return WalkPlan(given, model, self, request, whitening, starts, build, problems=problems)
 
     def _kernel(self, model: ContinuousModel, coordinates: tuple[FloatArray, FloatArray], walk: Walk) -> Kernel:
         # Without a surrogate, the coordinates' zeros and identity also describe the standard normal.

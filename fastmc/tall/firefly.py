@@ -47,7 +47,7 @@ class Firefly(WalkSampler):
         gram = whitened_gram(design, expansion.factor, curvatures, request.threads)
         # The bounds touch the likelihood at the expansion point, so they share its gradient.
         build = partial(self._kernel, linear, expansion.shift, gram + whitened_prior(linear, expansion))
-        return WalkPlan(model, self, request, expansion.whitening, starts, build)
+        return WalkPlan(model, linear, self, request, expansion.whitening, starts, build)
 
     def _kernel(self, model: Linear, gradient: FloatArray, curvature: FloatArray, walk: Walk) -> Kernel:
         flip_rate = self.flip_rate or min(max(0.01, 20 / model.n_rows), 0.5)

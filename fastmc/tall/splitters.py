@@ -13,7 +13,8 @@ from fastmc.linear.chunks import Chunks
 from fastmc.linear.design import Design
 from fastmc.linear.model import Linear
 from fastmc.linear.response import Response
-from fastmc.models.base import ContinuousModel
+from fastmc.models.base import ContinuousModel, Model
+from fastmc.models.needs import require
 from fastmc.tall.bounds import survey_rows
 from fastmc.tall.common import SubsamplingError
 from fastmc.tall.streams import Line, StreamedCorrection, Supply
@@ -27,6 +28,7 @@ from fastmc.tall.surrogate import (
     skew_matrix,
 )
 from fastmc.tall.traced import TracedSplitter
+from fastmc.tall.traced_glm import TracedGLM
 
 _FULL_PASS_SHARE = 4  # a scattered row costs as much as this many consecutive ones
 _MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
@@ -126,6 +128,13 @@ def _well_conditioned(expansion: Expansion) -> Expansion:
     if np.finfo(float).eps * np.square(amplified).sum() > _MAX_ROUNDING:
         raise SubsamplingError("The columns of X are too nearly collinear, for this prior, to trust the Hessian.")
     return expansion
+
+
+def bounded_form(model: Model, method: str, threads: int) -> ContinuousModel:
+    """A `Linear` whose family has a bound of its own, or else a model with `terms`, in the coordinates to work in."""
+    given = require(model, method, "remainders" if model.offers("linear") else "terms")
+    prepared = given.prepare(threads, for_chains=True).for_subsampling
+    return TracedGLM(prepared) if prepared.linear and prepared.family.remainder is None else prepared
 
 
 def make_splitter(

@@ -14,15 +14,15 @@ from fastmc.mcmc import NUTS
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.results import Posterior
-from fastmc.tall.common import SubsamplingError, first_zs, linear_of
-from fastmc.tall.splitters import make_splitter
+from fastmc.tall.common import PreparedPlan, SubsamplingError, first_zs, linear_of
+from fastmc.tall.splitters import bounded_form, make_splitter
 from fastmc.tall.streams import StreamedCorrection
 from fastmc.tall.surrogate import TiltedNormal
+from fastmc.tall.traced import is_worth_trying
 from fastmc.tall.tuning import AnyCorrection, Trajectories, try_kernel, tune_trajectories
 
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
 MIN_ROWS = 1000  # with fewer, or under ten a parameter, the default is NUTS
-MIN_TRACED_ROWS = 10_000
 NUTS_PASSES = 8  # about what a draw of NUTS takes on an easy posterior
 _LONGEST_STAY = 30
 
@@ -40,10 +40,10 @@ class Rules:
 class Subsampling(Sampler):
     """Sample a posterior while reading a few rows a step. Exact.
 
-    It covers GLMs of the logistic, probit, Poisson and gamma families, and any traced likelihood whose rows each
-    read their own data: that of a `Program`, a `DataTarget` with grad="auto", or a PyMC or NumPyro model. ``sample``
-    chooses it wherever it beats NUTS. It has no settings: pilot runs tune it. It is the one method for a GLM on
-    Dask collections, which it never gathers.
+    It covers GLMs of the logistic, probit, Poisson, gamma and negative binomial families, and any traced
+    likelihood whose rows each read their own data: that of a `Program`, a `DataTarget` with grad="auto", or a PyMC
+    or NumPyro model. ``sample`` chooses it wherever it beats NUTS. It has no settings: pilot runs tune it. It is the
+    one method for a GLM on Dask collections, which it never gathers.
 
     Each transition moves on a surrogate, which is the Laplace approximation with the most influential rows kept
     exact. A Poisson number of the other rows, drawn in proportion to bounds on their departure from the
@@ -63,7 +63,6 @@ class Subsampling(Sampler):
     _rules = Rules()
 
     def plan(self, model: Model, request: Request) -> Plan:
-        require(model, "Subsampling", "remainders" if model.offers("linear") else "terms")
         try:
             return make_plan(model, request, self._rules, must_beat_nuts=False)
         except SubsamplingError as error:
@@ -73,9 +72,7 @@ class Subsampling(Sampler):
 
 def has_many_terms(model: Any) -> bool:
     """Whether a gradient reads enough traced rows for subsampling to be worth a try."""
-    if not (model.offers("real") and model.offers("terms")):
-        return False
-    return model.terms.density_rows >= max(MIN_TRACED_ROWS, 100 * model.dim, 8 * model.terms.prior_rows)
+    return model.offers("terms") and is_worth_trying(model)
 
 
 class SubsamplingOrNUTS(Sampler):
@@ -93,7 +90,7 @@ class SubsamplingOrNUTS(Sampler):
         return NUTS().plan(model, request)
 
 
-class SubsamplingPlan(Plan):
+class SubsamplingPlan(PreparedPlan):
     def __init__(
         self,
         model: Model,
@@ -105,8 +102,7 @@ class SubsamplingPlan(Plan):
         warmup: int,
         problems: Sequence[str],
     ) -> None:
-        super().__init__(model, "Subsampling", warmup, problems)
-        self.prepared = prepared
+        super().__init__(model, prepared, "Subsampling", warmup, problems)
         self.surrogate, self.correction, self.tuning, self.starts = surrogate, correction, tuning, starts
 
     def kernel(self, chain: int) -> Kernel:
@@ -115,13 +111,6 @@ class SubsamplingPlan(Plan):
     def serve(self, kernels: Mapping[int, Kernel], threads: int) -> None:
         assert isinstance(self.correction, StreamedCorrection)
         self.correction.supply.serve(kernels)
-
-    def constrain(self, draws: np.ndarray) -> np.ndarray:
-        return self.prepared.space.constrain(draws)
-
-    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
-        self.prepared.check_draws(draws[:1, -1])
-        return self.prepared.space.rounding_problems(draws)
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
         posterior = super().result(draws, stats, kernels)
@@ -139,8 +128,7 @@ def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: b
     """Raises SubsamplingError where NUTS should run instead."""
     if request.init is not None:
         read_init(require(given, "Subsampling", "real"), request.init, request.chains)  # before any pass
-    prepared = require(given, "Subsampling", "real").prepare(request.threads, for_chains=True)
-    model = prepared.linear or prepared
+    model = bounded_form(given, "Subsampling", request.threads)
     splitter = make_splitter(model, request, rules.margin, must_beat_nuts)
     starts = first_zs(model, splitter.expansion, request)
     for max_rate in (*rules.max_rates, 0):  # at 0 every row is exact, and the correction keeps every move
@@ -160,4 +148,4 @@ def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: b
     near = np.array([pull_in(lambda z: -surrogate.energy(z), origin, start, least) for start in starts])
     if warmup == 0 and request.init is not None and not np.array_equal(near, starts):
         raise SubsamplingError("init lies far out in the posterior's tail, which Subsampling leaves only in warm-up.")
-    return SubsamplingPlan(given, prepared, surrogate, correction, trial.tuning, near, warmup, splitter.problems)
+    return SubsamplingPlan(given, model, surrogate, correction, trial.tuning, near, warmup, splitter.problems)

@@ -34,6 +34,7 @@ from fastmc.tall.common import SubsamplingError
 from fastmc.tall.surrogate import REACH_LIMITS, TiltedNormal
 
 MAX_DIM = 500
+MIN_ROWS = 10_000  # with fewer, or under 100 a parameter, the default is NUTS
 _BLOCK = 16384  # rows that stay in the cache for every direction
 _RUN = int(Size.BLOCK)
 _ROWS_PER_PARAMETER = 500  # of a subsample that shows the curvature
@@ -86,13 +87,21 @@ class TracedCorrection(Rebuilt):
         return RowTaylor(self.model.terms.node, self.model.dim).remainders(self.point)
 
 
+def is_worth_trying(model: ContinuousModel) -> bool:
+    if model.count_rows() < max(MIN_ROWS, 100 * model.dim):
+        return False
+    return model.terms.density_rows >= max(MIN_ROWS, 100 * model.dim, 8 * model.terms.prior_rows)
+
+
 class TracedSplitter:
     def __init__(self, model: ContinuousModel, request: Request, margin: float, must_beat_nuts: bool) -> None:
         self.model, self.threads, self.must_beat_nuts = model, request.threads, must_beat_nuts
         if model.dim > MAX_DIM:
             raise SubsamplingError(f"Subsampling takes at most {MAX_DIM} parameters, not {model.dim:,}.")
         if model.terms is None:
-            raise SubsamplingError("Subsampling takes no periodic parameter.")
+            raise SubsamplingError("Subsampling takes no periodic parameter, and no effect that the data leave vague.")
+        if must_beat_nuts and not is_worth_trying(model):
+            raise SubsamplingError("A gradient reads few rows.")
         self.taylor = RowTaylor(model.terms.node, model.dim)
         if self.taylor.terms is None:
             raise SubsamplingError(
@@ -117,19 +126,18 @@ class TracedSplitter:
         list(map_blocks(fill, self.n_rows, _BLOCK, self.threads))
         return bounds
 
-    def split(self, max_rate: float, max_skew: float) -> tuple[TracedSurrogate, TracedCorrection | None]:
+    def split(self, max_rate: float, max_skew: float) -> tuple[TracedSurrogate, TracedCorrection]:
         model, expansion = self.model, self.expansion
         exact = self.bounds >= max_rate / (1.5 * model.dim**1.5)
         if self.must_beat_nuts and np.count_nonzero(exact) > _MOST_EXACT * self.n_rows:
             raise SubsamplingError("Too many rows would be exact.")
         chosen = np.flatnonzero(exact)
         surrogate = TracedSurrogate(model, expansion.whitening, expansion.shift, chosen, *self._quadratic(exact))
-        if len(chosen) == self.n_rows:
-            return surrogate, None
+        radius = math.inf if len(chosen) == self.n_rows else self.radius
         cumulative = np.where(exact, 0, self.bounds)
         total, most_draws = np.cumsum(cumulative, out=cumulative)[-1], self.n_rows / _FULL_PASS_SHARE
         return surrogate, TracedCorrection(
-            model, expansion.point, cumulative, total, self.n_rows, self.radius, most_draws, np.zeros(model.dim)
+            model, expansion.point, cumulative, total, self.n_rows, radius, most_draws, np.zeros(model.dim)
         )
 
     def _quadratic(self, exact: np.ndarray) -> tuple[FloatArray, FloatArray]:
@@ -154,6 +162,8 @@ class TracedSplitter:
 
 def find_best_mode(model: ContinuousModel, request: Request) -> tuple[Expansion, list[str]]:
     """Of those that climbs on a subsample lead to, or that the user's starts do; and a problem if others hold mass."""
+    if guess := model.guess(request.threads):
+        return _climb(model, guess.mean, guess.factor), []
     if request.init is None:
         points = [peak.point for peak in find_peaks(model, request.rng, True, _N_PEAKS)]
     else:
@@ -161,10 +171,7 @@ def find_best_mode(model: ContinuousModel, request: Request) -> tuple[Expansion,
     modes: list[Expansion] = []
     for point in points:
         if not any(_leads_to(model.density, point, mode) for mode in modes):
-            try:
-                found = _climb(model, point, request.rng if request.init is None else None)
-            except ModeNotFoundError as error:
-                raise SubsamplingError(str(error)) from None
+            found = _climb(model, point, _rough_factor(model, point, request.rng) if request.init is None else None)
             if not any(_leads_to(model.density, found.point, mode) for mode in modes):
                 modes.append(found)
     masses = np.array([mode.value - np.linalg.slogdet(mode.root)[1] for mode in modes])
@@ -178,11 +185,18 @@ def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
     return bool(4 * after @ after < z @ z) or not are_parted(density, point, mode.point)
 
 
-def _climb(model: ContinuousModel, point: FloatArray, rng: np.random.Generator | None) -> Expansion:
-    """With `rng`, a subsample's curvature preconditions the climb on all rows."""
-    n_rows, count, factor = model.count_rows(), _ROWS_PER_PARAMETER * model.dim, None
-    if rng and model.rows and n_rows > 10 * count:
+def _rough_factor(model: ContinuousModel, point: FloatArray, rng: np.random.Generator) -> FloatArray | None:
+    """Of the posterior's covariance, from a subsample."""
+    n_rows, count = model.count_rows(), _ROWS_PER_PARAMETER * model.dim
+    if model.rows and n_rows > 10 * count:
         with suppress(ModeNotFoundError):
             few = Subsample(model.rows, np.sort(rng.integers(n_rows, size=count)))
-            factor = climb_to_mode(few, point, 1.0, model.names).factor * math.sqrt(count / n_rows)
-    return climb_to_mode(model.density, point, 1.0, model.names, factor)
+            return climb_to_mode(few, point, 1.0, model.names).factor * math.sqrt(count / n_rows)
+    return None
+
+
+def _climb(model: ContinuousModel, point: FloatArray, factor: FloatArray | None) -> Expansion:
+    try:
+        return climb_to_mode(model.density, point, 1.0, model.names, factor)
+    except ModeNotFoundError as error:
+        raise SubsamplingError(str(error)) from None

@@ -105,6 +105,7 @@ def _from_a_fit(method, argument, **settings):
 
 
 PLAIN = {"logistic", "gamma", "gaussian", "negative binomial"}
+BOUNDED = {"logistic", "gamma", "negative binomial", "traced rows", "program"}
 ROWS = PLAIN | {"data target", "traced rows", "program", "network"}
 GRADIENT = ROWS | {"grouped", "target", "traced target", "pymc"}
 PRIOR = PLAIN | {"grouped", "program", "network"}
@@ -115,11 +116,11 @@ METHODS = {
     "NUTS": (_sampler(mcmc.NUTS), GRADIENT),
     "HMC": (_sampler(mcmc.HMC), GRADIENT),
     "Metropolis": (_sampler(mcmc.AdaptiveMetropolis), GRADIENT | {"no gradient"}),
-    "Subsampling": (_sampler(tall.Subsampling), {"logistic", "gamma", "dask", "traced rows", "program"}),
+    "Subsampling": (_sampler(tall.Subsampling), BOUNDED | {"dask"}),
     "Sweeps": (_sampler(multilevel.Sweeps), {"grouped"}),
-    "Confidence": (_sampler(tall.Confidence), {"logistic", "gamma"}),
+    "Confidence": (_sampler(tall.Confidence), BOUNDED),
     "Firefly": (_sampler(tall.Firefly), {"logistic"}),
-    "delayed acceptance": (_sampler(tall.DelayedAcceptance), PLAIN),
+    "delayed acceptance": (_sampler(tall.DelayedAcceptance), PLAIN | BOUNDED),
     "consensus": (functools.partial(tall.consensus, shards=2), PLAIN),
     "SGLD": (_on_batches(sgmcmc.SGLD, step_size=3e-5), ROWS),
     "SGHMC": (_on_batches(sgmcmc.SGHMC, step_size=2e-3, friction=70), ROWS),

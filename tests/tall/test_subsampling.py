@@ -76,8 +76,9 @@ def _collinear():
     [
         pytest.param(lambda: mc.GLM(*simulate(999, 2), "logistic"), id="few rows"),
         pytest.param(lambda: mc.GLM(*glm_data("gaussian", 2000, 2), "gaussian"), id="gaussian"),
-        pytest.param(lambda: mc.GLM(*glm_data("negative_binomial", 2000, 2), "negative_binomial"), id="no bound"),
-        pytest.param(lambda: mc.GLM(*simulate(2000, 2), "logistic", groups=np.arange(2000) % 5), id="groups"),
+        pytest.param(
+            lambda: mc.GLM(*glm_data("negative_binomial", 2000, 2), "negative_binomial"), id="few rows to trace"
+        ),
         pytest.param(lambda: mc.GLM(simulate(2000, 1)[0], np.arange(2000) < 3, "logistic"), id="three events"),
         pytest.param(_collinear, id="collinear"),
     ],

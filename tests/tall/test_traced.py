@@ -130,9 +130,22 @@ def bounded(n_rows):
     return mc.DataTarget(loglik, simulate("decay", n_rows), 3, logprior=lambda p: -p @ p, grad="auto", bounds=limits)
 
 
+def grouped(n_rows, spread):
+    X, y = simulate("student_t", n_rows, 2)
+    return X, y - 0.5 + spread * np.linspace(-1, 1, 8)[np.arange(n_rows) % 8]
+
+
+def counts(n_rows):
+    (X, y), rng = simulate("negative_binomial", n_rows, 3), np.random.default_rng(1)
+    options = {"weights": rng.choice([0, 0.5, 2], n_rows), "offset": rng.normal(0, 0.1, n_rows)}
+    return mc.GLM(X[:, 1:] + 100, y, "negative_binomial", **options)
+
+
 OTHERS = {
     "kinks": lambda n: mc.Program(median, *simulate("student_t", n, 3)),
     "bounds": bounded,
+    "hierarchy": lambda n: mc.Program(hierarchy, *grouped(n, 1.0)),
+    "GLM": counts,
 }
 
 
@@ -189,6 +202,32 @@ def test_nuts_runs_where_rows_are_few_or_collapse_or_read_one_another():
         assert sample_quietly(model, chains=1, draws=10, warmup=20, rng=0).method == "NUTS"
     with pytest.raises(ValueError, match=r"read that row alone.*use NUTS"):
         mc.sample(coupled, mc.tall.Subsampling())
+
+
+def test_a_hierarchy_is_subsampled_only_if_it_has_no_funnel():
+    for spread, method in (1.0, "Subsampling"), (0.0, "NUTS"):
+        model = mc.Program(hierarchy, *grouped(20_000, spread))
+        assert sample_quietly(model, chains=1, draws=10, warmup=20, rng=0).method == method
+
+
+@pytest.mark.parametrize("method", [mc.tall.Confidence(0.01), mc.tall.DelayedAcceptance()], ids=repr)
+def test_the_walks_match_quadrature(method):
+    """False alarms: 1 seed in 10,000. Confidence reads all of so few rows, so it has no bias."""
+    model, moments = small_problem("negative_binomial")
+    assert moment_errors(long_run(model, method, draws=2500), moments).max() < LIMIT
+
+
+def test_confidence_decides_as_full_data_metropolis_does():
+    """One step from each of many starts. The first normal and exponential variates decide it, whatever is read."""
+    model, n_chains = OTHERS["kinks"](8000), 500
+    options = {"chains": n_chains, "draws": 1, "warmup": 0, "init": mc.sample(model, mc.tall.Subsampling(), rng=0)}
+    options["init"] = options["init"].draws[0, :n_chains]
+    early, full = (
+        sample_quietly(model, mc.tall.Confidence(level, steps_per_draw=1), **options, rng=1) for level in (0.1, 1e-300)
+    )
+    assert not early.exact
+    assert early.stats["full_passes"].mean() < 0.5 < full.stats["full_passes"].mean()
+    assert (early.draws != full.draws).any(axis=2).mean() < 0.01
 
 
 def two_signs(m, t, y, prior):

@@ -17,3 +17,16 @@ class ConfidenceKernel(WalkKernel):
         delta: float,
         refresh: int,
     ) -> None: ...
+
+class TracedConfidenceKernel(WalkKernel):
+    def __init__(
+        self,
+        point: FloatArray,
+        factor: FloatArray,
+        start: FloatArray,
+        steps_per_draw: int,
+        warmup: int,
+        surrogate: Any,
+        correction: Any,
+        delta: float,
+    ) -> None: ...

@@ -1,0 +1,112 @@
+"""Exact subsampling of traced likelihoods, from the NumPy function to an ESS of 3,000."""
+
+import statistics
+import tracemalloc
+
+import numpy as np
+
+import fastmc as mc
+from bench.datasets.likelihoods import FUNCTIONS, simulate
+from bench.harness import have, interleave, report, seconds
+from bench.tall import MIN_ESS, verdict
+from fastmc.mcmc.hamiltonian import SHORTEST_WARMUP
+from fastmc.tall.traced import MIN_ROWS
+
+N_ROWS, PILOT_ROWS = 10**6, 5000
+
+
+def fit(name, data, seed=0, method=None):
+    return mc.sample(mc.Program(FUNCTIONS[name], *data), method, min_ess=MIN_ESS, threads=1, rng=seed)
+
+
+def nuts_run(name):
+    """The gradients of a whole run on a short table, with warm-up at the same number an iteration."""
+    posterior = fit(name, simulate(name, PILOT_ROWS), method=mc.mcmc.NUTS())
+    steps = posterior.stats["n_steps"]
+    return steps.sum() + len(steps) * SHORTEST_WARMUP * steps.mean()
+
+
+def jax_gradient(name, data):
+    """The likelihood's terms that have a parameter, written by hand."""
+    import jax
+    import jax.numpy as jnp
+    from jax.scipy.special import gammaln
+
+    def student_t(p, X, y):
+        return -2.5 * jnp.log1p(((y - X @ p[:-1]) * jnp.exp(-p[-1])) ** 2 / 4) - p[-1]
+
+    def negative_binomial(p, X, y):
+        odds, shape = X @ p[:-1] - p[-1], jnp.exp(p[-1])
+        return gammaln(y + shape) - gammaln(shape) + y * odds - (y + shape) * jax.nn.softplus(odds)
+
+    def beta(p, X, y):
+        a = jax.nn.sigmoid(X @ p[:-1]) * (total := jnp.exp(p[-1]))
+        return a * jnp.log(y) + (total - a) * jnp.log1p(-y) - gammaln(a) - gammaln(total - a) + gammaln(total)
+
+    def decay(p, t, y):
+        return -0.5 * ((y - jnp.exp(p[0] - jnp.exp(p[1]) * t)) * jnp.exp(-p[2])) ** 2 - p[2]
+
+    def mixture(p, y):
+        first = jax.nn.log_sigmoid(p[0]) - 0.5 * (y - p[1]) ** 2
+        return jnp.logaddexp(first, jax.nn.log_sigmoid(-p[0]) - 0.5 * (y - p[1] - jnp.exp(p[2])) ** 2)
+
+    terms = {f.__name__: f for f in (student_t, negative_binomial, beta, decay, mixture)}[name]
+    gradient = jax.jit(jax.value_and_grad(lambda p, *arrays: terms(p, *arrays).sum()))
+    arguments = [jnp.full(data[0].shape[1] + 1 if data[0].ndim == 2 else 3, 0.1), *map(jnp.asarray, data)]
+    return lambda: jax.block_until_ready(gradient(*arguments))
+
+
+def a_million_rows(name, rounds=3):
+    """NUTS would take minutes, so its time is that of a gradient here, times its gradients on a short table."""
+    data, count = simulate(name, N_ROWS), nuts_run(name)
+    density = mc.Program(FUNCTIONS[name], *data).density
+    point = np.full(density.dim, 0.1)
+    contenders = {
+        "fastmc": lambda seed: seconds(lambda: fit(name, data, seed)),
+        "our NUTS, estimated": lambda _: count * seconds(lambda: density.evaluate(point), 20),
+    }
+    if have("jax"):
+        (gradient := jax_gradient(name, data))()
+        contenders["300 JAX gradients"] = lambda _: 300 * seconds(gradient, 5)
+    if name == "negative_binomial" and have("statsmodels"):
+        from statsmodels.discrete.discrete_model import NegativeBinomial
+
+        contenders["statsmodels"] = lambda _: seconds(lambda: NegativeBinomial(data[1], data[0]).fit(disp=False))
+    targets = {"our NUTS, estimated": 100, "300 JAX gradients": 1, "statsmodels": 1}
+    report(f"{name}; NUTS takes {count:,.0f} gradients", interleave(contenders, rounds), "s", targets=targets)
+
+
+def scaling(name, rounds=3):
+    large = simulate(name, 10 * N_ROWS)
+    small = [values[:N_ROWS] for values in large]
+    pairs = [(seconds(lambda: fit(name, large)), seconds(lambda: fit(name, small))) for _ in range(rounds)]
+    ratio = statistics.median(a / b for a, b in pairs)
+    print(f"  {name}, N = 1e7: {ratio:.1f}x the time of 1e6; at most 11x: {verdict(ratio <= 11)}")
+    tracemalloc.start()
+    model = mc.Program(FUNCTIONS[name], *large)
+    held, tracing = tracemalloc.get_traced_memory()
+    tracemalloc.reset_peak()
+    mc.sample(model, threads=1, rng=0)
+    peak = max(tracing, tracemalloc.get_traced_memory()[1]) / len(large[0])
+    tracemalloc.stop()
+    print(f"    peak bytes a row beyond the data: {peak:.0f}; at most 64: {verdict(peak <= 64)}")
+    print(f"    of which the model's copy of the data: {held / len(large[0]):.0f}")
+
+
+def fewest_rows(name, rounds=3):
+    """At the smallest size at which `sample` tries it."""
+    data = simulate(name, MIN_ROWS)
+    contenders = {
+        "fastmc": lambda seed: seconds(lambda: fit(name, data, seed)),
+        "our NUTS": lambda seed: seconds(lambda: fit(name, data, seed, mc.mcmc.NUTS())),
+    }
+    title = f"{name}, N = {MIN_ROWS:,}, by {fit(name, data).method}"
+    report(title, interleave(contenders, rounds), "s", targets={"our NUTS": 1 / 1.5})
+
+
+def main():
+    for name in FUNCTIONS:
+        fewest_rows(name)
+        a_million_rows(name)
+    for name in ("decay", "student_t"):
+        scaling(name)
