@@ -7,6 +7,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.graph.routine import TracedRows
 from fastmc.graph.algebra import Simplifier, factors, guarded
 from fastmc.graph.compiled import compile_batch
+from fastmc.graph.jets import RULES
 from fastmc.graph.nodes import ROWS, Builder, Node, ancestors
 from fastmc.graph.operations import OPERATIONS
 from fastmc.graph.rolling import reroll
@@ -25,10 +26,11 @@ class _LogSimplifier(Simplifier):
             return log if op == "log" else self.logaddexp(log, self.number(0))
         return super().rewrite(op, args)
 
-    def _exponent(self, x: Node) -> Node | None:
+    def _exponent(self, x: Node, depth: int = 6) -> Node | None:
         if x.op == "exp":
             return x.args[0]
-        if x.op not in ("mul", "div") or not x.is_positive or not any(logs := [*map(self._exponent, x.args)]):
+        is_product = depth and x.op in ("mul", "div") and x.is_positive
+        if not (is_product and any(logs := [self._exponent(arg, depth - 1) for arg in x.args])):
             return None
         a, b = (log or self.apply("log", arg) for log, arg in zip(logs, x.args, strict=True))
         return self.add(a, b) if x.op == "mul" else self.sub(a, b)
@@ -74,7 +76,7 @@ class RowTaylor:
     def __init__(self, terms: Node, dim: int) -> None:
         self.g, self.dim, self.n_rows = _LogSimplifier(), dim, terms.size
         batch = on_a_batch(Builder(), reroll([terms])[0]) if terms.size > 1 else None
-        known = {*OPERATIONS, *MOVES, *SUMS, "input", "constant", "take"}
+        known = {*RULES, *MOVES, *SUMS, "tail", "input", "constant", "take"}
         is_known = batch is not None and all(node.op in known for node in ancestors([batch]))
         self.terms, self.has_guard = None, False
         if batch and is_known:

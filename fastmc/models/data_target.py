@@ -104,11 +104,10 @@ class DataTarget(UserModel):
     def _within_bounds(self, point: Any) -> Any:
         """The bounds' own map, for a trace."""
         theta, low, high = point.copy(), self.bounds.low, self.bounds.high
-        for j in np.flatnonzero(np.isfinite(low) | np.isfinite(high)):
-            if np.isfinite(high[j] - low[j]):
-                theta[j] = low[j] + (high[j] - low[j]) * expit(point[j])
-            else:
-                theta[j] = low[j] + np.exp(point[j]) if np.isfinite(low[j]) else high[j] - np.exp(point[j])
+        both, above, below = np.isfinite(high - low), np.isfinite(low), np.isfinite(high)
+        theta[above & ~both] = low[above & ~both] + np.exp(point[above & ~both])
+        theta[below & ~both] = high[below & ~both] - np.exp(point[below & ~both])
+        theta[both] = low[both] + (high - low)[both] * expit(point[both])
         return theta
 
     def _checked_density(self) -> Density:

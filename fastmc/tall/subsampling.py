@@ -71,8 +71,7 @@ class Subsampling(Sampler):
 
 
 def has_many_terms(model: Any) -> bool:
-    """Whether a gradient reads enough traced rows for subsampling to be worth a try."""
-    return model.offers("terms") and is_worth_trying(model)
+    return model.offers("gradient") and not model.offers("linear") and is_worth_trying(model)
 
 
 class SubsamplingOrNUTS(Sampler):

@@ -28,7 +28,9 @@ from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import are_parted
 from fastmc.graph.ball import Ball
 from fastmc.graph.compiled import compile_batch
+from fastmc.graph.errors import TraceError
 from fastmc.graph.taylor import RowTaylor
+from fastmc.graph.trace import MAX_OPERATIONS
 from fastmc.models.base import ContinuousModel
 from fastmc.tall.common import SubsamplingError
 from fastmc.tall.surrogate import REACH_LIMITS, TiltedNormal
@@ -88,9 +90,11 @@ class TracedCorrection(Rebuilt):
 
 
 def is_worth_trying(model: ContinuousModel) -> bool:
-    if model.count_rows() < max(MIN_ROWS, 100 * model.dim):
+    """Whether a gradient reads enough traced rows. The cheapest questions come first."""
+    least = max(MIN_ROWS, 100 * model.dim)
+    if model.calls_python or model.dim > MAX_DIM or model.count_rows() < least or not model.offers("terms"):
         return False
-    return model.terms.density_rows >= max(MIN_ROWS, 100 * model.dim, 8 * model.terms.prior_rows)
+    return model.terms.density_rows >= max(least, model.terms.prior_rows / _MOST_EXACT)
 
 
 class TracedSplitter:
@@ -111,7 +115,12 @@ class TracedSplitter:
         self.n_rows, self.radius = self.taylor.n_rows, math.sqrt(model.dim) + margin + _WIDER
         self.pass_cost = model.terms.density_rows / 4  # rows cost more by batches than in a traced gradient
         self.expansion, self.problems = find_best_mode(model, request)
-        self.bounds = self._survey(Ball(self.taylor.terms, self.expansion.point, self.expansion.factor, self.radius))
+        try:
+            self.bounds = self._survey(
+                Ball(self.taylor.terms, self.expansion.point, self.expansion.factor, self.radius)
+            )
+        except TraceError:
+            raise SubsamplingError(f"Bounding one row would take over {MAX_OPERATIONS:,} operations.") from None
         if self.taylor.has_guard:
             self.bounds[0] = np.inf
 

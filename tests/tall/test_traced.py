@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -122,11 +123,11 @@ def hierarchy(m, X, y):
     m.observe("y", dist.StudentT(4, effects[np.arange(len(y)) % 8] + X[:, 1] * m.param("b", dist.Cauchy()), 1), y)
 
 
-def bounded(n_rows):
+def bounded(n_rows, n_bounded=3):
     def loglik(theta, t, y):
         return dist.Normal(theta[0] * np.exp(theta[1] * t), theta[2]).logpdf(y)
 
-    limits = [(1, 5), (None, 0), (0.1, None)]
+    limits = [(1, 5), (None, 0), (0.1, None)][:n_bounded] + [None] * (3 - n_bounded)
     return mc.DataTarget(loglik, simulate("decay", n_rows), 3, logprior=lambda p: -p @ p, grad="auto", bounds=limits)
 
 
@@ -144,6 +145,7 @@ def counts(n_rows):
 OTHERS = {
     "kinks": lambda n: mc.Program(median, *simulate("student_t", n, 3)),
     "bounds": bounded,
+    "one bound": lambda n: bounded(n, 1),
     "hierarchy": lambda n: mc.Program(hierarchy, *grouped(n, 1.0)),
     "GLM": counts,
 }
@@ -166,9 +168,11 @@ def test_the_surrogate_and_the_remainders_add_up_to_the_posterior(name):
 @pytest.mark.parametrize("name", [*FUNCTIONS, *OTHERS])
 def test_on_many_rows_it_agrees_with_nuts(name):
     model = OTHERS[name](100_000) if name in OTHERS else program(name, 100_000, 3)
-    posterior = mc.sample(model, rng=0)
+    posterior = mc.sample(model, threads=1, rng=0)
     assert posterior.method == "Subsampling"
-    assert_agree(posterior.summary(), sample_quietly(model, mc.mcmc.NUTS(), draws=500, rng=0).summary())
+    assert_agree(
+        posterior.summary(), sample_quietly(model, mc.mcmc.NUTS(), chains=2, draws=500, threads=1, rng=0).summary()
+    )
 
 
 def test_sample_picks_it_and_the_draws_depend_on_the_seed_alone():
@@ -240,3 +244,43 @@ def test_a_second_mode_is_reported_if_it_holds_mass():
         mc.sample(mc.Program(two_signs, *data, dist.Normal()), rng=0)
     assert mc.sample(mc.Program(two_signs, *data, dist.Normal(-1, 0.5)), rng=0).draws.max() < 0
     assert mc.sample(mc.Program(two_signs, *data, dist.Normal()), init=[1.0], rng=0).draws.min() > 0
+
+
+def _in_pymc(t, y):
+    pm = pytest.importorskip("pymc")
+    with pm.Model() as model:
+        height, rate, scale = (pm.LogNormal(name) for name in ("height", "rate", "scale"))
+        pm.Normal("y", height * pm.math.exp(-rate * t), scale, observed=y)
+    return mc.from_pymc(model)
+
+
+def _in_numpyro(t, y):
+    numpyro, jnp = pytest.importorskip("numpyro"), pytest.importorskip("jax.numpy")
+
+    def model():
+        prior = numpyro.distributions.LogNormal(0.0, 1.0)
+        height, rate, scale = (numpyro.sample(name, prior) for name in ("height", "rate", "scale"))
+        numpyro.sample("y", numpyro.distributions.Normal(height * jnp.exp(-rate * t), scale), obs=y)
+
+    return mc.from_numpyro(model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [_in_pymc, _in_numpyro])
+def test_lowered_models_are_subsampled(make):
+    """False alarms: 1 seed in 10,000."""
+    posterior = mc.sample(make(*simulate("decay", 20_000)), rng=0)
+    assert posterior.method == "Subsampling"
+    assert_agree(posterior.summary(), mc.sample(program("decay", 20_000), mc.mcmc.NUTS(), rng=0).summary())
+
+
+def test_an_executor_a_saved_run_and_an_extended_one_give_the_same_draws(tmp_path):
+    model = program("mixture", 20_000)
+    whole = mc.sample(model, chains=2, draws=800, rng=0)
+    with ThreadPoolExecutor(1) as executor:
+        np.testing.assert_array_equal(
+            mc.sample(model, chains=2, draws=800, executor=executor, rng=0).draws, whole.draws
+        )
+    whole.save(tmp_path / "run.npz")
+    np.testing.assert_array_equal(mc.load(tmp_path / "run.npz").draws, whole.draws)
+    np.testing.assert_array_equal(sample_quietly(model, chains=2, draws=400, rng=0).extend(400).draws, whole.draws)
