@@ -49,7 +49,7 @@ def as_effect(prior: Distribution, free: Traced, first: int, term: Traced) -> Ef
     conditionals, places = prior._conditionals(free), first + np.arange(free.size).reshape(free.shape)
     if not any(isinstance(scale, Traced) and scale.node.op != "constant" for _, _, scale in conditionals):
         return None
-    parts = [
+    parts: list[Any] = [
         (places[index].ravel(), *(np.broadcast_to(lift(free.tracing, x), places[index].shape).ravel() for x in both))
         for index, *both in conditionals
     ]

@@ -98,7 +98,7 @@ class NumPyroModel(LoweredModel):
                 raise ValueError(f"The plate {name!r} takes a random subsample. Use all the data.")
         # From the whole trace, since inside a scan a site has the shape of one step.
         self.layout: dict[str, tuple[int, tuple[int, ...], str]] = {}  # its first coordinate, their shape, its family
-        self.dim, angles = 0, {}
+        self.dim, angles = 0, dict[str, range]()
         for site in filter(_is_latent, sites.values()):
             shape = tuple(biject_to(site["fn"].support).inverse_shape(jnp.shape(site["value"])))
             self.layout[site["name"]] = self.dim, shape, (family := type(_core(site["fn"])).__name__)
