@@ -94,9 +94,12 @@ def read_fixed_sds(prior_scale: Any, terms: Sequence[Grouping], response: Respon
     """The rest of `prior_scale`, and the terms with the sds of any large factors: the user's, or else the default."""
     if not isinstance(prior_scale, Mapping):
         return prior_scale, tuple(terms)
-    rest, default = dict(prior_scale), DEFAULT_SCALE * response.unit
+    rest = dict(prior_scale)
 
     def with_sd(term: Grouping) -> Grouping:
+        # The levels' priors add up against any column that varies between them. Counts need them all the same, to
+        # tame the levels that have no events.
+        default = DEFAULT_SCALE * response.unit * (1 if response.family.is_discrete else len(term.levels))
         sd = rest.pop(term.label, rounded(default, default))
         return replace(term, fixed_sd=check_positive(f"The prior sd of {term.label!r}", sd))
 

@@ -10,6 +10,8 @@ from fastmc.geometry.newton import ModeNotFoundError
 from fastmc.linear.base import Regression
 from fastmc.linear.defaults import Wishes, tells_scales
 from fastmc.linear.estimates import Estimate
+from fastmc.linear.terms import Grouping, effect_spans, effects_matrix
+from fastmc.results.problems import name_some
 
 _CONFLICT = 4.0  # sds of the gap between prior and data, which chance exceeds once in 16,000 times
 _BY_CHANCE = 1e-6
@@ -73,6 +75,24 @@ def _joint_clash(model: Regression, wishes: Wishes, found: Estimate, threads: in
         return []
     lines = model.priors.describe([variable.name for variable in model.variables])
     return [lines[j] for j in np.argsort(-strains, kind="stable") if strains[j] > strains.max() / 2]
+
+
+def level_problems(model: Regression, groups: Sequence[Grouping], found: Estimate) -> list[str]:
+    """Whether the fixed prior of many levels, which is never widened, pulls a coefficient that they confound."""
+    design, pull, spans = model.design, 0.0, effect_spans(groups, model.dim)
+    for term, span in ((term, span) for term, span in zip(groups, spans, strict=True) if term.fixed_sd):
+        columns, forces = effects_matrix([term]), found.point[span] / np.square(term.fixed_sd or 1)
+        by_row = columns @ (forces / np.maximum(columns.power(2).sum(axis=0), 1e-300))
+        pull += (by_row @ design.X - by_row.sum() * design.centre) / design.scale
+    if not np.ndim(pull):
+        return []
+    factor = found.factor[int(design.intercept) :]
+    is_moved = np.abs(factor @ (pull @ factor)) > _CONFLICT / 2 * np.linalg.norm(factor, axis=1)
+    names = name_some([variable.name for variable in model.variables[int(design.intercept) :]], is_moved)
+    return [
+        f"The prior of a large factor, or of sparse columns, moves {names} by over two sds, since the levels could "
+        "explain the same variation. Give them a wider prior, or infer its sd by making them a grouping."
+    ] * bool(is_moved.any())
 
 
 def may_have_two_modes(model: Regression, wishes: Wishes, found: Estimate) -> bool:

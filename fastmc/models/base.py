@@ -76,7 +76,6 @@ class Guess(MultiNormal):
     """Roughly the posterior, as a model can tell without sampling."""
 
     is_close: bool  # there are data enough for the curvature at the mode to be a good guide
-    fewest_levels: int = 0  # in any grouping whose sd is a parameter; 0 if there is none
 
 
 _OWN_MAPS: Any = property(lambda model: model._own_maps)

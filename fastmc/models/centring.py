@@ -56,7 +56,7 @@ def as_effect(prior: Distribution, free: Traced, first: int, term: Traced) -> Ef
     inputs = (node for node in ancestors(x.node for x in parts[0][1:]) if node.op == "input")
     if any(first < node.data + node.size and node.data < first + free.size for node in inputs):
         return None  # its elements are centred on each other, as in a random walk
-    return Effect(term, lambda z: prior._standard(z.reshape(free.shape)), parts)  # type: ignore[arg-type]
+    return Effect(term, lambda z: prior._standard(z.reshape(free.shape)), parts)
 
 
 def recentre(model: "GraphedModel") -> ContinuousModel:

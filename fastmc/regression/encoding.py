@@ -240,7 +240,9 @@ class Encoder:
             )
         factor = self._factor(by[0].text, values, index) if by else None
         if (count := len(factor.labels) if factor else 1) > smooths.MAX_CURVES:
-            raise ValueError(f"{name} by {by[0].name!r} needs {count:,} curves, and takes {smooths.MAX_CURVES}.")
+            raise ValueError(
+                f"by= gives {name} a curve for each level: {count:,} here, and at most {smooths.MAX_CURVES}."
+            )
         check_memory(48.0 * len(index) * len(levels) * count, f"The columns of {name}", "Use a smaller k.")
         basis = smooths.smooth_basis(np.nan_to_num(numbers, posinf=0, neginf=0), state)
         if factor is None:

@@ -44,7 +44,7 @@ class Term:
     def key(self) -> object:
         """Equal for equal terms, however they are written. Offsets add, so each is itself alone."""
         texts = tuple(frozenset(part.text for part in parts) for parts in (self.factors, self.group))
-        return id(self) if self.is_offset else (texts, frozenset(t.key for t in self.varying), bool(self.n_knots))
+        return id(self) if self.is_offset else (texts, frozenset(t.key for t in self.varying), self.n_knots)
 
     @property
     def parts(self) -> tuple[Expression, ...]:

@@ -197,8 +197,7 @@ class StandardisedGroups(Recoordinated):
         return self.base.gradient_cost
 
     def guess(self, threads: int) -> Guess:
-        fewest = min((len(term.levels) for term in self.base.groups if not term.fixed_sd), default=0)
-        return Guess(self.centre, self.spread, self.base.has_many_rows and not self.base.space.correlated, fewest)
+        return Guess(self.centre, self.spread, self.base.has_many_rows and not self.base.space.correlated)
 
     def _along_ridges(self, plain: ConditionalSpace) -> ConditionalSpace:
         """With the directions that the blocks leave too wide stretched by the posterior sd along each.

@@ -48,7 +48,7 @@ class Reference:
         rounds = newton(step_to, self._round_at(start))
         last = next(rounds)
         for _, found in zip(range(_MAX_ROUNDS), rounds, strict=False):
-            change, last = np.abs(found.point - last.point)[self.scales].max(), found
+            change, last = np.abs(found.point - last.point)[self.scales].max(initial=0), found
             if found.shortfall < 1 + tolerance**2 * len(start) and change < tolerance:
                 break
         return last.blocks, last.mode

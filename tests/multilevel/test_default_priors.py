@@ -1,0 +1,62 @@
+"""Default priors of large factors, smooths and slopes must not overrule the data."""
+
+import numpy as np
+import pytest
+
+import fastmc as mc
+
+
+def mean_of(fit, name):
+    return fit[name].mean()
+
+
+def panel():
+    rng, unit = np.random.default_rng(0), np.repeat(np.arange(1001), 3)
+    level = 5 * rng.normal(size=1001)[unit]
+    return rng, level, {"f": [f"unit {k}" for k in unit], "x": level + 0.3 * rng.normal(size=len(unit))}
+
+
+def test_a_large_factor_gives_the_slope_within_its_levels():
+    rng, level, table = panel()
+    y = table["x"] - level + 0.3 * rng.normal(size=len(level))
+    x_within, y_within = (each.reshape(-1, 3) - each.reshape(-1, 3).mean(1, keepdims=True) for each in (table["x"], y))
+    fit = mc.regress("y ~ x + f", table | {"y": y}, family="gaussian", rng=0)
+    assert mean_of(fit, "x") == pytest.approx(np.sum(x_within * y_within) / np.sum(x_within**2), abs=0.005)
+
+
+@pytest.mark.filterwarnings("ignore::fastmc.ConvergenceWarning")
+def test_a_prior_of_levels_that_moves_a_slope_is_reported():
+    rng, level, table = panel()
+    table["y"] = rng.poisson(np.exp(2 + table["x"] - level))
+    model = mc.regress("y ~ x + f", table, family="poisson", draws=4, warmup=0, chains=1, rng=0)
+    assert any("moves 'x'" in problem for problem in model.problems)
+
+
+def test_a_smooth_of_a_skewed_column_bends_as_far_as_it_must():
+    rng = np.random.default_rng(0)
+    x = np.exp(2.5 * rng.normal(size=400))
+    fit = mc.regress("y ~ s(x)", {"x": x, "y": np.log(x) + 0.1 * rng.normal(size=400)}, family="gaussian", rng=0)
+    assert mean_of(fit, "sigma") < 0.3  # 0.22 under a flat prior, and 0.66 under the unwidened one
+
+
+def test_slopes_are_found_where_x_varies_mostly_between_groups():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(20), 20)
+    z = rng.uniform(-0.5, 0.5, 400)
+    table = {"g": g, "x": 3 * g + z, "y": 5 * rng.normal(size=20)[g] * z + 0.5 * rng.normal(size=400)}
+    assert mean_of(mc.regress("y ~ x + (x | g)", table, family="gaussian", rng=0), "sigma") == pytest.approx(
+        0.5, abs=0.06
+    )
+
+
+def test_two_smooths_of_one_column_are_refused():
+    with pytest.raises(ValueError, match=r"s\(x\)"):
+        mc.regress("y ~ s(x, k=5) + s(x, k=9)", {"x": np.arange(30.0), "y": np.sin(np.arange(30.0))}, family="gaussian")
+
+
+@pytest.mark.parametrize("family", ["poisson", "logistic"])
+def test_a_large_factor_with_no_scale_beside_it(family):
+    rng, unit = np.random.default_rng(0), np.repeat(np.arange(1001), 20)
+    table = {"f": [f"unit {k}" for k in unit], "x": rng.normal(size=len(unit))}
+    eta = 0.3 * table["x"] + 0.3 * rng.normal(size=1001)[unit]
+    table["y"] = rng.poisson(np.exp(eta)) if family == "poisson" else rng.logistic(eta) > 0
+    assert mean_of(mc.regress("y ~ x + f", table, family=family, rng=0), "x") == pytest.approx(0.3, abs=0.07)
