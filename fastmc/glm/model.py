@@ -25,7 +25,7 @@ from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.model import linear_offers
 from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Priors
 from fastmc.linear.response import NO_DATA, read_response
-from fastmc.linear.scan import ChunkedLikelihood
+from fastmc.linear.scan import ChunkedLeastSquares, ChunkedLikelihood
 from fastmc.linear.terms import Grouping, correlation_names, group_sds, standardise_slopes
 from fastmc.linear.varying import VaryingSpace
 from fastmc.models.base import ContinuousModel
@@ -140,7 +140,7 @@ class GLM(ContinuousModel):
 
         likelihood: Likelihood  # the pass over X comes after every check that needs none
         if is_dask(X):
-            likelihood = scan = ChunkedLikelihood(chunks)
+            likelihood = scan = (ChunkedLeastSquares if law.is_least_squares else ChunkedLikelihood)(chunks)
             described = scan.columns
         else:
             design, described = make_design(matrix, columns, intercept, response)
@@ -243,10 +243,10 @@ def _check_names(columns: list[str], reserved: list[str], n_coefficients: int) -
 
 
 def _check_suits_dask(family: Family, groups: Any, are_precisions: bool) -> None:
-    """Before any pass, refuse what Subsampling could not sample."""
+    """Before any pass, refuse what neither Subsampling nor one factor of the rows could serve."""
     remedy = "Pass X.compute() if that fits in memory."
-    if family.remainder is None:
-        listed = ", ".join(repr(name) for name, other in FAMILIES.items() if other.remainder)
+    if not (family.remainder or family.is_least_squares):
+        listed = ", ".join(repr(name) for name, other in FAMILIES.items() if other.remainder or other.is_least_squares)
         raise ValueError(f"A GLM on Dask collections takes the families {listed}, not {family.name!r}. {remedy}")
     if groups is not None or are_precisions:
         raise ValueError(f"A GLM on Dask collections cannot have groups or precision weights. {remedy}")

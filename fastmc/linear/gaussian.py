@@ -27,19 +27,28 @@ class SufficientStatistics(NamedTuple):
 class LeastSquares(Likelihood):
     @cached_property
     def statistics(self) -> SufficientStatistics:
-        """QR by blocks of rows. X'X would square the condition number, and cancel when the fit is close."""
-        design, response, p = self.design, self.response, self.design.n_coefficients
-        origin = np.eye(1, p)[0] * design.intercept * response.null_intercept
-        factor, block_rows = np.empty((0, p + 1)), max(2 * p, 1024, 40_000 // p)
-        with single_threaded_blas():
-            for start in range(0, len(response.y), block_rows):
-                rows = slice(start, start + block_rows)
-                y = response.y[rows] - origin[0] - (0 if response.offset is None else response.offset[rows])
-                block = np.column_stack([design.standardised(rows), y])
-                if response.weights is not None:
-                    block *= np.sqrt(response.weights[rows, None])
-                factor = triangular_root(factor, block)
+        p = self.design.n_coefficients
+        origin = np.eye(1, p)[0] * self.design.intercept * self.response.null_intercept
+        factor = self._factor(origin[0])
         return SufficientStatistics(factor[:, :p], factor[:, p], origin)
+
+    def _factor(self, level: float) -> FloatArray:
+        return factor_rows(level, self.design, self.response)
+
+
+@single_threaded_blas()
+def factor_rows(level: float, design: Design, response: Response) -> FloatArray:
+    """QR of X and y - level, by blocks. X'X would square the condition number, and cancel when the fit is close."""
+    p = design.n_coefficients
+    factor, block_rows = np.empty((0, p + 1)), max(2 * p, 1024, 40_000 // p)
+    for start in range(0, len(response.y), block_rows):
+        rows = slice(start, start + block_rows)
+        y = response.y[rows] - level - (0 if response.offset is None else response.offset[rows])
+        block = np.column_stack([design.standardised(rows), y])
+        if response.weights is not None:
+            block *= np.sqrt(response.weights[rows, None])
+        factor = triangular_root(factor, block)
+    return factor
 
 
 def make_likelihood(design: Design, response: Response) -> Likelihood:

@@ -69,7 +69,16 @@ class Response:
         return self.family.link(self.mean(self.y), 0.5 / self.total_weight) - self._pooled_offset()
 
     def condensed(self) -> "Response":
-        """One row that has the same total weight, constant and `null_intercept`, alone or joined to others."""
+        """One row that has the same total weight, constant and `null_intercept`, alone or joined to others.
+
+        For least squares there are two, which keep `unit` as well.
+        """
+        if self.family.is_least_squares:
+            left = self.y if self.offset is None else self.y - self.offset
+            sd = math.sqrt(self.mean(np.square(left - (mean := self.mean(left)))))
+            return replace(
+                self, y=np.array([mean - sd, mean + sd]), weights=np.full(2, self.total_weight / 2), offset=None
+            )
         offset = None if self.offset is None else np.array([self._pooled_offset()])
         return replace(self, y=np.array([self.mean(self.y)]), weights=np.array([self.total_weight]), offset=offset)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmc._common.linalg import triangular_root
 from fastmc._common.types import FloatArray
 from fastmc._core.models.glm_base import Dispersion
 from fastmc.linear.chunks import Chunks, chunk_checksum
@@ -21,6 +22,7 @@ from fastmc.linear.design import (
     standardise,
     take_rows,
 )
+from fastmc.linear.gaussian import LeastSquares, factor_rows
 from fastmc.linear.likelihood import SUBSAMPLE_SHARE, Likelihood, RowSums, sum_rows
 from fastmc.linear.response import NO_DATA, Response
 
@@ -66,6 +68,15 @@ class ChunkedLikelihood(Likelihood):
 
     def _sum_rows(self, point: FloatArray, with_hessian: bool, threads: int) -> RowSums:
         return self.chunks.sum(partial(_sum_chunk, point, with_hessian))
+
+
+class ChunkedLeastSquares(ChunkedLikelihood, LeastSquares):
+    def _factor(self, level: float) -> FloatArray:
+        return triangular_root(*self.chunks.sum(partial(_factor_chunk, level), bulky=True)[0])
+
+
+def _factor_chunk(level: float, k: int, design: Design, response: Response) -> tuple[list[FloatArray]]:
+    return ([factor_rows(level, design, response)],)
 
 
 def _sum_chunk(point: FloatArray, with_hessian: bool, k: int, design: Design, response: Response) -> RowSums:

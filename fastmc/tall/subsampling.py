@@ -78,8 +78,10 @@ class SubsamplingOrNUTS(Sampler):
     """The default for a GLM without groups, and for many traced rows. docs/tall.md states the rule."""
 
     def plan(self, model: Model, request: Request) -> Plan:
-        if not model.offers("density"):
+        if not model.offers("density") and model.offers("remainders"):
             return Subsampling().plan(model, request)
+        if not model.offers("density"):  # Gaussian rows on Dask, which reduce to a factor that fits in memory
+            return NUTS().plan(linear_of(model, "sample", request.threads), request)
         n_rows = linear_of(model, "sample", request.threads).n_rows if model.offers("linear") else 0
         if has_many_terms(model) or (model.offers("remainders") and n_rows >= max(MIN_ROWS, 10 * model.dim)):
             try:

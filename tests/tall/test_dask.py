@@ -249,12 +249,25 @@ def test_bad_values_are_placed():
             mc.GLM(*arguments, "logistic", **options)
 
 
+@pytest.mark.parametrize("dressed", [False, True])
+def test_gaussian_rows_give_the_posterior_of_the_same_rows_in_memory(dressed, monkeypatch):
+    """False alarms: 1 seed in 10,000."""
+    rng = np.random.default_rng(0)
+    X, offset = rng.normal(5, 2, (300, 2)), rng.normal(0, 30, 300)
+    y = 1e6 + X @ [20, -3] + rng.normal(0, 4, 300) + dressed * offset
+    options = {"offset": offset, "weights": rng.choice([0, 0.5, 2], 300)} if dressed else {}
+    chunked, plain = (mc.GLM(values, y, "gaussian", **options) for values in (uneven(X), X))
+    assert repr(chunked) == repr(plain)  # which lists the default priors
+    monkeypatch.delattr(Chunks, "sum")
+    assert_agree(mc.sample(chunked, rng=0).summary(), mc.sample(plain, rng=1).summary())
+
+
 def test_bad_arguments_are_refused_before_any_pass(monkeypatch):
     X, y = simulate(100, 2)
     X, unknown = uneven(X), uneven(X)[uneven(y)]
     monkeypatch.delattr(Chunks, "sum")
     for arguments, options, message in [
-        ((X, y, "gaussian"), {}, "takes the families"),
+        ((X, y, "negative_binomial"), {}, "takes the families"),
         ((X, y, "logistic"), {"groups": y}, "cannot have groups"),
         ((X, uneven(y[1:]), "logistic"), {}, "y has 99 rows, but X has 100"),
         ((unknown, y, "logistic"), {}, "unknown lengths"),
