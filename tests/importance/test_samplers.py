@@ -279,8 +279,8 @@ def test_a_gradient_is_computed_only_for_the_moves_that_use_it():
 def test_the_moves_leave_a_tempered_target_invariant(lazy):
     """Halfway between two laws of log gammas lies a third, which is drawn exactly. False alarms: 1 seed in 3,000."""
     logp, grad = lambda x: (x - 3 * np.exp(x)).sum(), lambda x: 1 - 3 * np.exp(x)
-    model = mc.Target(logp, 2, grad=grad) if lazy else mc.Target(lambda x: (logp(x), grad(x)), 2, grad=True)
-    n, start, halfway = 3000, stats.loggamma(2), stats.loggamma(1.5, loc=-np.log(2))
+    model = mc.Target(logp, 2, grad=grad) if lazy else mc.Target(logp, 2, grad="auto")
+    n, start, halfway = 3000 if lazy else 40_000, stats.loggamma(2), stats.loggamma(1.5, loc=-np.log(2))
     exact, rng = halfway.rvs((n, 2), random_state=14), np.random.default_rng(15)
     factors = np.array([[[0.5, 0], [0.4, 0.3]], [[1.5, 0], [-1, 0.8]], [[0.4, 0], [0, 2]]])
     wrong = Mixture(np.array([0.6, 0.3, 0.1]), np.array([[0.5, 0], [-1, -2], [-2, 1]]), factors)
