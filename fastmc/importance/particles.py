@@ -100,6 +100,7 @@ class Particles:
         self.beta, self.pool = 0.0, [self.states]
         self.stats: dict[str, list[float]] = {"moves": [], "acceptance": [], "angle": [], "gradient_share": []}
         self.memories: list[float] = []
+        self.is_confined = False  # to their modes, in the last moves
 
     @classmethod
     def drawn(cls, job: Job, start: Distribution, n: int, moves: int | None, rng: np.random.Generator) -> "Particles":
@@ -193,6 +194,7 @@ class Particles:
                     self.pool, stride = self.pool[1::2], 2 * stride
         self.pool = [*self.pool[1 - _POOLED :], self.states]
         self.memories.append(of_height if is_confined and of_height < _MEMORY_WANTED else max(of_place, of_height))
+        self.is_confined = bool(of_place > MEMORY_TOLERATED)
         figures = sweep, np.mean(acceptances), *self.settings.values[:, [ANGLE, KICKS]].mean(axis=0)
         for history, figure in zip(self.stats.values(), figures, strict=True):
             history.append(figure)

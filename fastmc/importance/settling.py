@@ -34,15 +34,9 @@ class Round(NamedTuple):
 
     points: FloatArray
     ratios: FloatArray
-
-    @property
-    def uncovered(self) -> float:
-        """The share of particles that their mixture all but misses.
-
-        As in Good and Turing's estimate, it is also about the share of the posterior that the particles miss.
-        """
-        lower, median, upper = np.quantile(self.ratios[0], [0.25, 0.5, 0.75])
-        return float(np.mean(self.ratios[0] > median + 3 * max(upper - lower, 1)))
+    # The share of particles that the other half's fit all but misses. As in Good and Turing's estimate, it is also
+    # about the share of the posterior that the particles miss.
+    uncovered: float
 
 
 def hidden_mass(particles: Particles, log_evidence: float) -> list[Mixture]:
@@ -54,21 +48,26 @@ def hidden_mass(particles: Particles, log_evidence: float) -> list[Mixture]:
     size = min(max(n // 4, 10 * particles.dim), n)
     scouts = Particles(job, None, particles.states.points[np.sort(rng.permutation(n)[:size])], _COLD_MOVES, rng)
     scouts.beta, scouts.mixtures, found = 1.0, particles.mixtures, list[Mixture]()
+    is_finding = False
     for _ in range(_COLD_STAGES):
         heights = scouts.log_ratio - scouts.log_ratio.max()
         beta = scouts.beta + next_step(np.full(size, 1 / size), heights, _COLDEST, _COLD_ESS)
         weights = np.exp((beta - scouts.beta) * heights)
+        before = scouts.beta
         try:
             scouts.adapt(weights, beta)
         except ValueError:  # they have shrunk to a point
             break
+        # While they find mass, as down a funnel, selection alone leads them on, and their shape stays the target's.
+        scouts.beta = beta = before if is_finding else beta
         scouts.select(rng.permutation(systematic_resample(weights, size, rng)))
         scouts.move(beta)
         widened = replace(scouts.mixtures[0], factors=math.sqrt(beta) * scouts.mixtures[0].factors)
         points, log_widened = widened.draw(size, rng)
         log_shares = scouts.states_at(points).target - log_evidence
         log_known = np.max([mixture.log_density(points) for mixture in [*particles.mixtures, *found]], axis=0)
-        if np.exp(log_shares - log_widened)[log_shares - log_known > math.log(_NEGLECTED)].sum() > _NEGLIGIBLE * size:
+        neglected = np.exp(log_shares - log_widened)[log_shares - log_known > math.log(_NEGLECTED)]
+        if is_finding := neglected.sum() > _NEGLIGIBLE * size:
             found.append(widened)
         if beta >= _COLDEST:
             break
@@ -90,7 +89,7 @@ def settle(particles: Particles, run: Tempered) -> tuple[FloatArray, Tempered]:
         drift = abs(changes.mean()) / (changes.std(ddof=1) / math.sqrt(N_ISLANDS) + 1e-12)
         moved_far |= bool(drift > 2 * _MAX_DRIFT)
         points, bridged = bridge(rounds, run)
-        is_hopeless = not (bridged.log_evidence_se < MAX_EVIDENCE_SE or moved_far)
+        is_hopeless = not moved_far and (particles.is_confined or not bridged.log_evidence_se < MAX_EVIDENCE_SE)
         is_growing = n_dropped < _GROWING_ROUNDS and rounds[-1].uncovered > bridged.log_evidence_se / 3
         if (never_rested := len(rounds) + n_dropped == _MOST_ROUNDS) or is_hopeless:
             break
@@ -103,8 +102,10 @@ def settle(particles: Particles, run: Tempered) -> tuple[FloatArray, Tempered]:
     # The bridge leaves out any modes that resampling has lost, and tempering's estimate does not.
     error, excess = bridged.log_evidence_se, bridged.log_evidence - run.log_evidence
     is_better = error < (MAX_EVIDENCE_SE if moved_far else min(run.log_evidence_se, MAX_EVIDENCE_SE))
-    if is_better and excess > -4 * math.hypot(error, run.log_evidence_se):
-        return points, replace(bridged, problems=[_DRIFTING] * never_rested)
+    if is_better and not is_hopeless and excess > -4 * math.hypot(error, run.log_evidence_se):
+        # Scouts that kept finding mass were in a neck with no end, whose rest the bridge's small error ignores.
+        error = max(error, run.log_evidence_se * (len(hidden) > _COLD_STAGES / 2))
+        return points, replace(bridged, log_evidence_se=error, problems=[_DRIFTING] * never_rested)
     return particles.states.points, replace(run, problems=run.problems + [_DRIFTING] * moved_far)
 
 
@@ -119,15 +120,19 @@ def _round(particles: Particles, hidden: list[Mixture]) -> Round:
     draws = [mixture.draw(size, rng) for mixture, size in zip(particles.mixtures, sizes, strict=True)]
     points, log_mixture = map(np.concatenate, zip(*draws, strict=True))
     fresh, own = particles.states_at(points), np.concatenate([place[0] for place in particles.places(states.points)])
-    record = Round(np.stack([states.points, points]), np.stack([states.target - own, fresh.target - log_mixture]))
-    states.accept(fresh, record.ratios[0] - record.ratios[1] < rng.standard_exponential(len(points)))
-    particles.mixtures = fitted
+    ratios, particles.mixtures = np.stack([states.target - own, fresh.target - log_mixture]), fitted
+    excess = states.target - np.concatenate([place[0] for place in particles.places(states.points)])
+    lower, median, upper = np.quantile(excess, [0.25, 0.5, 0.75])
+    record = Round(
+        np.stack([states.points, points]), ratios, float(np.mean(excess > median + 3 * max(upper - lower, 1)))
+    )
+    states.accept(fresh, ratios[0] - ratios[1] < rng.standard_exponential(len(points)))
     return record
 
 
 def bridge(rounds: list[Round], run: Tempered) -> tuple[FloatArray, Tempered]:
     """Weigh every point against the even mixture of its two sources, the posterior and the fitted mixture."""
-    points, ratios = map(np.stack, zip(*rounds, strict=True))  # round, source, particle
+    points, ratios, uncovered = map(np.stack, zip(*rounds, strict=True))  # round, source, particle
 
     def log_excess(log_evidence: float) -> float:
         logs = log_expit([log_evidence - ratios[:, 0], ratios[:, 1] - log_evidence]) + np.log(run.weights)
@@ -142,9 +147,7 @@ def bridge(rounds: list[Round], run: Tempered) -> tuple[FloatArray, Tempered]:
     errors = np.bincount(run.islands, run.weights * (chances[:, 1] - expit(log_evidence - ratios[:, 0])).sum(axis=0))
     slope = (run.weights * chances * expit(log_evidence - ratios)).sum()
     # Less 3 and not 1: the variance of Student's t, so that 1.96 standard errors cover 95%.
-    error = np.sqrt(errors @ errors * N_ISLANDS / (N_ISLANDS - 3)) / slope + np.mean(
-        [each.uncovered for each in rounds]
-    )
+    error = np.sqrt(errors @ errors * N_ISLANDS / (N_ISLANDS - 3)) / slope + uncovered.mean()
     weights, islands = (run.weights * chances).ravel(), np.tile(run.islands, 2 * len(rounds))
     kept = weights > 0
     result = Tempered(weights[kept] / weights.sum(), islands[kept], log_evidence, float(error), run.betas, [])

@@ -78,7 +78,7 @@ def test_smc_reaches_the_neck_of_a_funnel_along_no_axis():
     """Tempering alone gives -1.3. False alarms: about 1 seed in 200."""
     model = mc.Target(lambda x: neal(x - 2 * np.mean(x)), 10, grad="auto")
     result = smc(model, start=stats.norm(0, 10), threads=1, rng=1)
-    assert abs(result.log_evidence) < 5 * result.log_evidence_se < 0.25
+    assert abs(result.log_evidence) < min(5 * result.log_evidence_se, 0.15)
 
 
 def test_gradient_sampling_follows_a_banana_into_its_tails():
