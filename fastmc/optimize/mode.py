@@ -1,5 +1,7 @@
 """A model's mode, and the curvature there."""
 
+from contextlib import suppress
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,10 +12,15 @@ from fastmc._common.types import FloatArray
 from fastmc._core.models.callbacks import PythonDensity
 from fastmc.chains.starts import expand_near_mode, read_init
 from fastmc.geometry.lbfgs import climb_to_mode
-from fastmc.geometry.newton import Expansion
+from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.models.base import ContinuousModel
 from fastmc.models.needs import require
 from fastmc.optimize.differences import Differenced
+
+_FUNNEL = (
+    " A hierarchy with little data in each group has no mode, since its density grows without bound as the groups' "
+    "sd shrinks. Use variational.laplace or sample, which re-centre it."
+)
 
 
 @single_threaded_blas()
@@ -35,7 +42,8 @@ def find_mode(
     model : ContinuousModel
         Of at most 2,000 parameters, or 200 if it has no gradient and differences must stand in.
     start : array of shape (dim,), optional
-        An unconstrained point to search from, by default the origin.
+        An unconstrained point to search from, by default the origin or, for a hierarchy, the mode of its
+        re-centred form.
     threads : int, optional
         For a GLM's passes over its rows.
     init : array of shape (dim,), optional
@@ -60,7 +68,16 @@ def find_mode(
     point = np.zeros(model.dim) if start is None else as_vector("start", start, model.dim).copy()
     point = point if init is None else read_init(model, init, 1)[0]
     # The answer is in the model's own coordinates, which preparing keeps only for a linear one.
-    expansion = expand_any(model if model.linear is None else model.prepare(threads), point, threads, spacing)
+    prepared = model.prepare(threads)
+    is_recentred = model.linear is None and prepared is not model
+    if is_recentred and start is None and init is None:  # from equal effects, the climb runs down their funnel
+        with suppress(ModeNotFoundError):
+            near = expand_any(prepared, np.zeros(prepared.dim), threads, spacing).point
+            point = model.space.unconstrain(prepared.space.constrain(near))
+    try:
+        expansion = expand_any(model if is_recentred else prepared, point, threads, spacing)
+    except ModeNotFoundError as error:
+        raise ModeNotFoundError(f"{error}{_FUNNEL * is_recentred}") from None
     model.check_draws(expansion.point[None])
     return expansion
 

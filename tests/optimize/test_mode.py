@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import optimize
 
 import fastmc as mc
+from fastmc import dist
 from fastmc.optimize import ModeNotFoundError
 from fastmc.optimize.mode import find_mode
 
@@ -60,6 +62,21 @@ def test_a_wide_spacing_whitens_a_flat_top():
 def test_no_mode_is_refused(logp):
     with pytest.raises(ModeNotFoundError):
         find_mode(mc.Target(logp, 2, grad=True))
+
+
+def test_a_hierarchy_has_a_mode_only_if_its_groups_differ_enough():
+    """With the effects at their best, the profile over their log sd is known in closed form."""
+
+    def groups(m, y):
+        effects = m.param("effects", dist.Normal(0, m.param("tau", dist.HalfNormal(2))), shape=20)
+        m.observe("y", dist.Normal(effects, 1), y)
+
+    y = np.linspace(-4, 4, 20)
+    tau = optimize.brentq(lambda t: t**2 * (y @ y) / (1 + t**2) ** 2 - 19 - t**2 / 4, 1, 5)
+    model = mc.Program(groups, y)
+    assert model.constrain(find_mode(model).mode)[0] == pytest.approx(tau, rel=1e-3)
+    with pytest.raises(ModeNotFoundError, match=r"grows without bound.*laplace"):
+        find_mode(mc.Program(groups, y / 2))
 
 
 def test_bad_arguments_are_refused():
