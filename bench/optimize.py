@@ -44,7 +44,9 @@ def against_adam():
         y = np.log(y) if family == "gaussian" else y == "yes" if family == "logistic" else y
         model = mc.GLM(X, y, family).prepare(1)
         with warnings.catch_warnings(action="ignore"):
-            ours = np.median([mc.optimize.minimize(model, rng=seed).fun for seed in range(5)])
+            # The last iterate, since `x` may gain from closing passes over the rows, which Adam does not get.
+            ends = [model.unconstrain(mc.optimize.minimize(model, rng=seed).x_last) for seed in range(5)]
+            ours = np.median([-model.rows.evaluate(end)[0] / model.rows.n_rows for end in ends])
             grid = itertools.product((0.003, 0.01, 0.03, 0.1), (0, 1))
             tuned = np.nanmin([np.median([adam(model, *each, seed) for seed in range(5)]) for each in grid])
         # A Gaussian's loss is half the log of the MSE, plus a constant.

@@ -17,7 +17,7 @@ from fastmc._core.optimize.search import LineSearch
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.optimize.objectives import NoisyFunction, check_start, compile_function, read_point
-from fastmc.optimize.slopes import JOINT_SAMPLES, MAX_JOINT_DIM, exact_slopes, noisy_slopes
+from fastmc.optimize.slopes import JOINT_SAMPLES, LEAST_SAMPLES, exact_slopes, noisy_slopes
 from fastmc.optimize.whitening import whiten
 from fastmc.results.problems import name_some, warn_of
 
@@ -27,6 +27,8 @@ _WINDOW_GROWTH, _LEAST_WINDOW = 1.2, 20  # evaluations between updates of the pr
 _MAX_KEPT = 1 << 21  # values in the gradients that it is learnt from
 _FINAL_ROWS = 1 << 18  # `fun` reads all rows up to this many, and a sample of this many beyond
 _FINAL_BLOCK = 1 << 10
+_SETTLED, _MAX_PASSES = 1e-3, 30  # nats a row that may be left to gain, and the passes over the rows that look for more
+_LEARNT = 30  # evaluations a parameter, with which the preconditioner evens out every direction
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def minimize(
 
     The searches learn a preconditioner and a rate. If there is noise, the last 60% of the budget then goes to plain
     steps at a falling rate, and `x` is the average over the last quarter. The answer is approximate, and every call
-    spends its whole budget.
+    spends its whole budget. After 200 batches or more, a model's answer is put to about 30 passes of L-BFGS
+    at most, over the rows of `fun`, and replaced if they lower the loss by over 0.001.
 
     Parameters
     ----------
@@ -82,10 +85,10 @@ def minimize(
     scipy.optimize.OptimizeResult
         ``x``, the averaged iterate, or the last if there is no noise; ``x_last``; ``fun``, the loss at ``x``,
         from one evaluation of a function or from a model's rows (a sample of 262,144 if there are more);
-        ``nfev``; ``nit``, the steps; ``n_not_finite``, the trials dropped as such; ``history``, a dict of
-        arrays with each one's "loss", "learning_rate", "wolfe_probability" (NaN if plain) and running "nfev";
-        ``problems``, each also issued as a warning; ``success``, true if there are none; ``message``; and
-        ``exact``, which is False.
+        ``nfev``; ``n_passes``, those of L-BFGS; ``nit``, the steps; ``n_not_finite``, the trials dropped as such;
+        ``history``, a dict of arrays with each one's "loss", "learning_rate", "wolfe_probability" (NaN if plain) and
+        running "nfev"; ``problems``, each also issued as a warning; ``success``, true if there are none;
+        ``message``; and ``exact``, which is False.
 
     References
     ----------
@@ -126,25 +129,28 @@ def descend(
         history, sums = np.empty((budget, len(_HISTORY))), np.zeros((3, len(problem.start)))
         budget -= reserved
         bar.update(reserved + search.n_evaluations)
-        n_early = _tune(search, budget, history, bar) if whitens else 0
-        n_early += _run(search, budget, int((1 - _AVERAGED_SHARE) * budget), history[n_early:], None, bar, 0)[0]
-        n_late, samples = _run(
-            search, budget, budget, history[n_early:], sums, bar, JOINT_SAMPLES * (len(problem.start) <= MAX_JOINT_DIM)
+        n_early, factor = _tune(search, budget, history, bar) if whitens else (0, np.ones(0))
+        dim = len(problem.start)
+        n_kept = min(JOINT_SAMPLES + 2 * dim, _MAX_KEPT // dim) * whitens
+        n_middle, earlier = _run(
+            search, budget, int((1 - _AVERAGED_SHARE) * budget), history[n_early:], None, bar, n_kept
         )
+        n_early += n_middle
+        n_late, samples = _run(search, budget, budget, history[n_early:], sums, bar, n_kept)
         last, (_, gradient, _, variance) = search.position, search.evaluation
         point = last
         if n_late and sums[2].any():
             point, gradient, variance = sums / n_late
         fun, whole = problem.final_loss(point)
-        problems = problem.check_gradient(point)
+        problems, n_passes = problem.check_gradient(point), 0
         with np.errstate(all="ignore"):
             if variance.any():
-                steep = noisy_slopes(gradient, variance, n_late, problem.prior_pull(point), samples)
-                # A few outlying rows, which the batches seldom drew, can hold most of the slope.
-                if len(samples) and np.square(search.whiten(whole)).sum() > np.median(
-                    np.square(search.whiten(samples)).sum(axis=1)
-                ):
-                    steep |= np.abs(whole) >= 0.3 * np.abs(whole).max()
+                steep = noisy_slopes(gradient, variance, n_late, problem.prior_pull(point), earlier, samples)
+                if len(samples) >= LEAST_SAMPLES and whole.any() and np.isfinite(fun):
+                    # Slopes below a batch's noise can still lead far, as can outlying rows that batches seldom drew.
+                    noise = np.sqrt(batch_size * np.median(np.square(search.whiten(samples)).mean(axis=1)))
+                    flattest = 0.1 if budget > _LEARNT * dim and factor.ndim == 2 else 1e-5
+                    point, fun, steep, n_passes = _finish(problem, factor / noise, flattest, point, fun, whole, steep)
             else:
                 steep = exact_slopes(gradient, np.abs(first[1]).max(), fun)
 
@@ -162,6 +168,7 @@ def descend(
         x_last=problem.to_user(last.copy()),
         fun=fun,
         nfev=search.n_evaluations + reserved,
+        n_passes=n_passes,
         nit=n_early + n_late,
         n_not_finite=search.n_not_finite,
         history=columns | {"nfev": columns["nfev"].astype(np.int64)},
@@ -172,8 +179,37 @@ def descend(
     )
 
 
-def _tune(search: LineSearch, budget: int, history: FloatArray, bar: Any) -> int:
-    """Search while learning a preconditioner, then begin to cool if there is noise. Returns the number of searches."""
+def _finish(
+    problem: _Problem, factor: FloatArray, flattest: float, x: FloatArray, fun: float, slope: FloatArray, steep: Any
+) -> tuple[FloatArray, float, np.ndarray, int]:
+    """L-BFGS from x. Returns the point, its loss, the parameters that are still `steep`, and the passes made.
+
+    In the coordinates of `factor` the usual curvature is 1, and the least is taken to be `flattest`.
+    """
+    from scipy.optimize import minimize as lbfgs
+
+    best = [(x, fun)]
+
+    def loss(u: FloatArray) -> tuple[float, FloatArray]:
+        point = x + (factor @ u if factor.ndim == 2 else factor * u)
+        value, gradient = problem.final_loss(point) if u.any() else (fun, slope)
+        if not np.isfinite(value + gradient.sum()):
+            value, gradient = fun + 1, np.zeros(len(u))  # a finite rise makes the line search back off
+        best.append((point, value) if value < best[-1][1] else best[-1])
+        return value, gradient @ factor if factor.ndim == 2 else gradient * factor
+
+    options = {"maxfun": _MAX_PASSES, "maxcor": _MAX_PASSES, "ftol": 0, "gtol": (_SETTLED * flattest / len(x)) ** 0.5}
+    is_level = lbfgs(loss, np.zeros(len(x)), jac=True, method="L-BFGS-B", options=options).success
+    (earlier, higher), (point, lowest) = best[len(best) // 2], best[-1]
+    if (has_fallen := fun - lowest > _SETTLED) and is_level:
+        steep = np.zeros(len(x), bool)
+    elif higher - lowest > _SETTLED:
+        steep = np.abs(point - earlier) > 0.3 * np.abs(point - earlier).max()
+    return *best[-1 if has_fallen else 0], steep, len(best) - 2
+
+
+def _tune(search: LineSearch, budget: int, history: FloatArray, bar: Any) -> tuple[int, FloatArray]:
+    """Search while learning a preconditioner, then begin to cool if there is noise. Returns the steps and it."""
     dim = len(search.position)
     count, factor, seen, most = 0, np.ones(dim), np.empty((0, dim)), max(_MAX_KEPT // dim, 4)
     while search.n_evaluations < (end := int(_SEARCHED_SHARE * budget)):
@@ -190,7 +226,7 @@ def _tune(search: LineSearch, budget: int, history: FloatArray, bar: Any) -> int
         with np.errstate(all="ignore"):
             usual_slope = float(np.median(np.square(search.whiten(new)).sum(axis=1)))
         search.cool(budget - search.n_evaluations, usual_slope, np.median(history[count - n_new : count, 0]))
-    return count
+    return count, factor
 
 
 def _run(
@@ -239,10 +275,11 @@ def _model_problem(model: Any, x0: ArrayLike | None, batch_size: int, rng: np.ra
     elif (start := model.initial_point(rng)) is None:
         start = np.zeros(model.dim)
 
+    n = density.n_rows
+    rows = np.arange(n) if n <= _FINAL_ROWS else np.sort(rng.integers(n, size=_FINAL_ROWS))
+
     def final_loss(x: FloatArray) -> tuple[float, FloatArray]:
-        n, point = density.n_rows, units * x
-        rows = np.arange(n) if n <= _FINAL_ROWS else rng.integers(n, size=_FINAL_ROWS)
-        blocks = np.split(rows, range(_FINAL_BLOCK, len(rows), _FINAL_BLOCK))
+        point, blocks = units * x, np.split(rows, range(_FINAL_BLOCK, len(rows), _FINAL_BLOCK))
         parts = (density.evaluate_batch(point, block) for block in blocks)
         total = sum(np.append(part[0].sum(), part[1]) for part in parts) / len(rows)
         total += np.append(*density.evaluate_prior(point)) / n
@@ -253,7 +290,7 @@ def _model_problem(model: Any, x0: ArrayLike | None, batch_size: int, rng: np.ra
         start / units,
         to_user=lambda x: model.space.constrain(units * x),
         final_loss=final_loss,
-        prior_pull=lambda x: np.abs(units * density.evaluate_prior(units * x)[1]) / density.n_rows,
+        prior_pull=lambda x: np.abs(units * density.evaluate_prior(units * x)[1]) / n,
         names=lambda: model.names,
         check_gradient=lambda x: problems + model.check_gradient((units * x)[None]),
     )
