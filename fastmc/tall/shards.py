@@ -141,15 +141,17 @@ def _correct(model: Linear, draws: FloatArray) -> tuple[FloatArray, bool]:
     read = z[:: max(len(z) // (100 + 4 * model.dim), 1)]
     predictors = np.column_stack([np.ones(len(read)), read])
     values, gradients = np.empty(len(read)), np.zeros(read.shape)
-    for _ in range(_MAX_CORRECTIONS):
+    for share in [1] + [0.5] * _MAX_CORRECTIONS:  # whole steps swing to and fro about a skewed posterior
         Evaluator(model.density, np.ascontiguousarray(normal.place(read)), values, gradients).finish()
         if not np.isfinite(values + gradients.sum(axis=1)).all():
             break
         fit = np.linalg.lstsq(predictors, gradients @ normal.factor)[0]
         curvatures, axes = np.linalg.eigh(-(fit[1:] + fit[1:].T) / 2)
-        root = axes * np.maximum(curvatures, 0.25) ** -0.5 @ axes.T  # no direction more than doubles at once
-        better = MultiNormal(normal.place(root @ root @ fit[0]), normal.factor @ root)
-        if np.abs([(better.mean - normal.mean) / better.sd, 2 * np.log(better.sd / normal.sd)]).max() < _TOLERANCE:
+        curvatures = np.maximum(curvatures, 0.25)  # no direction more than doubles at once
+        shift, root = share * axes / curvatures @ axes.T @ fit[0], axes * curvatures ** (-share / 2) @ axes.T
+        better = MultiNormal(normal.place(shift), normal.factor @ root)
+        changes = (better.mean - normal.mean) / better.sd, 2 * np.log(better.sd / normal.sd)
+        if np.abs(changes).max() < share * _TOLERANCE:
             return normal.place(z).reshape(draws.shape), True
         normal = better
     return draws, False

@@ -143,6 +143,17 @@ def test_consensus_of_more_shards_than_a_level_has_rows():
     assert sd_error < 0.15
 
 
+def test_consensus_settles_on_a_level_with_one_event():
+    """Whole corrections swing ever wider here. The limits are five Monte Carlo errors. False alarms: 1 seed in 500."""
+    rng = np.random.default_rng(2)
+    X = np.column_stack([rng.standard_normal(4000), rng.random(4000) < 0.004])
+    model = mc.GLM(X, rng.poisson(np.exp(X @ [0.3, -2] - 1)), "poisson")
+    with pytest.warns(mc.ConvergenceWarning):  # of the shards, most of which have no event
+        result = mc.tall.consensus(model, 10, draws=400, threads=1, rng=0)
+    assert not any("could not be matched" in problem for problem in result.problems)
+    assert max(errors_in_sds(result, mc.sample(model, threads=1, rng=0))) < 0.3
+
+
 def test_ctrl_c_stops_consensus():
     with interrupt_after(0.2), pytest.raises(KeyboardInterrupt):
         mc.tall.consensus(mc.GLM(*simulate(100_000, 2), "logistic"), 200, threads=1, rng=0)
