@@ -70,7 +70,7 @@ def test_a_spike_that_no_temperature_shows_is_found():
     """Tempering alone gives 0 for 4.615, and an sd of 0.1. False alarms: 1 seed in 1,000."""
     model, start, truth = on_a_cube("spike_and_slab", 10)
     result = smc(model, start=start, threads=1, rng=0)
-    assert abs(result.log_evidence - truth) < 5 * result.log_evidence_se < 0.15
+    assert abs(result.log_evidence - truth) < min(5 * result.log_evidence_se, 0.05)
     assert np.diag(result.cov()).mean() ** 0.5 == pytest.approx(np.sqrt(0.02 / 101), rel=0.15)
 
 

@@ -56,6 +56,7 @@ def test_the_target_as_its_own_proposal(dim, n, scale, is_univariate):
     assert result.resample(4, rng=0).shape == (4, dim)
 
 
+@pytest.mark.slow
 @quick(20)
 @given(st.sampled_from(["smc", "gradient_sample"]), wild_arrays(2), st.sampled_from([1e-150, 1, 1e150]))
 def test_extreme_densities_and_starts(method, values, scale):

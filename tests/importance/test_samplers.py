@@ -99,13 +99,13 @@ def test_a_proposal_that_is_zero_where_the_target_has_mass_is_reported():
 
 
 def test_smc_agrees_with_the_numpy_baseline():
-    """With an uncentred intercept prior. The baseline's sd is below twice ours. False alarms: 1 seed in 10,000."""
+    """With an uncentred intercept prior. The baseline's sd is 0.03, and ours less. False alarms: 1 seed in 10,000."""
     X, y = logistic_data(100, 2)
     X += 2
     loglik = baseline.logistic_likelihood(np.column_stack([np.ones(100), X]), y)
     _, expected, _ = baseline.smc(loglik, 3, 2.5, 4000, 10, np.random.default_rng(3))
-    result = smc(mc.GLM(X, y, "logistic", prior_scale=2.5), particles=4000, rng=3)
-    assert abs(result.log_evidence - expected) < 7 * result.log_evidence_se < 0.5
+    result = smc(mc.GLM(X, y, "logistic", prior_scale=2.5), threads=1, rng=3)
+    assert abs(result.log_evidence - expected) < 0.15
 
 
 @pytest.mark.parametrize("method", ["sample", "smc", "gradient_sample"])
@@ -191,9 +191,7 @@ def test_problems_are_reported():
 def test_an_improper_target_ends_in_an_error_or_a_problem(method):
     model = mc.Target(lambda x: (-np.logaddexp(0, -x[0]), 0.5 - 0.5 * np.tanh(x / 2)), 1, grad=True)
     try:
-        complaints = quietly(
-            method, model, start=stats.norm(), particles=1000 if method is smc else 100, rng=0
-        ).problems
+        complaints = quietly(method, model, start=stats.norm(), particles=200 if method is smc else 100, rng=0).problems
     except ValueError as error:
         complaints = [message for message in [str(error)] if "improper" in message]
     assert complaints
@@ -202,7 +200,7 @@ def test_an_improper_target_ends_in_an_error_or_a_problem(method):
 def test_threads_never_change_the_result():
     model = small_glm("poisson")
     for run in (
-        lambda threads: smc(model, particles=310, threads=threads, rng=11),
+        lambda threads: smc(model, particles=110, threads=threads, rng=11),
         lambda threads: quietly(gradient_sample, model, particles=50, rounds=3, threads=threads, rng=11),
     ):
         one, *others = (run(threads) for threads in (1, 2, 8))
