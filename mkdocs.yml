@@ -21,6 +21,7 @@ nav:
   - index.md
   - Fit a model:
       - regression.md
+      - families.md
       - multilevel.md
       - programs.md
       - models.md

@@ -9,7 +9,7 @@ import numpy as np
 
 import fastmc as mc
 from bench.harness import have, interleave, report
-from bench.peers.regression import MODELS, SMALL, numpyro_chain, table
+from bench.peers.regression import MODELS, SMALL, TRACED, numpyro_chain, table
 
 # A fresh process fits once, and then again with the model rebuilt. Each library takes 4 x 1000 draws on one core.
 SCRIPT = """
@@ -31,7 +31,7 @@ BAMBI = (
 
 
 def fresh_then_refit(library, name):
-    package, formula, family, bambi_family = MODELS[name]
+    package, formula, family, bambi_family = (MODELS | TRACED)[name]
     fit = library[1].format(formula=formula, family=family, bambi_family=bambi_family)
     script = SCRIPT.format(imports=library[0], package=package, name=name, fit=fit)
     start = time.time()
@@ -44,7 +44,9 @@ def small_model(name, rounds=3):
     """Bambi runs nutpie, its quickest sampler here. The median hides a first round with an empty compiler cache."""
     libraries = {"fastmc": FASTMC, "Bambi": BAMBI}
     times = interleave({key: lambda _, x=x: fresh_then_refit(x, name) for key, x in libraries.items()}, rounds)
-    for column, (title, target) in enumerate([("a fresh process, import to summary", 5), ("a refit", 20)]):
+    for column, (title, target) in enumerate(
+        [("a fresh process, import to summary", 10 if name in TRACED else 5), ("a refit", 20)]
+    ):
         costs = {key: [pair[column] for pair in pairs] for key, pairs in times.items()}
         report(f"{name}: {title}", costs, "s", targets={"Bambi": target})
 
@@ -74,7 +76,7 @@ def insteval(draws=200, warmup=200):
 
 def main():
     if have("bambi") and have("nutpie"):
-        for name in SMALL:
+        for name in [*SMALL, *TRACED]:
             small_model(name)
     if have("numpyro"):
         insteval()

@@ -11,6 +11,11 @@ MODELS = {
     "InstEval": ("lme4", "y ~ service + C(studage) + C(lectage) + (1 | s) + (1 | d)", "gaussian", "gaussian"),
 }
 SMALL = list(MODELS)[:4]
+TRACED = {
+    "mtcars": ("datasets", "mpg ~ wt + hp", "student_t", "t"),
+    "bioChemists": ("pscl", "art ~ fem + kid5 + ment", "zero_inflated_poisson", "zero_inflated_poisson"),
+    "Womenlf": ("carData", "partic ~ hincome + children", "multinomial", "categorical"),
+}
 
 
 def table(name):

@@ -33,13 +33,13 @@ def narrow_priors(likelihood: Likelihood, columns: Columns, structure: Structure
     reach = response.unit
     if response.family.is_least_squares and not structure.constant.any():  # the columns must carry y's level too
         reach = math.hypot(reach, response.null_intercept)
-    sd = DEFAULT_SCALE * reach * _ordinary_sizes(columns, structure, design)[1]
+    sd = DEFAULT_SCALE * reach * ordinary_sizes(columns, structure, design)[1]
     scales = [replace(scale, scale=scale.scale * response.unit) for scale in [own, *group_sds(groups)] if scale]
     mean = response.null_intercept * structure.constant / design.units
     return Priors(mean, sd, design.intercept, tuple(scales), prior_lines(groups))
 
 
-def _ordinary_sizes(columns: Columns, structure: Structure, design: Design) -> tuple[FloatArray, FloatArray]:
+def ordinary_sizes(columns: Columns, structure: Structure, design: Design) -> tuple[FloatArray, FloatArray]:
     """Coefficients that move the predictor by one unit: through all of a column, and through what it alone explains."""
     lead = np.ones(int(design.intercept))
     spread, extent = np.append(lead, columns.spread), np.append(lead, np.maximum(columns.gap, columns.spread))
@@ -49,7 +49,7 @@ def _ordinary_sizes(columns: Columns, structure: Structure, design: Design) -> t
 def tame_priors(narrow: Priors, found: Estimate, columns: Columns, structure: Structure, design: Design) -> Priors:
     """With no allowance for collinearity in the coefficients that the data leave open, so that each of their columns
     moves the predictor by an ordinary amount. A level with no events is then tamed beside its product with a year."""
-    whole, alone = _ordinary_sizes(columns, structure, design)
+    whole, alone = ordinary_sizes(columns, structure, design)
     return replace(narrow, sd=narrow.sd * np.where(found.is_determined | structure.is_collinear, 1, whole / alone))
 
 

@@ -99,10 +99,10 @@ class Family(ABC):
     ) -> FloatArray: ...
 
 
-def read_family(name: Any) -> Family:
+def read_family(name: Any, known: Any = FAMILIES) -> Family:
     if isinstance(name, str) and name.lower() in _OTHER_NAMES:
         raise ValueError(f"There is no family {name!r}. Did you mean {_OTHER_NAMES[name.lower()]!r}?")
-    return FAMILIES[check_choice("family", name, FAMILIES)]
+    return FAMILIES[check_choice("family", name, known)]
 
 
 def is_count(values: FloatArray) -> np.ndarray:
@@ -250,7 +250,7 @@ class _Gamma(_LogLinked):
     remainder = Remainder(_exponential_third, rate=1.0, has_peak=False)
 
     def support(self, y: FloatArray) -> tuple[np.ndarray, str]:
-        return y > 0, "a gamma response must be positive"
+        return y > 0, "a gamma response must be positive. For zeros, regress has the family 'hurdle_gamma'"
 
     def dispersion(self, response: "Response") -> Dispersion:
         log_y_sum = response.sum(logs := np.log(response.y))

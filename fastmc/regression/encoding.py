@@ -87,6 +87,14 @@ class Encoder:
     def unportable(self) -> list[str]:
         return [text for text, expression in self.expressions.items() if not expression.is_portable]
 
+    def without_groups(self) -> "Encoder":
+        """For the population, whose varying effects are zero. Smooths and large factors stay."""
+        own = copy.copy(self)
+        own.formula = replace(self.formula, terms=[term for term in self.formula.terms if not term.group])
+        own.expressions, own.group_levels = own.formula.inputs, []
+        own.kinds = {name: kind for name, kind in self.kinds.items() if name in own.columns}
+        return own
+
     def learn(self, rows: Rows, index: Labels) -> Predictors:
         """Encode the rows of the fit, which are complete. `index` labels them in errors."""
         values = {

@@ -83,17 +83,26 @@ class Formula:
         return {part.text: part for term in self.terms for part in term.parts}
 
 
-def parse_formula(text: str, table: Table, reserved: Collection[str] = ()) -> Formula:
-    """A dot stands for the columns that are not reserved, nor in the response, an offset or a grouping."""
+def split_formula(text: str) -> tuple[str, str]:
     if not isinstance(text, str):
         raise TypeError(f"formula must be text such as 'y ~ x + (1 | group)', not a {type(text).__name__}.")
     tildes = [mark.start() for mark, depth in _marks(text, 0) if mark[0] == "~" and not depth]
     if len(tildes) != 1 or not (left := text[: tildes[0]].strip()) or not text[tildes[0] + 1 :].strip():
         raise ValueError(f"A formula has a response, one ~ and then terms, as in 'y ~ x', but this is {text!r}.")
+    return left, text[tildes[0] + 1 :]
+
+
+def parse_formula(text: str, table: Table, reserved: Collection[str] = (), left: str | None = None) -> Formula:
+    """A dot stands for the columns that are not reserved, nor in the response, an offset or a grouping.
+
+    In the formula for a family's own parameter, `left` is the response.
+    """
+    own, right = split_formula(text)
+    left = left or own
     response = Expression(quoted(left) if left in table.names else left, table.names)
     if isinstance(response.tree, ast.BinOp) and isinstance(response.tree.op, ast.Add) and left[0] != "(":
         raise ValueError(f"A formula has one response. For a sum, write I({left}).")
-    terms = _Parser(text[tildes[0] + 1 :], table, {*reserved, *response.columns.values()}).parse()
+    terms = _Parser(right, table, {*reserved, *response.columns.values()}).parse()
     if any(factor.text == response.text for term in terms for part in (term, *term.varying) for factor in part.factors):
         raise ValueError(f"The response, {response.name!r}, is among its own predictors.")
     return Formula(text, response, sorted(terms, key=lambda term: len(term.factors)))

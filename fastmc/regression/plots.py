@@ -1,4 +1,4 @@
-"""A regression's forest, trace and predictive-check plots."""
+"""A regression's plots of parameters, effects and predictive checks."""
 
 import textwrap
 from collections.abc import Sequence
@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.regression.prediction import LinearPredictor, Observations
+from fastmc.regression.effects import Counterfactuals
+from fastmc.regression.prediction import Observations, Predictive, describe
 from fastmc.results import Posterior
 from fastmc.results.plots import DEFAULT_TRACES, PLAIN_TEXT, choose, density_curve, plot_chains, pyplot, shorten
 from fastmc.results.problems import smallest_ess
 from fastmc.results.weighted import systematic_resample
 
-N_REPLICATES = 200
+N_REPLICATES, N_EFFECT_DRAWS = 200, 1000
+_EFFECT_ROWS, _EFFECT_POINTS = 500, 41
 _MAX_ROWS = 20_000
 _N_CURVES = 40
 _MAX_BINS = 30
@@ -33,7 +35,7 @@ def parameter_plot(
         chosen = choose(posterior.variables, names)
         if kind == "forest" and isinstance(names, str):
             chosen = chosen[np.argsort(-summary["q50"][chosen], kind="stable")]
-    elif kind == "trace" and n_scalars > DEFAULT_TRACES:
+    elif kind != "forest" and n_scalars > DEFAULT_TRACES:
         chosen = np.sort(np.argsort(np.nan_to_num(smallest_ess(summary)), kind="stable")[:DEFAULT_TRACES])
         summary.title += f"\nThe {DEFAULT_TRACES} of {len(summary.names):,} parameters that mixed worst"
     else:
@@ -41,23 +43,66 @@ def parameter_plot(
     return plot_chains(posterior.draws[:, :, chosen], summary, chosen, kind)
 
 
-def predictive_plot(linear: LinearPredictor, data: Observations, response: str, title: str) -> Any:
-    rng, total = linear.stream(0, 0), data.counts.sum()
-    # Repeats each row as often as its weight, or takes a fair sample of a large table.
-    rows = systematic_resample(data.counts / total, int(np.clip(np.ceil(total), 1, _MAX_ROWS)), rng)
-    eta, y, trials = linear(rows), data.y[rows], data.trials[rows]
-    replicates = linear.family.simulate(eta, linear.own(data.precisions[rows]), trials[:, None], rng).T
+def effect_plot(worlds: Counterfactuals, response: str, levels: list[Any] | None, title: str) -> Any:
+    places, means = worlds.curve(_EFFECT_ROWS, _EFFECT_POINTS)
     figure, axes = pyplot().subplots(figsize=(7, 4.5), layout="constrained")
-    label = shorten(response)
-    if linear.family.takes_trials:
-        _calibration(axes, linear.family.mean(eta).mean(axis=1), y, replicates, trials)
-        label = f"predicted probability of {label}"
-    elif linear.family.is_discrete:
-        _frequencies(axes, y, replicates)
+    curves, marks = np.atleast_3d(describe(means, 0.95)).T, []
+    for k, (mean, low, high) in enumerate(curves):
+        if isinstance(places, list):
+            x = np.arange(len(places)) + 0.5 * (k + 0.5) / len(curves) - 0.25
+            marks += axes.plot(x, mean, "o", color=f"C{k}")
+            axes.vlines(x, low, high, color=f"C{k}")
+        else:
+            marks += axes.plot(places, mean, color=f"C{k}")
+            axes.fill_between(places, low, high, color=f"C{k}", alpha=0.2, linewidth=0)
+    if isinstance(places, list):
+        _name_ticks(axes, places)
     else:
-        is_positive = linear.family.is_positive  # whose bulk a long tail would squeeze into one spike
-        _densities(axes, *(np.log10(np.maximum(v, 1e-300)) if is_positive else v for v in (y, replicates)))
-        label = f"log10 of {label}" if is_positive else label
+        axes.plot(
+            np.quantile(worlds.column, np.linspace(0, 1, 101)), [0] * 101, "k|", transform=axes.get_xaxis_transform()
+        )
+    if levels:
+        for text in figure.legend(marks, [shorten(str(x)) for x in levels], loc="outside center right").get_texts():
+            text.update(PLAIN_TEXT)
+    axes.set_xlabel(shorten(worlds.name), **PLAIN_TEXT)
+    axes.set_ylabel(f"{'probability of' if levels else 'mean'} {shorten(response)}, with 95% interval", **PLAIN_TEXT)
+    figure.suptitle(_wrapped(title), **PLAIN_TEXT)
+    return figure
+
+
+def _name_ticks(axes: Any, labels: list[Any]) -> None:
+    shown = range(0, len(labels), -(-len(labels) // _MAX_BINS))
+    texts = [shorten(str(labels[k])) for k in shown]
+    axes.set_xticks(shown, texts, rotation=90 * (len(texts) * max(map(len, texts)) > 60), **PLAIN_TEXT)
+
+
+def predictive_plot(model: Predictive, data: Observations, response: str, levels: list[Any] | None, title: str) -> Any:
+    rng, total, law = model.stream(0, 0), data.counts.sum(), model.law
+    # Repeats each row as often as its weight, or takes a fair sample of a large table.
+    rows = systematic_resample(data.counts / total, int(np.clip(np.ceil(total), 1, _MAX_ROWS)), rng.spawn(1)[0])
+    y, trials, label = data.y[rows], data.trials[rows], shorten(response)
+    replicates = np.clip(model.draw(rows, data.trials, data.precisions).T, -1e300, 1e300)
+    figure, axes = pyplot().subplots(figsize=(7, 4.5), layout="constrained")
+    if law.takes_trials:
+        _calibration(axes, model.mean(rows).mean(axis=1), y, replicates, trials)
+        label = f"predicted probability of {label}"
+    elif levels:
+        counts = np.array([np.bincount(v.astype(int), minlength=len(levels)) for v in [y, *replicates]])
+        _intervals(axes, np.arange(len(levels), dtype=float), counts[0], counts[1:])
+        _name_ticks(axes, levels)
+        axes.set_ylabel("rows")
+    elif law.is_discrete:
+        _frequencies(axes, y, np.minimum(replicates, 1e15))
+    elif data.sides is not None:
+        _survival(axes, y, data.sides[rows], replicates)
+    elif law.is_positive:  # whose bulk a long tail would squeeze into one spike
+        _densities(axes, np.log10(y[y > 0]), [np.log10(v[v > 0]) for v in replicates])
+        label = f"log10 of {label}"
+        if (y == 0).any():
+            low, high = np.quantile((replicates == 0).mean(axis=1), [0.025, 0.975])
+            label += f"\nZeros: {(y == 0).mean():.1%} observed, and {low:.1%} to {high:.1%} in 95% of simulations"
+    else:
+        _densities(axes, y, replicates)
     axes.set_xlabel(label, **PLAIN_TEXT)
     axes.legend(frameon=False)
     sampled = f"\nA sample of {_MAX_ROWS:,} rows" if total > _MAX_ROWS else ""
@@ -99,8 +144,26 @@ def _frequencies(axes: Any, y: FloatArray, replicates: FloatArray) -> None:
     axes.set_ylabel("rows")
 
 
-def _densities(axes: Any, y: FloatArray, replicates: FloatArray) -> None:
-    for number, replicate in enumerate(replicates[:: N_REPLICATES // _N_CURVES]):
-        axes.plot(*density_curve(replicate), "C0", linewidth=0.6, alpha=0.35, label=None if number else "simulated")
-    axes.plot(*density_curve(y), "k", linewidth=2, label="observed")
-    axes.set(yticks=[], ylim=(0, None), ylabel="density")
+def _survival(axes: Any, y: FloatArray, sides: FloatArray, replicates: FloatArray) -> None:
+    """Kaplan and Meier's estimate, from the highest limit of censoring on the left, below which it would be biased."""
+    order = np.lexsort((sides, y))
+    times, ends = y[order], sides[order] < 1
+    shown = times >= times[sides[order] < 0].max(initial=-np.inf)
+    grid = np.linspace(times[shown][0], times[-1], 200)
+    above = [1 - np.searchsorted(np.sort(v), grid, "right") / len(y) for v in replicates]
+    axes.fill_between(grid, *np.quantile(above, [0.025, 0.975], axis=0), alpha=0.35, label="95% of simulations")
+    observed = np.cumprod(1 - ends / np.arange(len(y), 0, -1))
+    axes.step(times[shown], observed[shown], "k", where="post", label="observed (Kaplan-Meier)")
+    axes.set(ylim=(0, 1.02), ylabel="share above")
+
+
+def _densities(axes: Any, y: FloatArray, replicates: Any) -> None:
+    curves = [density_curve(v) for v in replicates[:: N_REPLICATES // _N_CURVES] if len(v)]
+    for number, curve in enumerate(curves):
+        axes.plot(*curve, "C0", linewidth=0.6, alpha=0.35, label=None if number else "simulated")
+    axes.plot(*(observed := density_curve(y)), "k", linewidth=2, label="observed")
+    # A few wild simulations, as from a prior or a heavy tail, must not squeeze the rest.
+    outlines = np.array([[-x[0], x[-1], heights.max()] for x, heights in [observed, *curves]])
+    left, right, top = np.maximum(outlines[0], np.quantile(outlines, 0.8, axis=0))
+    margin = 0.05 * (left + right) or 1.0
+    axes.set(yticks=[], xlim=(-left - margin, right + margin), ylim=(0, 1.15 * top), ylabel="density")

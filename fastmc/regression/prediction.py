@@ -1,6 +1,8 @@
 """Linear predictors over the posterior's draws, a block of rows at a time."""
 
-from collections.abc import Callable
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +13,12 @@ from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_
 from fastmc._common.types import FloatArray
 from fastmc._core.models.rows import hash_rows
 from fastmc.linear.correlations import correlation_factor
-from fastmc.linear.families import Family
-from fastmc.linear.terms import blocks_of, effect_spans
+from fastmc.linear.families import FAMILIES
+from fastmc.linear.priors import INTERCEPT
+from fastmc.linear.terms import blocks_of, correlation_names
 from fastmc.regression.encoding import Encoder, Predictors
+from fastmc.regression.families import CUTPOINT, Given, Law, gather, prefixes
+from fastmc.regression.tables import Table
 
 _VALUES_PER_BLOCK = 1 << 17
 
@@ -22,12 +27,14 @@ _VALUES_PER_BLOCK = 1 << 17
 class Observations:
     """The rows of a fit. A binomial `y` counts successes; `trials` and `weights` are ones by default."""
 
-    index: Any
-    predictors: Predictors
+    table: Table
+    predictors: Mapping[str, Predictors]  # by the parameter that they predict, which is "" for the main formula
     y: FloatArray
     trials: FloatArray
     weights: FloatArray
     weight_kind: str
+    errors: FloatArray | None = None  # standard errors that are known
+    sides: FloatArray | None = None  # -1 or 1 where y is censored on the left or the right
 
     @property
     def counts(self) -> FloatArray:
@@ -38,39 +45,32 @@ class Observations:
 
     @property
     def precisions(self) -> FloatArray:
+        if self.errors is not None:
+            return self.errors**-2
         is_given = self.weight_kind == "precision"
         return np.where(self.weights > 0, self.weights, 1) if is_given else np.broadcast_to(1.0, len(self.y))
 
 
 class LinearPredictor:
-    """Given draws shaped (draw, parameter), computes eta shaped (row, draw)."""
+    """Computes eta shaped (row, draw), from variables shaped (..., draw) whose names begin with `prefix`."""
 
     def __init__(
-        self,
-        family: Family,
-        encoder: Encoder,
-        draws: FloatArray,
-        predictors: Predictors,
-        rng: np.random.Generator,
-        threads: int | None,
-        progress: bool | None,
+        self, draws: Mapping[str, Any], prefix: str, encoder: Encoder, predictors: Predictors, rng: np.random.Generator
     ) -> None:
-        self.threads, self.progress = resolve_threads(threads), progress
-        self.family, self.predictors, self.n_draws = family, predictors, len(draws)
-        by_parameter, first = np.ascontiguousarray(draws.T), int(encoder.formula.intercept)
-        p, has_extra = first + len(encoder.names), family.own is not None
-        self.intercept, self.slopes = by_parameter[0] * first, by_parameter[first:p]
-        self.extra = by_parameter[p] if has_extra else np.ones(len(draws))
-        self.effects = [by_parameter[span] for span in effect_spans(predictors.groups, len(by_parameter))]
+        self.predictors, self.n_draws = predictors, next(iter(draws.values())).shape[-1]
+
+        def stacked(names: Any) -> FloatArray:
+            return np.array([draws[prefix + name] for name in names]).reshape(-1, self.n_draws)
+
+        has_intercept = encoder.formula.intercept and prefix + INTERCEPT in draws  # cutpoints may stand for it
+        self.intercept, self.slopes = draws[prefix + INTERCEPT] if has_intercept else 0.0, stacked(encoder.names)
+        self.effects = [draws[prefix + term.label] for term in predictors.groups]
         self.blocks, self.factors = blocks_of(predictors.groups), {}  # of each block's covariance, for new levels
-        first_sd = p + has_extra
-        place = first_sd + sum(not term.fixed_sd for term in predictors.groups)
         for block in self.blocks:
-            q, term = len(block), predictors.groups[block.start]
-            correlations, place = draws[:, place : place + q * (q - 1) // 2], place + q * (q - 1) // 2
-            if term.codes is not None and term.codes.max() >= len(term.levels):
-                sds = draws[:, first_sd + block.start : first_sd + block.stop, None]
-                self.factors[block] = sds * np.nan_to_num(correlation_factor(correlations, q))
+            terms = predictors.groups[block.start : block.stop]
+            if terms[0].codes is not None and terms[0].codes.max() >= len(terms[0].levels):
+                factor = correlation_factor(stacked(correlation_names(terms)).T, len(block))
+                self.factors[block] = stacked(term.sd().name for term in terms).T[..., None] * np.nan_to_num(factor)
         self.seed = rng.integers(2**63, size=2).tolist()
 
     def __call__(self, rows: np.ndarray) -> FloatArray:
@@ -97,65 +97,113 @@ class LinearPredictor:
             chosen[codes == code] = (self.factors[block][:, k - block.start] * scores).sum(axis=1)
         return np.asarray(chosen)
 
-    def own(self, precisions: FloatArray) -> FloatArray:
-        """The family's own parameter, for rows of these precisions."""
-        return (
-            self.extra
-            if (precisions == 1).all()
-            else self.extra * precisions[:, None] ** (-1 / self.family.noise_power)
-        )
-
     def stream(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, purpose, number])
 
-    def fill(self, out: FloatArray, rows: np.ndarray, function: Callable[[np.ndarray, FloatArray], Any]) -> FloatArray:
-        """Set out[i] to function(rows, eta) for each rows[i], by blocks."""
 
-        def fill_block(start: int, stop: int) -> int:
-            out[start:stop] = function(rows[start:stop], self(rows[start:stop]))
-            return stop - start
+class Predictive:
+    """The distribution of some rows' responses under each draw. Arrays are shaped (row, draw), and then by level."""
 
-        block_rows = max(_VALUES_PER_BLOCK // self.n_draws, 1)
-        with single_threaded_blas(), progress_bar(len(rows), "Rows", self.progress) as bar:
-            for n_done in map_blocks(fill_block, len(rows), block_rows, self.threads):
+    def __init__(
+        self, law: Law, levels: list[Any] | None, draws: Mapping[str, FloatArray], encoders: Mapping[str, Encoder],
+        predictors: Mapping[str, Predictors], rng: np.random.Generator, threads: int | None, progress: bool | None,
+    ) -> None:  # fmt: skip
+        self.law, self.predictors, self.threads, self.progress = law, predictors, resolve_threads(threads), progress
+        self.main = [LinearPredictor(draws, x, encoders[""], predictors[""], rng) for x in prefixes(law, levels)]
+        self.others = {x: LinearPredictor(draws, f"{x}_", encoders[x], predictors[x], rng) for x in encoders if x}
+        self.constants = {own.name: draws[own.name] for own in law.own if own.name not in encoders}
+        self.constants |= {CUTPOINT: draws[CUTPOINT].T} if law.name == "ordinal" else {}
+        self.n_rows, self.n_draws, self.stream = len(predictors[""].X), self.main[0].n_draws, self.main[0].stream
+        self.shape = (self.n_draws, len(levels)) if levels else (self.n_draws,)
+        self.family = FAMILIES[law.name] if law.has_kernel and not self.others else None  # whose forms are quicker
+
+    def _given(self, rows: np.ndarray, trials: Any = 1.0, precisions: Any = 1.0) -> Given:
+        main, others = [own(rows) for own in self.main], {name: own(rows) for name, own in self.others.items()}
+        return gather(self.law, main, self.constants, others, trials=trials, precisions=precisions)
+
+    def _own(self, precisions: FloatArray) -> FloatArray:
+        """The one parameter of a family that has a kernel, for rows of these precisions."""
+        own = next(iter(self.constants.values()), np.ones(self.n_draws))
+        return (
+            own
+            if self.family is None or (precisions == 1).all()
+            else own * precisions ** (-1 / self.family.noise_power)
+        )
+
+    @np.errstate(all="ignore")
+    def mean(self, rows: np.ndarray) -> Any:
+        return self.law.mean(self._given(rows))
+
+    @np.errstate(all="ignore")
+    def log_likelihood(self, rows: np.ndarray, data: Observations, precisions: FloatArray) -> Any:
+        y, trials, precisions = (values[rows, None] for values in (data.y, data.trials, precisions))
+        if self.family and data.sides is None:
+            return self.family.log_likelihood(self.main[0](rows), self._own(precisions), y, trials)
+        sides = None if data.sides is None else data.sides[rows, None]
+        return self.law.log_likelihood(self._given(rows, trials, precisions), y, sides)
+
+    @np.errstate(all="ignore")
+    def draw(self, rows: np.ndarray, trials: FloatArray, precisions: FloatArray) -> FloatArray:
+        """A new response for each of these rows, and each draw."""
+        rng, trials, precisions = self.stream(0, int(rows[0])), trials[rows, None], precisions[rows, None]
+        if self.family:
+            return self.family.simulate(self.main[0](rows), self._own(precisions), trials, rng)
+        return self.law.simulate(self._given(rows, trials, precisions), (len(rows), self.n_draws), rng)
+
+    def _by_blocks(self, n_rows: int, function: Callable[[slice], Any]) -> Iterator[Any]:
+        def work(start: int, stop: int) -> tuple[int, Any]:
+            return stop - start, function(slice(start, stop))
+
+        block_rows = max(_VALUES_PER_BLOCK // math.prod(self.shape), 1)
+        with single_threaded_blas(), progress_bar(n_rows, "Rows", self.progress) as bar:
+            for n_done, result in map_blocks(work, n_rows, block_rows, self.threads):
                 bar.update(n_done)
+                yield result
+
+    def fill(self, shape: tuple[int, ...], function: Callable[..., Any], *more: Any, rows: Any = None) -> FloatArray:
+        """function(rows, *more), which has this shape for each row, by blocks."""
+        rows = np.arange(self.n_rows) if rows is None else rows
+        out = np.empty((len(rows), *shape))
+        deque(self._by_blocks(len(rows), lambda block: np.copyto(out[block], function(rows[block], *more))), 0)
         return out
 
-    def distinct_rows(self, *more: FloatArray) -> tuple[np.ndarray, np.ndarray]:
+    def distinct_rows(self, *more: FloatArray | None) -> tuple[np.ndarray, np.ndarray]:
         """One row of each kind, and each row's kind. Rows of a kind also share their values in `more`."""
-        X, offset = self.predictors.X, self.predictors.offset
-        # A smooth is a function of columns of X.
-        coded = [part for t in self.predictors.groups if t.codes is not None for part in (t.codes, t.values)]
-        columns = [column for column in (*X.T, *coded, *more, offset) if column is not None]
-        hashes = np.zeros(len(X), np.uint64)
-        hash_rows(X, hashes)
-        for column in columns[X.shape[1] :]:
+        hashes, columns, parts = np.zeros(self.n_rows, np.uint64), list(more), self.predictors.values()
+        for own in parts:  # a smooth is a function of columns of X
+            hash_rows(own.X, hashes)
+            columns += [own.offset, *(x for t in own.groups if t.codes is not None for x in (t.codes, t.values))]
+        for column in (given := [column for column in columns if column is not None]):
             hash_rows(column.astype(np.float64)[:, None], hashes)
         _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
-        twins = first[kind]
-        if 2 * len(first) < len(X) and all(np.array_equal(column[twins], column) for column in columns):
+        twins, given = first[kind], [*given, *(column for own in parts for column in own.X.T)]
+        if 2 * len(first) < self.n_rows and all(np.array_equal(column[twins], column) for column in given):
             return first, kind
-        return np.arange(len(X)), np.arange(len(X))
+        return np.arange(self.n_rows), np.arange(self.n_rows)
 
     def means(self, level: float) -> FloatArray:
-        """Each row's posterior mean of the mean response, and the ends of its central interval."""
-        places = np.array([1 - level, 1 + level]) / 2 * (self.n_draws - 1)
-        below, above, share = np.floor(places).astype(int), np.ceil(places).astype(int), places % 1
-
-        def describe(_: np.ndarray, eta: FloatArray) -> FloatArray:
-            mu = self.family.mean(eta)
-            mu.sort(axis=1)  # several times quicker than np.quantile
-            return np.column_stack([mu.mean(axis=1), mu[:, below] * (1 - share) + mu[:, above] * share])
-
+        """For each row, `describe` of its mean response."""
         first, kind = self.distinct_rows()
-        return self.fill(np.empty((len(first), 3)), first, describe)[kind]
+        return self.fill((3, *self.shape[1:]), lambda rows: describe(self.mean(rows), level), rows=first)[kind]
 
-    def simulate(self, trials: FloatArray, precisions: FloatArray) -> FloatArray:
-        """A new response for each row and draw."""
+    def totals(self, weights: FloatArray, strata: np.ndarray) -> FloatArray:
+        """In each stratum, the weighted sum of the rows' mean responses."""
+        first, kind = self.distinct_rows(strata)
+        weights, sums = np.bincount(kind, weights), np.zeros((strata.max() + 1, *self.shape))
 
-        def draw(rows: np.ndarray, eta: FloatArray) -> FloatArray:
-            return self.family.simulate(
-                eta, self.own(precisions[rows]), trials[rows, None], self.stream(0, int(rows[0]))
-            )
+        def add(block: slice) -> tuple[np.ndarray, FloatArray]:
+            found, places = np.unique(strata[first[block]], return_inverse=True)
+            shares = (places == np.arange(len(found))[:, None]) * weights[block]
+            return found, np.tensordot(shares, self.mean(first[block]), 1)
 
-        return self.fill(np.empty((len(trials), self.n_draws)), np.arange(len(trials)), draw)
+        for found, part in self._by_blocks(len(first), add):
+            sums[found] += part
+        return sums
+
+
+def describe(values: FloatArray, level: float) -> FloatArray:
+    """Along the second axis, which is sorted in place: the mean, and the ends of the central interval."""
+    values.sort(axis=1)  # several times quicker than np.quantile
+    places = np.array([1 - level, 1 + level]) / 2 * (values.shape[1] - 1)
+    ends = [values[:, math.floor(x)] * (1 - x % 1) + values[:, math.ceil(x)] * (x % 1) for x in places]
+    return np.stack([values.mean(axis=1), *ends], axis=1)

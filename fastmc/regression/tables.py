@@ -1,10 +1,11 @@
 """Users' tables, whose columns are each cleaned once: to floats, to labels, or to times."""
 
+import copy
 import datetime
 import decimal
 import numbers
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -49,7 +50,7 @@ class Table:
         self._keys: dict[str, list[Any]] = {}
         for key in self._frame.columns:
             self._keys.setdefault(str(key), []).append(key)
-        self.names, self._cleaned = self._keys.keys(), dict[str, Column]()
+        self._cleaned: dict[str, Column] = {}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -62,6 +63,23 @@ class Table:
         if name not in self._cleaned:
             self._cleaned[name] = clean(name, self._frame[self._keys[name][0]])
         return self._cleaned[name]
+
+    def with_columns(self, columns: Mapping[str, Column], index: Any) -> "Table":
+        """Of these cleaned columns alone, with no hold on the user's table."""
+        table = copy.copy(self)
+        table._cleaned, table._keys = dict(columns), {name: [name] for name in columns}
+        table._frame, table.index = None, index
+        return table
+
+    def with_column(self, name: str, column: Column) -> "Table":
+        return self.with_columns(self._cleaned | {name: column}, self.index)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return self.with_columns({name: take(self[name], rows) for name in self.names}, self.index[rows])
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._keys.keys()
 
     def per_row(self, name: str, values: Any) -> Column:
         """A column from its name, from a number, or from one value for each row."""
@@ -152,7 +170,7 @@ def is_missing(column: Column) -> np.ndarray:
 
 
 def take(column: Column, rows: np.ndarray) -> Column:
-    return column.take(rows) if isinstance(column, Labelled) else column[rows].reset_index(drop=True)
+    return column.take(rows) if isinstance(column, Labelled) else column.iloc[rows].reset_index(drop=True)
 
 
 def join(first: Column, second: Column) -> Column:

@@ -22,7 +22,9 @@ def to_arviz(
     method: str,
     exact: bool,
     source: Source | None,
+    more: Mapping[str, tuple[Variable, np.ndarray]] | None = None,
 ) -> Any:
+    """`more` has further groups of one variable, with a value for each draw or for none."""
     xarray = import_extra("xarray", "arviz")
     is_old = importlib.util.find_spec("arviz") is not None and importlib.metadata.version("arviz").startswith("0.")
     rename: Callable[[str], str] = str if is_old and source else _allowed
@@ -52,6 +54,7 @@ def to_arviz(
         "posterior": dataset(shaped, samples).assign_attrs(inference_library="fastmc", method=method, exact=int(exact)),
         "sample_stats": xarray.Dataset({name: (_SAMPLE_DIMS, values) for name, values in stats.items()}, samples),
         **{name: dataset(entries, {}) for name, entries in source.groups.items() if entries},
+        **{name: dataset([(v, x)], samples if x.ndim > len(v.shape) else {}) for name, (v, x) in (more or {}).items()},
     }
     return import_extra("arviz", "arviz").InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)
 

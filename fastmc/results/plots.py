@@ -1,4 +1,4 @@
-"""Trace and forest plots. Users' names are drawn as plain text, never as TeX."""
+"""Trace, forest and corner plots. Users' names are drawn as plain text, never as TeX."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from fastmc.results.summary import Summary
 
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 DEFAULT_TRACES, MAX_TRACES = 8, 40
-MAX_LABELLED = 120
+MAX_LABELLED, MAX_CORNER = 120, 12
 _MAX_TRACE_POINTS = 4000
 _MAX_LABEL_LENGTH = 40
 _BINS = 1024
@@ -40,8 +40,10 @@ def plot_chains(draws: np.ndarray, summary: Summary, chosen: np.ndarray, kind: s
     """draws holds the chosen parameters alone, and summary all of them."""
     if kind is None:
         kind = "trace" if len(chosen) <= DEFAULT_TRACES else "forest"
-    if check_choice("kind", kind, ["trace", "forest"]) == "forest":
+    if check_choice("kind", kind, ["trace", "forest", "corner"]) == "forest":
         return forest_plot(summary, chosen)
+    if kind == "corner":
+        return corner_plot(draws, summary, chosen)
     if len(chosen) > MAX_TRACES:
         raise ValueError(f"A trace plot shows at most {MAX_TRACES} parameters. Choose some with names=.")
     return trace_plot(draws.astype(float), [summary.names[index] for index in chosen], summary.title)
@@ -98,6 +100,34 @@ def trace_plot(draws: FloatArray, names: Sequence[str], title: str) -> Any:
         trace.margins(x=0)
     axes[-1, 1].set_xlabel("draw")
     figure.suptitle(title, **PLAIN_TEXT)
+    return figure
+
+
+def corner_plot(draws: np.ndarray, summary: Summary, chosen: np.ndarray, weights: FloatArray | None = None) -> Any:
+    """Each parameter's density, and a histogram of each pair. draws holds the chosen parameters alone."""
+    if (n := len(chosen)) > MAX_CORNER:
+        raise ValueError(f"A corner plot shows at most {MAX_CORNER} parameters. Choose some with names=.")
+    columns, size = draws.reshape(-1, n).T.astype(float), max(1.6 * n + 0.8, 5)
+    figure, axes = pyplot().subplots(n, n, figsize=(size, size), squeeze=False, layout="constrained")
+    curves = [density_curve(values, weights) for values in columns]
+    spans = [(x[0], x[-1]) if x[0] < x[-1] else (x[0] - (abs(x[0]) or 1), x[0] + (abs(x[0]) or 1)) for x, _ in curves]
+    for (row, column), own in np.ndenumerate(axes):
+        if column > row:
+            own.remove()
+            continue
+        if column == row:
+            own.plot(*curves[row])
+            own.set(yticks=[], ylim=(0, None))
+        else:
+            own.hist2d(
+                columns[column], columns[row], bins=30, range=[spans[column], spans[row]], weights=weights, cmap="Blues"
+            )
+            own.set_ylabel("" if column else shorten(summary.names[chosen[row]]), fontsize="small", **PLAIN_TEXT)
+        own.set_xlabel(shorten(summary.names[chosen[column]]) * (row == n - 1), fontsize="small", **PLAIN_TEXT)
+        own.set_xlim(spans[column])
+        own.locator_params(axis="both" if column < row else "x", nbins=3)
+        own.tick_params(labelsize="small", labelbottom=row == n - 1, labelleft=column == 0)
+    figure.suptitle(summary.title, **PLAIN_TEXT)
     return figure
 
 

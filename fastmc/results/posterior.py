@@ -158,8 +158,8 @@ class Posterior(Result):
         ----------
         names : str or list of str, optional
             The variables to show; by default all.
-        kind : {"trace", "forest"}, optional
-            Traces beside densities, or one interval a parameter. The default is traces for up to 8.
+        kind : {"trace", "forest", "corner"}, optional
+            Traces beside densities, one interval a parameter, or each pair. The default is traces for up to 8.
         """
         chosen = plots.choose(self.variables, names)
         return plots.plot_chains(self.unweighted().draws[:, :, chosen], self.summary(), chosen, kind)

@@ -138,16 +138,18 @@ class WeightedSample(Result):
         ----------
         names : str or list of str, optional
             The variables to show; by default all.
-        kind : {"density", "forest"}, optional
+        kind : {"density", "forest", "corner"}, optional
             One density or one interval a parameter. The default is densities for up to 8. Sets have
             only the forest plot, which shows each item's probability.
         """
         chosen, is_set = plots.choose(self.variables, names), self.points.dtype == bool
         if kind is None:
             kind = "forest" if is_set or len(chosen) > plots.DEFAULT_TRACES else "density"
-        if check_choice("kind", kind, ["forest"] if is_set else ["density", "forest"]) == "density":
+        if check_choice("kind", kind, ["forest"] if is_set else ["density", "forest", "corner"]) == "density":
             return self._density_plot(chosen)
         summary = self.summary()
+        if kind == "corner":
+            return plots.corner_plot(self.points[:, chosen], summary, chosen, self.weights)
         if not is_set:
             return plots.forest_plot(summary, chosen)
         for column, shift in zip(QUANTILES, (-2, 0, 2), strict=True):

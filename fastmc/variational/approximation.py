@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.checks import check_count, check_memory, check_rng
+from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
 from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.transport import STORABLE, own_state, storable
@@ -165,15 +165,20 @@ class Approximation(Stored, ABC):
         columns = {name: values.copy() for name, values in self._columns.items()}
         return Summary(self.names, columns, self._title(), [check, *notes])
 
-    def plot(self, names: str | Sequence[str] | None = None) -> Any:
-        """Draw medians and 95% intervals, and return the Matplotlib figure.
+    def plot(self, names: str | Sequence[str] | None = None, kind: str = "forest") -> Any:
+        """Draw the approximation, and return the Matplotlib figure.
 
         Parameters
         ----------
         names : str or list of str, optional
             The variables to show; by default all.
+        kind : {"forest", "corner"}
+            Medians and 95% intervals, or each pair.
         """
-        return plots.forest_plot(self.summary(), plots.choose(self.variables, names))
+        chosen = plots.choose(self.variables, names)
+        if check_choice("kind", kind, ["forest", "corner"]) == "corner":
+            return plots.corner_plot(self.draws[..., chosen], self.summary(), chosen)
+        return plots.forest_plot(self.summary(), chosen)
 
     def _title(self) -> str:
         return f"{self.method} (approximate), {len(self.names)} parameters"

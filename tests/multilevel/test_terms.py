@@ -126,7 +126,7 @@ def test_known_and_new_groups_are_predicted_from_a_file(fit, tmp_path):
     means = loaded.predict(new, rng=0)["mean"]
     assert means[1] - means[0] == pytest.approx((fit["x"] + fit["x|g"][..., 3]).mean())
     # A new group's intercept and slope are drawn together.
-    eta = loaded._linear(loaded.encoder.encode(mc.regression.tables.Table("new", new))[1], 0, None)(np.arange(4))
+    eta = loaded.mean_draws(new, rng=0).T
     intercept = (eta[3] - eta[0] + fit["1|g"][..., 3].ravel()) / fit["sd(g)"].ravel()
     slope = ((eta[3] - eta[2]) / 40 - fit["x"].ravel()) / fit["sd(x|g)"].ravel()
     rho = fit["cor(1,x|g)"].ravel()
