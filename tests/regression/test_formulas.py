@@ -232,7 +232,7 @@ ODD = TABLE.assign(
         ("claims ~ s(age, k=2)", {}, "k in s"),
         ("claims ~ s(zone)", {}, "x must be numbers"),
         ("claims ~ s(young)", {}, "4 distinct values"),
-        ("claims ~ s(years, by=age)", {}, "curves, and takes 30"),
+        ("claims ~ s(years, by=age)", {}, "46 here, and at most 30"),
         ("claims ~ age + 1 | agent", {}, "in brackets"),
         ("claims ~ age:offset(years)", {}, "term of its own"),
         ("claims ~ I(age^2)", {}, r"write a power with \*\*"),

@@ -172,7 +172,7 @@ def test_unbounded_work_is_refused_before_it_begins(tmp_path):
     start = time.process_time()
     with pytest.raises(ValueError, match=r"terms|columns"):
         fit("y ~ " + "*".join(f"v{k}" for k in range(25)), TABLE.assign(**{f"v{k}": TABLE.x for k in range(25)}))
-    with pytest.raises(ValueError, match="at most 5,000"):
+    with pytest.raises(ValueError, match="at most 1,000,000 sparse"):
         mc.GLM(sparse.csr_array((100_000, 10**7)), np.zeros(100_000), "logistic")
     fit("y ~ x").save(tmp_path / "fit")
     header, arrays = read_archive(tmp_path / "fit")
