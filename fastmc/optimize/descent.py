@@ -17,7 +17,7 @@ from fastmc._core.optimize.search import LineSearch
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.optimize.objectives import NoisyFunction, check_start, compile_function, read_point
-from fastmc.optimize.slopes import JOINT_SAMPLES, LEAST_SAMPLES, exact_slopes, noisy_slopes
+from fastmc.optimize.slopes import JOINT_SAMPLES, exact_slopes, noisy_slopes
 from fastmc.optimize.whitening import whiten
 from fastmc.results.problems import name_some, warn_of
 
@@ -58,8 +58,8 @@ def minimize(
 
     The searches learn a preconditioner and a rate. If there is noise, the last 60% of the budget then goes to plain
     steps at a falling rate, and `x` is the average over the last quarter. The answer is approximate, and every call
-    spends its whole budget. After 200 batches or more, a model's answer is put to about 30 passes of L-BFGS
-    at most, over the rows of `fun`, and replaced if they lower the loss by over 0.001.
+    spends its whole budget. A model's answer is then put to L-BFGS, for up to about 30 passes over the rows of `fun`,
+    and replaced if they lower the loss by over 0.001.
 
     Parameters
     ----------
@@ -76,9 +76,8 @@ def minimize(
         Batches much below 100 give worse results.
     max_evaluations : int
         The number of batches.
-    progress : bool, optional
+    progress, rng
         As for `fastmc.sample`.
-    rng : int or numpy.random.Generator, optional
 
     Returns
     -------
@@ -132,9 +131,8 @@ def descend(
         n_early, factor = _tune(search, budget, history, bar) if whitens else (0, np.ones(0))
         dim = len(problem.start)
         n_kept = min(JOINT_SAMPLES + 2 * dim, _MAX_KEPT // dim) * whitens
-        n_middle, earlier = _run(
-            search, budget, int((1 - _AVERAGED_SHARE) * budget), history[n_early:], None, bar, n_kept
-        )
+        middle = int((1 - _AVERAGED_SHARE) * budget)
+        n_middle, earlier = _run(search, budget, middle, history[n_early:], None, bar, n_kept)
         n_early += n_middle
         n_late, samples = _run(search, budget, budget, history[n_early:], sums, bar, n_kept)
         last, (_, gradient, _, variance) = search.position, search.evaluation
@@ -146,7 +144,7 @@ def descend(
         with np.errstate(all="ignore"):
             if variance.any():
                 steep = noisy_slopes(gradient, variance, n_late, problem.prior_pull(point), earlier, samples)
-                if len(samples) >= LEAST_SAMPLES and whole.any() and np.isfinite(fun):
+                if len(samples) and whole.any() and np.isfinite(fun):
                     # Slopes below a batch's noise can still lead far, as can outlying rows that batches seldom drew.
                     noise = np.sqrt(batch_size * np.median(np.square(search.whiten(samples)).mean(axis=1)))
                     flattest = 0.1 if budget > _LEARNT * dim and factor.ndim == 2 else 1e-5
@@ -209,7 +207,7 @@ def _finish(
 
 
 def _tune(search: LineSearch, budget: int, history: FloatArray, bar: Any) -> tuple[int, FloatArray]:
-    """Search while learning a preconditioner, then begin to cool if there is noise. Returns the steps and it."""
+    """Search while learning a preconditioner, then begin to cool if there is noise. Returns the count and factor."""
     dim = len(search.position)
     count, factor, seen, most = 0, np.ones(dim), np.empty((0, dim)), max(_MAX_KEPT // dim, 4)
     while search.n_evaluations < (end := int(_SEARCHED_SHARE * budget)):

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 
-JOINT_SAMPLES, LEAST_SAMPLES = 200, 40
+JOINT_SAMPLES, _LEAST_SAMPLES = 200, 40
 _FLAT = 1e-3  # without noise, a settled slope is below this, and this much smaller than at the start
 _LEVEL = 0.5  # sds of a batch's slope. At 128 rows, that leaves 0.001 nats a row to gain
 _RIDGES = 10.0 ** np.arange(0, -13, -2)
@@ -29,7 +29,7 @@ def noisy_slopes(
     """
     sd = np.sqrt(np.where(variance > 0, variance, np.inf))
     steep = np.abs(gradient) > (1 + 5 / max(count, 1) ** 0.5) * sd + pull  # one sd, and five standard errors more
-    if steep.any() or min(len(earlier), len(samples)) < LEAST_SAMPLES:
+    if steep.any() or min(len(earlier), len(samples)) < _LEAST_SAMPLES:
         return steep
     proposing, judging = earlier / sd, samples / sd
     return _steep_direction(proposing, judging, pull / sd) if np.abs(proposing).max() < 1e100 else steep
