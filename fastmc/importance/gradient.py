@@ -61,11 +61,8 @@ def gradient_sample(
         to 1 beyond 18 parameters.
     scale : float
         The proposals' covariance over that of their part of the mixture.
-    threads : int, optional
-        By default every available core, or one if the model calls Python. It never changes the result.
-    progress : bool, optional
-        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
-    rng : int or numpy.random.Generator, optional
+    threads, progress, rng
+        As for `fastmc.sample`.
 
     Returns
     -------

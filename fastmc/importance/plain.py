@@ -40,11 +40,8 @@ def sample(
         On the user's scale, such as a ``scipy.stats`` distribution or an `Approximation`. A univariate
         distribution serves every coordinate. It must be positive wherever the model is.
     n : int
-    threads : int, optional
-        By default every available core, or one if the model calls Python. It never changes the result.
-    progress : bool, optional
-        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
-    rng : int or numpy.random.Generator, optional
+    threads, progress, rng
+        As for `fastmc.sample`.
 
     Returns
     -------

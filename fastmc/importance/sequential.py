@@ -48,13 +48,10 @@ def smc(
         where they were, up to 200.
     ess_fraction : float
         The least share of the effective sample size that each rise in temperature keeps.
-    threads : int, optional
-        By default every available core, or one if the model calls Python. It never changes the result.
     executor : concurrent.futures.Executor, optional
         Evaluates the model, in up to 64 tasks a sweep, with the result of a local run. For a costly Python function.
-    progress : bool, optional
-        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
-    rng : int or numpy.random.Generator, optional
+    threads, progress, rng
+        As for `fastmc.sample`.
 
     Returns
     -------

@@ -38,11 +38,8 @@ def laplace(
         Where the search for the mode starts, on the user's scale. A GLM finds its main mode from any start.
     check_draws : int
         Draws for the closing check, each a pass over the data.
-    threads : int, optional
-        By default every available core, or one if the model calls Python. It never changes the result.
-    progress : bool, optional
-        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
-    rng : int or numpy.random.Generator, optional
+    threads, progress, rng
+        As for `fastmc.sample`.
 
     Returns
     -------

@@ -41,11 +41,8 @@ def expectation_propagation(
     model : GLM without groups
     check_draws : int
         Draws for the closing check, each a pass over the data.
-    threads : int, optional
-        By default every available core. It never changes the result.
-    progress : bool, optional
-        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
-    rng : int or numpy.random.Generator, optional
+    threads, progress, rng
+        As for `fastmc.sample`.
         Only the check is random.
 
     Returns

@@ -69,9 +69,8 @@ def fit(
         Draws for the closing check, each a pass over the data.
     threads : int, optional
         For all but the ascent. It never changes the result.
-    progress : bool, optional
-        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
-    rng : int or numpy.random.Generator, optional
+    progress, rng
+        As for `fastmc.sample`.
 
     Returns
     -------

@@ -119,9 +119,8 @@ def black_box(
         Draws for the closing check, each a pass over all terms.
     threads : int, optional
         For a compiled model. It never changes the result.
-    progress : bool, optional
-        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
-    rng : int or numpy.random.Generator, optional
+    progress, rng
+        As for `fastmc.sample`.
 
     Returns
     -------

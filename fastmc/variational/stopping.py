@@ -156,11 +156,8 @@ def early_stopping(
         "exact" takes each step's determinant from ``2 * dim`` gradients, for at most 500 parameters. "linear" takes a
         lower estimate from two, and needs ``step_size * curvature <= 0.68``; "auto" uses it, where it is allowed,
         above 50 parameters.
-    threads : int, optional
-        By default every available core, or one if the model calls Python. It never changes the result.
-    progress : bool, optional
-        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
-    rng : int or numpy.random.Generator, optional
+    threads, progress, rng
+        As for `fastmc.sample`.
 
     Returns
     -------
