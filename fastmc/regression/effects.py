@@ -15,8 +15,14 @@ from fastmc.regression.encoding import Encoder
 from fastmc.regression.prediction import Predictive
 from fastmc.results.posterior import evenly_weighted
 
+_STEPS = {"floor", "ceil", "round", "around", "rint", "trunc", "sign", "digitize", "floor_divide", "mod", "astype"}
 _STEP = 1e-6
 _MOST_LEVELS = 1000
+
+
+def _may_jump(node: ast.AST) -> bool:
+    called = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
+    return isinstance(node, ast.Compare | ast.FloorDiv | ast.Mod) or called in _STEPS
 
 
 @dataclass
@@ -63,14 +69,18 @@ class Counterfactuals:
             baseline = self.averages(levels[0][1], strata)
             return {f"{label} - {levels[0][0]}": self.averages(x, strata) - baseline for label, x in levels[1:]}
         for _, expression in self.uses:
-            if any(isinstance(node, ast.Compare) for node in ast.walk(expression.tree)):
+            if any(map(_may_jump, ast.walk(expression.tree))):
                 raise ValueError(f"{expression.text!r} may jump, so it has no slope. Contrast two mean_draws instead.")
         # Each step is inwards, so that it stays where transforms and splines are defined.
         x = self.column.to_numpy(float)
         spread = x.std() or abs(x[0])
-        moved = x + _STEP * np.clip(np.abs(x), 1e-3 * spread, spread) * np.where(x > x.mean(), -1, 1)
-        after, before = (self.averages(pd.Series(each), strata, moved - x) for each in (moved, x))
-        return {"slope": after - before}
+        size = np.maximum(_STEP * np.clip(np.abs(x), 1e-3 * spread, spread), 64 * np.spacing(np.abs(x)))
+        step = (x + size * np.where(x > x.mean(), -1, 1)) - x
+        before, near, far = (self.averages(pd.Series(x + k * step), strata, step) for k in (0, 1, 4))
+        slope = near - before
+        if np.abs((far - before) / 4 - slope).mean() > 0.05 * np.abs(slope).mean() + 1e-9 * np.abs(before).mean():
+            raise ValueError(f"The slope in {self.name!r} is not finite at some rows. Contrast two mean_draws instead.")
+        return {"slope": slope}
 
     def curve(self, n_rows: int, n_points: int) -> tuple[Any, FloatArray]:
         """Labels or a grid, and at each the mean response over a fair sample of the rows: (point, draw, ...)."""

@@ -34,6 +34,9 @@ def _is_horseshoe(prior: Any) -> bool:
     return isinstance(prior, str) and prior == HORSESHOE
 
 
+_TRACED_LAWS = set(dist.__all__) - {"Normal", "HalfNormal", "Exponential"}
+
+
 def _spell(prior: dist.Distribution) -> str:
     """As a GLM prints its own."""
     if prior.batch_shape or prior.event_shape:
@@ -55,7 +58,7 @@ def suit_glm(priors: Any, own: Scale | None) -> bool:
             kind = dist.Exponential if own.order == 1 else dist.HalfNormal if name == own.printed_name else None
         if isinstance(prior, dist.Distribution) and type(prior) is not kind:
             return False
-        if isinstance(prior, str) and prior.startswith((HORSESHOE, "StudentT(")):
+        if isinstance(prior, str) and (prior == HORSESHOE or prior.partition("(")[0] in _TRACED_LAWS):
             return False
     return True
 
@@ -73,7 +76,7 @@ class Choices:
 
     def take(self, name: str, default: Any, term: str | None = None, *, is_scale: bool = False) -> Any:
         """A column's prior may be given for its `term`."""
-        names = [name, name.replace("centred ", "") if is_scale or name.endswith("cutpoint") else term or name]
+        names = [name, name.replace("centred ", "") if is_scale else term or name]
         given = next((self.given[x] for x in names if x in self.given), self.for_all_columns if term else None)
         self.known += names
         if given is None:  # rounded, so that the priors that are printed are those in force
@@ -110,10 +113,10 @@ def _as_distribution(name: str, prior: Any, default: Any, is_scale: bool) -> dis
     elif not isinstance(prior, dist.Distribution):
         mean, scale = _read_pair(name, prior, "Normal")
         scale = check_positive(f"The prior scale of {name!r}", scale)
-        if is_scale and (mean != 0 or not isinstance(default, dist.HalfNormal | dist.Exponential)):
+        if is_scale and (mean != 0 or not isinstance(default, dist.HalfNormal | dist.HalfCauchy | dist.Exponential)):
             raise ValueError(f"Give the prior of {name!r} as a distribution, such as dist.{default!r}.")
-        is_rate = isinstance(default, dist.Exponential)
-        prior = type(default)(1 / scale if is_rate else scale) if is_scale else dist.Normal(mean, scale)
+        of_scale = dist.Exponential(1 / scale) if isinstance(default, dist.Exponential) else dist.HalfNormal(scale)
+        prior = of_scale if is_scale else dist.Normal(mean, scale)
     own, allowed = prior._range, default._range
     if not isinstance(own, type(allowed)) or own.low < allowed.low or own.high > allowed.high:
         raise ValueError(f"{name!r} must be {allowed.requirement}, so its prior cannot be {prior!r}.")

@@ -1,7 +1,7 @@
 """A regression as a `Program`, for whatever the fused kernels of `GLM` do not cover.
 
-Default priors on coefficients are Student's t: as narrow as a GLM's where the data say nothing, with tails that give
-way where they do, so no first fit is needed to widen them.
+Default priors on coefficients and sds are Student's t and half-Cauchy: as narrow as a GLM's where
+the data say nothing, with tails that give way where they do, so no first fit is needed to widen them.
 """
 
 from collections.abc import Mapping
@@ -78,7 +78,7 @@ class _Part:
         self.sds: list[Any] = [
             choices.take(prefix + term.label, dist.Normal(0, DEFAULT_SCALE * unit))
             if term.fixed_sd
-            else choices.take(prefix + (sd := term.sd(unit)).printed_name, dist.HalfNormal(sd.scale), is_scale=True)
+            else choices.take(prefix + (sd := term.sd(unit)).printed_name, dist.HalfCauchy(sd.scale), is_scale=True)
             for term in self.groups
         ]
         free = [term for term in self.groups if not term.fixed_sd]
@@ -263,5 +263,10 @@ def _sizes(law: Law, data: Observations) -> tuple[float, float, float]:
         y = y - offset
     noise = 0.0 if data.errors is None else np.average(data.errors**2, weights=weights)
     spread = float(np.sqrt(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights) + noise)) or 1.0
+    if data.sides is not None:  # censoring hides spread; too wide a guess does no harm
+        if not (seen := np.average(data.sides == 0, weights=data.counts)):
+            raise ValueError("Every row is censored, so the data only bound the response. Check censored=.")
+        spread /= float(seen)
     units = {"identity": 0.25 if law.takes_trials else spread, "inverse": abs(level)}
-    return float(level), float(units.get(law.link, 1.0)), spread
+    unit_noise = spread * np.average(data.precisions, weights=data.counts) ** 0.5  # sigma is that of a unit weight
+    return float(level), float(units.get(law.link, 1.0)), float(unit_noise)

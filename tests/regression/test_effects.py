@@ -126,3 +126,17 @@ def test_every_result_has_a_corner_plot():
         assert (pair.get_xlabel(), pair.get_ylabel()) == ("Intercept", "age")
         assert np.mean(pair.get_ylim()) == pytest.approx(result.summary()["mean"][1], abs=0.002)
     assert len(counts().plot(kind="corner").axes) == 21
+
+
+@pytest.mark.parametrize("term", ["I(k // 3)", "np.floor(k / 2.5)", "np.sqrt(k)"])
+def test_a_term_with_no_finite_slope_is_refused(term):
+    k = np.arange(60) % 10
+    fit = mc.regress(f"y ~ {term}", {"k": k, "y": k + np.sin(np.arange(60))}, "gaussian", rng=0)
+    with pytest.raises(ValueError, match="Contrast two mean_draws"):
+        fit.effect("k")
+
+
+def test_a_slope_at_a_far_origin():
+    z = np.random.default_rng(0).normal(size=(2, 200))
+    fit = mc.regress("y ~ x", {"x": 1.7e12 + 60 * z[0], "y": z[0] + z[1]}, "gaussian", rng=0)
+    assert fit.effect("x")["mean"].item() == pytest.approx(fit["x"].mean(), rel=0.02)

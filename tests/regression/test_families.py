@@ -316,7 +316,8 @@ def test_calibration(family):
         first, other = (t.get(f"{k}Intercept", 0) + t.get(f"{k}x", 0) * x for k in ("1_" * ("1_x" in t), "2_"))
         y = simulate(family, first, t | {"other": other}, rng)
         if len(set(y)) >= 3 and not (family == "beta" and y.max() == 1):  # a choice by the data alone keeps calibration
-            options = {"priors": priors, "draws": 99, "thin": 3, "warmup": 150, "rng": rng}
+            named = {name.replace("cutpoint", "centred cutpoint"): prior for name, prior in priors.items()}
+            options = {"priors": named, "draws": 99, "thin": 3, "warmup": 150, "rng": rng}
             draws = regress_briefly("y ~ x", {"x": x, "y": y}, family, **options).posterior.draws[0]
             ranks.append((draws < np.hstack(list(t.values()))).sum(axis=0))
     assert stats.chisquare([(np.array(ranks) // 20 == k).sum(axis=0) for k in range(5)]).pvalue.min() > 1e-4
@@ -360,3 +361,20 @@ def test_traceable_tails_are_scipys(a):
         y = peer.ppf([1e-12, 1e-4, 0.1, 0.3, 0.5, 0.6, 0.8, 0.99, 1 - 1e-6])
         with np.errstate(all="ignore"):
             np.testing.assert_allclose(log_tails(ours, y), [peer.logcdf(y), peer.logsf(y)], atol=5e-5)
+
+
+def test_default_priors_give_way_to_large_precisions_group_sds_and_heavy_censoring():
+    rng = np.random.default_rng(0)
+    x, g = rng.normal(size=1000), np.arange(1000) % 10
+    table = {"x": x, "g": g, "y": 100 + 5 * x + 10 * rng.normal(size=1000), "w": np.full(1000, 1e8)}
+    options = {"weights": "w", "weight_kind": "precision", "rng": 0}
+    assert mc.regress("y ~ x", table, "gaussian", link="log", **options)["sigma"].mean() == pytest.approx(1e5, rel=0.1)
+
+    table["t"] = np.exp(5 * stats.zscore(np.arange(10), ddof=1)[g] + x)
+    assert 4.5 < np.median(mc.regress("t ~ 1 + (1 | g)", table, "lognormal", rng=0)["sd(g)"]) < 5.5
+
+    limit = np.quantile(table["y"], 0.02)
+    table |= {"c": table["y"] > limit, "y": np.minimum(table["y"], limit)}
+    wide = {"centred Intercept": (100, 1e3), "x": 1e3, "sigma": 1e3}
+    fits = [mc.regress("y ~ x", table, "gaussian", censored="c", priors=p, rng=0)["sigma"] for p in (None, wide)]
+    assert abs(fits[0].mean() - fits[1].mean()) < 0.3 * fits[1].std()
