@@ -33,7 +33,7 @@ def compile_density(value: Node, dim: int) -> TracedDensity:
 def compile_rows(whole: Density, prior: Density, terms: Node) -> TracedRows | None:
     """`whole` is the density of the prior plus the sum of the terms. None if they cannot be read by batches."""
     g = Simplifier()
-    if terms.size == 1 or (batch := on_a_batch(Builder(), reroll([terms])[0])) is None:
+    if (batch := on_a_batch(terms)) is None:
         return None
     return TracedRows(whole, prior, *_assemble_batch(g, g.simplify([batch])[0], whole.dim, True), terms.size)
 

@@ -33,8 +33,7 @@ def is_users(frame: FrameSummary) -> bool:
 
 def trace_error(frames: Iterable[FrameSummary], what: str, remedy: str = _GENERAL) -> TraceError:
     """At the innermost of the user's frames. A library that it called may have a better remedy."""
-    place = "this function"
-    better = None
+    place, better = "this function", None
     for frame in frames:
         if is_users(frame):
             place, better = f'line {frame.lineno} of "{frame.filename}"' + f" ({frame.line})" * bool(frame.line), None

@@ -56,11 +56,8 @@ def outwards(low: Any, high: Any, *derivatives: Any) -> Jet:
 def products(*terms: tuple[Any, ...]) -> Any:
     """The sum of each term's product, with its plain factors folded first."""
     kept = [term for term in terms if not any(type(x) is int and x == 0 for x in term)]
-    return (
-        reduce(np.add, [reduce(np.multiply, sorted(term, key=lambda x: type(x) is Traced)) for term in kept])
-        if kept
-        else 0
-    )
+    values = [reduce(np.multiply, sorted(term, key=lambda x: type(x) is Traced)) for term in kept]
+    return reduce(np.add, values) if values else 0
 
 
 def _chain(x: Jet, low: Any, high: Any, first: Any, second: Any, third: Any) -> Jet:
@@ -98,14 +95,10 @@ def _mul(a: Jet, b: Jet) -> Jet:
     )
 
 
-def _positive(values: Any) -> Any:
-    return np.where(values > 0, values, np.nan)
-
-
 def _inverse(x: Jet) -> Jet:
     if x.is_fixed:
         return fixed(1 / x.low)
-    r = 1 / _positive(x.least)
+    r = 1 / np.where((least := x.least) > 0, least, np.nan)
     return _chain(x, 1 / x.high + 0 * r, 1 / x.low, square := r * r, 2 * square * r, 6 * square * square)
 
 

@@ -91,13 +91,11 @@ class Builder:
             return self.slice(args[0], node.data, node.size)
         if op == "constant" and node.size == 1:
             return self.number(node.data)
-        return (
-            self.linear(op, args[0], node.size, node.data)
-            if op in LINEAR
-            else self.make(op, tuple(args), node.size, node.data)
-        )
+        if op in LINEAR:
+            return self.linear(op, args[0], node.size, node.data)
+        return self.make(op, tuple(args), node.size, node.data)
 
-    def _shared(self, array: np.ndarray) -> np.ndarray:
+    def shared(self, array: np.ndarray) -> np.ndarray:
         """The one copy of these values."""
         alike = self._arrays.setdefault((array.dtype, len(array), array[:: len(array) // 64 + 1].tobytes()), [])
         for known in alike:
@@ -117,7 +115,7 @@ class Builder:
         flat = np.asarray(values, float).reshape(-1)
         if len(flat) == 1 or (flat[0] == flat[-1] and (flat == flat[0]).all()):
             return self.broadcast(self.number(flat[0]), len(flat))
-        return self.make("constant", (), len(flat), self._shared(flat))
+        return self.make("constant", (), len(flat), self.shared(flat))
 
     def input(self, offset: int, size: int) -> Node:
         return self.make("input", (), size, offset)
@@ -228,7 +226,7 @@ class Builder:
             return self.broadcast(self.slice(x, 0, 1), size)
         if span == size and (np.diff(indices) == 1).all():
             return x
-        return self.linear("gather", x, size, self._shared((indices - low).astype(np.int32)))
+        return self.linear("gather", x, size, self.shared((indices - low).astype(np.int32)))
 
     def scatter(self, x: Node, indices: np.ndarray, size: int) -> Node:
         """For each of `size` places, the sum of the elements whose index it is."""
@@ -236,7 +234,7 @@ class Builder:
             return self.sum(x)
         if x.size == 1:
             return self.mul(x, self.constant(np.arange(size) == indices[0]))
-        return self.linear("scatter", x, size, self._shared(indices.astype(np.int32)))
+        return self.linear("scatter", x, size, self.shared(indices.astype(np.int32)))
 
     def matvec(self, matrix: Matrix, x: Node) -> Node:
         if 1 in matrix.shape:

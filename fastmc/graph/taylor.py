@@ -1,7 +1,7 @@
 """Rows' terms, their quadratics about a point, and what they have beyond those."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from fastmc._common.types import FloatArray
 from fastmc._core.graph.routine import TracedRows
@@ -10,8 +10,8 @@ from fastmc.graph.compiled import compile_batch
 from fastmc.graph.jets import RULES
 from fastmc.graph.nodes import ROWS, Builder, Node, ancestors
 from fastmc.graph.operations import OPERATIONS
-from fastmc.graph.rolling import reroll
 from fastmc.graph.rowwise import on_a_batch
+from fastmc.graph.substitution import with_inputs
 
 MOVES = ("slice", "gather", "concat", "broadcast")
 SUMS = ("sum", "scatter", "matvec")
@@ -60,7 +60,7 @@ def tangents(g: Builder, outputs: Sequence[Node], dim: int) -> list[Node]:
             parts = [g.mul(g.mul(node, g.apply(op, g.scaled(-1, args[0]), args[1])), of(args[0]))]
         else:
             pairs = zip(args, OPERATIONS[op].partials, strict=False)
-            parts = [g.mul(partial(g, node, *args), found[arg]) for arg, partial in pairs if arg in found]
+            parts = [g.mul(slope(g, node, *args), found[arg]) for arg, slope in pairs if arg in found]
         if parts:
             found[node] = g.broadcast(reduce(g.add, parts), node.size)
     return [of(node) for node in outputs]
@@ -75,7 +75,7 @@ class RowTaylor:
 
     def __init__(self, terms: Node, dim: int) -> None:
         self.g, self.dim, self.n_rows = _LogSimplifier(), dim, terms.size
-        batch = on_a_batch(Builder(), reroll([terms])[0]) if terms.size > 1 else None
+        batch = on_a_batch(terms)
         known = {*RULES, *MOVES, *SUMS, "tail", "input", "constant", "take"}
         is_known = batch is not None and all(node.op in known for node in ancestors([batch]))
         self.terms, self.has_guard = None, False
@@ -100,18 +100,9 @@ class RowTaylor:
         g, first = self.g, self._slopes(self.terms)
         quadratic = g.add(self.terms, g.add(first, g.scaled(0.5, self._slopes(first))))
         centre, step = g.constant(point), g.input(0, self.dim)
-        moved = self._at(self.terms, g.add(centre, step))
-        remainder = g.sub(self._at(quadratic, g.concat([centre, step])), moved)
+        moved = with_inputs(g, self.terms, partial(g.slice, g.add(centre, step)))
+        remainder = g.sub(with_inputs(g, quadratic, partial(g.slice, g.concat([centre, step]))), moved)
         sizes = [g.apply("abs", g.apply("finite", node)) for node in ancestors([moved]) if node.size in (1, ROWS)]
         rounding = g.scaled(_RELATIVE_ERROR, reduce(g.add, sizes, g.number(1)))
-        first_rows, second_rows = (
-            compile_batch(g, node, self.dim, self.n_rows, has_gradient=False) for node in (remainder, rounding)
-        )
-        return first_rows, second_rows
-
-    def _at(self, output: Node, inputs: Node) -> Node:
-        images: dict[Node, Node] = {}
-        for node in ancestors([output]):
-            args = [images[arg] for arg in node.args]
-            images[node] = self.g.slice(inputs, node.data, node.size) if node.op == "input" else self.g.like(node, args)
-        return images[output]
+        build = partial(compile_batch, g, dim=self.dim, n_rows=self.n_rows, has_gradient=False)
+        return build(remainder), build(rounding)

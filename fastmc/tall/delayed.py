@@ -68,8 +68,10 @@ class DelayedAcceptance(WalkSampler):
         if surrogate is None:
             need = "linear" if model.offers("linear") else "terms"
             require(model, "With no surrogate=, DelayedAcceptance", need, instead=instead)
+        elif surrogate.dim != given.dim:
+            raise ValueError(f"The surrogate has {surrogate.dim} parameters, and the model {given.dim}.")
         else:
-            _check_surrogate(given, surrogate)
+            surrogate.check_data()
         model = given.prepare(request.threads)
         problems: list[str] = []
         if model.linear is not None:
@@ -80,9 +82,8 @@ class DelayedAcceptance(WalkSampler):
         else:
             whitening = _explore(model, surrogate, request)
         points = starting_points(model, request, whitening, needs_gradient=False)
-        if surrogate is None:
-            coordinates = np.zeros(model.dim), np.eye(model.dim)
-        else:
+        coordinates = np.zeros(model.dim), np.eye(model.dim)
+        if surrogate is not None:
             coordinates = _surrogate_coordinates(model, surrogate, whitening.mean, whitening.factor)
         starts = whitening.whiten(points - whitening.mean)
         build = partial(self._kernel, model, coordinates)
@@ -92,12 +93,6 @@ class DelayedAcceptance(WalkSampler):
         # Without a surrogate, the coordinates' zeros and identity also describe the standard normal.
         screen = Quadratic(0, *coordinates) if self.surrogate is None else self.surrogate.density
         return DelayedKernel(*walk, model.density, screen, *coordinates, self.safeguard)
-
-
-def _check_surrogate(model: ContinuousModel, surrogate: ContinuousModel) -> None:
-    if surrogate.dim != model.dim:
-        raise ValueError(f"The surrogate has {surrogate.dim} parameters, and the model {model.dim}.")
-    surrogate.check_data()
 
 
 def _translate(source: ContinuousModel, target: ContinuousModel, points: FloatArray) -> FloatArray:

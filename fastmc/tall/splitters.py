@@ -94,10 +94,8 @@ class ChunkSplitter:
         surrogate, shift = make_surrogate(self.model, design, response, chosen, expansion, skew, request.threads)
         if growth == 0:
             return surrogate, None
-        # A full pass costs what a new stream does.
-        return surrogate, StreamedCorrection(
-            supply, self.n_rows, totals.sum(), self.radius, growth, supply.longest, shift
-        )
+        most = supply.longest  # a full pass costs what a new stream does
+        return surrogate, StreamedCorrection(supply, self.n_rows, totals.sum(), self.radius, growth, most, shift)
 
     def _check_room(self, count: int) -> None:
         n_bytes = 8.0 * (self.model.design.n_coefficients + 3) * count

@@ -19,7 +19,7 @@ from fastmc.tall.splitters import bounded_form, make_splitter
 from fastmc.tall.streams import StreamedCorrection
 from fastmc.tall.surrogate import TiltedNormal
 from fastmc.tall.traced import is_worth_trying
-from fastmc.tall.tuning import AnyCorrection, Trajectories, try_kernel, tune_trajectories
+from fastmc.tall.tuning import AnyCorrection, Trajectories, misses_mass, try_kernel, tune_trajectories
 
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
 MIN_ROWS = 1000  # with fewer, or under ten a parameter, the default is NUTS
@@ -141,6 +141,8 @@ def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: b
     passes = max(NUTS_PASSES, (trial.tuning.fewest_steps + trial.tuning.most_steps) / 2)
     if must_beat_nuts and trial.cost > passes * splitter.pass_cost:
         raise SubsamplingError("A draw would read the data too many times.")
+    if not model.linear and misses_mass(surrogate, trial.tuning):
+        raise SubsamplingError("The posterior has mass far beyond its peak, where Subsampling would not reach it.")
 
     warmup = DEFAULT_WARMUP if request.warmup is None else request.warmup
     # Without warm-up, a start may be a draw from the posterior, and must then stay where it is.

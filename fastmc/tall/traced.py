@@ -29,6 +29,7 @@ from fastmc.geometry.peaks import are_parted
 from fastmc.graph.ball import Ball
 from fastmc.graph.compiled import compile_batch
 from fastmc.graph.errors import TraceError
+from fastmc.graph.rowwise import shared_length
 from fastmc.graph.taylor import RowTaylor
 from fastmc.graph.trace import MAX_OPERATIONS
 from fastmc.models.base import ContinuousModel
@@ -38,7 +39,6 @@ from fastmc.tall.surrogate import REACH_LIMITS, TiltedNormal
 MAX_DIM = 500
 MIN_ROWS = 10_000  # with fewer, or under 100 a parameter, the default is NUTS
 _BLOCK = 16384  # rows that stay in the cache for every direction
-_RUN = int(Size.BLOCK)
 _ROWS_PER_PARAMETER = 500  # of a subsample that shows the curvature
 _WIDER = 1.5  # than a GLM's radius, since a move beyond it takes a full pass
 _FULL_PASS_SHARE = 25  # a drawn row costs as much as this many rows of a full pass
@@ -89,12 +89,12 @@ class TracedCorrection(Rebuilt):
         return RowTaylor(self.model.terms.node, self.model.dim).remainders(self.point)
 
 
-def is_worth_trying(model: ContinuousModel) -> bool:
+def is_worth_trying(model: ContinuousModel, shared_rows: int = 0) -> bool:
     """Whether a gradient reads enough traced rows. The cheapest questions come first."""
     least = max(MIN_ROWS, 100 * model.dim)
     if model.calls_python or model.dim > MAX_DIM or model.count_rows() < least or not model.offers("terms"):
         return False
-    return model.terms.density_rows >= max(least, model.terms.prior_rows / _MOST_EXACT)
+    return model.terms.density_rows >= max(least, (model.terms.prior_rows + shared_rows) / _MOST_EXACT)
 
 
 class TracedSplitter:
@@ -104,21 +104,21 @@ class TracedSplitter:
             raise SubsamplingError(f"Subsampling takes at most {MAX_DIM} parameters, not {model.dim:,}.")
         if model.terms is None:
             raise SubsamplingError("Subsampling takes no periodic parameter, and no effect that the data leave vague.")
-        if must_beat_nuts and not is_worth_trying(model):
-            raise SubsamplingError("A gradient reads few rows.")
         self.taylor = RowTaylor(model.terms.node, model.dim)
         if self.taylor.terms is None:
             raise SubsamplingError(
-                "Subsampling needs each row's term to read that row alone, with no recurrence and no product or "
-                "factor of matrices of parameters."
+                "Subsampling needs a vector of terms that each read that row alone, with no sparse matrix, no "
+                "recurrence and no product or factor of matrices of parameters."
             )
+        if must_beat_nuts and not is_worth_trying(model, shared_length(self.taylor.terms)):
+            raise SubsamplingError("A gradient reads few rows, beside those that every step would read.")
         self.n_rows, self.radius = self.taylor.n_rows, math.sqrt(model.dim) + margin + _WIDER
         self.pass_cost = model.terms.density_rows / 4  # rows cost more by batches than in a traced gradient
-        self.expansion, self.problems = find_best_mode(model, request)
         try:
-            self.bounds = self._survey(
-                Ball(self.taylor.terms, self.expansion.point, self.expansion.factor, self.radius)
-            )
+            self.expansion, self.problems = mode, _ = find_best_mode(model, request)
+            self.bounds = self._survey(Ball(self.taylor.terms, mode.point, mode.factor, self.radius))
+        except ModeNotFoundError as error:
+            raise SubsamplingError(str(error)) from None
         except TraceError:
             raise SubsamplingError(f"Bounding one row would take over {MAX_OPERATIONS:,} operations.") from None
         if self.taylor.has_guard:
@@ -158,7 +158,7 @@ class TracedSplitter:
             if not len(rows := np.flatnonzero(~exact[start:stop])):
                 return np.zeros(inputs.shape)
             # Unbroken runs go first, where they stay aligned, and are read much faster.
-            is_broken = np.bincount(runs := rows // _RUN)[runs] < _RUN
+            is_broken = np.bincount(runs := rows // int(Size.BLOCK))[runs] < int(Size.BLOCK)
             part = Subsample(slopes, start + np.concatenate([rows[~is_broken], rows[is_broken]]))
             return np.array([part.evaluate(each)[1] for each in inputs])
 
@@ -172,7 +172,7 @@ class TracedSplitter:
 def find_best_mode(model: ContinuousModel, request: Request) -> tuple[Expansion, list[str]]:
     """Of those that climbs on a subsample lead to, or that the user's starts do; and a problem if others hold mass."""
     if guess := model.guess(request.threads):
-        return _climb(model, guess.mean, guess.factor), []
+        return climb_to_mode(model.density, guess.mean, 1.0, model.names, guess.factor), []
     if request.init is None:
         points = [peak.point for peak in find_peaks(model, request.rng, True, _N_PEAKS)]
     else:
@@ -180,7 +180,8 @@ def find_best_mode(model: ContinuousModel, request: Request) -> tuple[Expansion,
     modes: list[Expansion] = []
     for point in points:
         if not any(_leads_to(model.density, point, mode) for mode in modes):
-            found = _climb(model, point, _rough_factor(model, point, request.rng) if request.init is None else None)
+            factor = _rough_factor(model, point, request.rng) if request.init is None else None
+            found = climb_to_mode(model.density, point, 1.0, model.names, factor)
             if not any(_leads_to(model.density, found.point, mode) for mode in modes):
                 modes.append(found)
     masses = np.array([mode.value - np.linalg.slogdet(mode.root)[1] for mode in modes])
@@ -202,10 +203,3 @@ def _rough_factor(model: ContinuousModel, point: FloatArray, rng: np.random.Gene
             few = Subsample(model.rows, np.sort(rng.integers(n_rows, size=count)))
             return climb_to_mode(few, point, 1.0, model.names).factor * math.sqrt(count / n_rows)
     return None
-
-
-def _climb(model: ContinuousModel, point: FloatArray, factor: FloatArray | None) -> Expansion:
-    try:
-        return climb_to_mode(model.density, point, 1.0, model.names, factor)
-    except ModeNotFoundError as error:
-        raise SubsamplingError(str(error)) from None

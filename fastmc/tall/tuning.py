@@ -23,6 +23,8 @@ _MAX_STEPS_PER_DRAW = 16
 _CHEAP_ROWS = 500  # a transition that reads fewer costs less than a draw's diagnostics
 _DRAWN_ROW_COST = 12  # in rows of a full-data gradient
 _PASS_ROW_COST = 4
+_FAR = 8 * 2.0 ** np.arange(12)  # in the sds that trajectories span
+_MOST_UNREACHED = 1e-3  # of the mass: about what a run of NUTS would notice
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,15 @@ def tune_trajectories(surrogate: TiltedNormal, rng: np.random.Generator) -> Traj
         else:
             return tuning
     raise SubsamplingError(f"The posterior is too far from Gaussian for {MAX_STEPS} integrator steps.")
+
+
+def misses_mass(surrogate: TiltedNormal, tuning: Trajectories) -> bool:
+    """Whether mass lies beyond the trajectories along some parameter. A pilot never sees the slab around a spike."""
+    stretch, factor = 0.5 + 0.5 * tuning.most_steps / tuning.fewest_steps, surrogate.whitening.factor
+    lines = stretch * np.vstack([factor, -factor]) / np.tile(np.linalg.norm(factor, axis=1), 2)[:, None]
+    energies = np.array([[surrogate.energy(far * line) for far in _FAR] for line in lines])
+    heights = np.exp(np.minimum(surrogate.energy(0 * lines[0]) - energies, 0))
+    return bool(np.nansum(heights * _FAR, axis=1).max() * math.log(2) / math.sqrt(2 * math.pi) > _MOST_UNREACHED)
 
 
 def try_kernel(

@@ -14,6 +14,7 @@ import fastmc as mc
 from bench.datasets.likelihoods import FUNCTIONS, program, simulate
 from fastmc import dist
 from fastmc.chains import Request, Sampler
+from fastmc.graph.rowwise import on_a_batch, shared_length
 from fastmc.tall import traced
 from fastmc.tall.subsampling import Rules, make_plan
 from tests.support.checks import sample_quietly
@@ -284,3 +285,51 @@ def test_an_executor_a_saved_run_and_an_extended_one_give_the_same_draws(tmp_pat
     whole.save(tmp_path / "run.npz")
     np.testing.assert_array_equal(mc.load(tmp_path / "run.npz").draws, whole.draws)
     np.testing.assert_array_equal(sample_quietly(model, chains=2, draws=400, rng=0).extend(400).draws, whole.draws)
+
+
+def spike_and_slab(m, t, y):
+    spare = m.param("spare", dist.Flat())
+    m.add(np.logaddexp(np.log(0.8 / 0.02) - 0.5 * (spare / 0.02) ** 2, np.log(0.2) - 0.5 * spare**2))
+    m.observe("y", dist.Normal(2 * np.exp(-m.param("rate", dist.LogNormal()) * t), 0.3), y)
+
+
+def test_mass_that_trajectories_would_not_reach_is_left_to_nuts():
+    """Chains that stay in the spike agree with one another, on an sd that is a twentieth of the truth."""
+    model = mc.Program(spike_and_slab, *simulate("decay", 12_000))
+    for seed in range(4):
+        assert sample_quietly(model, chains=1, draws=10, warmup=20, rng=seed).method == "NUTS"
+    with pytest.raises(ValueError, match=r"far beyond its peak.*use NUTS"):
+        mc.sample(model, mc.tall.Subsampling(), rng=0)
+
+
+def large_counts(m, x, y):
+    mean = np.exp(m.param("level", dist.Normal(0, 20)) + m.param("slope", dist.Normal()) * x)
+    m.observe("y", dist.NegativeBinomial(mean, m.param("shape", dist.HalfNormal(20))), y)
+
+
+@pytest.mark.parametrize("level", [8, 18])
+def test_a_batch_computes_only_its_own_of_many_distinct_counts(level):
+    rng = np.random.default_rng(0)
+    x, rows = rng.normal(size=12_000), rng.integers(12_000, size=3000)
+    y = rng.poisson(np.exp(level + x) * rng.gamma(5, 0.2, len(x)))
+    model = mc.Program(large_counts, x, y)
+    assert shared_length(on_a_batch(model.terms.node)) < 10
+    expected = stats.nbinom.logpmf(y, 4, 4 / (4 + np.exp(level + 0.9 * x)))
+    np.testing.assert_allclose(model.rows.evaluate_rows([level, 0.9, np.log(4)], rows), expected[rows], rtol=1e-5)
+    assert sample_quietly(model, chains=1, draws=10, warmup=20, rng=0).method == "Subsampling"
+
+
+def by_subject(m, X, subject, y):
+    m.observe("y", dist.StudentT(4, np.tanh(X @ m.param("beta", dist.Normal(), shape=2) / 5)[subject], 1), y)
+
+
+@pytest.mark.parametrize(("n_subjects", "method"), [(2500, "Subsampling"), (20_000, "NUTS")])
+def test_nuts_runs_if_every_step_would_compute_a_long_table(n_subjects, method):
+    rng = np.random.default_rng(0)
+    X, subject = rng.normal(size=(n_subjects, 2)), np.arange(40_000) % n_subjects
+    y = np.tanh(X.sum(axis=1) / 5)[subject] + rng.standard_t(4, 40_000)
+    model = mc.Program(by_subject, X, subject, y)
+    assert sample_quietly(model, chains=1, draws=10, warmup=20, rng=0).method == method
+    rows, point = rng.integers(40_000, size=50), np.array([0.5, 2.0])
+    expected = stats.t.logpdf(y, 4, np.tanh(X @ point / 5)[subject])
+    np.testing.assert_allclose(model.rows.evaluate_rows(point, rows), expected[rows])
