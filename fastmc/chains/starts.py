@@ -90,7 +90,7 @@ def starting_points(
     if near is None or not np.isfinite(peak := density.evaluate(near.mean)[0]):
         if (own := model.initial_point(rng)) is not None:
             return np.array([own, *(model.initial_point(rng) for _ in range(request.chains - 1))])
-        return _around(density, find_peaks(model, rng, needs_gradient, request.chains), request)
+        return _around(density, _ranked_peaks(model, rng, needs_gradient), request)
     # A draw may lie behind a wall that the curvature does not show.
     draws = _DISPERSION * rng.standard_normal((request.chains, model.dim))
     return np.array([pull_in(density_of(density), near.mean, near.place(z), peak - z @ z - 2) for z in draws])
@@ -102,7 +102,7 @@ def central_point(model: ContinuousModel, init: Any, threads: int, rng: np.rando
     if init is None and (guess := model.guess(threads)) is not None:
         return guess.mean
     if init is None and model.initial_point(rng) is None:
-        return find_peaks(model, rng, has_gradient, 1)[0].point
+        return _ranked_peaks(model, rng, has_gradient)[0].point
     return starting_points(model, Request(1, None, init, threads, rng), None, needs_gradient=has_gradient)[0]
 
 
@@ -173,7 +173,17 @@ def find_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient:
     best = holding_mass(peaks, 1)[0]
     if any(are_parted(density, best.point, peak.point) for peak in peaks):  # where there are two modes, expect more
         peaks += climb_from(density, [rng.uniform(-radius, radius, model.dim) for radius in _WIDER], ones)
-    return holding_mass(peaks, most)
+    return holding_mass(peaks, most, 4 * _SUBSAMPLE**0.5 * _is_tall(model))  # other rows would rank them otherwise
+
+
+def _ranked_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient: bool) -> list[Peak]:
+    """With no pass over tall data, unless a subsample leaves several modes to choose between."""
+    peaks, apart = find_peaks(model, rng, needs_gradient, _N_RANDOM), list[Peak]()
+    for peak in peaks if _is_tall(model) else ():
+        if all((np.abs(peak.point - other.point) > _FAR[0] * other.scale).any() for other in apart):
+            apart.append(peak)
+    exact = climb_from(whole_density(model), [peak.point for peak in apart], peaks[0].scale) if len(apart) > 1 else []
+    return holding_mass(exact, _N_RANDOM) if exact else peaks
 
 
 def _around(density: Density, peaks: Sequence[Peak], request: Request) -> FloatArray:

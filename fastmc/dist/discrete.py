@@ -126,7 +126,11 @@ class NegativeBinomial(Distribution):
         else:
             rising = log_rising_excess(self.shape, x)
         kernel = special.xlogy(x, self.mean) - (x + self.shape) * np.log1p(self.mean / self.shape)
-        return rising + kernel - special.gammaln(x + 1)
+        usual, r = rising + kernel - special.gammaln(x + 1), self.shape
+        if isinstance(x, Traced) or not np.any(is_huge := x > _HUGE_COUNT):
+            return usual
+        ways = log_rising_excess(x + 1, r - 1) + (r - 1) * np.log1p(x) - special.gammaln(r)
+        return np.where(is_huge, ways - x * np.log1p(r / self.mean) - r * np.log1p(self.mean / r), usual)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
         return rng.poisson(rng.gamma(self.shape, self.mean / self.shape, shape))

@@ -26,10 +26,10 @@ def climb_from(density: Density, starts: Sequence[FloatArray], scale: FloatArray
     return [peak for peak in peaks if peak.log_mass > -math.inf]
 
 
-def holding_mass(peaks: Sequence[Peak], most: int) -> list[Peak]:
+def holding_mass(peaks: Sequence[Peak], most: int, noise: float = 0) -> list[Peak]:
     """The best, and then of those that are not negligible beside it, whichever is farthest from the ones chosen."""
     best = max(peaks, key=lambda peak: peak.log_mass)
-    doubt = 8 + 2 * math.sqrt(len(best.point))  # a mass is a noisy bound, which correlations loosen
+    doubt = noise + 8 + 2 * math.sqrt(len(best.point))  # a mass is a noisy bound, which correlations loosen
     kept = [peak for peak in peaks if peak.log_mass > best.log_mass - doubt]
     points, chosen, gaps = np.array([peak.point for peak in kept]), [best], np.full(len(kept), np.inf)
     while len(chosen) < min(most, len(kept)):

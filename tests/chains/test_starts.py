@@ -146,3 +146,18 @@ def test_chains_that_start_on_a_cliff_arrive():
 
     model = mc.Target(arma, 3, grad="auto")
     assert [mc.sample(model, rng=seed).problems for seed in range(5)] == [[]] * 5
+
+
+def test_a_subsample_does_not_choose_between_modes_that_only_all_the_rows_tell_apart():
+    """The signs fit alike but for 40 rows, of which a subsample has few, and each of those favours either."""
+    rng = np.random.default_rng(0)
+    y = 3 + rng.normal(size=60_000)
+    votes = np.r_[np.ones(24), -np.ones(16), np.zeros(len(y) - 40)]
+
+    def loglik(theta, y, votes):
+        return -0.5 * (y - theta[0] ** 2) ** 2 + 4 * votes * theta[0]
+
+    model = mc.DataTarget(loglik, (y, votes), 1, logprior=lambda theta: -theta @ theta / 8, grad="auto")
+    for seed in range(8):
+        assert sample_quietly(model, mc.mcmc.NUTS(), draws=4, warmup=4, rng=seed).draws.min() > 0
+        assert mc.variational.laplace(model, rng=seed).mean[0] > 0

@@ -113,6 +113,7 @@ def test_digits_are_kept_where_scipy_loses_them():
         k, rate = mpmath.mpf(10**13), mpmath.mpf(10**13 + 3 * 10**6)
         poisson = float(k * mpmath.log(rate) - rate - mpmath.loggamma(k + 1))
     assert dist.Poisson(float(rate)).logpdf(1e13) == pytest.approx(poisson, abs=1e-7)
+    assert dist.NegativeBinomial(1e14, 3).logpdf(2e14) == pytest.approx(stats.gamma.logpdf(2e14, 3, 0, 1e14 / 3), 1e-10)
     np.testing.assert_allclose(dist.NegativeBinomial(3, 1e18).logpdf(COUNTS), stats.poisson.logpmf(COUNTS, 3), 1e-10)
     assert dist.StudentT(1e18).logpdf(2) == pytest.approx(stats.norm.logpdf(2), abs=1e-12)
     assert dist.Bernoulli(logits=[800, -800]).logpdf(0).tolist() == [-800, 0]
