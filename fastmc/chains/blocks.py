@@ -37,11 +37,15 @@ def run_blocks(
     was_served = False
     paused: set[int] = set()  # they get no turn, since asking them again could take up the whole block
 
+    def take_turns(order: list[int], threads: int, seconds: float) -> list[int]:
+        return advance(kernels, streams, order, iterations, raw_draws, stats, warmup, thin, last, threads, seconds)
+
     def work(order: list[int], threads: int, seconds: float) -> list[int]:
         if platform.OPENMP or threads == 1:
-            return advance(kernels, streams, order, iterations, raw_draws, stats, warmup, thin, last, threads, seconds)
+            return take_turns(order, threads, seconds)
         n = min(threads, len(order))  # `advance` releases the GIL, so Python's own threads serve as well
-        return [index for part in map_blocks(lambda k, _: work(order[k::n], 1, seconds), n, 1, n) for index in part]
+        parts = map_blocks(lambda k, _: take_turns(order[k::n], 1, seconds), n, 1, n)
+        return [index for part in parts for index in part]
 
     while (n_running := int(np.count_nonzero(iterations < last))) > 0:
         # Those behind go first, so that an interrupted run has draws from every chain.

@@ -93,7 +93,7 @@ def test_an_interrupted_pass_changes_no_draw(monkeypatch):
 
 def test_a_large_table_is_shared_by_default(served):
     model = mc.GLM(*glm_data("negative_binomial", 40_000, 30), "negative_binomial")
-    posterior = sample_quietly(model, warmup=2, draws=2, rng=0)
+    posterior = sample_quietly(model, NUTS(), warmup=2, draws=2, rng=0)
     assert sum(served) >= posterior.stats["n_steps"].sum() > 0
 
 

@@ -121,15 +121,15 @@ def test_an_exact_fit_is_refused(y):
 def test_a_prior_at_odds_with_the_data_gives_sigma_two_modes(n_rows, level):
     noise = np.random.default_rng(0).standard_normal(n_rows)
     y = level + (noise - noise.mean()) / noise.std()
-    sigmas = np.linspace(0.5, 200, 400_000)
+    sigmas, model = np.linspace(0.5, 200, 400_000), mc.GLM(np.empty((n_rows, 0)), y, "gaussian", prior_scale=1)
     variances = 1 / (1 + n_rows / sigmas**2)
     log_weights = stats.norm.logpdf(level, 0, np.sqrt(1 + sigmas**2 / n_rows))
-    log_weights -= (n_rows - 1) * np.log(sigmas) + n_rows / (2 * sigmas**2) + sigmas
+    log_weights -= (n_rows - 1) * np.log(sigmas) + n_rows / (2 * sigmas**2) + sigmas / model.priors.scales[0].scale
     weights, means = np.exp(log_weights - log_weights.max()), np.column_stack([level * (1 - variances), sigmas])
     mean = np.average(means, axis=0, weights=weights)
     sd = np.sqrt(np.average((means - mean) ** 2 + np.outer(variances, [1, 0]), axis=0, weights=weights))
     with pytest.warns(mc.ConvergenceWarning, match="conflicts with the data"):
-        posterior = mc.sample(mc.GLM(np.empty((n_rows, 0)), y, "gaussian", prior_scale=1), rng=0)
+        posterior = mc.sample(model, rng=0)
     assert len(posterior.problems) == 1
     assert_moments(posterior, mean, sd)
 
