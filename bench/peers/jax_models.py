@@ -64,13 +64,13 @@ def garch(x, y):
 
 
 def hidden_markov(x, y):
-    moves, logs = log_sigmoid(jnp.stack([x[:2], -x[:2]], 1)), jnp.array([x[2], x[2] + jnp.exp(x[3])])
-    emissions = normal(y[:, None], jnp.exp(logs), 1)
+    moves, means = log_sigmoid(2**0.5 * jnp.stack([x[:2], -x[:2]], 1)), jnp.cumsum(jnp.exp(x[2:]))
+    emissions = normal(y[:, None], means, 1)
 
     def step(forward, emission):
         return jnp.logaddexp(forward[0] + moves[0], forward[1] + moves[1]) + emission, None
 
-    prior = moves.sum() + logs.sum() + x[3] + normal(jnp.exp(logs), np.array([3, 10]), 1).sum()
+    prior = moves.sum() + x[2:].sum() + normal(means, np.array([3, 10]), 1).sum()
     return prior + jnp.logaddexp(*jax.lax.scan(step, emissions[0], emissions[1:])[0])
 
 
