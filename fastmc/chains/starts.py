@@ -173,6 +173,7 @@ def find_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient:
     best = holding_mass(peaks, 1)[0]
     if any(are_parted(density, best.point, peak.point) for peak in peaks):  # where there are two modes, expect more
         peaks += climb_from(density, [rng.uniform(-radius, radius, model.dim) for radius in _WIDER], ones)
+    peaks = [peak._replace(point=model.principal(peak.point)) for peak in peaks]
     return holding_mass(peaks, most, 4 * _SUBSAMPLE**0.5 * _is_tall(model))  # other rows would rank them otherwise
 
 

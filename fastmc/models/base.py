@@ -195,6 +195,10 @@ class ContinuousModel(Model, ABC):
         """Roughly the cost of a value with its gradient, in values. Most models compute both whatever is asked."""
         return 1.0
 
+    def principal(self, point: FloatArray) -> FloatArray:
+        """Of the unconstrained points that stand for the same values as this one, that at which a chain may start."""
+        return point
+
     def objection(self, point: FloatArray) -> str:
         """Why this unconstrained point has no density, or no derived values, if the model can say."""
         return ""

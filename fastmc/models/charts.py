@@ -126,6 +126,10 @@ class Circles(Chart):
     def density(self) -> Unrolled:
         return self._unrolled(self.base.density)
 
+    def principal(self, point: FloatArray) -> FloatArray:
+        # The window tilts the copies at its edges, and a chain that could not leave one would be biased.
+        return self.from_base(self.to_base(point[None])[0])[0]
+
     def prior_density(self) -> Density:
         assert self.base.prior
         density = self.base.prior.compile()

@@ -104,6 +104,13 @@ def test_a_periodic_parameter_crosses_its_ends(grad):
     assert_share(draws[..., 0] > np.pi, stats.vonmises(40, 0.1).cdf(0))
 
 
+def test_no_chain_starts_in_a_copy_of_an_angle_that_the_window_tilts():
+    """False alarms: 1 seed in 10,000."""
+    program = mc.Program(lambda m: m.param("angle", dist.VonMises(1, 150)))
+    summaries = [mc.sample(program, rng=seed).summary() for seed in range(12)]
+    assert np.abs([(each["mean"] - 1) / each["mcse"] for each in summaries]).max() < z_limit(12)
+
+
 def test_a_periodic_parameter_keeps_its_mass():
     """False alarms: 1 seed in 10,000."""
     weighted = mc.importance.smc(phase(grad="auto"), start=stats.uniform(0, 2 * np.pi), rng=0)
