@@ -105,10 +105,10 @@ def _from_a_fit(method, argument, **settings):
 
 
 PLAIN = {"logistic", "gamma", "gaussian", "negative binomial"}
-BOUNDED = {"logistic", "gamma", "negative binomial", "traced rows", "program"}
-ROWS = PLAIN | {"data target", "traced rows", "program", "network"}
-GRADIENT = ROWS | {"grouped", "target", "traced target", "pymc"}
-PRIOR = PLAIN | {"grouped", "program", "network"}
+BOUNDED = {"logistic", "gamma", "negative binomial", "traced rows", "program", "pymc"}
+ROWS = PLAIN | {"data target", "traced rows", "program", "pymc", "network"}
+GRADIENT = ROWS | {"grouped", "target", "traced target"}
+PRIOR = PLAIN | {"grouped", "program", "pymc", "network"}
 
 # Each method, and the kinds that it takes.
 METHODS = {

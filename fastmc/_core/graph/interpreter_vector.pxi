@@ -9,8 +9,8 @@ from fastmc._core.graph.instructions cimport (
     EXPM1, FINITE, FLOOR, FMA, FMA_SVS, FMA_SVV, FMA_VVS, GAMMALN, GATHER, GATHER_RUNS, HELD, LESS, LESS_EQUAL, LOG,
     LOG1P, LOG_DET, LOG_NDTR, LOGADDEXP, LOOP, MATMUL, MATVEC, MAXIMUM, POW, RECURRENCE, RMATVEC, SCALARS,
     SCALES_AT_BLOCK, SCATTER, SCATTER_RUNS, SIN, SOLVE, SOLVE_LOWER, SOLVE_UPPER, SQRT, SUM, SUM_LOG1P,
-    SUM_LOGADDEXP, TAIL, TAKE, TILE, WHERE, WORK, WORK_AT_BLOCK, ZERO, ZERO_AT_BLOCK, Batch, Code, Instruction, Interpreter,
-    Scalar,
+    SUM_LOGADDEXP, TAIL, TAKE, TILE, WHERE, WORK, WORK_AT_BLOCK, ZERO, ZERO_AT_BLOCK, Batch, Code, Instruction,
+    Interpreter, Scalar,
 )
 from fastmc._core.simd.vector cimport (
     LANES, vabs, vd, vexp_bounded, vif_less, vload, vlog, vlog1p_unit, vmax, vset, vsqrt, vstore, vsum,
