@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,7 +28,8 @@ def test_the_initial_rate_does_not_matter(name, limit, seeds):
     """
     model, start, loss = penalised_problem(name)
     for rate in 10.0 ** np.arange(-4, 3):
-        results = [minimize(model, start(seed), learning_rate=rate, batch_size=100, rng=seed) for seed in range(seeds)]
+        with ignoring_problems() if name == "mlp" else nullcontext():  # a network still slopes, and is said to
+            results = [minimize(model, start(k), learning_rate=rate, batch_size=100, rng=k) for k in range(seeds)]
         assert np.median([loss(result.x_last) for result in results]) <= limit
         assert np.median([loss(result.x) for result in results]) <= limit
         searches = [np.isfinite(result.history["wolfe_probability"]) for result in results]
