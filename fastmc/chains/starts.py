@@ -17,7 +17,7 @@ from fastmc.chains.sampler import Plan, Request
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
-from fastmc.geometry.peaks import MAX_STEPS, are_parted, climb_from, holding_mass
+from fastmc.geometry.peaks import MAX_STEPS, NOTABLE, are_parted, climb_from, holding_mass
 from fastmc.models.base import ContinuousModel, Guess, Model
 from fastmc.results import Posterior
 from fastmc.results.problems import name_some
@@ -28,7 +28,6 @@ _N_RANDOM, _N_FROM_PRIOR = 8, 4  # climbs
 _FAR = (10, -10, 40, -40)  # in scales from the best peak: where more climbs look for other modes
 _WIDER = np.geomspace(2, 10, 32)
 _MANY_ROWS, _SUBSAMPLE = 50_000, 5000
-_NOTABLE = 4.0  # a mode's log mass below the best's
 _RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
 
 
@@ -198,7 +197,9 @@ def _around(density: Density, peaks: Sequence[Peak], request: Request) -> FloatA
 
 def _missed_modes(start: Start, draws: FloatArray) -> list[str]:
     """Whether a peak that holds mass lies across a valley from all the draws of some chain."""
-    notable = [peak.point for peak in start.peaks if peak.log_mass > start.peaks[0].log_mass - _NOTABLE]
+    if draws.shape[1] < 100:
+        return []
+    notable = [peak.point for peak in start.peaks if peak.log_mass > start.peaks[0].log_mass - NOTABLE]
     density, space, n = whole_density(start.model), start.model.space, start.model.n_free
     if not (apart := [point for point in notable[1:] if are_parted(density, notable[0], point)]):
         return []
@@ -208,7 +209,7 @@ def _missed_modes(start: Start, draws: FloatArray) -> list[str]:
         space.constrain(np.array([notable[0], *apart])),
     )
     lowest, highest, modes = seen.min(axis=1)[:, :n], seen.max(axis=1)[:, :n], modes[:, None, :n]
-    if draws.shape[1] < 100 or not (np.maximum(lowest - modes, modes - highest) > 0.5 * (highest - lowest)).any():
+    if not (np.maximum(lowest - modes, modes - highest) > 0.5 * (highest - lowest)).any():
         return []
     return [
         "The posterior has several modes that hold mass, and the chains do not cross between them, so their "

@@ -10,6 +10,7 @@ from fastmc._core.geometry.climb import Peak, climb
 from fastmc._core.models.density import Density
 
 MAX_STEPS = 100
+NOTABLE = 4.0  # a mode's log mass below the best's
 _VALLEY = 5.0  # the fall in log density that parts two modes
 _SHARES = (0.5, 0.25, 0.75)
 

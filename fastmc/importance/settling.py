@@ -121,7 +121,9 @@ def _round(particles: Particles, hidden: list[Mixture]) -> Round:
     points, log_mixture = map(np.concatenate, zip(*draws, strict=True))
     fresh, own = particles.states_at(points), np.concatenate([place[0] for place in particles.places(states.points)])
     ratios, particles.mixtures = np.stack([states.target - own, fresh.target - log_mixture]), fitted
-    excess = states.target - np.concatenate([place[0] for place in particles.places(states.points)])
+    if hidden:  # coverage is that of the fitted mixtures alone
+        own = np.concatenate([place[0] for place in particles.places(states.points)])
+    excess = states.target - own
     lower, median, upper = np.quantile(excess, [0.25, 0.5, 0.75])
     record = Round(
         np.stack([states.points, points]), ratios, float(np.mean(excess > median + 3 * max(upper - lower, 1)))

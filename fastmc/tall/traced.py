@@ -25,7 +25,7 @@ from fastmc.chains.starts import find_peaks, starting_points
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.geometry.normal import MultiNormal
-from fastmc.geometry.peaks import are_parted
+from fastmc.geometry.peaks import NOTABLE, are_parted
 from fastmc.graph.ball import Ball
 from fastmc.graph.compiled import compile_batch
 from fastmc.graph.errors import TraceError
@@ -46,7 +46,6 @@ _MOST_EXACT = 1 / 8  # of the rows, if NUTS is to be beaten
 # Rows whose curvature changes by more than this share in an sd may make a heavy tail, where Gaussian proposals stick.
 _MOST_SKEW = REACH_LIMITS[-1]
 _N_PEAKS = 8
-_NOTABLE = 4.0  # a mode's log mass below the best's
 _SEVERAL_MODES = (
     "The posterior has several modes that hold mass, and these draws are from one alone. Use fastmc.importance.smc, "
     "or constrain the model if the modes only swap labels."
@@ -185,7 +184,7 @@ def find_best_mode(model: ContinuousModel, request: Request) -> tuple[Expansion,
             if not any(_leads_to(model.density, found.point, mode) for mode in modes):
                 modes.append(found)
     masses = np.array([mode.value - np.linalg.slogdet(mode.root)[1] for mode in modes])
-    return modes[int(masses.argmax())], [_SEVERAL_MODES] * bool(np.count_nonzero(masses > masses.max() - _NOTABLE) > 1)
+    return modes[int(masses.argmax())], [_SEVERAL_MODES] * bool(np.count_nonzero(masses > masses.max() - NOTABLE) > 1)
 
 
 def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
