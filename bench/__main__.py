@@ -27,14 +27,17 @@ def main():
     subjects = [m.name for m in pkgutil.iter_modules([folder]) if m.name not in NOT_SUBJECTS]
     parser = argparse.ArgumentParser(prog="python -m bench")
     parser.add_argument("subject", nargs="*", help=f"any of: {', '.join(subjects)}; by default all")
-    chosen = parser.parse_args().subject or subjects
+    parser.add_argument("--save", action="store_true", help="replace each subject's file in bench/results")
+    arguments = parser.parse_args()
+    chosen = arguments.subject or subjects
     if unknown := set(chosen) - set(subjects):
         parser.error(f"unknown subject {unknown.pop()!r}; choose from {', '.join(subjects)}")
 
     environment = {name: value for name, value in os.environ.items() if name not in UNSET} | ONE_THREAD
     failed = False
     for subject in chosen:
-        command = [sys.executable, "-u", "-c", f"from bench.harness import run_subject as r; r({subject!r})"]
+        code = f"from bench.harness import run_subject; run_subject({subject!r}, {arguments.save})"
+        command = [sys.executable, "-u", "-c", code]
         failed |= subprocess.run(command, env=environment, cwd=folder.parent).returncode != 0
     sys.exit(failed)
 
