@@ -2,15 +2,13 @@
 
 import importlib
 import pickle
-import pkgutil
-import sys
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
 
-from fastmc import interop
+from fastmc._common.extras import import_extra
 from fastmc.geometry.normal import MultiNormal
 from fastmc.glm import GLM
 from fastmc.glm.posteriors import Specification
@@ -23,7 +21,7 @@ from fastmc.models import DataTarget
 from fastmc.variational.approximation import GaussianApproximation
 
 
-def _become(thing: object, cls: type, state: dict[str, Any]) -> None:
+def become(thing: object, cls: type, state: dict[str, Any]) -> None:
     """In place, since other objects in the pickle already refer to it."""
     vars(thing).update(state)
     object.__setattr__(thing, "__class__", cls)
@@ -31,17 +29,15 @@ def _become(thing: object, cls: type, state: dict[str, Any]) -> None:
 
 class _Gaussian(MultiNormal):
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _become(self, MultiNormal, {"mean": state["mean"], "factor": state["factor"]})
+        become(self, MultiNormal, {"mean": state["mean"], "factor": state["factor"]})
 
 
 class _Fit(GaussianApproximation):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "gaussian" in state:
             model = state["model"]
-            if "n_free" in vars(model):
-                model._n_free = vars(model).pop("n_free")
             state |= {"normal": state.pop("gaussian"), "space": model.space, "n_free": model.n_free}
-        _become(self, GaussianApproximation, state)
+        become(self, GaussianApproximation, state)
 
 
 class _GLM(GLM):
@@ -55,15 +51,14 @@ class _GLM(GLM):
         wishes = Wishes(old.mean, old.sd, old.centred, {scale.name: scale.scale for scale in scales})
         columns = Columns(design.scale, np.zeros(len(design.scale), bool), *np.zeros((2, len(design.scale))))
         self._adopt(Specification(make_likelihood(design, response), columns, groups, state["variables"], wishes))
-        _become(self, GLM, {})
+        become(self, GLM, {})
 
 
 class _DataTarget(DataTarget):
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _become(self, DataTarget, {"grad": True, **state})
+        become(self, DataTarget, {"grad": True, **state})
 
 
-_OLD_PYMC = "fastmc.models.pymc"
 _MOVED = {"fastmc.models.design": "fastmc.linear.design", "fastmc.models.groups": "fastmc.linear.terms"}
 _CHANGED: dict[tuple[str, str], Any] = {
     ("fastmc.importance.proposals", "Gaussian"): _Gaussian,
@@ -77,9 +72,9 @@ _CHANGED: dict[tuple[str, str], Any] = {
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.startswith(_OLD_PYMC):  # its graphs are pickles within this one, which look in sys.modules
-            for part in ["", *(f".{each.name}" for each in pkgutil.iter_modules(interop.__path__))]:
-                sys.modules[_OLD_PYMC + part] = importlib.import_module(interop.__name__ + part)
+        if module.startswith("fastmc.models.pymc."):
+            import_extra("pymc", "pymc")
+            return importlib.import_module("fastmc.loading.pymc_pickles").CHANGED[name]
         module = _MOVED.get(module, module)
         return _CHANGED.get((module, name)) or super().find_class(module, name)
 

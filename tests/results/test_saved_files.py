@@ -1,6 +1,7 @@
 """Files written by a released version must open in every later version. Never regenerate them."""
 
 import json
+import lzma
 import pickle
 from pathlib import Path
 
@@ -56,6 +57,17 @@ def test_an_old_fit_still_proposes_for_its_model_and_travels_anew(name, tmp_path
         np.testing.assert_array_equal(copy.sample(3, rng=0), fit.sample(3, rng=0))
     weighted = mc.importance.sample(fit.model, fit, 2000, rng=0)
     assert weighted.stats["log_weights"].mean() == pytest.approx(fit.elbo, abs=0.05 + 8 * fit.elbo_se)
+
+
+@pytest.mark.slow
+def test_an_old_fit_of_a_pymc_model_opens_with_its_model(tmp_path):
+    """Its weights have the prior Dirichlet(4, 5, 6), and no data. False alarms: under 1 seed in 10,000."""
+    pytest.importorskip("pymc")
+    (tmp_path / "fit").write_bytes(lzma.decompress((FOLDER / "fit_pymc.pickle.xz").read_bytes()))
+    fit, expected = mc.load(tmp_path / "fit", allow_pickle=True), json.loads((FOLDER / "fit_pymc.json").read_text())
+    for copy in (fit, pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_allclose(flat_answers(copy), expected, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(mc.sample(fit.model, rng=0)["w"].mean(axis=(0, 1)), np.r_[4, 5, 6] / 15, atol=0.01)
 
 
 def test_a_pickle_is_opened_only_when_allowed():
