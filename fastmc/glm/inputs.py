@@ -13,7 +13,7 @@ from fastmc._common.types import FloatArray
 from fastmc.glm.sparse import stays_sparse
 from fastmc.linear.defaults import Wishes, rounded
 from fastmc.linear.design import MAX_COLUMNS
-from fastmc.linear.priors import CENTRED_INTERCEPT, DEFAULT_SCALE, INTERCEPT, Scale
+from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Scale
 from fastmc.linear.response import Response
 from fastmc.linear.terms import Grouping
 
@@ -97,9 +97,7 @@ def read_fixed_sds(prior_scale: Any, terms: Sequence[Grouping], response: Respon
     rest = dict(prior_scale)
 
     def with_sd(term: Grouping) -> Grouping:
-        # The levels' priors add up against any column that varies between them. Counts need them all the same, to
-        # tame the levels that have no events.
-        default = DEFAULT_SCALE * response.unit * (1 if response.family.is_discrete else len(term.levels))
+        default = term.default_fixed_sd(response.unit, response.family.is_discrete)
         sd = rest.pop(term.label, rounded(default, default))
         return replace(term, fixed_sd=check_positive(f"The prior sd of {term.label!r}", sd))
 

@@ -68,6 +68,11 @@ class Grouping:
         scale *= DEFAULT_SCALE if self.codes is None else 1 / self.spread
         return Scale(f"sd({self.name if self.column == '1' else self.label})", scale, order=2, centred=self.is_centred)
 
+    def default_fixed_sd(self, unit: float, is_discrete: bool) -> float:
+        """For a large factor. The levels' priors add up against any column that varies between them, so they are very
+        wide, except that a discrete response needs them to tame the levels that have no events."""
+        return DEFAULT_SCALE * unit / self.spread * (1 if is_discrete else len(self.levels))
+
     def take(self, rows: Any) -> "Grouping":
         codes, values = (None if part is None else part[rows] for part in (self.codes, self.values))
         return replace(self, codes=codes, values=values)

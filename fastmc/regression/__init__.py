@@ -2,7 +2,8 @@
 
 from fastmc._common.extras import import_extra
 
-import_extra("formulaic", "formula")  # first, so that the error names the extra
+for _module in ("pandas", "narwhals"):  # first, so that the error names the extra
+    import_extra(_module, "formula")
 
 from fastmc.crossvalidation import Loo, compare  # noqa: E402
 from fastmc.regression.fit import Fit, load  # noqa: E402

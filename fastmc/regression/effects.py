@@ -78,7 +78,10 @@ class Counterfactuals:
         step = (x + size * np.where(x > x.mean(), -1, 1)) - x
         before, near, far = (self.averages(pd.Series(x + k * step), strata, step) for k in (0, 1, 4))
         slope = near - before
-        if np.abs((far - before) / 4 - slope).mean() > 0.05 * np.abs(slope).mean() + 1e-9 * np.abs(before).mean():
+        bend, typical, level = (
+            np.median(np.abs(x), axis=1).mean() for x in ((far - before) / 4 - slope, slope, before)
+        )
+        if bend > 0.05 * typical + 1e-9 * level:
             raise ValueError(f"The slope in {self.name!r} is not finite at some rows. Contrast two mean_draws instead.")
         return {"slope": slope}
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastmc._common.checks import check_memory, suggest
 from fastmc._common.labels import Labels, describe_row
 from fastmc._common.types import FloatArray
 from fastmc._common.warn import warn_caller
+from fastmc.linear.defaults import rounded
 from fastmc.linear.terms import MOST_DENSE_LEVELS, Grouping, Term
 from fastmc.regression import formula as parsed
 from fastmc.regression import smooths, tables
@@ -26,6 +28,11 @@ from fastmc.regression.matrix import build_matrix
 
 Rows = Mapping[str, tables.Column]
 
+# A slope's intercepts are normally where its column is zero. If the column's mean is more sds than this from zero, they
+# are at the mean instead: independent intercepts so far away would force the slopes to agree, and correlated ones would
+# have a correlation too near 1 to hold in a float.
+_FAR_IF_INDEPENDENT, _FAR_IF_CORRELATED = 3.0, 1000.0
+
 
 @dataclass(frozen=True)
 class Predictors:
@@ -36,6 +43,9 @@ class Predictors:
     groups: tuple[Grouping, ...]
 
     def take(self, rows: np.ndarray) -> "Predictors":
+        """`rows` is a mask."""
+        if rows.all():
+            return self
         offset = None if self.offset is None else self.offset[rows]
         return Predictors(self.X[rows], offset, tuple(term.take(rows) for term in self.groups))
 
@@ -74,6 +84,8 @@ class Encoder:
         self.group_levels: list[list[Any]] = []
         self.curves: list[dict[str, Any]] = []  # what each smooth learnt
         self.large: list[str] = []  # the factors with too many levels for a column each
+        self.cells: dict[str, list[Any]] = {}  # for each term with one of those, the combinations of levels that occur
+        self.origins: dict[str, float] = {}  # by the names of effects: what is taken from their slope's column
         self.names: list[str] = []  # of the columns of X
         self.terms: list[Term] = []
         self.obstacle: str | None = None  # why new rows cannot be encoded
@@ -86,6 +98,14 @@ class Encoder:
     @property
     def unportable(self) -> list[str]:
         return [text for text, expression in self.expressions.items() if not expression.is_portable]
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"The slopes {label!r} pivot where their column is {origin:.15g}, since zero is far from the data."
+            for label, origin in self.origins.items()
+            if origin
+        ]
 
     def without_groups(self) -> "Encoder":
         """For the population, whose varying effects are zero. Smooths and large factors stay."""
@@ -100,9 +120,8 @@ class Encoder:
         values = {
             text: evaluate(e, rows, index, self.states[text], is_fit=True) for text, e in self.expressions.items()
         }
-        slopes = [term for block in self.formula.groupings for term in block.varying]
-        uses = Counter(factor.text for term in self.formula.fixed + slopes for factor in term.factors)
-        factors = set(uses)
+        varying = {f.text for block in self.formula.groupings for term in block.varying for f in term.factors}
+        factors = varying | {factor.text for term in self.formula.fixed for factor in term.factors}
         offsets = {offset.text for offset in self.formula.offsets}
         for text, part in self.expressions.items():
             value, inputs = values[text], {name: rows[name] for name in part.columns.values()}
@@ -123,14 +142,10 @@ class Encoder:
                 if any(value is column for column in inputs.values()):
                     value.refuse_quantities(part.name, index)
                 self.levels[text] = value.occurring().labels
-        for term in self.formula.fixed if self.formula.intercept else ():
-            text = term.factors[0].text
-            is_alone = len(term.factors) == uses[text] == 1
-            if (
-                is_alone
-                and len(self.levels.get(text, ())) > MOST_DENSE_LEVELS
-                and not any((values[text].coding or [0])[:1])
-            ):
+        kept_dense = varying | {factor.text for term in self.formula.smooths for factor in term.factors}
+        for text, levels in self.levels.items():
+            has_contrasts = any((values[text].coding or [None])[:1])
+            if len(levels) > MOST_DENSE_LEVELS and self.formula.intercept and not (has_contrasts or text in kept_dense):
                 self.large.append(text)
         groupings = [self._grouping(term.group, values) for term in self.formula.groupings]
         self.group_levels = [list(grouping.levels) for grouping in groupings]
@@ -141,7 +156,7 @@ class Encoder:
             self.curves.append(
                 smooths.learn_smooth(f"s({x.name})", _numbers(x.name, values[x.text], index), term.n_knots)
             )
-        X, self.terms = self._matrix(self._dense, self.formula.intercept, values, index)
+        X, self.terms = self._dense(values, index)
         self.names = [name for term in self.terms for name in term.columns]
         return Predictors(X, self._offset(values, index), self._groups(groupings, values, index))
 
@@ -157,7 +172,7 @@ class Encoder:
             return complete, None
         rows, index = {name: tables.take(column, complete) for name, column in rows.items()}, table.index[complete]
         values = {text: self._new_value(part, rows, index) for text, part in self.expressions.items()}
-        X, terms = self._matrix(self._dense, self.formula.intercept, values, index)
+        X, terms = self._dense(values, index)
         if [name for term in terms for name in term.columns] != self.names:
             raise ValueError("The formula gives other columns for these rows than it gave in the fit.")
         known = zip(self.formula.groupings, self.group_levels, strict=True)
@@ -220,22 +235,73 @@ class Encoder:
     def _groups(self, groupings: Sequence[Grouping], values: Mapping[str, Any], index: Labels) -> tuple[Grouping, ...]:
         """The varying effects, the smooths and the large factors."""
         groups: list[Grouping] = []
-        for term, grouping in zip(self.formula.groupings, groupings, strict=True):
+        pairs = list(zip(self.formula.groupings, groupings, strict=True))
+        with_intercepts = {grouping.name for term, grouping in pairs if not term.varying[0].factors}
+        for term, grouping in pairs:
             slopes, block = [part for part in term.varying if part.factors], [grouping] * (not term.varying[0].factors)
-            if slopes:
-                X, parts = self._matrix(slopes, bool(block), values, index)
-                names = [name for part in parts for name in part.columns]
-                block += [replace(grouping, column=name, values=x.copy()) for name, x in zip(names, X.T, strict=True)]
+            far = _FAR_IF_CORRELATED if term.is_correlated and block else _FAR_IF_INDEPENDENT
+            for name, x in self._slopes(slopes, bool(block), values, index):
+                slope = replace(grouping, column=name, values=x)
+                block.append(self._about_origin(slope, far) if grouping.name in with_intercepts else slope)
             groups += [replace(own, joins=term.is_correlated and k > 0) for k, own in enumerate(block)]
         for label, count in Counter(term.label for term in groups).items():
             if count > 1:
                 raise ValueError(f"The formula has {label!r} twice. For a slope alone, write (0 + x | group).")
         for term, state in zip(self.formula.smooths, self.curves, strict=True):
             groups += self._smooths(term, state, values, index)
-        for text in self.large:
-            factor = self._factor(text, values, index)
-            groups.append(Grouping(self.expressions[text].name, factor.codes, factor.labels, fixed_sd=1.0))
+        for term in self._large_terms:
+            groups += self._by_cell(term, values, index)
         return tuple(groups)
+
+    def _slopes(
+        self, terms: Sequence[parsed.Term], intercept: bool, values: Mapping[str, Any], index: Labels
+    ) -> list[tuple[str, FloatArray]]:
+        X, parts = self._matrix(terms, intercept, values, index)
+        return list(zip([name for part in parts for name in part.columns], X.T.copy(), strict=True))
+
+    def _about_origin(self, slope: Grouping, far: float) -> Grouping:
+        if slope.label not in self.origins:  # so these are the rows of the fit
+            mean, sd = slope.values.mean(), slope.values.std()
+            is_far = slope.values.all() and 0 < far * sd < abs(mean)
+            self.origins[slope.label] = rounded(mean, 100 * sd) if is_far else 0.0
+        return replace(slope, values=slope.values - self.origins[slope.label])
+
+    def _spans(self, outer: parsed.Term, inner: parsed.Term) -> bool:
+        """Whether an effect for each cell of the outer term can stand for the inner: as f:x for x, but not for f."""
+        first, second = ({factor.text for factor in term.factors} for term in (outer, inner))
+        return second < first and first - second <= self.levels.keys()
+
+    def _is_large(self, term: parsed.Term) -> bool:
+        return any(factor.text in self.large for factor in term.factors)
+
+    @property
+    def _large_terms(self) -> list[parsed.Term]:
+        large = list(filter(self._is_large, self.formula.fixed))
+        return [term for term in large if not any(self._spans(other, term) for other in large)]
+
+    def _dense(self, values: Mapping[str, Any], index: Labels) -> tuple[FloatArray, list[Term]]:
+        """X and its terms, without those that a large term stands for."""
+        terms, large = [term for term in self.formula.fixed if not self._is_large(term)], self._large_terms
+        X, found = self._matrix(terms, self.formula.intercept, values, index)
+        kept = [not any(self._spans(outer, term) for outer in large) for term in terms]
+        X = X if all(kept) else X[:, np.repeat(kept, [len(term.columns) for term in found])]
+        return X, list(compress(found, kept))
+
+    def _by_cell(self, term: parsed.Term, values: Mapping[str, Any], index: Labels) -> list[Grouping]:
+        """A term with a large factor: an intercept, or slopes, for each combination of its factors' levels."""
+        labels = [factor for factor in term.factors if factor.text in self.levels]
+        found = self._grouping(labels, {factor.text: self._factor(factor.text, values, index) for factor in labels})
+        known = self.cells.setdefault(term.name, list(found.levels)) if labels[1:] else self.levels[labels[0].text]
+        codes = _with_levels(found.name, Labelled(found.codes, list(found.levels), True), known, index).codes
+        cells = Grouping(found.name, codes, known, fixed_sd=1.0)
+        if not (numbers := tuple(factor for factor in term.factors if factor not in labels)):
+            return [cells]
+        slopes = [
+            replace(cells, name=f"{found.name}:{name}", column=name, values=x)
+            for name, x in self._slopes([parsed.Term(numbers)], True, values, index)
+        ]
+        has_intercepts = parsed.Term(tuple(labels)).key in [other.key for other in self.formula.fixed]
+        return [self._about_origin(slope, _FAR_IF_INDEPENDENT) if has_intercepts else slope for slope in slopes]
 
     def _smooths(self, term: parsed.Term, state: Any, values: Mapping[str, Any], index: Labels) -> list[Grouping]:
         x, *by = term.factors
@@ -263,10 +329,6 @@ class Encoder:
     def _offset(self, values: Mapping[str, Any], index: Labels) -> FloatArray | None:
         terms = [_numbers(offset.name, values[offset.text], index) for offset in self.formula.offsets]
         return np.sum(terms, axis=0) if terms else None
-
-    @property
-    def _dense(self) -> list[parsed.Term]:
-        return [term for term in self.formula.fixed if term.factors[0].text not in self.large]
 
     def _factor(self, text: str, values: Mapping[str, Any], index: Labels) -> Any:
         name, value = self.expressions[text].name, values[text]

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.materializers.types import FactorValues
 
 from fastmc._common.arrays import ROUNDING
 from fastmc._common.checks import suggest
@@ -17,7 +16,7 @@ from fastmc._common.labels import Labels
 from fastmc.regression import tables
 from fastmc.regression.expressions import Expression, called_name
 from fastmc.regression.levels import Labelled, plain_label, positions
-from fastmc.regression.transforms import ELEMENTWISE, LEARNING, NAMESPACE, categorical
+from fastmc.regression.transforms import ELEMENTWISE, LEARNING, categorical, namespace
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
@@ -59,8 +58,13 @@ def evaluate(
     return value if len(shape) > 1 else tables.clean(expression.name, value)
 
 
+def is_basis(value: Any) -> bool:
+    """Whether it is columns that formulaic has wrapped with their names."""
+    return hasattr(value, "__formulaic_metadata__")
+
+
 def as_array(value: Any) -> np.ndarray:
-    value = value.__wrapped__ if isinstance(value, FactorValues) else _native(value)
+    value = value.__wrapped__ if is_basis(value) else _native(value)
     return np.column_stack(list(value.values())) if isinstance(value, dict) else np.asarray(value)
 
 
@@ -90,6 +94,8 @@ class _Evaluator:
         match node:
             case ast.Name(alias) if alias in self.columns:
                 return self.columns[alias]
+            case ast.Constant(value):
+                return value
             case ast.BinOp(left, kind, right) if type(kind) in _OPERATORS | _LOGIC:
                 return self._operate(type(kind), left, right)
             case ast.UnaryOp(kind, operand):
@@ -105,7 +111,7 @@ class _Evaluator:
                 return self._call(node)
             case ast.Attribute(subject, attribute):
                 return getattr(_native(self.visit(subject)), attribute)
-        names = NAMESPACE | self.expression.borrowed | {alias: _native(c) for alias, c in self.columns.items()}
+        names = namespace() | self.expression.borrowed | {alias: _native(c) for alias, c in self.columns.items()}
         return eval(compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval"), names)
 
     def _name_of(self, node: ast.expr) -> str:
@@ -221,8 +227,8 @@ class _Evaluator:
             return self.state[key]
         values = [self.visit(argument) for argument in node.args]
         options = {str(keyword.arg): _native(self.visit(keyword.value)) for keyword in node.keywords}
-        if name == "I":
-            return NAMESPACE["I"](*values)
+        if name == "I" and len(values) == 1:
+            return values[0]
         if name == "C":
             return categorical(self._column(values[0]), *values[1:], **options)
         if name == "np.where":

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fastmc._common.checks import suggest
 from fastmc.regression.tables import Table, no_such_column
-from fastmc.regression.transforms import KNOWN, LEARNING, NAMESPACE, SUMMARIES
+from fastmc.regression.transforms import KNOWN, LEARNING, SUMMARIES, namespace
 
 QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr)
@@ -162,7 +162,7 @@ class Expression:
         dotted = {node.value: ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute)}
         local = {node.arg for node in nodes if isinstance(node, ast.arg)}
         for node in nodes:
-            if not isinstance(node, ast.Name) or node.id in {*self.columns, *NAMESPACE, *local}:
+            if not isinstance(node, ast.Name) or node.id in {*self.columns, *KNOWN, *local} or node.id in namespace():
                 continue
             if node.id in caller:
                 value = self.borrowed[node.id] = caller[node.id]
@@ -173,7 +173,7 @@ class Expression:
             elif node not in called and node.id not in ("float", "int", "str", "bool"):
                 raise ValueError(no_such_column(dotted.get(node, node.id), table.names))
             elif not hasattr(builtins, node.id):
-                hint = _HINTS.get(node.id) or suggest(node.id, NAMESPACE)
+                hint = _HINTS.get(node.id) or suggest(node.id, namespace())
                 raise ValueError(f"The formula calls {node.id!r}, which is not a known function.{hint}")
 
 

@@ -27,6 +27,7 @@ class Link(NamedTuple):
 LINKS = {
     "identity": Link(lambda mu: mu, lambda eta: eta, special.logit),
     "log": Link(np.log, np.exp, lambda eta: eta - log1m_exp(eta)),
+    "log above 1": Link(lambda mu: np.log(mu - 1), lambda eta: 1 + np.exp(eta)),
     "inverse": Link(lambda mu: 1 / mu, lambda eta: 1 / eta),
     "logit": Link(special.logit, special.expit, lambda eta: eta),
     "probit": Link(special.ndtri, special.ndtr, lambda eta: special.log_ndtr(eta) - special.log_ndtr(-eta)),
@@ -44,6 +45,8 @@ class Own(NamedTuple):
     name: str
     prior: Callable[[float], dist.Distribution]
     link: str = "log"  # for when it has a formula
+    usual: Callable[[float], float] = lambda spread: 1.0  # about which that formula's intercept has its prior
+    floor: int = 0  # the default prior is of its excess over this
 
 
 class Support(NamedTuple):
@@ -78,6 +81,7 @@ class Law:
     own: tuple[Own, ...] = ()
     mean: Callable[[Given], Any] = lambda p: p.mu  # for categories, their probabilities on a last axis
     is_logged: bool = False  # sigma is on the scale of log(y)
+    most_ties: float = 1.0  # the share of equal responses beyond which the default priors give no posterior
     takes_trials: bool = False
     takes_precisions: bool = False
 
@@ -98,6 +102,10 @@ class Law:
     @property
     def is_discrete(self) -> bool:
         return self.support in (_BINARY, _COUNTS, _LEVELS)
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.support in (_BINARY, _UNIT, _LEVELS)
 
     @property
     def takes_censoring(self) -> bool:
@@ -163,7 +171,7 @@ def _with_zeros(base: Law, is_hurdle: bool) -> Law:
         base.links[:1],
         _COUNTS if base.is_discrete else _NOT_NEGATIVE,
         distribution,
-        (*base.own, Own("zero", lambda _: dist.Beta(1, 1), "logit")),
+        (*base.own, Own("zero", lambda _: dist.Beta(1, 1), "logit", lambda _: 0.5)),
         lambda p: (1 - p.zero) * base.mean(p) * np.exp(-distribution(p).log_reach()),
         base.is_logged,
     )
@@ -178,7 +186,9 @@ _COUNTS = Support(is_count, "a whole number, 0 or more", (1e-150, 1e12))
 _LEVELS = Support(is_count, "a level", (0, 1))
 
 _CHANCES, _RATES = ("logit", "probit", "cloglog"), ("log", "identity")
-_SIGMA = Own("sigma", lambda spread: dist.Exponential(0.4 / spread))
+_SIGMA = Own("sigma", lambda spread: dist.Exponential(0.4 / spread), usual=lambda spread: spread)
+# With any fewer degrees of freedom, a minority of equal responses would draw sigma to zero, at infinite likelihood.
+_NU = Own("nu", lambda _: dist.Gamma(2, 0.1), "log above 1", lambda _: 11.0, floor=1)
 _SHAPE = Own("shape", lambda _: dist.LogNormal(1, 3))
 
 _LOGISTIC = Law(
@@ -222,7 +232,7 @@ _LISTED = [
     ),
     Law(
         "student_t", ("identity", "log", "inverse"), _REAL,
-        lambda p: dist.StudentT(p.nu, p.mu, p.sigma), (_SIGMA, Own("nu", lambda _: dist.Gamma(2, 0.1))),
+        lambda p: dist.StudentT(p.nu, p.mu, p.sigma), (_SIGMA, _NU), most_ties=0.5,
     ),
     Law(
         "ordinal", ("logit",), _LEVELS, lambda p: dist.OrderedLogistic(p.eta, p.cutpoint),

@@ -210,7 +210,8 @@ class Fit:
         pandas.DataFrame
             On the index of `new`: "mean", and "lower" and "upper" for that mean. For the binomial families it
             is the probability of success. For the spread of new responses, see `predict_draws`. For a response
-            with levels, each of the three has a column for the probability of each level.
+            with levels, each of the three has a column for the probability of each level. "mean" is the average
+            over the draws, or their median where a few extreme draws would set that average.
         """
         level = check_positive("level", level, below=1)
         index, complete, model = self._encode(new, groups, rng, None, threads, progress)
@@ -256,6 +257,7 @@ class Fit:
         -------
         pandas.DataFrame
             "mean", "lower" and "upper", for each contrast, each value of `by` and each level of the response.
+            They summarise the draws as in `predict`.
         """
         level, worlds = check_positive("level", level, below=1), self._counterfactuals(name, draws, threads, progress)
         strata, axes = np.zeros(len(worlds.table), int), dict[str, Any]()
@@ -265,7 +267,8 @@ class Fit:
             self._room(4 * len(own.labels), draws, *self._level_axis)
         axes |= {self._response: self.levels} if self.levels else {}
         found = worlds.effects(strata)
-        values = np.moveaxis(describe(np.concatenate(list(found.values())), level), 1, -1).reshape(-1, 3)
+        values = describe(np.concatenate(list(found.values())), level, self._law.is_bounded)
+        values = np.moveaxis(values, 1, -1).reshape(-1, 3)
         index = pd.MultiIndex.from_product([found, *axes.values()], names=[name, *axes])
         return pd.DataFrame(values, index if axes else index.get_level_values(0), _BOUNDS)
 
@@ -363,7 +366,7 @@ class Fit:
             if names is None or len(columns := [names] if isinstance(names, str) else names) != 1:
                 raise ValueError("An effect plot shows one column of the table, as in names='age'.")
             worlds = self._counterfactuals(columns[0], plots.N_EFFECT_DRAWS, None, False)
-            return plots.effect_plot(worlds, self._response, self.levels, title)
+            return plots.effect_plot(worlds, self._law.is_bounded, self._response, self.levels, title)
         if not kind.endswith("predictive"):
             return plots.parameter_plot(self.posterior, names, kind, self._n_scalars, title)
         if names is not None:
@@ -426,7 +429,7 @@ class Fit:
         table = self._data.table if new is None else new if isinstance(new, tables.Table) else tables.Table("new", new)
         found = {name: (own if groups else own.without_groups()).encode(table) for name, own in self.encoders.items()}
         complete = np.logical_and.reduce([rows for rows, _ in found.values()])
-        kept = {name: x if complete[rows].all() else x.take(complete[rows]) for name, (rows, x) in found.items() if x}
+        kept = {name: x.take(complete[rows]) for name, (rows, x) in found.items() if x}
         return table.index, complete, self._predictive(kept, *options) if complete.any() else None
 
     def _counterfactuals(self, name: str, *options: Any) -> Counterfactuals:

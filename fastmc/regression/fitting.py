@@ -131,6 +131,7 @@ def regress(
     sides = None if censored is None else _read_sides(names["censored"], rows[names["censored"]], index, law)
     counts = {name: finite_numbers(key, rows[key], index) for name, key in names.items() if name != "censored"}
     predictors = {name: encoder.learn(rows, index) for name, encoder in encoders.items()}
+    notes += [note for encoder in encoders.values() for note in encoder.notes]
     weight_kind = _check_weight_kind(weight_kind, counts.get("weights"), index, bool(predictors[""].groups))
     ones = np.broadcast_to(1.0, len(y))
     kept = table.with_columns({name: rows[name] for name in columns}, index)

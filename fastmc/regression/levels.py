@@ -23,6 +23,12 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # One number among symbols, such as "1,5" or "12%", but no range or bound, such as "18-24" or "65+".
 _ONE_NUMBER = re.compile(r"[^\w<>=\u2264\u2265\[]*\d+([.,'\s]\d+)*([eE][-+]?\d+)?[^\w+\]]*")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*[^\d]{1,8}")
+_CURRENCY = re.compile(
+    r"[A-Z]{1,3}\$|(?<![^\W\d])(?i:usd|eur|gbp|jpy|cny|rmb|chf|cad|aud|nzd|hkd|sgd|twd|krw|inr|idr|myr|php|thb|vnd|pkr"
+    r"|sek|nok|dkk|pln|czk|huf|ron|rub|uah|try|ils|aed|sar|egp|zar|ngn|kes|brl|mxn|ars|clp|cop|rs|rp|kr|zł|kč"
+    r"|dollars?|euros?|pounds?|yen|yuan|rupees?|pesos?)(?![^\W\d])\.?"
+)
+_AMONG_WORDS = re.compile(r"\D*?(?<![^\W\d])(\d+(?:[.,]\d+)*)\D*")  # as in "about 1.5 hours", but not "E11.9"
 _MAY_BE_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d:\d\d|\d\W*[A-Za-z]{3,9}\W*\d|^[A-Za-z]{3,9}\W+\d+\W+\d")
 _AS_THEY_ARE = "wrap it in C(...), or give it a categorical type"
 
@@ -148,13 +154,24 @@ class Labelled:
                 f"{name!r} looks like dates or times, such as {self.cell(labels[is_time.argmax()], index)}. Convert it "
                 f"with pandas.to_datetime, and then to a number such as days since the first. {remedy}"
             )
-        like_numbers = [x for x in labels if _ONE_NUMBER.fullmatch(x) or (not is_few and _WITH_UNIT.fullmatch(x))]
-        if 2 * len(like_numbers) >= len(labels):
+        if 2 * self._count_amounts(labels) >= len(labels):
             odd = [label for label in labels if not _NUMBER.fullmatch(label)] or labels
             raise ValueError(
                 f"{name!r} looks like numbers, but holds text, such as {self.cell(odd[0], index)}. Correct it, and "
                 f"convert the column with pandas.to_numeric. {remedy}"
             )
+
+    def _count_amounts(self, labels: list[str]) -> int:
+        """How many of the labels look like a number, with a symbol, a currency, a unit or words beside it."""
+        count = sum(bool(_ONE_NUMBER.fullmatch(_CURRENCY.sub("", label))) for label in labels)
+        if len(labels) <= _MOST_CODES:  # a few doses, such as "10 mg", may well be meant as levels
+            return count
+        count = max(count, sum(bool(_ONE_NUMBER.fullmatch(x) or _WITH_UNIT.fullmatch(x)) for x in labels))
+        # Words and a number name a level, as "site 12" does, unless the numbers have fractions or seldom repeat.
+        numbers = [found[1] for found in map(_AMONG_WORDS.fullmatch, labels) if found]
+        whole = [float(number) for number in numbers if number.isdecimal()]
+        are_scattered = 2 * len(labels) > len(self) and len(whole) > 0 and max(whole) - min(whole) > 2 * len(whole)
+        return max(count, len(numbers)) if are_scattered or 2 * len(whole) < len(numbers) else count
 
 
 def _are_times(labels: list[str]) -> np.ndarray:

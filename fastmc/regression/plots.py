@@ -20,6 +20,7 @@ _EFFECT_ROWS, _EFFECT_POINTS = 500, 41
 _MAX_ROWS = 20_000
 _N_CURVES = 40
 _MAX_BINS = 30
+_MOST_BANDS = 5
 
 
 def _wrapped(title: str) -> str:
@@ -43,10 +44,10 @@ def parameter_plot(
     return plot_chains(posterior.draws[:, :, chosen], summary, chosen, kind)
 
 
-def effect_plot(worlds: Counterfactuals, response: str, levels: list[Any] | None, title: str) -> Any:
+def effect_plot(worlds: Counterfactuals, is_bounded: bool, response: str, levels: list[Any] | None, title: str) -> Any:
     places, means = worlds.curve(_EFFECT_ROWS, _EFFECT_POINTS)
     figure, axes = pyplot().subplots(figsize=(7, 4.5), layout="constrained")
-    curves, marks = np.atleast_3d(describe(means, 0.95)).T, []
+    curves, marks = np.atleast_3d(describe(means, 0.95, is_bounded)).T, []
     for k, (mean, low, high) in enumerate(curves):
         if isinstance(places, list):
             x = np.arange(len(places)) + 0.5 * (k + 0.5) / len(curves) - 0.25
@@ -55,6 +56,10 @@ def effect_plot(worlds: Counterfactuals, response: str, levels: list[Any] | None
         else:
             marks += axes.plot(places, mean, color=f"C{k}")
             axes.fill_between(places, low, high, color=f"C{k}", alpha=0.2, linewidth=0)
+    # A band that explodes where the data thin out must not flatten the rest.
+    reach = np.ptp(curves[:, 0]) + _MOST_BANDS * np.median(curves[:, 2] - curves[:, 1])
+    if curves.max() > (top := curves[:, 0].max() + reach) and reach > 0:
+        axes.set_ylim(max(curves.min(), curves[:, 0].min() - reach) - 0.05 * reach, top)
     if isinstance(places, list):
         _name_ticks(axes, places)
     else:

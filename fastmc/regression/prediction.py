@@ -21,6 +21,8 @@ from fastmc.regression.families import CUTPOINT, Given, Law, gather, prefixes
 from fastmc.regression.tables import Table
 
 _VALUES_PER_BLOCK = 1 << 17
+_HEAVY_TAILS = 6.0  # an sd, in interquartile ranges, at which 4,000 draws leave the average unsure by a tenth of one
+_HUGE = 1e200
 
 
 @dataclass(frozen=True)
@@ -183,8 +185,8 @@ class Predictive:
 
     def means(self, level: float) -> FloatArray:
         """For each row, `describe` of its mean response."""
-        first, kind = self.distinct_rows()
-        return self.fill((3, *self.shape[1:]), lambda rows: describe(self.mean(rows), level), rows=first)[kind]
+        (first, kind), shape, is_bounded = self.distinct_rows(), (3, *self.shape[1:]), self.law.is_bounded
+        return self.fill(shape, lambda rows: describe(self.mean(rows), level, is_bounded), rows=first)[kind]
 
     def totals(self, weights: FloatArray, strata: np.ndarray) -> FloatArray:
         """In each stratum, the weighted sum of the rows' mean responses."""
@@ -194,16 +196,30 @@ class Predictive:
         def add(block: slice) -> tuple[np.ndarray, FloatArray]:
             found, places = np.unique(strata[first[block]], return_inverse=True)
             shares = (places == np.arange(len(found))[:, None]) * weights[block]
-            return found, np.tensordot(shares, self.mean(first[block]), 1)
+            return found, np.tensordot(shares, np.minimum(self.mean(first[block]), _HUGE), 1)
 
         for found, part in self._by_blocks(len(first), add):
             sums[found] += part
         return sums
 
 
-def describe(values: FloatArray, level: float) -> FloatArray:
-    """Along the second axis, which is sorted in place: the mean, and the ends of the central interval."""
+@np.errstate(all="ignore")
+def describe(values: FloatArray, level: float, is_bounded: bool) -> FloatArray:
+    """Along the second axis, which is sorted in place: an estimate, and the ends of the central interval.
+
+    The estimate is the draws' average, or their median if a few of them would set the average. A mean response such
+    as a log-normal's, exp(eta + sigma**2 / 2), has no finite posterior mean for the average to tend to.
+    """
+
+    def quantile(probability: float) -> FloatArray:
+        x = probability * (values.shape[1] - 1)
+        return values[:, math.floor(x)] * (1 - x % 1) + values[:, math.ceil(x)] * (x % 1)
+
     values.sort(axis=1)  # several times quicker than np.quantile
-    places = np.array([1 - level, 1 + level]) / 2 * (values.shape[1] - 1)
-    ends = [values[:, math.floor(x)] * (1 - x % 1) + values[:, math.ceil(x)] * (x % 1) for x in places]
-    return np.stack([values.mean(axis=1), *ends], axis=1)
+    estimates = values.mean(axis=1)
+    if not is_bounded:
+        limit = _HEAVY_TAILS * (quantile(0.75) - quantile(0.25))
+        is_heavy = ~(values[:, -1] - values[:, 0] <= 2 * limit)  # few rows pass this, so few need an sd
+        is_heavy[is_heavy] = ~(values[is_heavy].std(axis=1) <= limit[is_heavy])
+        estimates = np.where(is_heavy, quantile(0.5), estimates)
+    return np.stack([estimates, quantile((1 - level) / 2), quantile((1 + level) / 2)], axis=1)

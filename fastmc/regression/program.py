@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastmc import dist
 from fastmc._common.types import FloatArray
@@ -21,7 +22,7 @@ from fastmc.linear.gaussian import make_likelihood
 from fastmc.linear.priors import CENTRED_INTERCEPT, DEFAULT_SCALE, INTERCEPT
 from fastmc.linear.response import Response
 from fastmc.linear.structure import examine
-from fastmc.linear.terms import blocks_of, correlation_names, prior_lines, standardise_slopes
+from fastmc.linear.terms import Grouping, blocks_of, correlation_names, prior_lines, standardise_slopes
 from fastmc.models import Program
 from fastmc.regression.encoding import Encoder, Predictors
 from fastmc.regression.families import CUTPOINT, LINKS, Law, gather, prefixes, read_law
@@ -38,7 +39,7 @@ class _Part:
 
     def __init__(
         self, prefix: str, encoder: Encoder, rows: Predictors, data: Observations, level: float, unit: float,
-        choices: Choices, n_cutpoints: int = 0,
+        choices: Choices, n_cutpoints: int = 0, is_discrete: bool = True,
     ) -> None:  # fmt: skip
         self.prefix, self.offset, self.unit, self.n_cutpoints = prefix, rows.offset, unit, n_cutpoints
         self.has_intercept, self.n_rows = encoder.formula.intercept, data.counts.sum()
@@ -76,11 +77,14 @@ class _Part:
         as_given = [name.removeprefix(prefix) for name in choices.given]
         self.groups = standardise_slopes(rows.groups, response, as_given)
         self.sds: list[Any] = [
-            choices.take(prefix + term.label, dist.Normal(0, DEFAULT_SCALE * unit))
+            choices.take(prefix + term.label, dist.Normal(0, term.default_fixed_sd(unit, is_discrete)))
             if term.fixed_sd
             else choices.take(prefix + (sd := term.sd(unit)).printed_name, dist.HalfCauchy(sd.scale), is_scale=True)
             for term in self.groups
         ]
+        self.absorbing = next((k for k, term in enumerate(self.groups) if term.fixed_sd and term.is_intercept), None)
+        if self.absorbing is not None:
+            self.level_means = pd.DataFrame(self.X).groupby(self.groups[self.absorbing].codes).mean().to_numpy()
         free = [term for term in self.groups if not term.fixed_sd]
         choices.state([prefix + line for line in prior_lines(free)])
         scalars = [*encoder.names, *(term.sd().name for term in free), *correlation_names(free)]
@@ -90,39 +94,43 @@ class _Part:
     def __call__(self, m: Any) -> tuple[Any, list[Any], list[Any]]:
         """The predictor, and the values of `scalars` and of `effects`."""
         slopes = self._slopes(m) if self.names else np.zeros(0)
-        eta = self.X @ (slopes * self.scale) + (0.0 if self.offset is None else self.offset)
-        shift, head = np.sum(slopes * self.centre), []
-        if self.n_cutpoints:
-            head = [m.param(CUTPOINT, self.intercept, shape=self.n_cutpoints, ordered=True) + shift]
-            eta = eta + shift
-        elif self.has_intercept:
-            centre = self.level if self.is_centred else self.level - shift
-            intercept = _declare(m, self.prefix + INTERCEPT, self.intercept, centre, self.unit)
-            head = [intercept - shift if self.is_centred else intercept]
-            eta = eta + (intercept if self.is_centred else intercept + shift)
+        head, constant = self._head(m, np.sum(slopes * self.centre))
+        eta = self.X @ (slopes * self.scale) + constant + (0.0 if self.offset is None else self.offset)
         sds, correlations, effects = list[Any](), list[Any](), list[Any]()
         for block in blocks_of(self.groups):
             terms, name = self.groups[block.start : block.stop], f"{self.prefix}block {block.start}"
-            n_levels, q = len(terms[0].levels), len(terms)
-            scales = [] if terms[0].fixed_sd else [m.param(f"{name} sd {k}", self.sds[k]) for k in block]
-            if q == 1:
-                own = [m.param(name, dist.Normal(0, scales[0]) if scales else self.sds[block.start], shape=n_levels)]
+            priors, shape = self.sds[block.start : block.stop], len(terms[0].levels)
+            scales = [] if terms[0].fixed_sd else [m.param(f"{name} sd {k}", sd) for k, sd in enumerate(priors)]
+            if len(terms) > 1:
+                root = np.stack(scales)[:, None] * m.param(f"{name} factor", dist.LKJCholesky(len(terms), LKJ))
+                prior = dist.MultivariateNormal(np.zeros(len(terms)), chol=root)
+                own = list(m.param(name, prior, shape=(shape, len(terms))).T)
+            elif block.start == self.absorbing and isinstance(priors[0], dist.Normal):
+                # The data tell each level's whole predictor, so that is what moves.
+                rest = constant + self.level_means @ (slopes * self.scale)
+                own = [m.param(name, dist.Normal(priors[0].loc + rest, priors[0].scale), shape=shape) - rest]
             else:
-                root = np.stack(scales)[:, None] * m.param(f"{name} factor", dist.LKJCholesky(q, LKJ))
-                own = list(m.param(name, dist.MultivariateNormal(np.zeros(q), chol=root), shape=(n_levels, q)).T)
-            for term, values in zip(terms, own, strict=True):
-                if term.codes is None:
-                    eta = eta + term.values @ values
-                else:
-                    eta = eta + (values[term.codes] if term.is_intercept else values[term.codes] * term.values)
-            if q > 1:  # users see the intercepts where the slopes' columns are zero
+                own = [m.param(name, dist.Normal(0, scales[0]) if scales else priors[0], shape=shape)]
+            eta = eta + sum(map(_by_row, terms, own))
+            if len(terms) > 1:  # users see the intercepts where the slopes' columns are zero
                 rows = list(root)
                 for each in (rows, own):
-                    each[0] = each[0] - sum(terms[a].centre * each[a] for a in range(1, q))
+                    each[0] = each[0] - sum(terms[a].centre * each[a] for a in range(1, len(terms)))
                 scales = [np.sqrt(row @ row) for row in rows]
-                correlations += [rows[a] @ rows[b] / (scales[a] * scales[b]) for a in range(q) for b in range(a)]
+                pairs = zip(*np.tril_indices(len(terms), -1), strict=True)
+                correlations += [rows[a] @ rows[b] / (scales[a] * scales[b]) for a, b in pairs]
             sds, effects = sds + scales, effects + own
         return eta, [*head, slopes, *sds, *correlations], effects
+
+    def _head(self, m: Any, shift: Any) -> tuple[list[Any], Any]:
+        """Any intercept or cutpoints as users see them, and the predictor where the columns are at their means."""
+        if self.n_cutpoints:
+            return [m.param(CUTPOINT, self.intercept, shape=self.n_cutpoints, ordered=True) + shift], shift
+        if not self.has_intercept:
+            return [], 0.0
+        centre = self.level if self.is_centred else self.level - shift
+        intercept = _declare(m, self.prefix + INTERCEPT, self.intercept, centre, self.unit)
+        return ([intercept - shift], intercept) if self.is_centred else ([intercept], intercept + shift)
 
     def _slopes(self, m: Any) -> Any:
         """Columns whose priors are of one kind share a statement."""
@@ -141,6 +149,12 @@ class _Part:
                 prior = type(prior)(*arguments)
             pieces.append(_declare(m, name, prior, self.means[chosen], units))
         return np.concatenate(pieces)[np.argsort(np.concatenate(list(kinds.values())))]
+
+
+def _by_row(term: Grouping, effects: Any) -> Any:
+    if term.codes is None:
+        return term.values @ effects
+    return effects[term.codes] if term.is_intercept else effects[term.codes] * term.values
 
 
 def _default(mean: float, sd: float) -> dist.Distribution:
@@ -181,7 +195,7 @@ class _Statements:
     law: tuple[str, str, bool]
     main: list[_Part]
     others: dict[str, _Part]
-    constants: dict[str, dist.Distribution]
+    constants: dict[str, tuple[int, dist.Distribution]]  # each is a floor, and the prior of the excess over it
     y: FloatArray
     sides: FloatArray | None
     counts: FloatArray
@@ -190,7 +204,7 @@ class _Statements:
     def __call__(self, m: Any) -> None:
         law, main = read_law(*self.law), [part(m) for part in self.main]
         others = {name: part(m) for name, part in self.others.items()}
-        own = {name: m.param(name, prior) for name, prior in self.constants.items()}
+        own = {name: floor + m.param(name, prior) for name, (floor, prior) in self.constants.items()}
         cutpoints = {CUTPOINT: main[0][1][0]} if self.main[0].n_cutpoints else {}
         etas = {name: eta for name, (eta, _, _) in others.items()}
         given = gather(law, [eta for eta, _, _ in main], own | cutpoints, etas, **self.rows)
@@ -211,17 +225,24 @@ class TracedRegression(Program):
         n_cutpoints = len(levels or []) - 1 if law.name == "ordinal" else 0
         if n_cutpoints and not encoders[""].formula.intercept:
             raise ValueError("An ordinal model's cutpoints stand for its intercept, so keep that in the formula.")
+        is_discrete = law.is_discrete or not law.takes_censoring  # or some levels may have only zeros
         main = [
-            _Part(prefix, encoders[""], data.predictors[""], data, level, unit, choices, n_cutpoints)
+            _Part(prefix, encoders[""], data.predictors[""], data, level, unit, choices, n_cutpoints, is_discrete)
             for prefix in prefixes(law, levels)
         ]
         choices.for_all_columns, others, constants = None, {}, {}
         for own in law.own:
             if (name := own.name) in encoders:
-                usual = {"sigma": np.log(spread), "nu": np.log(10)}.get(name, 0.0)
+                usual = LINKS[own.link].forward(own.usual(spread))
                 others[name] = _Part(f"{name}_", encoders[name], data.predictors[name], data, usual, 1.0, choices)
             else:
-                constants[name] = choices.take(name, own.prior(spread), is_scale=True)
+                floor = 0 if choices.has(name) else own.floor
+                constants[name] = (
+                    floor,
+                    choices.take(f"{name} - {floor}" if floor else name, own.prior(spread), is_scale=True),
+                )
+        if not any(choices.has(own.name) for own in law.own):
+            _check_ties(law, data)
         self.priors, parts = choices.finish(), [*main, *others.values()]
         rows = {"trials": data.trials, "precisions": 1.0 if (data.precisions == 1).all() else data.precisions}
         spelt = law.name, law.link, data.errors is not None
@@ -243,6 +264,17 @@ class TracedRegression(Program):
 
     def _points(self, thetas: FloatArray) -> FloatArray:
         raise ValueError("This regression takes no init= or other points of yours. It finds its own starts.")
+
+
+def _check_ties(law: Law, data: Observations) -> None:
+    if law.most_ties < 1:
+        totals = pd.Series(data.counts * (1 if data.sides is None else data.sides == 0)).groupby(data.y).sum()
+        if totals.max() - 1 > law.most_ties * (data.counts.sum() - 1):
+            raise ValueError(
+                f"The response is {totals.idxmax():g} in {totals.max() / data.counts.sum():.0%} of the rows, so a "
+                f"{law.name} fit would take the rest for outliers and its sigma would collapse to 0. Use a family for "
+                "counts, a hurdle or 'ordinal', or pass censored=."
+            )
 
 
 def _sizes(law: Law, data: Observations) -> tuple[float, float, float]:

@@ -12,6 +12,7 @@ from fastmc.regression.expressions import Expression
 from fastmc.regression.formula import Formula, Term
 
 _AS_THEY_ARE = ("kinds", "group_levels", "names", "obstacle")
+_NEWER = ("large", "cells", "origins")  # than format 1
 
 
 def encoder_header(encoder: Encoder) -> dict[str, Any]:
@@ -27,7 +28,7 @@ def encoder_header(encoder: Encoder) -> dict[str, Any]:
         "smooths": [[_texts(term), term.n_knots] for term in formula.smooths],
     }
     states = {text: _to_json(state) for text, state in encoder.states.items() if text not in encoder.unportable}
-    learnt = {name: getattr(encoder, name) for name in (*_AS_THEY_ARE, "levels", "declared", "columns", "large")}
+    learnt = {name: getattr(encoder, name) for name in (*_AS_THEY_ARE, "levels", "declared", "columns", *_NEWER)}
     return {"formula": parts, "states": states, "curves": _to_json(encoder.curves), **learnt}
 
 
@@ -50,9 +51,9 @@ def read_encoder(header: Mapping[str, Any], version: int) -> Encoder:
         terms.append(Term(group=read(*texts), varying=own, is_correlated=is_correlated))
     terms += [Term(read(*texts), n_knots=n_knots) for texts, n_knots in parts.get("smooths", ())]
     encoder = Encoder(Formula(parts["text"], read(parts["response"])[0], terms))
-    for name in _AS_THEY_ARE:
+    for name in (*_AS_THEY_ARE, *(name for name in _NEWER if name in header)):
         setattr(encoder, name, header[name])
-    encoder.curves, encoder.large = _from_json(header.get("curves", [])), header.get("large", [])
+    encoder.curves = _from_json(header.get("curves", []))
     encoder.levels = {read(text)[0].text: levels for text, levels in header["levels"].items()}
     encoder.states |= {read(text)[0].text: _from_json(state) for text, state in header["states"].items()}
     encoder.declared = list(encoder.expressions) if version == 1 else header["declared"]

@@ -1,15 +1,15 @@
 """The functions that a formula may call by name. Each treats a row alone, or keeps what it learnt in the fit."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from formulaic.materializers.types import FactorValues
-from formulaic.transforms import TRANSFORMS
 
 from fastmc._common.arrays import ROUNDING
 from fastmc._common.checks import check_count, check_memory
+from fastmc._common.extras import import_extra
 from fastmc._common.types import FloatArray
 from fastmc._common.warn import warn_caller
 from fastmc.regression.levels import Labelled, plain_label, positions
@@ -29,6 +29,17 @@ CONTRASTS = {"Treatment", "Sum", "Helmert", "Diff", "Poly"} | {
 }
 
 
+def formulaic() -> Any:
+    """On use, since plain formulas do without it, and it takes longer to import than most fits do to run."""
+    return import_extra("formulaic", "formula")
+
+
+@functools.cache
+def namespace() -> dict[str, Any]:
+    """All that a formula may name, beside columns and the caller's variables."""
+    return {**formulaic().transforms.TRANSFORMS, **{name: f for name, f in ELEMENTWISE.items() if "." not in name}}
+
+
 def categorical(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Labelled:
     own = as_labels(data)
     if levels is not None:
@@ -44,7 +55,7 @@ def _scaling(name: str) -> Callable[..., FloatArray]:
         if not _state and is_flat(x):  # there is no spread to divide by
             _state |= {"ddof": 1, "center": x[0], "scale": None}
         centre = _state.get("center")
-        values = TRANSFORMS[name](x, *args, _state=_state, **options)
+        values = namespace()[name](x, *args, _state=_state, **options)
         return values if centre is None else np.where(np.abs(x - centre) <= ROUNDING * np.abs(centre), 0, values)
 
     return transform
@@ -61,7 +72,7 @@ def _check_basis(x: FloatArray, state: dict[str, Any], n_columns: int, n_values:
 def _poly(x: FloatArray, degree: int = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
     degree = check_count("degree", degree, maximum=MAX_DEGREE)
     _check_basis(x, _state, degree, 0 if raw else degree + 1)
-    return TRANSFORMS["poly"](x, degree, raw, _state=_state)
+    return namespace()["poly"](x, degree, raw, _state=_state)
 
 
 def _bs(x: FloatArray, df: Any = None, knots: Any = None, degree: int = 3, *args: Any, **options: Any) -> Any:
@@ -74,7 +85,7 @@ def _bs(x: FloatArray, df: Any = None, knots: Any = None, degree: int = 3, *args
                 f"{n_beyond:,} rows lie beyond the range that a spline was fitted on, {low:g} to {high:g}. Their "
                 "predictions continue its last piece, which is reliable only near that range."
             )
-    return TRANSFORMS["bs"](x, df, knots, check_count("degree", degree, 0, MAX_DEGREE), *args, **options)
+    return namespace()["bs"](x, df, knots, check_count("degree", degree, 0, MAX_DEGREE), *args, **options)
 
 
 def _cubic_spline(name: str) -> Callable[..., Any]:
@@ -82,10 +93,10 @@ def _cubic_spline(name: str) -> Callable[..., Any]:
         state, df = options["_state"], df and check_count("df", df, maximum=MAX_DF)
         _check_basis(x, state, check_count("The number of knots", df or np.size(knots), 0, MAX_DF), 2)
         is_learning = not state
-        basis = TRANSFORMS[name](x, df, knots, *args, **options)
+        basis = namespace()[name](x, df, knots, *args, **options)
         if is_learning:  # unconstrained, its columns sum to one, so one of them gives way to an intercept
             state["spans_intercept"] = state["constraints"] is None
-        return FactorValues(basis, spans_intercept=state.get("spans_intercept", False), drop_field=1)
+        return formulaic().FactorValues(basis, spans_intercept=state.get("spans_intercept", False), drop_field=1)
 
     return transform
 
@@ -98,7 +109,6 @@ LEARNING: dict[str, Callable[..., Any]] = {
     "bs": _bs,
 }
 KNOWN = {*ELEMENTWISE, *LEARNING, *CONTRASTS, "C", "I", "np.where", "np.pi", "np.e", "np.inf"}
-NAMESPACE = TRANSFORMS | {name: function for name, function in ELEMENTWISE.items() if "." not in name}
 
 # A call of one of these that gives one value for the whole table keeps the value that it had in the fit.
 SUMMARIES = {"mean", "median", "min", "max", "std", "var", "sum", "quantile", "percentile", "len"}

@@ -1,6 +1,7 @@
 """Default priors of large factors, smooths and slopes must not overrule the data."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastmc as mc
@@ -16,11 +17,12 @@ def panel():
     return rng, level, {"f": [f"unit {k}" for k in unit], "x": level + 0.3 * rng.normal(size=len(unit))}
 
 
-def test_a_large_factor_gives_the_slope_within_its_levels():
+@pytest.mark.parametrize("family", ["gaussian", pytest.param("lognormal", marks=pytest.mark.slow)])
+def test_a_large_factor_gives_the_slope_within_its_levels(family):
     rng, level, table = panel()
     y = table["x"] - level + 0.3 * rng.normal(size=len(level))
     x_within, y_within = (each.reshape(-1, 3) - each.reshape(-1, 3).mean(1, keepdims=True) for each in (table["x"], y))
-    fit = mc.regress("y ~ x + f", table | {"y": y}, family="gaussian", rng=0)
+    fit = mc.regress("y ~ x + f", table | {"y": y if family == "gaussian" else np.exp(y)}, family, rng=0)
     assert mean_of(fit, "x") == pytest.approx(np.sum(x_within * y_within) / np.sum(x_within**2), abs=0.005)
 
 
@@ -60,3 +62,46 @@ def test_a_large_factor_with_no_scale_beside_it(family):
     eta = 0.3 * table["x"] + 0.3 * rng.normal(size=1001)[unit]
     table["y"] = rng.poisson(np.exp(eta)) if family == "poisson" else rng.logistic(eta) > 0
     assert mean_of(mc.regress("y ~ x + f", table, family=family, rng=0), "x") == pytest.approx(0.3, abs=0.07)
+
+
+@pytest.mark.parametrize(
+    ("right", "family"), [("(x || g)", "gaussian"), ("(1 | g) + (0 + x | g)", "gaussian"), ("(x || g)", "student_t")]
+)
+def test_independent_slopes_are_found_far_from_the_origin(right, family, tmp_path):
+    rng, g, z = np.random.default_rng(0), np.repeat(np.arange(20), 9), np.tile(np.arange(-4, 5), 20)
+    slopes = rng.normal(size=20)
+    table = {"g": g, "x": 2010 + z, "y": rng.normal(size=20)[g] + slopes[g] * z + 0.5 * rng.normal(size=180)}
+    fit = mc.regress(f"y ~ x + {right}", table, family, rng=0)
+    np.testing.assert_allclose(fit["x"].mean() + fit["x|g"].mean(axis=(0, 1)), slopes, atol=0.25)  # 4 standard errors
+    assert "'x|g' pivot where their column is 2010" in repr(fit)
+    fit.save(tmp_path / "fit")
+    new = {name: column[:2] for name, column in table.items()}
+    np.testing.assert_allclose(mc.load(tmp_path / "fit").predict(new), fit.predict()[:2])
+
+
+def test_a_new_groups_interval_is_the_same_for_any_origin():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(20), 9)
+    z = rng.normal(size=180)
+    y, found = rng.normal(size=20)[g] + rng.normal(size=20)[g] * z + 0.5 * rng.normal(size=180), []
+    for origin in (0, 900, 1e9):
+        fit = mc.regress("y ~ x + (x | g)", {"g": g, "x": origin + z, "y": y}, "gaussian", rng=0)
+        found.append(fit.mean_draws({"g": "new", "x": [origin, origin + 2]}, rng=0).std(axis=0))
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=0.08)  # 4 standard errors
+
+
+@pytest.mark.parametrize("right", ["f * x", "f * h"])
+def test_a_large_factor_in_an_interaction_gives_least_squares_with_no_columns(right, tmp_path):
+    rng, f = np.random.default_rng(0), np.repeat(np.arange(1001), 4)
+    z, h = np.tile([-1, 1], 2002), np.tile(["a", "b"], 2002)  # so that both models have a mean for each cell
+    table = pd.DataFrame({"f": pd.Categorical(f), "x": 2000 + z, "h": h, "w": rng.normal(size=4004)})
+    table["y"] = rng.normal(size=1001)[f] + 3 * rng.normal(size=1001)[f] * z + table.w + 0.3 * rng.normal(size=4004)
+    fit = mc.regress(f"y ~ w + {right}", table, "gaussian", rng=0)
+    assert fit.model.design.X.shape[1] == 1
+    y, w = (table[name] - table.groupby(["f", "h"])[name].transform("mean") for name in "yw")
+    slope = y @ w / (w @ w)
+    assert mean_of(fit, "w") == pytest.approx(slope, abs=0.001)
+    fit.save(tmp_path / "fit")
+    found = mc.load(tmp_path / "fit").predict(table[100:110])["mean"]
+    np.testing.assert_allclose(found, (table.y - y + slope * w)[100:110], atol=0.03)
+    with pytest.raises(ValueError, match="never saw"):
+        fit.predict(table[:1].assign(f=5000))

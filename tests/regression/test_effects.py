@@ -140,3 +140,15 @@ def test_a_slope_at_a_far_origin():
     z = np.random.default_rng(0).normal(size=(2, 200))
     fit = mc.regress("y ~ x", {"x": 1.7e12 + 60 * z[0], "y": z[0] + z[1]}, "gaussian", rng=0)
     assert fit.effect("x")["mean"].item() == pytest.approx(fit["x"].mean(), rel=0.02)
+
+
+def test_a_mean_response_with_no_posterior_mean_is_summarised_by_its_median():
+    """Far out in x, sigma is unsure, and exp(sigma**2 / 2) is beyond 1e100 in a few draws."""
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=60)
+    fit = mc.regress(["y ~ x", "sigma ~ s(x)"], {"x": x, "y": rng.lognormal(0.1 * x)}, "lognormal", rng=0)
+    means, found = fit.mean_draws(), fit.predict()["mean"]
+    assert means[:, x.argmax()].max() > 1e100
+    assert found[x.argmax()] == pytest.approx(np.median(means[:, x.argmax()]))
+    assert found[usual := np.argsort(x)[30]] == pytest.approx(means[:, usual].mean())
+    assert abs(fit.effect("x")["mean"].item()) < 2  # the truth is 0.2

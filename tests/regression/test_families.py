@@ -113,7 +113,9 @@ def test_likelihoods_means_and_simulations_are_those_of_scipy(family):
         means = expected = means / (base.sf(0) if "hurdle" in family else 1)
         zeros = np.exp(log_density(family, 0 * y, predictor(), own)) if family in ZEROS else 0 * means
     np.testing.assert_allclose(fit.mean_draws(table), means, rtol=1e-8)
-    np.testing.assert_allclose(fit.predict(table)["mean"], means.mean(axis=0), rtol=1e-8)
+    is_heavy = (means.std(axis=0) > 6 * stats.iqr(means, axis=0)) & (family not in ("beta", "ordinal", "multinomial"))
+    estimates = np.where(is_heavy, np.median(means, axis=0), means.mean(axis=0))
+    np.testing.assert_allclose(fit.predict(table)["mean"], estimates, rtol=1e-8)
     tree = fit.to_arviz(log_likelihood=True)
     np.testing.assert_allclose(tree["log_likelihood"]["y"][0], logs * table.w.to_numpy(), rtol=1e-7, atol=1e-9)
     new = fit.predict_draws(table, rng=0)
@@ -194,7 +196,7 @@ def test_hours_of_work(family):
     peak, errors = maximum(logs, fit.summary()["mean"])
     points = (proposal := stats.norm(peak, 1.6 * errors)).rvs((3000, 4), random_state=0)
     weights = logs(points.T[..., None]).sum(axis=1) - proposal.logpdf(points).sum(axis=1)
-    weights += stats.gamma.logpdf(points[:, 3], 2, scale=10) if family == "student_t" else 0
+    weights += stats.gamma.logpdf(points[:, 3], 2, 1, 10) if family == "student_t" else 0
     weights = special.softmax(np.nan_to_num(weights, nan=-np.inf))
     agrees(fit, fit.posterior.names, weights @ points, np.sqrt(np.cov(points.T, aweights=weights).diagonal()), 0.25)
 
@@ -378,3 +380,11 @@ def test_default_priors_give_way_to_large_precisions_group_sds_and_heavy_censori
     wide = {"centred Intercept": (100, 1e3), "x": 1e3, "sigma": 1e3}
     fits = [mc.regress("y ~ x", table, "gaussian", censored="c", priors=p, rng=0)["sigma"] for p in (None, wide)]
     assert abs(fits[0].mean() - fits[1].mean()) < 0.3 * fits[1].std()
+
+
+def test_rounded_responses_do_not_collapse_a_student_t():
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=200), "y": np.round(rng.normal(size=200))}  # 38% are 0
+    assert regress("y ~ x", table, "student_t")["sigma"].mean() == pytest.approx(table["y"].std(), rel=0.15)
+    with pytest.raises(ValueError, match=r"is 0 in 72% of the rows"):
+        regress("y ~ x", table | {"y": np.abs(table["y"]) * (table["y"] > 0)}, "student_t")

@@ -2,6 +2,7 @@
 
 import time
 
+import formulaic
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -118,6 +119,29 @@ def test_declared_labels_are_taken_as_they_are(declare, labels):
 def test_what_is_ambiguous_is_refused(formula, changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(formula, TABLE.assign(**changes))
+
+
+@pytest.mark.parametrize("spelling", ["USD {}", "{} EUR", "R$ {},50", "Rs. {}", "kr{}", "US${}.00", "CHF -1'{}"])
+@pytest.mark.parametrize("n_distinct", [4, 40])
+def test_money_held_as_text_is_refused(spelling, n_distinct):
+    with pytest.raises(ValueError, match="'price' looks like numbers"):
+        fit("y ~ price", TABLE.assign(price=[spelling.format(100 + k % n_distinct) for k in range(N)]))
+
+
+def test_words_and_a_number_are_amounts_unless_they_number_the_levels():
+    for amounts in [f"about {k % 30 / 4} hours" for k in range(N)], [f"{37 * k} kilometres a day" for k in range(N)]:
+        with pytest.raises(ValueError, match="looks like numbers"):
+            fit("y ~ v", TABLE.assign(v=amounts))
+    for spelling, count in ("site {}", 100), ("E11.{}", 20), ("{}0 mg", 3), ("Euro group {}", 20):
+        assert design("y ~ v", TABLE.assign(v=[spelling.format(k % count) for k in range(N)])).shape[1] == count - 1
+
+
+@pytest.mark.parametrize("right", ["x + bay + C(dose)", "bay * x + bs(x, df=4) + poly(dose, 2) + C(sex, Sum)"])
+def test_a_long_table_gets_formulaics_columns(right):
+    table = TABLE.sample(17_000, replace=True, random_state=0).sort_values("bay")
+    found, expected = fit(f"y ~ {right}", table), formulaic.model_matrix(right, table).drop(columns="Intercept")
+    assert found.posterior.names[1:-1] == list(expected)
+    np.testing.assert_allclose(found.model.design.X, expected, atol=1e-12)
 
 
 def test_a_row_just_beyond_a_spline_spoils_no_other():
