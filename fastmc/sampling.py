@@ -14,7 +14,7 @@ from fastmc.mcmc import NUTS, AdaptiveMetropolis
 from fastmc.models.base import Model
 from fastmc.results import Posterior
 from fastmc.results.problems import warn_of
-from fastmc.tall.subsampling import SubsamplingOrNUTS, has_many_terms
+from fastmc.tall.subsampling import SubsamplingOrNUTS, may_subsample
 
 MAX_CHAINS = 100_000
 
@@ -104,6 +104,6 @@ def default_method(model: Model) -> Sampler:
         from fastmc.multilevel.sampler import SweepsOrNUTS
 
         return SweepsOrNUTS()
-    if model.offers("linear") or has_many_terms(model):
+    if may_subsample(model):
         return SubsamplingOrNUTS()
     return NUTS() if model.offers("gradient") else AdaptiveMetropolis()

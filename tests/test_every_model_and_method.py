@@ -19,7 +19,10 @@ def reference(kind):
     if kind == "sets":
         chances = expit([-1.0, 0.2, 1.5])
         return chances, np.sqrt(chances * (1 - chances)), -np.log(1 - chances).sum()
-    model, rng = model_of({"dask": "logistic", "no gradient": "target"}.get(kind, kind)), np.random.default_rng(0)
+    model, rng = (
+        model_of({"dask": "logistic", "dask program": "program", "no gradient": "target"}.get(kind, kind)),
+        np.random.default_rng(0),
+    )
     draws = mc.sample(model, mc.mcmc.NUTS(), draws=5000, rng=0).draws.reshape(-1, model.dim)
     z, factor = rng.standard_normal((6000, model.dim)), 1.05 * np.linalg.cholesky(np.cov(draws.T))
     logs = np.array([model.log_density(point)[0] for point in draws.mean(axis=0) + z @ factor.T])

@@ -113,8 +113,8 @@ def expand_near_mode(model: ContinuousModel, point: FloatArray, threads: int, sp
 
 
 def whole_density(model: ContinuousModel) -> Density:
-    """The model's density, by way of its rows for a GLM, which spares that a packed copy."""
-    return (model.linear and model.rows) or model.density
+    """The model's density, by way of its rows for a GLM or tall data, which spares a packed copy."""
+    return ((model.linear or _is_tall(model)) and model.rows) or model.density
 
 
 def density_of(density: Density) -> Callable[[FloatArray], float]:
@@ -197,7 +197,7 @@ def _around(density: Density, peaks: Sequence[Peak], request: Request) -> FloatA
 
 def _missed_modes(start: Start, draws: FloatArray) -> list[str]:
     """Whether a peak that holds mass lies across a valley from all the draws of some chain."""
-    if draws.shape[1] < 100:
+    if draws.shape[1] < 100 or not start.peaks:
         return []
     notable = [peak.point for peak in start.peaks if peak.log_mass > start.peaks[0].log_mass - NOTABLE]
     density, space, n = whole_density(start.model), start.model.space, start.model.n_free

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -81,22 +82,27 @@ class _Quadratic(Protocol):
 Q = TypeVar("Q", bound=_Quadratic)
 
 
-def newton(expand_at: Callable[[FloatArray, float], Q | None], start: Q | None) -> Iterator[Q]:
+def newton(
+    expand_at: Callable[[FloatArray, float], Q | None],
+    start: Q | None,
+    aim: Callable[[Q], FloatArray] = attrgetter("mode"),
+) -> Iterator[Q]:
     """Yield the start and each higher expansion, for as long as the caller wants them. A step that fails is halved.
 
     `expand_at(point, at_least)` gives None if the value there is below `at_least`, or is not finite.
+    `aim` gives the point to step to, if the caller knows better than the peak of the quadratic.
     """
     if start is None:
         raise ModeNotFoundError("The log posterior is not finite at the start. Check the scale of y and offset.")
     yield (current := start)
-    length = 1.0
+    length, target = 1.0, aim(current)
     for _ in range(_MAX_TRIALS):
-        point = current.point + length * (current.mode - current.point)
+        point = current.point + length * (target - current.point)
         if (trial := expand_at(point, current.value - 1e-13 * abs(current.value))) is None:
             length /= 2
         else:
             yield (current := trial)
-            length = min(4 * length, 1.0)
+            length, target = min(4 * length, 1.0), aim(current)
     raise ModeNotFoundError(
         f"The posterior mode was not found in {_MAX_TRIALS} Newton steps. Check the scale of y, offset and the priors."
     )

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import check_each
 from fastmc._common.checks import check_choice
+from fastmc._common.checksums import checksum
 from fastmc._common.labels import align_rows, labels_on
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import make_variables
@@ -17,9 +18,9 @@ from fastmc.glm import inputs
 from fastmc.glm.posteriors import Specification
 from fastmc.glm.sparse import split_sparse, stays_sparse
 from fastmc.linear.base import Regression
-from fastmc.linear.chunks import count_columns, is_dask, read_chunks
+from fastmc.linear.chunks import count_columns, read_chunks
 from fastmc.linear.design import make_design
-from fastmc.linear.families import FAMILIES, Family, read_family
+from fastmc.linear.families import Family, read_family
 from fastmc.linear.gaussian import make_likelihood
 from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.model import linear_offers
@@ -29,6 +30,7 @@ from fastmc.linear.scan import ChunkedLeastSquares, ChunkedLikelihood
 from fastmc.linear.terms import Grouping, correlation_names, group_sds, standardise_slopes
 from fastmc.linear.varying import VaryingSpace
 from fastmc.models.base import ContinuousModel
+from fastmc.models.chunks import is_dask
 from fastmc.models.needs import require
 
 _MAX_PRIORS_SHOWN = 60
@@ -106,7 +108,11 @@ class GLM(ContinuousModel):
             vectors = {name: values.compute() if is_dask(values) else values for name, values in vectors.items()}
         X, *aligned = align_rows(X=X, **vectors)
         if is_dask(X):
-            _check_suits_dask(law, groups, are_precisions)
+            if groups is not None or are_precisions:
+                raise ValueError(
+                    "A GLM on Dask collections cannot have groups or precision weights. Pass X.compute() if that "
+                    "fits in memory."
+                )
             columns = inputs.name_columns(count_columns(X), X, names)
             chunks = read_chunks(law, intercept, columns, X, **dict(zip(vectors, aligned, strict=True)))
         else:
@@ -158,7 +164,7 @@ class GLM(ContinuousModel):
         self.family, self.n_rows, self.groups = likelihood.family.name, likelihood.n_rows, specification.groups
         self.design, self.response, self.variables = likelihood.design, likelihood.response, specification.variables
         self.dim = sum(variable.size for variable in self.variables)
-        self._checksum = self.design.checksum()
+        self._checksum = checksum(self.design.X)
         self._found: Regression | None = None
 
     def _posterior(self, threads: int = 1) -> Regression:
@@ -215,7 +221,7 @@ class GLM(ContinuousModel):
         return self._posterior(threads)
 
     def check_data(self) -> None:
-        if self.design.checksum() != self._checksum:
+        if checksum(self.design.X) != self._checksum:
             raise ValueError("X has changed since this GLM was built, and is read in place. Build a new GLM.")
 
     def log_density(self, theta: ArrayLike) -> tuple[float, FloatArray]:
@@ -240,13 +246,3 @@ def _check_names(columns: list[str], reserved: list[str], n_coefficients: int) -
         raise ValueError("With no columns in X and intercept=False, there is nothing to estimate.")
     if taken := [name for name in reserved if name in columns]:
         raise ValueError(f"fastmc reserves the name {taken[0]!r} for a parameter of this model. Rename that column.")
-
-
-def _check_suits_dask(family: Family, groups: Any, are_precisions: bool) -> None:
-    """Before any pass, refuse what neither Subsampling nor one factor of the rows could serve."""
-    remedy = "Pass X.compute() if that fits in memory."
-    if not (family.remainder or family.is_least_squares):
-        listed = ", ".join(repr(name) for name, other in FAMILIES.items() if other.remainder or other.is_least_squares)
-        raise ValueError(f"A GLM on Dask collections takes the families {listed}, not {family.name!r}. {remedy}")
-    if groups is not None or are_precisions:
-        raise ValueError(f"A GLM on Dask collections cannot have groups or precision weights. {remedy}")

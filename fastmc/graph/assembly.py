@@ -9,6 +9,7 @@ import numpy as np
 from fastmc._common.checks import check_memory
 from fastmc._core.graph.instructions import Base, Op, Size
 from fastmc._core.graph.routine import Routine
+from fastmc.graph.in_place import MatrixInPlace
 from fastmc.graph.nodes import ROWS, Node
 from fastmc.graph.schedule import REDUCES, Step, schedule
 
@@ -49,6 +50,7 @@ class Assembly:
         self.instructions: list[list[int]] = []
         self.scalars: list[tuple[int, ...]] = []
         self.run_tables: dict[int, np.ndarray | None] = {}
+        self.loaded: dict[MatrixInPlace, Operand] = {}  # where the present loop keeps the tiles of its block
         self.outlives = set(outputs)  # the vectors that are read outside their loops
         for run in runs:
             own = {step.node for step in run} if run[0].length else set()
@@ -154,6 +156,7 @@ class Assembly:
         last_reads = {read: step for step in run for read in step.reads}
         blocks: dict[Node, int] = {}  # the places of the values that last for one block
         filled: dict[int, Operand] = {}
+        self.loaded.clear()
 
         def new_block() -> int:
             return self._reserve(min(length, _BLOCK))
@@ -207,6 +210,12 @@ class Assembly:
 
     def _with_table(self, node: Node, length: int, result: Operand, source: Operand) -> None:
         op, table = node.op, node.data
+        if isinstance(table, MatrixInPlace):
+            if table not in self.loaded:
+                self.loaded[table] = Base.WORK, 8 * self._reserve(_BLOCK * table.shape[1])
+                steps = [stride // 8 for stride in table.values.strides]
+                self._emit("load", [self.loaded[table], self._table(table.values)], table.shape[1], *steps)
+            return self._emit(op, [result, source, self.loaded[table]], table.shape[1], True)
         if op in ("matvec", "rmatvec"):
             return self._emit(op, [result, source, self._table(table.tiles)], table.shape[1])
         if op != "take" and length != ROWS:

@@ -129,6 +129,8 @@ class Builder:
         if size > 1:
             args = tuple([arg.args[0] if arg.op == "broadcast" else arg for arg in args])
         if args[0].op == "constant" and all(arg.op == "constant" for arg in args):
+            if op == "mul" and any(ones := [arg.is_number(1) for arg in args]):  # which needs no copy of the other
+                return self.broadcast(args[ones[0]], size)
             with np.errstate(all="ignore"):
                 return self.broadcast(self.constant(OPERATIONS[op].numpy(*[arg.data for arg in args])), size)
         node = self.rewrite(op, args) or self.make(op, args, max([arg.size for arg in args]))

@@ -10,6 +10,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
 from fastmc.graph.compiled import Function
 from fastmc.graph.errors import TraceError
+from fastmc.graph.in_place import borrowed_matrices
 from fastmc.graph.nodes import Node
 
 _TOLERANCE = 1e-9
@@ -73,6 +74,8 @@ class Replay:
         return bool(abs(real - written) <= _TOLERANCE * (1 + abs(real)) + 30 * doubt < math.inf)
 
     def check_data(self) -> None:
+        for matrix in borrowed_matrices(self.value):
+            matrix.check()
         if self.first and not math.isclose(self._real(self.first[0]), self.first[1], rel_tol=1e-13):
             raise ValueError(
                 "The function no longer gives the value that it gave when it was traced, so its data have changed. "

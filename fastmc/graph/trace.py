@@ -2,11 +2,13 @@
 
 import traceback
 from bisect import bisect_right
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fastmc.graph.errors import TraceError, trace_error
+from fastmc.graph.in_place import MatrixInPlace, is_worth_borrowing
 from fastmc.graph.matrices import Matrix
 from fastmc.graph.nodes import Builder, Node
 
@@ -23,8 +25,10 @@ class Trace(Builder):
     Indexing, views and assignment are then NumPy's own, on arrays of references.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, data: Iterable[Any] = ()) -> None:
+        """A large matrix among the `data` is not copied, so the caller must notice changes with `Replay.check_data`."""
         super().__init__()
+        self._data = [values for values in data if isinstance(values, np.ndarray)]
         self.decisions: dict[Node, bool] = {}  # on the present path through the function, in the order met
         self.last_decision: list[traceback.FrameSummary] = []
         self.made_objects: list[traceback.FrameSummary] = []  # the first place that hid parameters from NumPy
@@ -91,9 +95,10 @@ class Trace(Builder):
         return self.gather(self.concat(owners), references - starts[places] + edges[inverse])
 
     def matrix(self, values: Any) -> Matrix:
-        """One copy, however often these values are used."""
+        """At most one copy, however often these values are used."""
         for known, matrix in self._matrices[-16:]:
             if known.__array_interface__ == values.__array_interface__:
                 return matrix
-        self._matrices.append((values, matrix := Matrix(values)))
+        is_borrowed = is_worth_borrowing(values) and any(np.may_share_memory(values, data) for data in self._data)
+        self._matrices.append((values, matrix := (MatrixInPlace if is_borrowed else Matrix)(values)))
         return matrix

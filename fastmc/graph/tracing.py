@@ -1,7 +1,7 @@
 """Running a function on traced arrays, down every path that its `if` statements can take."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ Outputs = dict[str, Any]
 
 
 class _Paths:
-    def __init__(self, function: Callable[[Trace], Mapping[str, Any]]) -> None:
-        self.function, self.g, self.n_live, self.n_runs = function, Trace(), 0, 0
+    def __init__(self, function: Callable[[Trace], Mapping[str, Any]], data: Iterable[Any]) -> None:
+        self.function, self.g, self.n_live, self.n_runs = function, Trace(data), 0, 0
         self.raised: Exception | None = None
 
     def _run(self) -> Outputs | None:
@@ -68,12 +68,15 @@ def _is_rejection(value: Any) -> bool:
     return node is not None and (node.args[1] if node.op == "add" else node).is_number(-np.inf)
 
 
-def trace(function: Callable[[Trace], Mapping[str, Any]], plainly: Callable[[], object]) -> Outputs:
+def trace(
+    function: Callable[[Trace], Mapping[str, Any]], plainly: Callable[[], object], data: Iterable[Any] = ()
+) -> Outputs:
     """Trace a function that makes its own inputs, and gives named arrays.
 
     If it fails, `plainly` runs it on numbers, to tell a fault of its own from something that cannot be traced.
+    `data` is as for `Trace`.
     """
-    paths = _Paths(function)
+    paths = _Paths(function, data)
     try:
         return _explored(paths, plainly)
     except TraceError as error:

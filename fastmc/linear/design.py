@@ -1,6 +1,5 @@
 """A GLM's predictors: read in place, standardised on the fly, and merged where rows repeat."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmc._common.arrays import ROUNDING, check_finite
+from fastmc._common.subsamples import scattered_rows
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
 from fastmc._core.models.glm_base import KERNELS
 from fastmc._core.models.repeats import Repeats
-from fastmc._core.models.rows import Rows, block_checksum
+from fastmc._core.models.rows import Rows, hash_rows
 from fastmc.linear.response import Response
 
 MAX_COLUMNS = 5000
@@ -28,6 +28,9 @@ class Design:
     intercept: bool
     centre: FloatArray
     scale: FloatArray  # the gap if the column has two values, else its sd, or 1 if that is 0
+
+    def __len__(self) -> int:
+        return len(self.X)
 
     @property
     def n_coefficients(self) -> int:
@@ -63,9 +66,6 @@ class Design:
         np.divide(chosen - self.centre, self.scale, out=block[:, self.intercept :])
         return block
 
-    def checksum(self) -> int:
-        return checksum(self.X, self.block_rows)
-
 
 class Columns(NamedTuple):
     """What the default priors need to know of each column."""
@@ -74,11 +74,6 @@ class Columns(NamedTuple):
     is_indicator: np.ndarray  # it has at most two values
     gap: FloatArray  # from its usual value to its others, which is large for a level times a year
     lean: FloatArray  # from its usual value to its mean, which outliers pull away
-
-
-def checksum(X: FloatArray, block_rows: int) -> int:
-    factors = np.asarray(np.random.PCG64(0).random_raw(X.shape[1]))
-    return sum(map_blocks(lambda start, stop: block_checksum(X[start:stop], start, factors), len(X), block_rows, 1))
 
 
 def make_design(X: FloatArray, names: list[str], intercept: bool, response: Response) -> tuple[Design, Columns]:
@@ -158,20 +153,9 @@ def gram_matrix(design: Design, response: Response, threads: int) -> FloatArray:
     return lower + np.tril(lower, -1).T
 
 
-def scattered_rows(n_rows: int, count: int) -> np.ndarray:
-    """Ascending row numbers that follow no pattern in the data, and are the same on every call."""
-    return np.sort(np.random.default_rng(0).choice(n_rows, count, replace=False, shuffle=False))
-
-
 def take_rows(design: Design, response: Response, rows: np.ndarray) -> tuple[Design, Response]:
     """A copy of some rows, standardised as before. The response's constant is dropped."""
     return replace(design, X=design.X[rows]), response.take(rows)
-
-
-def join_rows(design: Design, parts: Sequence[tuple[FloatArray, Response]]) -> tuple[Design, Response]:
-    """Several copies of rows as one, standardised as `design` is."""
-    matrices, responses = zip(*parts, strict=True)
-    return replace(design, X=np.concatenate(matrices)), Response.join(responses)
 
 
 def merge_repeats(design: Design, response: Response, max_rows: int | None = None) -> tuple[Design, Response]:
@@ -185,8 +169,11 @@ def merge_repeats(design: Design, response: Response, max_rows: int | None = Non
         return design, response
     if (count := int(20 * n_rows**0.5)) < n_rows // 4:
         # Rows worth merging would show 160 repeats or more in this sample, on average.
-        sample = _find_repeats(*take_rows(design, response, scattered_rows(n_rows, count)), count)
-        if sample and count - sample.count < 40:
+        rows, hashes = scattered_rows(n_rows, count), np.zeros(count, np.uint64)
+        hash_rows(design.X[rows], hashes)
+        if response.offset is not None:
+            hash_rows(response.offset[rows, None], hashes)
+        if np.count_nonzero(np.diff(np.sort(hashes)) == 0) < 40:
             return design, response
     if not (repeats := _find_repeats(design, response, limit)):
         return design, response

@@ -103,7 +103,7 @@ class _Search:
         start = self._damped(self.tamed)
         for n_leaps in range(_MAX_LEAPS):
             previous = None
-            for current in newton(self._expand_at, start):
+            for current in newton(self._expand_at, start, self.model.aim):
                 if (leap := self._leap(previous, current)) is None:
                     if current.shortfall < NEAR and (previous or not n_leaps):  # a leap may land on a second slope
                         return current

@@ -46,6 +46,7 @@ class Family(ABC):
     merges_rows: ClassVar[bool] = False  # right only if the part of its log likelihood that has eta is linear in y
     is_least_squares: ClassVar[bool] = False  # so the rows reduce to a QR factor, and eta has the units of y
     own_multiplies_rows: ClassVar[bool] = False  # that part is proportional to its own parameter
+    tallies_counts: ClassVar[bool] = False  # its `dispersion` needs the weight of each distinct response
     max_curvature: ClassVar[float | None] = None
     remainder: ClassVar[Remainder | None] = None
     traced_term: ClassVar[Callable[..., Any] | None] = None  # of (eta, log own, y): a graph to bound in its place
@@ -140,7 +141,7 @@ class _Binomial(Family):
 
 
 def _logistic_third(eta: FloatArray, distance: FloatArray, y: FloatArray, weights: FloatArray, _: Any) -> FloatArray:
-    return weights * np.minimum(0.0962251, _exp(distance - np.abs(eta)))  # the peak is 1 / (6 sqrt(3)), rounded up
+    return weights * np.exp(np.minimum(distance - np.abs(eta), -2.341))  # the peak is 1 / (6 sqrt(3)), rounded up
 
 
 class _Logistic(_Binomial):
@@ -224,11 +225,13 @@ class _Poisson(_Counts):
 
 class _NegativeBinomial(_Counts):
     name, own, noise_power = "negative_binomial", Scale("shape", 1.0, power=-0.5, order=2), -1.0
+    tallies_counts = True
     traced_term = staticmethod(lambda eta, log_own, y: NegativeBinomial(np.exp(eta), np.exp(log_own)).logpdf(y))
 
     def dispersion(self, response: "Response") -> Dispersion:
-        counts, inverse = np.unique(response.y, return_inverse=True)
-        return Dispersion(self.kernel, response.constant, 0, 0, counts, np.bincount(inverse, response.weights))
+        tally = response.condensed()
+        assert tally.weights is not None
+        return Dispersion(self.kernel, response.constant, 0, 0, tally.y, tally.weights)
 
     def noise_share(self, eta: FloatArray, log_own: float) -> FloatArray:
         return expit(eta - log_own)  # a row's noise is 1 / mu + 1 / shape

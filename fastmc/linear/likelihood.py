@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmc._common.subsamples import scattered_rows
 from fastmc._common.threads import map_blocks
 from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc._core.models.glm_base import Dispersion
-from fastmc.linear.design import SAMPLED_ROWS, Design, gram_matrix, merge_repeats, scattered_rows, take_rows
+from fastmc.linear.design import SAMPLED_ROWS, Design, gram_matrix, merge_repeats, take_rows
 from fastmc.linear.response import Response
 
 SUBSAMPLE_SHARE = 32  # a first fit reads one row in this many
@@ -85,6 +86,14 @@ class Likelihood(Rebuilt):
 
     def _sum_rows(self, point: FloatArray, with_hessian: bool, threads: int) -> RowSums:
         return sum_rows(point, with_hessian, threads, *self.compact)
+
+    def bend(self, start: FloatArray, end: FloatArray) -> FloatArray | None:
+        """What the gradient at `end` has beyond its tangent at `start`, by a second difference on a subsample."""
+        if (part := self.subsample) is None:
+            return None
+        first, middle, last = (part._sum_rows(point, False, 1)[1] for point in (start, (start + end) / 2, end))
+        with np.errstate(all="ignore"):
+            return 2 * (first - 2 * middle + last) * self.response.total_weight / part.response.total_weight
 
     def sums(self, point: FloatArray, threads: int) -> Sums:
         p, own_curvature = self.design.n_coefficients, 0.0

@@ -1,7 +1,8 @@
 """The posterior of a GLM without groups, which is what a model offers as `linear`."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import Self
@@ -15,17 +16,23 @@ from fastmc._core.models.density import Density, RowDensity
 from fastmc._core.models.glm_rows import GLMRows
 from fastmc._core.models.packed import PackedGLM
 from fastmc.geometry.newton import Expansion, ModeNotFoundError, newton
+from fastmc.graph.array import Traced
+from fastmc.graph.trace import Trace
 from fastmc.linear.base import Peak, Regression
-from fastmc.linear.chunks import Chunks
+from fastmc.linear.chunks import DesignChunks
+from fastmc.linear.design import Design
 from fastmc.linear.likelihood import Likelihood, Sums
 from fastmc.linear.priors import Priors
 from fastmc.linear.response import Response
+from fastmc.linear.scan import ChunkedLikelihood
 from fastmc.models.base import Guess
 from fastmc.models.needs import require
+from fastmc.models.traced import Terms
 
 NEAR = 0.1  # the shortfall at which a search stops: a third of a posterior sd from the mode
 _MAX_OWN_STEP = 2.0
 _MAX_POLISHES = 20
+_MAX_BEND = 0.1  # of a step
 
 
 @dataclass(frozen=True)
@@ -36,15 +43,13 @@ class RowsExpansion(Expansion):
 def linear_offers(response: Response, need: str, *, in_memory: bool = True) -> bool:
     if need in ("density", "prior", "rows"):
         return in_memory and not (need == "rows" and response.are_precisions)
-    is_bounded = bool(response.family.remainder or (in_memory and response.family.traced_term))
+    is_bounded = bool(response.family.remainder or response.family.traced_term)
     optional = {"remainders": is_bounded, "minorant": response.family.has_minorant}
     return need in ("real", "gradient", "mode", "linear") or optional.get(need, False)
 
 
 class Linear(Regression):
     """Passes read `likelihood`. `start` has its sums at a point near the mode, if a pass has been made there."""
-
-    chunks: Chunks | None = None  # where the rows are, if they are not in memory
 
     def __init__(
         self, likelihood: Likelihood, priors: Priors, variables: tuple[Variable, ...], start: Sums | None = None
@@ -70,8 +75,24 @@ class Linear(Regression):
 
     @cached_property
     def rows(self) -> RowDensity | None:
-        constant = self.response.constant / self.response.total_weight
+        constant = self.response.constant / (self.response.total_weight or 1)
         return GLMRows(self.design.rows(self.response), self.prior_density, constant) if self.offers("rows") else None
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        """For a family that has no bound of its own."""
+        if (term := self.family.traced_term) is None:
+            return None
+        columns, response = self.design.standardised(slice(None)), self.response
+        g = Trace([columns])
+        point = Traced(g, g.input(0, self.dim), (self.dim,))
+        eta = columns @ point[: self.design.n_coefficients]
+        values = term(eta if response.offset is None else eta + response.offset, point[-1], response.y)
+        weighted = values if response.weights is None else response.weights * values
+        return Terms(weighted.node, len(self.likelihood.merged[0].X), 0)
+
+    def count_rows(self) -> int:
+        return self.n_rows
 
     def guess(self, threads: int) -> Guess:
         expansion = self.expand(threads)
@@ -100,7 +121,18 @@ class Linear(Regression):
         return None
 
     def climb(self, start: RowsExpansion | None, threads: int) -> RowsExpansion:
-        return next(e for e in newton(partial(self.expand_at, threads=threads), start) if e.shortfall < NEAR)
+        return next(e for e in newton(partial(self.expand_at, threads=threads), start, self.aim) if e.shortfall < NEAR)
+
+    def aim(self, expansion: RowsExpansion) -> FloatArray:
+        """Newton's step, corrected for third derivatives where that is a small change. It often saves a pass."""
+        if (
+            expansion.shortfall > self.dim
+            and (bend := self.likelihood.bend(expansion.point, expansion.mode)) is not None
+        ):
+            with np.errstate(all="ignore"):
+                if np.square(change := bend @ expansion.factor).sum() < _MAX_BEND**2 * expansion.shortfall:
+                    return expansion.mode + expansion.factor @ change
+        return expansion.mode
 
     def first_expansion(self, threads: int) -> RowsExpansion | None:
         """At the mode of a subsample, which saves most of Newton's passes, or else with no effects."""
@@ -149,11 +181,21 @@ class Linear(Regression):
 
 
 class ChunkedLinear(Linear):
-    """On Dask collections."""
+    """On Dask collections. Like a `ChunkedModel`, it has `chunks`, a `sample` of them, and a way to `build` a part."""
+
+    likelihood: ChunkedLikelihood
 
     @property
-    def chunks(self) -> Chunks:  # type: ignore[override]
-        return self.likelihood.chunks  # type: ignore[attr-defined]
+    def chunks(self) -> DesignChunks:
+        return self.likelihood.chunks
+
+    @property
+    def sample(self) -> tuple[Design, Response]:
+        return self.likelihood.sample
+
+    @property
+    def build(self) -> Callable[[Design, Response], Linear]:
+        return partial(_in_memory, self.priors, self.variables)
 
     def offers(self, need: str) -> bool:
         return linear_offers(self.response, need, in_memory=False)
@@ -161,3 +203,7 @@ class ChunkedLinear(Linear):
     @property
     def density(self) -> Density:
         return require(self, "The log density", "density")
+
+
+def _in_memory(priors: Priors, variables: tuple[Variable, ...], design: Design, response: Response) -> Linear:
+    return Linear(Likelihood(design, replace(response, constant=0.0)), priors, variables)

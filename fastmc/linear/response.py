@@ -71,7 +71,8 @@ class Response:
     def condensed(self) -> "Response":
         """One row that has the same total weight, constant and `null_intercept`, alone or joined to others.
 
-        For least squares there are two, which keep `unit` as well.
+        For least squares there are two, which keep `unit` as well. A family that tallies its counts keeps a row for
+        each distinct one.
         """
         if self.family.is_least_squares:
             left = self.y if self.offset is None else self.y - self.offset
@@ -79,8 +80,13 @@ class Response:
             return replace(
                 self, y=np.array([mean - sd, mean + sd]), weights=np.full(2, self.total_weight / 2), offset=None
             )
-        offset = None if self.offset is None else np.array([self._pooled_offset()])
-        return replace(self, y=np.array([self.mean(self.y)]), weights=np.array([self.total_weight]), offset=offset)
+        if self.family.tallies_counts:
+            y, places = np.unique(self.y, return_inverse=True)
+            weights = np.bincount(places, self.weights).astype(float)
+        else:
+            y, weights = np.array([self.mean(self.y)]), np.array([self.total_weight])
+        offset = None if self.offset is None else np.full(len(y), self._pooled_offset())
+        return replace(self, y=y, weights=weights, offset=offset)
 
     def take(self, rows: np.ndarray) -> "Response":
         """A copy of some rows, without the constant."""

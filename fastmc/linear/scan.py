@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from fastmc._common.linalg import triangular_root
+from fastmc._common.subsamples import scattered_rows
 from fastmc._common.types import FloatArray
 from fastmc._core.models.glm_base import Dispersion
-from fastmc.linear.chunks import Chunks, chunk_checksum
+from fastmc.linear.chunks import DesignChunks
 from fastmc.linear.design import (
     SAMPLED_ROWS,
     Design,
     column_moments,
     gram_matrix,
-    join_rows,
     origin_row,
-    scattered_rows,
     standardise,
     take_rows,
 )
@@ -30,22 +29,22 @@ _SUBSAMPLE_BYTES = 2**25
 
 
 class ChunkedLikelihood(Likelihood):
-    """Its `design` has no rows, and its `response` is condensed to a row a chunk."""
+    """Its `design` has no rows, and its `response` is condensed to a few rows a chunk."""
 
-    def __init__(self, chunks: Chunks) -> None:
+    def __init__(self, chunks: DesignChunks) -> None:
         """Check every value, standardise the columns, and take a small subsample."""
         origin, n_chunks = _find_origin(chunks), len(chunks.parts)
         counts = math.ceil(SAMPLED_ROWS / n_chunks), math.ceil(_SUBSAMPLE_BYTES / (8 * (len(origin) + 3) * n_chunks))
         shifted = replace(chunks, design=replace(chunks.design, centre=origin))
         n_rows, self._log_y_sum, gram, moments, checksums, condensed, samples = shifted.sum(partial(_scan, *counts))
-        totals, (rows, sample) = Response.join(condensed), join_rows(shifted.design, samples)
+        totals, (rows, sample) = Response.join(condensed), chunks.join(samples)
         design, self.columns = standardise(
             shifted.design, np.array(moments), totals.total_weight, chunks.columns, rows.X, sample
         )
         super().__init__(design, totals)
         self.n_rows, self.chunks = n_rows, replace(chunks, design=design, checksums=dict(checksums))
         assert sample.weights is not None
-        self._sample = replace(design, X=rows.X), replace(sample, weights=sample.weights * (len(rows.X) / n_rows))
+        self.sample = replace(design, X=rows.X), replace(sample, weights=sample.weights * (len(rows.X) / n_rows))
         to_standardised = np.diag(np.append(1, 1 / design.scale))
         to_standardised[1:, 0] = (origin - design.centre) / design.scale
         self._gram = to_standardised @ gram @ to_standardised.T
@@ -60,7 +59,7 @@ class ChunkedLikelihood(Likelihood):
 
     @cached_property
     def subsample(self) -> Likelihood | None:
-        design, response = self._sample
+        design, response = self.sample
         return Likelihood(design, response) if len(design.X) >= self._fewest_sampled and response.total_weight else None
 
     def gram(self, threads: int) -> FloatArray:
@@ -83,7 +82,7 @@ def _sum_chunk(point: FloatArray, with_hessian: bool, k: int, design: Design, re
     return sum_rows(point, with_hessian, 1, design, response)
 
 
-def _find_origin(chunks: Chunks) -> FloatArray:
+def _find_origin(chunks: DesignChunks) -> FloatArray:
     """A row to measure the others from. Reading one chunk also shows most faults before a whole pass would."""
     has_rows = False
     # A filter can empty most chunks, so the search takes twice as many each time, to keep the workers busy.
@@ -109,7 +108,7 @@ def _scan(fewest: int, most: int, k: int, shifted: Design, response: Response) -
         response.sum(np.log(response.y)) if response.family.is_positive else 0.0,
         gram_matrix(shifted, response, 1),
         [column_moments(shifted, response)],
-        [(k, chunk_checksum(shifted, response))],
+        [(k, DesignChunks.checksum((shifted, response)))],
         [response.condensed()] if response.total_weight > 0 else [],
-        [(rows.X, replace(sample, weights=weights))],
+        [(rows, replace(sample, weights=weights))],
     )

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.labels import align_rows, column_names
@@ -13,8 +12,10 @@ from fastmc._core.models.bounds import BoundedRows
 from fastmc._core.models.callbacks import CompiledDensity, PythonDensity
 from fastmc._core.models.density import Density, RowDensity
 from fastmc._core.models.user_rows import CompiledRows, PythonRows
+from fastmc.dist.supports import Interval
 from fastmc.graph.replay import trial_points
 from fastmc.models.callbacks import as_low_level
+from fastmc.models.chunked import takes_dask
 from fastmc.models.target import LOGP_SIGNATURE, UserModel
 from fastmc.models.traced import Terms, TracedFunctions, trace_functions
 
@@ -22,6 +23,7 @@ LOGLIK_SIGNATURE = "int (intptr_t, double *, double *, double *, double *, void 
 _ROWS_CHECKED = 256
 
 
+@takes_dask(grad="auto")
 class DataTarget(UserModel):
     """A posterior given by its prior and the log likelihood of each row of data.
 
@@ -44,7 +46,8 @@ class DataTarget(UserModel):
         ``logprior(theta)`` returns ``(value, gradient)``. A compiled one is like the `logp` of a `Target`.
         Chains run in parallel by default only if both functions are compiled.
     grad : True or "auto"
-        With "auto", both functions return values alone, and are traced as for `Target`. `loglik` then sees all rows.
+        With "auto", both functions return values alone, and are traced as for `Target`. `loglik` then sees all rows,
+        or a chunk at a time if they are Dask collections; see docs/dask.md.
     bounds, names : optional
         As for `Target`.
     """
@@ -97,6 +100,9 @@ class DataTarget(UserModel):
         rows = self._traced.rows if self._traced else self._users_rows()
         return BoundedRows(rows, self._prior(), self.bounds.box()) if rows and self.bounds else rows
 
+    def count_rows(self) -> int:
+        return self.n_rows
+
     @cached_property
     def terms(self) -> Terms | None:
         return self._traced.terms(self._within_bounds if self.bounds else None) if self._traced else None
@@ -104,10 +110,9 @@ class DataTarget(UserModel):
     def _within_bounds(self, point: Any) -> Any:
         """The bounds' own map, for a trace."""
         theta, low, high = point.copy(), self.bounds.low, self.bounds.high
-        both, above, below = np.isfinite(high - low), np.isfinite(low), np.isfinite(high)
-        theta[above & ~both] = low[above & ~both] + np.exp(point[above & ~both])
-        theta[below & ~both] = high[below & ~both] - np.exp(point[below & ~both])
-        theta[both] = low[both] + (high - low)[both] * expit(point[both])
+        kinds = np.isfinite(low) + 2 * np.isfinite(high)  # an Interval's ends are all finite or all infinite
+        for alike in (kinds == kind for kind in np.unique(kinds)):
+            theta[alike] = Interval(low[alike], high[alike]).constrain(point[alike])[0]
         return theta
 
     def _checked_density(self) -> Density:

@@ -57,7 +57,7 @@ class GraphedModel(DeclaredModel):
 
     @cached_property
     def _replay(self) -> Replay:
-        replay = Replay(self._real, self._posterior.value, self._posterior.density)
+        replay = Replay(self._real, self._posterior.value, self._posterior.in_place)
         replay.check(trial_points(self.dim))
         return replay
 

@@ -26,7 +26,7 @@ NEEDS = {
     "multilevel": ("varying effects or smooths", "a GLM with groups, or that of a formula with (x | g) or s(x)"),
     "remainders": (
         "bounds on the rows' third derivatives",
-        f"{_PLAIN_GLM}: logistic, probit, Poisson or gamma, or negative binomial in memory",
+        f"{_PLAIN_GLM}: logistic, probit, Poisson, gamma or negative binomial",
     ),
     "minorant": ("a Gaussian lower bound on each row's likelihood", f"{_PLAIN_GLM} that is logistic"),
 }

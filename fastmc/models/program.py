@@ -21,10 +21,12 @@ from fastmc.graph.compiled import Function, compile_density
 from fastmc.graph.errors import ModelError
 from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
+from fastmc.models.chunked import takes_dask
 from fastmc.models.graphed import Graph, GraphedModel
 from fastmc.models.statements import Evaluation, Simulation, total
 
 
+@takes_dask()
 class Program(GraphedModel):
     """A model written as a function ``function(m, *data)`` in plain NumPy. It is traced, and runs without Python.
 
@@ -35,6 +37,7 @@ class Program(GraphedModel):
     function : callable
     *data, **named_data
         Passed on to it. Pandas columns of one length are aligned by their labels, and arrive as arrays.
+        Dask collections are never gathered, and only `sample` takes such a model; see docs/dask.md.
 
     Attributes
     ----------
@@ -94,7 +97,9 @@ class Program(GraphedModel):
             runs.append((run, place))
             return outputs(run)
 
-        merged = trace(function, lambda: self._on_numbers(None))
+        merged = trace(
+            function, lambda: self._on_numbers(None), [*self.arguments.args, *self.arguments.kwargs.values()]
+        )
         first, dim = runs[0]
         # An effect must have one prior on every path.
         shared = set.intersection(*({effect.term.node for effect in run.effects} for run, _ in runs))

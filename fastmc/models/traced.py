@@ -12,6 +12,7 @@ from fastmc._core.graph.routine import TracedDensity, TracedRows
 from fastmc.graph.array import Traced, lift
 from fastmc.graph.compiled import compile_density, compile_rows
 from fastmc.graph.errors import ModelError
+from fastmc.graph.in_place import borrowed_matrices, with_copies
 from fastmc.graph.nodes import Node, ancestors
 from fastmc.graph.replay import Replay
 from fastmc.graph.substitution import substitute
@@ -36,27 +37,34 @@ class TracedPosterior:
         self._terms = [term for term in terms if term.size == self.n_rows]
         self._prior = sum((term.sum() for term in terms if term.size < self.n_rows), prior)
         self.value = sum((term.sum() for term in self._terms), self._prior).node
-        self.density = compile_density(self.value, dim)
+        self.in_place = compile_density(self.value, dim)  # the density, with no copy of a large matrix
+
+    @cached_property
+    def density(self) -> TracedDensity:
+        """For methods that take many gradients, and so gain from a copy. Rows that have collapsed need none."""
+        if any(matrix.shape[0] <= self.in_place.longest for matrix in borrowed_matrices(self.value)):
+            return compile_density(with_copies(self.value), self.in_place.dim)
+        return self.in_place
 
     @cached_property
     def prior(self) -> TracedDensity:
         """All but the rows."""
-        return compile_density(self._prior.node, self.density.dim)
+        return compile_density(self._prior.node, self.in_place.dim)
 
     @cached_property
     def rows(self) -> TracedRows | None:
         if not self._terms:
             return None
-        return compile_rows(self.density, self.prior, functools.reduce(np.add, self._terms).node)
+        return compile_rows(self.in_place, self.prior, functools.reduce(np.add, self._terms).node)
 
     def terms(self, constrain: Callable[[Traced], Traced] | None = None) -> Terms | None:
         """`constrain` gives the inputs that were traced, from the unconstrained point."""
         if not self._terms:
             return None
-        total, dim = functools.reduce(np.add, self._terms), self.density.dim
+        total, dim = functools.reduce(np.add, self._terms), self.in_place.dim
         if constrain:
             total = substitute(total, constrain(Traced(total.tracing, total.tracing.input(0, dim), (dim,))))
-        return Terms(total.node, self.density.longest, self.prior.longest if self.prior.longest > dim else 0)
+        return Terms(total.node, self.in_place.longest, self.prior.longest if self.prior.longest > dim else 0)
 
 
 class TracedFunctions(TracedPosterior):
@@ -64,7 +72,7 @@ class TracedFunctions(TracedPosterior):
 
     def __init__(self, prior: Traced, terms: Sequence[Any], dim: int, real: Callable[[FloatArray], float]) -> None:
         super().__init__(prior, terms, dim)
-        self.replay = Replay(real, self.value, self.density)
+        self.replay = Replay(real, self.value, self.in_place)
 
 
 def trace_functions(
@@ -91,12 +99,12 @@ def trace_functions(
     def traced(g: Trace) -> dict[str, Any]:
         return evaluate(Traced(g, g.input(0, dim), (dim,)))
 
-    outputs = trace(traced, lambda: real(points[0].copy()))
+    outputs = trace(traced, lambda: real(points[0].copy()), data)
     prior = outputs.pop("prior")
     posterior = TracedFunctions(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim, real)
     posterior.replay.check(points)
     constants = [node.data for node in ancestors([posterior.replay.value]) if node.op == "constant" and node.size > 1]
     for missing in map(np.isnan, constants if posterior.replay.first is None else []):
-        if missing.any() and np.isnan(posterior.density.evaluate(points[0])[0]):
+        if missing.any() and np.isnan(posterior.in_place.evaluate(points[0])[0]):
             raise ValueError(f"The function's data have NaN, at row {missing.argmax()} of an array. Drop or fill it.")
     return posterior

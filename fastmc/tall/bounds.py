@@ -16,6 +16,7 @@ from fastmc.linear.design import Design
 from fastmc.linear.response import Response
 
 _LARGEST_REACH = 1e6  # keeps single precision from overflowing
+_BLOCK = 16384  # rows whose temporary arrays stay in the cache
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ def survey_rows(design: Design, response: Response, expansion: Expansion, radius
 
     def fill(start: int, stop: int) -> FloatArray:
         eta, norms, curvatures, skew = survey_block(rows, start, stop, expansion.point, lower)
-        weights = np.ones(1) if response.weights is None else response.weights[start:stop]
-        norms *= weights > 0
+        weights = 1.0 if response.weights is None else response.weights[start:stop]
+        if response.weights is not None:
+            norms *= weights > 0
         with np.errstate(over="ignore", under="ignore"):
             y, squares = response.y[start:stop], norms * norms
             third = remainder.third(eta, radius * norms, y, weights, curvatures)
@@ -47,5 +49,5 @@ def survey_rows(design: Design, response: Response, expansion: Expansion, radius
             shares[start:stop] = curvatures * squares
         return skew
 
-    skew = sum(map_blocks(fill, rows.n_rows, design.block_rows, threads), np.zeros(p))
+    skew = sum(map_blocks(fill, rows.n_rows, min(design.block_rows, _BLOCK), threads), np.zeros(p))
     return Survey(bounds, reaches, shares, lower @ skew)

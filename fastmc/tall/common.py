@@ -8,9 +8,9 @@ from fastmc._common.checks import check_count
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
-from fastmc.chains import Plan, Request, Sampler
+from fastmc.chains import Request, Sampler
 from fastmc.chains.blocks import Serve, run_blocks
-from fastmc.chains.starts import read_init
+from fastmc.chains.starts import Start, StartedPlan, read_init
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
 from fastmc.linear.design import Design
@@ -75,22 +75,7 @@ class WalkSampler(Sampler):
         self.steps_per_draw = None if steps_per_draw is None else check_count("steps_per_draw", steps_per_draw)
 
 
-class PreparedPlan(Plan):
-    """A plan whose kernels move in the coordinates of `prepared`."""
-
-    def __init__(self, model: Model, prepared: ContinuousModel, method: str, warmup: int, problems: Sequence[str]):
-        super().__init__(model, method, warmup, problems)
-        self.prepared = prepared
-
-    def constrain(self, draws: np.ndarray) -> np.ndarray:
-        return self.prepared.space.constrain(draws)
-
-    def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
-        self.prepared.check_draws(draws[:1, -1])
-        return self.prepared.space.rounding_problems(draws)
-
-
-class WalkPlan(PreparedPlan):
+class WalkPlan(StartedPlan):
     """`build` makes a chain's kernel. Like the rest of a plan, it must pickle."""
 
     def __init__(
@@ -107,7 +92,9 @@ class WalkPlan(PreparedPlan):
         problems: Sequence[str] = (),
     ) -> None:
         warmup = WALK_WARMUP if request.warmup is None else request.warmup
-        super().__init__(model, prepared, type(sampler).__name__, warmup, problems)
+        super().__init__(
+            model, Start(prepared, whitening.place(starts), None), type(sampler).__name__, warmup, problems
+        )
         self.steps_per_draw = sampler.steps_per_draw or 2 * model.dim + 4
         self.whitening, self.starts, self.build, self.exact = whitening, starts, build, exact
 

@@ -6,12 +6,11 @@ from fastmc._common.checks import check_count, check_positive
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.tall.confidence import ConfidenceKernel, TracedConfidenceKernel
 from fastmc.chains import Plan, Request
-from fastmc.linear.model import Linear
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.tall.bounds import survey_rows
 from fastmc.tall.common import Walk, WalkPlan, WalkSampler, first_zs
-from fastmc.tall.splitters import bounded_form
+from fastmc.tall.splitters import bounded_form, has_own_bound
 from fastmc.tall.subsampling import Rules
 from fastmc.tall.traced import TracedCorrection, TracedSplitter, TracedSurrogate
 
@@ -46,10 +45,10 @@ class Confidence(WalkSampler):
         self.refresh = None if refresh is None else check_count("refresh", refresh)
 
     def plan(self, model: Model, request: Request) -> Plan:
-        linear = bounded_form(require(model, "Confidence", "real", "density"), "Confidence", request.threads)
-        if not isinstance(linear, Linear):
-            return self._traced_plan(model, linear, request)
-        assert linear.family.remainder is not None
+        prepared = bounded_form(require(model, "Confidence", "real", "density"), "Confidence", request.threads)
+        if not has_own_bound(prepared):
+            return self._traced_plan(model, prepared, request)
+        linear = prepared.linear
         expansion, is_global = linear.expand(request.threads), linear.family.remainder.has_peak
         starts = first_zs(linear, expansion, request)
         survey = survey_rows(linear.design, linear.response, expansion, _EVERYWHERE * is_global, request.threads)

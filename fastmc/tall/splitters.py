@@ -1,23 +1,26 @@
 """The passes of Subsampling's set-up, over rows in memory and over Dask chunks."""
 
 import math
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fastmc._common.checks import check_memory
+from fastmc._common.types import FloatArray
+from fastmc._core.models.rows import Rows
 from fastmc.chains import Request
-from fastmc.geometry.newton import Expansion
-from fastmc.linear.chunks import Chunks
+from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.linear.design import Design
-from fastmc.linear.model import Linear
+from fastmc.linear.likelihood import sum_rows
+from fastmc.linear.model import ChunkedLinear, Linear
 from fastmc.linear.response import Response
 from fastmc.models.base import ContinuousModel, Model
+from fastmc.models.chunks import Part
 from fastmc.models.needs import require
 from fastmc.tall.bounds import survey_rows
 from fastmc.tall.common import SubsamplingError
-from fastmc.tall.streams import Line, StreamedCorrection, Supply
+from fastmc.tall.streams import StreamedCorrection, Supply, check_room
 from fastmc.tall.surrogate import (
     REACH_LIMITS,
     Correction,
@@ -28,12 +31,10 @@ from fastmc.tall.surrogate import (
     skew_matrix,
 )
 from fastmc.tall.traced import TracedSplitter
-from fastmc.tall.traced_glm import TracedGLM
+from fastmc.tall.traced_chunks import TracedChunkSplitter
 
 _FULL_PASS_SHARE = 4  # a scattered row costs as much as this many consecutive ones
 _MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
-_EXACT_COPIES = 4  # as received, joined, whitened and packed
-_SMALL_BYTES = 2**26  # up to here, the exact rows may be most of a Dask array
 
 
 class MemorySplitter:
@@ -67,46 +68,61 @@ class MemorySplitter:
         return surrogate, Correction(design, response, cumulative, self.radius, growth, most_draws, shift)
 
 
+@dataclass(frozen=True)
+class LinearLine:
+    """A `Line` for a family that has a bound of its own."""
+
+    is_traced: ClassVar[bool] = False
+
+    expansion: Expansion
+    radius: float
+    max_rate: float
+    max_reach: float
+
+    def apply(self, part: Part) -> tuple[np.ndarray, FloatArray]:
+        design, response = part
+        survey = survey_rows(design, response, self.expansion, self.radius, 1)
+        exact = flag_exact_rows(survey, design.n_coefficients, self.max_rate, self.max_reach)
+        return exact, np.where(exact, 0, survey.bounds)
+
+    def log_likelihoods(self, points: FloatArray, part: Part) -> FloatArray:
+        return np.array([sum_rows(point, False, 1, *part)[0] for point in points])
+
+    def for_kernel(self, part: Part) -> Rows:
+        design, response = part
+        return design.rows(response)
+
+
 class ChunkSplitter:
     """Keeps nothing for each row. A split takes two passes: one counts, and the other fetches."""
 
     problems, pass_cost = (), math.inf  # NUTS cannot run at all
 
-    def __init__(self, model: Linear, chunks: Chunks, request: Request, radius: float) -> None:
-        self.model, self.chunks, self.request, self.radius, self.n_rows = model, chunks, request, radius, model.n_rows
+    def __init__(self, model: ChunkedLinear, request: Request, radius: float) -> None:
+        self.model, self.request, self.radius = model, request, radius
         self.expansion = _well_conditioned(model.expand(request.threads))
 
     def split(self, max_rate: float, max_skew: float) -> tuple[Surrogate, StreamedCorrection | None]:
-        chunks, request, expansion = self.chunks, self.request, self.expansion
+        chunks, request, expansion = self.model.chunks, self.request, self.expansion
         skew, counts, matrices, entries = chunks.sum(partial(_count, expansion, self.radius, max_rate))
         mild = np.linalg.eigvalsh(matrices)[:, -1] <= max_skew
         choice = int(np.argmax(mild))  # the last limit leaves no skew at all
-        self._check_room(int(counts[choice]))
+        check_room(self.model, int(counts[choice]))
         totals, reaches = np.zeros((2, len(chunks.parts)))
         for k, by_limit in entries:
             totals[k], reaches[k] = by_limit[choice]
 
-        line = Line(expansion, self.radius, max_rate, REACH_LIMITS[choice])
-        supply = Supply(chunks, self.n_rows, line, totals, request.chains, request.rng)
+        line = LinearLine(expansion, self.radius, max_rate, REACH_LIMITS[choice])
+        supply = Supply(self.model, line, totals, request)
         design, response = supply.start()
         chosen, growth = np.arange(len(design.X)), float(reaches.max())
         skew = skew if growth > 0 else None
         surrogate, shift = make_surrogate(self.model, design, response, chosen, expansion, skew, request.threads)
         if growth == 0:
             return surrogate, None
-        most = supply.longest  # a full pass costs what a new stream does
-        return surrogate, StreamedCorrection(supply, self.n_rows, totals.sum(), self.radius, growth, most, shift)
-
-    def _check_room(self, count: int) -> None:
-        n_bytes = 8.0 * (self.model.design.n_coefficients + 3) * count
-        what = f"Subsampling must keep {count:,} of the {self.n_rows:,} rows exact"
-        why = (
-            "Rows are exact where the posterior is far from Gaussian, as with a level that has few events, columns "
-            "with heavy tails, or few rows for each column. Pool, transform or drop such columns."
+        return surrogate, StreamedCorrection(
+            supply, self.model.n_rows, totals.sum(), self.radius, supply.longest, growth, shift
         )
-        check_memory(_EXACT_COPIES * n_bytes, f"{what}, and on the client they", why)
-        if 2 * count > self.n_rows and n_bytes > _SMALL_BYTES:
-            raise SubsamplingError(f"{what}, which would gather most of X. {why}")
 
 
 def _count(
@@ -129,18 +145,32 @@ def _well_conditioned(expansion: Expansion) -> Expansion:
 
 
 def bounded_form(model: Model, method: str, threads: int) -> ContinuousModel:
-    """A `Linear` whose family has a bound of its own, or else a model with `terms`, in the coordinates to work in."""
+    """The model in the coordinates to work in."""
     given = require(model, method, "remainders" if model.offers("linear") else "terms")
-    prepared = given.prepare(threads, for_chains=True).for_subsampling
-    return TracedGLM(prepared) if prepared.linear and prepared.family.remainder is None else prepared
+    return given.prepare(threads, for_chains=True).for_subsampling
+
+
+def has_own_bound(model: ContinuousModel) -> bool:
+    """Whether it is a GLM whose family's bound was derived by hand. Other bounds come from a graph."""
+    return bool(model.linear and model.linear.family.remainder)
 
 
 def make_splitter(
-    prepared: ContinuousModel, request: Request, margin: float, must_beat_nuts: bool
-) -> MemorySplitter | ChunkSplitter | TracedSplitter:
-    if (model := prepared.linear) is None:
-        return TracedSplitter(prepared, request, margin, must_beat_nuts)
-    radius = math.sqrt(model.design.n_coefficients) + margin
-    if model.chunks is None:
-        return MemorySplitter(model, request, radius, must_beat_nuts)
-    return ChunkSplitter(model, model.chunks, request, radius)
+    model: Any, request: Request, margin: float, must_beat_nuts: bool
+) -> MemorySplitter | ChunkSplitter | TracedSplitter | TracedChunkSplitter:
+    in_memory = model.offers("density")
+    if has_own_bound(model):
+        radius = math.sqrt(model.design.n_coefficients) + margin
+        return (
+            MemorySplitter(model, request, radius, must_beat_nuts)
+            if in_memory
+            else ChunkSplitter(model, request, radius)
+        )
+    try:
+        return (
+            TracedSplitter(model, request, margin, must_beat_nuts)
+            if in_memory
+            else TracedChunkSplitter(model, request, margin)
+        )
+    except ModeNotFoundError as error:
+        raise SubsamplingError(str(error)) from None

@@ -6,69 +6,81 @@ draw many: a multinomial shares them among the chunks, each chunk draws its own,
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from fastmc._common.threads import map_blocks
+from fastmc._common.checks import check_memory
 from fastmc._common.types import FloatArray
-from fastmc._core.models.rows import Rows
 from fastmc._core.tall.subsampling import SubsamplingKernel
-from fastmc.geometry.newton import Expansion
-from fastmc.linear.chunks import Chunks
-from fastmc.linear.design import Design, join_rows, take_rows
-from fastmc.linear.response import Response
-from fastmc.tall.bounds import survey_rows
-from fastmc.tall.surrogate import flag_exact_rows
+from fastmc.chains import Request
+from fastmc.models.chunks import Part
+from fastmc.tall.common import SubsamplingError
 
 PILOT = -1  # stands for a chain's number
 STREAM_BYTES = 2**27  # of all chains' streams together
 _FIRST_TRANSITIONS, _PILOT_TRANSITIONS = 8000, 300  # that a first stream should last
 _SHORTEST_STREAM = 1000
 _GROWTH = 4  # of a chain's streams, from one to the next
+_EXACT_COPIES = 4  # as received, joined, whitened and packed
+_SMALL_BYTES = 2**26  # up to here, the exact rows may be most of the data
 
-Stream = tuple[Rows, FloatArray, np.ndarray]  # distinct rows, their cumulative bounds, and the order of the draws
+Stream = tuple[Any, FloatArray, np.ndarray]  # distinct rows, their cumulative bounds, and the order of the draws
 _Draws = dict[int, tuple[np.ndarray, list[int]]]  # by chain: how many rows from each chunk, and a seed
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(Protocol):
     """Which rows are exact. Every pass works that out again, so nothing is kept for each row."""
 
-    expansion: Expansion
-    radius: float
-    max_rate: float
-    max_reach: float
+    is_traced: ClassVar[bool]
 
-    def apply(self, design: Design, response: Response) -> tuple[np.ndarray, FloatArray]:
+    def apply(self, part: Part) -> tuple[np.ndarray, FloatArray]:
         """Flags for the exact rows, and the bounds, with zero for those."""
-        survey = survey_rows(design, response, self.expansion, self.radius, 1)
-        exact = flag_exact_rows(survey, design.n_coefficients, self.max_rate, self.max_reach)
-        return exact, np.where(exact, 0, survey.bounds)
+
+    def log_likelihoods(self, points: FloatArray, part: Part) -> FloatArray: ...
+
+    def for_kernel(self, part: Part) -> Any:
+        """Drawn rows, as a kernel reads them."""
+
+
+def _row_bytes(model: Any) -> int:
+    if model.linear:
+        return 8 * (model.design.n_coefficients + 4)
+    return 8 * (2 + sum(math.prod(values.shape[1:]) for values in model.sample))
+
+
+def check_room(model: Any, n_exact: int) -> None:
+    """Before the exact rows are fetched."""
+    n_bytes = float(_row_bytes(model)) * n_exact
+    what = f"Subsampling must keep {n_exact:,} of the {model.n_rows:,} rows exact"
+    why = (
+        "Rows are exact where the posterior is far from Gaussian, as with a level that has few events, columns "
+        "with heavy tails, or few rows for each column. Pool, transform or drop such columns."
+    )
+    check_memory(_EXACT_COPIES * n_bytes, f"{what}, and on the client they", why)
+    if 2 * n_exact > model.n_rows and n_bytes > _SMALL_BYTES:
+        raise SubsamplingError(f"{what}, which would gather most of the data. {why}")
 
 
 class Supply:
     """Serves paused kernels. Each stream is drawn afresh and handed over once, so no draw of a row is used twice."""
 
-    def __init__(
-        self, chunks: Chunks, n_rows: int, line: Line, totals: FloatArray, chains: int, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, model: Any, line: Line, totals: FloatArray, request: Request) -> None:
         """`totals` has each chunk's sum of bounds."""
-        self.chunks, self.n_rows, self.line, self.totals, self.chains = chunks, n_rows, line, totals, chains
-        self.entropy = rng.integers(2**63, size=2).tolist()
-        p = chunks.design.n_coefficients
-        self.longest = max(STREAM_BYTES // (8 * (p + 4) * chains), 1)
-        self.rows_per_transition = 2 * (p + 1) ** 1.5 * totals.sum()
+        self.chunks, self.n_rows, self.line, self.totals = model.chunks, model.n_rows, line, totals
+        self.chains, self.entropy = request.chains, request.rng.integers(2**63, size=2).tolist()
+        self.longest = max(STREAM_BYTES // (_row_bytes(model) * self.chains), 1)
+        self.rows_per_transition = 2 * (model.dim + 1) ** 1.5 * totals.sum()
         self.fetched: Counter[int] = Counter()
         self.ready: dict[int, Stream] = {}
 
-    def start(self) -> tuple[Design, Response]:
+    def start(self) -> Part:
         """One pass, which returns the exact rows and fetches every chain's first stream."""
         chains = [PILOT, *range(self.chains)] if self.totals.any() else []
-        return join_rows(self.chunks.design, self._pass(chains, np.empty(0), with_exact=True)[0])
+        return self.chunks.join(self._pass(chains, np.empty(0), with_exact=True)[0])
 
     def serve(self, kernels: Mapping[int, Any]) -> None:
         """Let some of these paused kernels go on, with one pass at most."""
@@ -97,14 +109,18 @@ class Supply:
         seeds = {chain: [*self.entropy, chain - PILOT, self.fetched[chain]] for chain in chains}
         rngs = {chain: np.random.default_rng(seed) for chain, seed in seeds.items()}
         draws = {chain: (self._share_out(self._length(chain), rngs[chain]), seeds[chain]) for chain in chains}
-        summand = partial(_fetch, self.line, with_exact, draws, points)
+        summand = partial(_fetch, self.line, self.chunks.take, with_exact, draws, points)
         exact, changes, *drawn = self.chunks.sum(summand, bulky=with_exact or bool(chains))
         for chain in chains:
             samples, bounds, repeats = zip(*drawn.pop(0), strict=True)
-            design, response = join_rows(self.chunks.design, samples)
-            order = rngs[chain].permutation(np.repeat(np.arange(len(design.X)), np.concatenate(repeats)))
+            counts = np.concatenate(repeats)
+            order = rngs[chain].permutation(np.repeat(np.arange(len(counts)), counts))
             self.fetched[chain] += 1
-            self.ready[chain] = design.rows(response), np.cumsum(np.concatenate(bounds)), order
+            self.ready[chain] = (
+                self.line.for_kernel(self.chunks.join(samples)),
+                np.cumsum(np.concatenate(bounds)),
+                order,
+            )
         return exact, changes
 
 
@@ -112,41 +128,34 @@ class Supply:
 class StreamedCorrection:
     """`Correction`, for rows that a `Supply` brings."""
 
-    source: ClassVar[str] = "stream"
+    is_streamed: ClassVar[bool] = True
 
     supply: Supply
     n_rows: int
     total: float
     radius: float
-    growth: float
-    most_draws: float
-    shift: FloatArray
+    most_draws: float  # a full pass costs what a new stream does
+    growth: float = math.inf
+    shift: FloatArray | None = None
+
+    @property
+    def is_traced(self) -> bool:
+        return self.supply.line.is_traced
 
 
 def _fetch(
-    line: Line, with_exact: bool, draws: _Draws, points: FloatArray, k: int, design: Design, response: Response
+    line: Line, take: Callable[..., Part], with_exact: bool, draws: _Draws, pairs: FloatArray, k: int, *part: Any
 ) -> tuple[Any, ...]:
-    def copy_of(rows: np.ndarray) -> tuple[FloatArray, Response]:
-        part, part_response = take_rows(design, response, rows)
-        return part.X, part_response
-
-    changes = np.array([_change(design, response, *pair) for pair in points])
+    values = line.log_likelihoods(np.concatenate(pairs), part) if len(pairs) else np.empty(0)
+    with np.errstate(invalid="ignore"):
+        changes = values[1::2] - values[::2]
     if not (with_exact or draws):
         return [], changes
-    exact, bounds = line.apply(design, response)
+    exact, bounds = line.apply(part)
     cumulative, drawn = np.cumsum(bounds), []
     for counts, seed in draws.values():
         targets = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[k])).random(counts[k]) * cumulative[-1]
         targets = np.minimum(targets, np.nextafter(cumulative[-1], 0))  # a subnormal product can round up to the total
         rows, repeats = np.unique(np.searchsorted(cumulative, targets, side="right"), return_counts=True)
-        drawn.append([(copy_of(rows), bounds[rows], repeats)])
-    return [copy_of(np.flatnonzero(exact))] if with_exact else [], changes, *drawn
-
-
-def _change(design: Design, response: Response, before: FloatArray, after: FloatArray) -> float:
-    rows = design.rows(response)
-
-    def block_change(start: int, stop: int) -> float:
-        return rows.sums(start, stop, after, False)[0] - rows.sums(start, stop, before, False)[0]
-
-    return sum(map_blocks(block_change, rows.n_rows, design.block_rows, 1))
+        drawn.append([(take(part, rows), bounds[rows], repeats)])
+    return [take(part, np.flatnonzero(exact))] if with_exact else [], changes, *drawn

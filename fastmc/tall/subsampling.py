@@ -1,6 +1,7 @@
 """Exact sampling of a posterior from a few rows a step."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.chains.starts import pull_in, read_init
+from fastmc.chains.starts import Start, StartedPlan, pull_in, read_init
 from fastmc.mcmc import NUTS
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.results import Posterior
-from fastmc.tall.common import PreparedPlan, SubsamplingError, first_zs, linear_of
+from fastmc.tall.common import SubsamplingError, first_zs, linear_of
 from fastmc.tall.splitters import bounded_form, make_splitter
 from fastmc.tall.streams import StreamedCorrection
 from fastmc.tall.surrogate import TiltedNormal
@@ -43,7 +44,7 @@ class Subsampling(Sampler):
     It covers GLMs of the logistic, probit, Poisson, gamma and negative binomial families, and any traced
     likelihood whose rows each read their own data: that of a `Program`, a `DataTarget` with grad="auto", or a PyMC
     or NumPyro model. ``sample`` chooses it wherever it beats NUTS. It has no settings: pilot runs tune it. It is the
-    one method for a GLM on Dask collections, which it never gathers.
+    one method for a model on Dask collections, which it never gathers.
 
     Each transition moves on a surrogate, which is the Laplace approximation with the most influential rows kept
     exact. A Poisson number of the other rows, drawn in proportion to bounds on their departure from the
@@ -70,28 +71,31 @@ class Subsampling(Sampler):
             raise ValueError(f"{error} {remedy}") from None
 
 
-def has_many_terms(model: Any) -> bool:
-    return model.offers("gradient") and not model.offers("linear") and is_worth_trying(model)
+def may_subsample(model: Any) -> bool:
+    """Whether `SubsamplingOrNUTS` is the default."""
+    return model.offers("linear") or (model.offers("real") and (not model.offers("density") or is_worth_trying(model)))
 
 
 class SubsamplingOrNUTS(Sampler):
     """The default for a GLM without groups, and for many traced rows. docs/tall.md states the rule."""
 
     def plan(self, model: Model, request: Request) -> Plan:
-        if not model.offers("density") and model.offers("remainders"):
-            return Subsampling().plan(model, request)
-        if not model.offers("density"):  # Gaussian rows on Dask, which reduce to a factor that fits in memory
+        is_linear = model.offers("linear")
+        is_bounded = not is_linear or model.offers("remainders")
+        if not model.offers("density"):  # on Dask, where Gaussian rows reduce to a factor that fits in memory
+            if is_bounded:
+                return Subsampling().plan(model, request)
             return NUTS().plan(linear_of(model, "sample", request.threads), request)
-        n_rows = linear_of(model, "sample", request.threads).n_rows if model.offers("linear") else 0
-        if has_many_terms(model) or (model.offers("remainders") and n_rows >= max(MIN_ROWS, 10 * model.dim)):
-            try:
+        has_enough = not is_linear or linear_of(model, "sample", request.threads).n_rows >= max(
+            MIN_ROWS, 10 * model.dim
+        )
+        if is_bounded and has_enough:
+            with suppress(SubsamplingError):
                 return make_plan(model, request, Rules(), must_beat_nuts=True)
-            except SubsamplingError:
-                pass
         return NUTS().plan(model, request)
 
 
-class SubsamplingPlan(PreparedPlan):
+class SubsamplingPlan(StartedPlan):
     def __init__(
         self,
         model: Model,
@@ -103,7 +107,8 @@ class SubsamplingPlan(PreparedPlan):
         warmup: int,
         problems: Sequence[str],
     ) -> None:
-        super().__init__(model, prepared, "Subsampling", warmup, problems)
+        start = Start(prepared, surrogate.whitening.place(starts), None)
+        super().__init__(model, start, "Subsampling", warmup, problems)
         self.surrogate, self.correction, self.tuning, self.starts = surrogate, correction, tuning, starts
 
     def kernel(self, chain: int) -> Kernel:

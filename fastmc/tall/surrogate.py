@@ -71,7 +71,8 @@ class Surrogate(TiltedNormal):
 class Correction:
     """The rows left out of the surrogate."""
 
-    source: ClassVar[str] = "memory"
+    is_traced: ClassVar[bool] = False
+    is_streamed: ClassVar[bool] = False
 
     design: Design
     response: Response
@@ -110,8 +111,13 @@ def choose_exact_rows(
     return exact
 
 
+def largest_bound(max_rate: float, dim: int) -> float:
+    """That of a row which is drawn `max_rate` times in a typical step."""
+    return max_rate / (1.5 * dim**1.5)
+
+
 def flag_exact_rows(survey: Survey, p: int, max_rate: float, max_reach: float) -> np.ndarray:
-    return ~(survey.bounds <= max_rate / (1.5 * p**1.5)) | (survey.reaches > max_reach)
+    return ~(survey.bounds <= largest_bound(max_rate, p)) | (survey.reaches > max_reach)
 
 
 def skew_matrix(

@@ -5,7 +5,6 @@ that the correction reads, so neither the mode nor the whitening need be accurat
 """
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -21,58 +20,52 @@ from fastmc._core.models.density import Density
 from fastmc._core.models.subsample import Subsample
 from fastmc._core.tall.surrogate import PartialPosterior, Quadratic
 from fastmc.chains import Request
-from fastmc.chains.starts import find_peaks, starting_points
-from fastmc.geometry.lbfgs import climb_to_mode
-from fastmc.geometry.newton import Expansion, ModeNotFoundError
-from fastmc.geometry.normal import MultiNormal
-from fastmc.geometry.peaks import NOTABLE, are_parted
+from fastmc.geometry.newton import Expansion
 from fastmc.graph.ball import Ball
-from fastmc.graph.compiled import compile_batch
+from fastmc.graph.compiled import compile_batch, compile_rows
 from fastmc.graph.errors import TraceError
 from fastmc.graph.rowwise import shared_length
 from fastmc.graph.taylor import RowTaylor
 from fastmc.graph.trace import MAX_OPERATIONS
 from fastmc.models.base import ContinuousModel
 from fastmc.tall.common import SubsamplingError
-from fastmc.tall.surrogate import REACH_LIMITS, TiltedNormal
+from fastmc.tall.modes import find_modes, heaviest
+from fastmc.tall.surrogate import REACH_LIMITS, TiltedNormal, largest_bound
 
 MAX_DIM = 500
 MIN_ROWS = 10_000  # with fewer, or under 100 a parameter, the default is NUTS
 _BLOCK = 16384  # rows that stay in the cache for every direction
-_ROWS_PER_PARAMETER = 500  # of a subsample that shows the curvature
 _WIDER = 1.5  # than a GLM's radius, since a move beyond it takes a full pass
 _FULL_PASS_SHARE = 25  # a drawn row costs as much as this many rows of a full pass
 _MOST_EXACT = 1 / 8  # of the rows, if NUTS is to be beaten
 # Rows whose curvature changes by more than this share in an sd may make a heavy tail, where Gaussian proposals stick.
 _MOST_SKEW = REACH_LIMITS[-1]
-_N_PEAKS = 8
-_SEVERAL_MODES = (
-    "The posterior has several modes that hold mass, and these draws are from one alone. Use fastmc.importance.smc, "
-    "or constrain the model if the modes only swap labels."
-)
 
 
-@dataclass(frozen=True)
 class TracedSurrogate(TiltedNormal):
-    model: ContinuousModel
-    whitening: MultiNormal
-    centre: FloatArray
-    chosen: np.ndarray  # the exact rows
-    gradient: FloatArray  # of the other rows in z, as is their curvature
-    curvature: FloatArray
+    def __init__(self, model: ContinuousModel, chosen: np.ndarray, expansion: Expansion, sums: FloatArray) -> None:
+        """The `chosen` rows of the model are exact, and `sums` are the `quadratic_sums` of all the others."""
+        if not np.isfinite(sums).all():
+            raise SubsamplingError("The rows' curvature is not finite at the mode.")
+        self.model, self.chosen, self.whitening, self.centre = model, chosen, expansion.whitening, expansion.shift
+        hessian = sums[:, : model.dim] @ expansion.factor
+        self.gradient, self.curvature = sums[0, model.dim :] @ expansion.factor, -0.5 * (hessian + hessian.T)
 
     @cached_property
     def tilt(self) -> Density:
         rest = Quadratic(0, self.gradient - self.centre, self.curvature - np.eye(self.model.dim))
-        return PartialPosterior(self.model.rows, self.chosen, self.whitening, rest, self.model.terms.prior_rows)
+        model, terms = self.model, self.model.terms
+        # A GLM's own rows are several times slower by batches than their trace.
+        rows = compile_rows(prior := model.linear.prior_density, prior, terms.node) if model.linear else model.rows
+        return PartialPosterior(rows, self.chosen, self.whitening, rest, terms.prior_rows)
 
 
 @dataclass(frozen=True)
 class TracedCorrection(Rebuilt):
     """`Correction`, for bounds that hold within the radius alone."""
 
-    source: ClassVar[str] = "graph"
-    growth: ClassVar[float] = math.inf
+    is_traced: ClassVar[bool] = True
+    is_streamed: ClassVar[bool] = False
 
     model: ContinuousModel
     point: FloatArray
@@ -81,124 +74,97 @@ class TracedCorrection(Rebuilt):
     n_rows: int
     radius: float
     most_draws: float
-    shift: FloatArray
+
+    @property
+    def whole(self) -> Density | None:
+        """For full passes. A GLM's rows are slow to read by batches, and a trace's spare it a copy."""
+        return self.model.density if self.model.linear else self.model.rows
 
     @cached_property
-    def remainders(self) -> tuple[TracedRows, TracedRows]:
-        return RowTaylor(self.model.terms.node, self.model.dim).remainders(self.point)
+    def rows(self) -> tuple[TracedRows, TracedRows]:
+        return row_taylor(self.model).remainders(self.point)
 
 
 def is_worth_trying(model: ContinuousModel, shared_rows: int = 0) -> bool:
     """Whether a gradient reads enough traced rows. The cheapest questions come first."""
     least = max(MIN_ROWS, 100 * model.dim)
-    if model.calls_python or model.dim > MAX_DIM or model.count_rows() < least or not model.offers("terms"):
+    if model.calls_python or model.dim > MAX_DIM or model.count_rows() < least or model.terms is None:
         return False
     return model.terms.density_rows >= max(least, (model.terms.prior_rows + shared_rows) / _MOST_EXACT)
+
+
+def ball_radius(dim: int, margin: float) -> float:
+    return math.sqrt(dim) + margin + _WIDER
+
+
+def row_taylor(model: ContinuousModel) -> RowTaylor:
+    """Raises SubsamplingError unless the rows can be bounded."""
+    if model.dim > MAX_DIM:
+        raise SubsamplingError(f"Subsampling takes at most {MAX_DIM} parameters, not {model.dim:,}.")
+    if model.terms is None:
+        raise SubsamplingError("Subsampling takes no periodic parameter, and no effect that the data leave vague.")
+    if (taylor := RowTaylor(model.terms.node, model.dim)).terms is None:
+        raise SubsamplingError(
+            "Subsampling needs a vector of terms that each read that row alone, with no sparse matrix, no "
+            "recurrence and no product or factor of matrices of parameters."
+        )
+    return taylor
+
+
+def survey_terms(taylor: RowTaylor, n_rows: int, expansion: Expansion, radius: float, threads: int) -> FloatArray:
+    """For the first rows, a sixth of each one's third derivative. It is infinite if the row must be exact."""
+    assert taylor.terms is not None
+    try:
+        ball = Ball(taylor.terms, expansion.point, expansion.factor, radius)
+        thirds = compile_batch(ball.g, ball.third_derivatives(_MOST_SKEW), 1, n_rows, has_gradient=False)
+    except TraceError:
+        raise SubsamplingError(f"Bounding one row would take over {MAX_OPERATIONS:,} operations.") from None
+    bounds = np.empty(n_rows)
+
+    def fill(start: int, stop: int) -> None:
+        bounds[start:stop] = thirds.evaluate_rows(np.zeros(1), np.arange(start, stop)) / 6
+
+    list(map_blocks(fill, n_rows, _BLOCK, threads))
+    if taylor.has_guard:
+        bounds[0] = np.inf
+    return bounds
+
+
+def quadratic_sums(taylor: RowTaylor, exact: np.ndarray, expansion: Expansion, threads: int) -> FloatArray:
+    """Over the rows that are not exact: for each axis of z, the Hessian times that axis and then the gradient."""
+    slopes, inputs = taylor.slopes(), np.hstack([np.tile(expansion.point, (taylor.dim, 1)), expansion.factor.T])
+
+    def block_sum(start: int, stop: int) -> FloatArray:
+        if not len(rows := np.flatnonzero(~exact[start:stop])):
+            return np.zeros(inputs.shape)
+        # Unbroken runs go first, where they stay aligned, and are read much faster.
+        is_broken = np.bincount(runs := rows // int(Size.BLOCK))[runs] < int(Size.BLOCK)
+        part = Subsample(slopes, start + np.concatenate([rows[~is_broken], rows[is_broken]]))
+        return np.array([part.evaluate(each)[1] for each in inputs])
+
+    return sum(map_blocks(block_sum, len(exact), _BLOCK, threads), np.zeros(inputs.shape))
 
 
 class TracedSplitter:
     def __init__(self, model: ContinuousModel, request: Request, margin: float, must_beat_nuts: bool) -> None:
         self.model, self.threads, self.must_beat_nuts = model, request.threads, must_beat_nuts
-        if model.dim > MAX_DIM:
-            raise SubsamplingError(f"Subsampling takes at most {MAX_DIM} parameters, not {model.dim:,}.")
-        if model.terms is None:
-            raise SubsamplingError("Subsampling takes no periodic parameter, and no effect that the data leave vague.")
-        self.taylor = RowTaylor(model.terms.node, model.dim)
-        if self.taylor.terms is None:
-            raise SubsamplingError(
-                "Subsampling needs a vector of terms that each read that row alone, with no sparse matrix, no "
-                "recurrence and no product or factor of matrices of parameters."
-            )
-        if must_beat_nuts and not is_worth_trying(model, shared_length(self.taylor.terms)):
+        self.taylor = taylor = row_taylor(model)
+        assert taylor.terms is not None
+        if must_beat_nuts and not is_worth_trying(model, shared_length(taylor.terms)):
             raise SubsamplingError("A gradient reads few rows, beside those that every step would read.")
-        self.n_rows, self.radius = self.taylor.n_rows, math.sqrt(model.dim) + margin + _WIDER
+        self.n_rows, self.radius = taylor.n_rows, ball_radius(model.dim, margin)
         self.pass_cost = model.terms.density_rows / 4  # rows cost more by batches than in a traced gradient
-        try:
-            self.expansion, self.problems = mode, _ = find_best_mode(model, request)
-            self.bounds = self._survey(Ball(self.taylor.terms, mode.point, mode.factor, self.radius))
-        except ModeNotFoundError as error:
-            raise SubsamplingError(str(error)) from None
-        except TraceError:
-            raise SubsamplingError(f"Bounding one row would take over {MAX_OPERATIONS:,} operations.") from None
-        if self.taylor.has_guard:
-            self.bounds[0] = np.inf
-
-    def _survey(self, ball: Ball) -> FloatArray:
-        """A sixth of each row's third derivative. It is infinite if the row has a kink, or must be exact anyway."""
-        thirds = compile_batch(ball.g, ball.third_derivatives(_MOST_SKEW), 1, self.n_rows, has_gradient=False)
-        bounds = np.empty(self.n_rows)
-
-        def fill(start: int, stop: int) -> None:
-            bounds[start:stop] = thirds.evaluate_rows(np.zeros(1), np.arange(start, stop)) / 6
-
-        list(map_blocks(fill, self.n_rows, _BLOCK, self.threads))
-        return bounds
+        self.expansion, self.problems = heaviest(find_modes(model, request))
+        self.bounds = survey_terms(taylor, self.n_rows, self.expansion, self.radius, self.threads)
 
     def split(self, max_rate: float, max_skew: float) -> tuple[TracedSurrogate, TracedCorrection]:
         model, expansion = self.model, self.expansion
-        exact = self.bounds >= max_rate / (1.5 * model.dim**1.5)
+        exact = self.bounds >= largest_bound(max_rate, model.dim)
         if self.must_beat_nuts and np.count_nonzero(exact) > _MOST_EXACT * self.n_rows:
             raise SubsamplingError("Too many rows would be exact.")
-        chosen = np.flatnonzero(exact)
-        surrogate = TracedSurrogate(model, expansion.whitening, expansion.shift, chosen, *self._quadratic(exact))
-        radius = math.inf if len(chosen) == self.n_rows else self.radius
+        sums = quadratic_sums(self.taylor, exact, expansion, self.threads)
         cumulative = np.where(exact, 0, self.bounds)
-        total, most_draws = np.cumsum(cumulative, out=cumulative)[-1], self.n_rows / _FULL_PASS_SHARE
-        return surrogate, TracedCorrection(
-            model, expansion.point, cumulative, total, self.n_rows, radius, most_draws, np.zeros(model.dim)
+        total, radius = np.cumsum(cumulative, out=cumulative)[-1], math.inf if exact.all() else self.radius
+        return TracedSurrogate(model, np.flatnonzero(exact), expansion, sums), TracedCorrection(
+            model, expansion.point, cumulative, total, self.n_rows, radius, self.n_rows / _FULL_PASS_SHARE
         )
-
-    def _quadratic(self, exact: np.ndarray) -> tuple[FloatArray, FloatArray]:
-        """The gradient and the curvature of the other rows, in z."""
-        slopes, point, factor, dim = self.taylor.slopes(), self.expansion.point, self.expansion.factor, self.model.dim
-        inputs = np.hstack([np.tile(point, (dim, 1)), factor.T])
-
-        def block_sum(start: int, stop: int) -> FloatArray:
-            if not len(rows := np.flatnonzero(~exact[start:stop])):
-                return np.zeros(inputs.shape)
-            # Unbroken runs go first, where they stay aligned, and are read much faster.
-            is_broken = np.bincount(runs := rows // int(Size.BLOCK))[runs] < int(Size.BLOCK)
-            part = Subsample(slopes, start + np.concatenate([rows[~is_broken], rows[is_broken]]))
-            return np.array([part.evaluate(each)[1] for each in inputs])
-
-        sums = sum(map_blocks(block_sum, self.n_rows, _BLOCK, self.threads), np.zeros(inputs.shape))
-        if not np.isfinite(sums).all():
-            raise SubsamplingError("The rows' curvature is not finite at the mode.")
-        hessian = sums[:, :dim] @ factor
-        return sums[0, dim:] @ factor, -0.5 * (hessian + hessian.T)
-
-
-def find_best_mode(model: ContinuousModel, request: Request) -> tuple[Expansion, list[str]]:
-    """Of those that climbs on a subsample lead to, or that the user's starts do; and a problem if others hold mass."""
-    if guess := model.guess(request.threads):
-        return climb_to_mode(model.density, guess.mean, 1.0, model.names, guess.factor), []
-    if request.init is None:
-        points = [peak.point for peak in find_peaks(model, request.rng, True, _N_PEAKS)]
-    else:
-        points = list(starting_points(model, request, None))
-    modes: list[Expansion] = []
-    for point in points:
-        if not any(_leads_to(model.density, point, mode) for mode in modes):
-            factor = _rough_factor(model, point, request.rng) if request.init is None else None
-            found = climb_to_mode(model.density, point, 1.0, model.names, factor)
-            if not any(_leads_to(model.density, found.point, mode) for mode in modes):
-                modes.append(found)
-    masses = np.array([mode.value - np.linalg.slogdet(mode.root)[1] for mode in modes])
-    return modes[int(masses.argmax())], [_SEVERAL_MODES] * bool(np.count_nonzero(masses > masses.max() - NOTABLE) > 1)
-
-
-def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
-    """Whether one Newton step goes most of the way there, or else no valley lies between."""
-    z = mode.root @ (point - mode.point)
-    after = z + density.evaluate(point)[1] @ mode.factor
-    return bool(4 * after @ after < z @ z) or not are_parted(density, point, mode.point)
-
-
-def _rough_factor(model: ContinuousModel, point: FloatArray, rng: np.random.Generator) -> FloatArray | None:
-    """Of the posterior's covariance, from a subsample."""
-    n_rows, count = model.count_rows(), _ROWS_PER_PARAMETER * model.dim
-    if model.rows and n_rows > 10 * count:
-        with suppress(ModeNotFoundError):
-            few = Subsample(model.rows, np.sort(rng.integers(n_rows, size=count)))
-            return climb_to_mode(few, point, 1.0, model.names).factor * math.sqrt(count / n_rows)
-    return None

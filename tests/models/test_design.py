@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import fastmc as mc
+from fastmc._common.checksums import checksum
 from fastmc.linear.design import merge_repeats
 from tests.support.targets import glm_data
 
@@ -34,8 +35,8 @@ def test_merging_matches_numpy_across_blocks(order):
 
 
 def test_the_checksum_ignores_layout_but_not_order_or_sign():
-    X, y = glm_data("logistic", 70_000, 3)
+    X, _ = glm_data("logistic", 70_000, 3)
     tables = [X, np.asfortranarray(X), X[::-1], X[:, ::-1], X * [1, -1, 1]]
-    first, same, *others = (mc.GLM(table, y, "logistic").design.checksum() for table in tables)
+    first, same, *others = (checksum(table) for table in tables)
     assert first == same
     assert first not in others

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fastmc as mc
-from fastmc.linear.design import scattered_rows
+from fastmc._common.subsamples import scattered_rows
 from fastmc.linear.likelihood import Likelihood
 from tests.support.targets import glm_data
 

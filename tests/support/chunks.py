@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 
-from fastmc.linear.chunks import Chunks
+from fastmc.models.chunks import Chunks
 from tests.support.checks import sample_quietly
 from tests.support.tall_grid import small_data, small_model
 

@@ -14,8 +14,8 @@ from scipy import stats
 import fastmc as mc
 from bench.datasets.tall import simulate, with_levels
 from fastmc.chains import Request
-from fastmc.linear.chunks import Chunks
-from fastmc.tall import splitters, streams
+from fastmc.models.chunks import Chunks
+from fastmc.tall import streams
 from fastmc.tall.subsampling import Rules
 from tests.support.checks import ignoring_problems, run_python, sample_quietly
 from tests.support.chunks import assert_same_model, many_chains, record_passes, small_dask_model, uneven
@@ -267,7 +267,6 @@ def test_bad_arguments_are_refused_before_any_pass(monkeypatch):
     X, unknown = uneven(X), uneven(X)[uneven(y)]
     monkeypatch.delattr(Chunks, "sum")
     for arguments, options, message in [
-        ((X, y, "negative_binomial"), {}, "takes the families"),
         ((X, y, "logistic"), {"groups": y}, "cannot have groups"),
         ((X, uneven(y[1:]), "logistic"), {}, "y has 99 rows, but X has 100"),
         ((unknown, y, "logistic"), {}, "unknown lengths"),
@@ -325,10 +324,12 @@ def test_an_exact_set_that_does_not_fit_is_refused_before_it_is_fetched(monkeypa
     model = mc.GLM(uneven(X), y, "logistic")
     monkeypatch.delattr(streams.Supply, "start")
     with monkeypatch.context() as patch:
-        patch.setattr(splitters, "_SMALL_BYTES", 1000)
-        with pytest.raises(ValueError, match=r"keep 5,\d+ of the 8,000 rows exact, which would gather most of X"):
+        patch.setattr(streams, "_SMALL_BYTES", 1000)
+        with pytest.raises(
+            ValueError, match=r"keep 5,\d+ of the 8,000 rows exact, which would gather most of the data"
+        ):
             mc.sample(model)
-    monkeypatch.setattr(splitters, "_EXACT_COPIES", 1e9)
+    monkeypatch.setattr(streams, "_EXACT_COPIES", 1e9)
     with pytest.raises(ValueError, match=r"rows exact, and on the client they would need .* few events"):
         mc.sample(model)
 

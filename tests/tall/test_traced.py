@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ import fastmc as mc
 from bench.datasets.likelihoods import FUNCTIONS, program, simulate
 from fastmc import dist
 from fastmc.chains import Request, Sampler
+from fastmc.graph import in_place
 from fastmc.graph.rowwise import on_a_batch, shared_length
 from fastmc.tall import traced
 from fastmc.tall.subsampling import Rules, make_plan
@@ -156,12 +158,12 @@ OTHERS = {
 def test_the_surrogate_and_the_remainders_add_up_to_the_posterior(name):
     model, rng = OTHERS[name](5000) if name in OTHERS else program(name, 5000, 3), np.random.default_rng(0)
     plan = mc.tall.Subsampling().plan(model, Request(1, None, None, 1, rng))
-    surrogate, remainders = plan.surrogate, plan.correction.remainders[0]
+    surrogate, remainders = plan.surrogate, plan.correction.rows[0]
     others = np.setdiff1d(np.arange(5000), surrogate.chosen)
     gaps, left = [], []
     for z in rng.normal(size=(5, model.dim)):
         left.append(remainders.evaluate_rows(surrogate.whitening.factor @ z, others).sum())
-        gaps.append(plan.prepared.density.evaluate(surrogate.whitening.place(z))[0] + surrogate.energy(z) + left[-1])
+        gaps.append(plan.start.model.density.evaluate(surrogate.whitening.place(z))[0] + surrogate.energy(z) + left[-1])
     assert np.ptp(gaps) < 1e-8 < 1e-5 < np.ptp(left)
 
 
@@ -188,7 +190,7 @@ def test_sample_picks_it_and_the_draws_depend_on_the_seed_alone():
 def test_a_plan_pickles_without_its_graphs():
     plan = mc.tall.Subsampling().plan(program("decay", 2000), Request(1, None, None, 1, np.random.default_rng(0)))
     rows = np.arange(2000)
-    first, second = (it.correction.remainders[0] for it in (plan, pickle.loads(pickle.dumps(plan))))
+    first, second = (it.correction.rows[0] for it in (plan, pickle.loads(pickle.dumps(plan))))
     np.testing.assert_allclose(first.evaluate_rows([0.1] * 3, rows), second.evaluate_rows([0.1] * 3, rows), atol=1e-12)
 
 
@@ -333,3 +335,34 @@ def test_nuts_runs_if_every_step_would_compute_a_long_table(n_subjects, method):
     rows, point = rng.integers(40_000, size=50), np.array([0.5, 2.0])
     expected = stats.t.logpdf(y, 4, np.tanh(X @ point / 5)[subject])
     np.testing.assert_allclose(model.rows.evaluate_rows(point, rows), expected[rows])
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize("n_columns", [3, 8, 21])
+@pytest.mark.parametrize(
+    "layout", [np.array, np.asfortranarray, lambda X: np.repeat(X[::-1], 2, axis=1)[::-1, ::2]], ids=["C", "F", "steps"]
+)
+def test_a_matrix_that_is_read_in_place_gives_the_values_of_its_copy(layout, n_columns, monkeypatch):
+    X, y = simulate("student_t", 2501, n_columns)
+    copied, point = mc.Program(FUNCTIONS["student_t"], X, y), np.linspace(-0.2, 0.3, n_columns + 1)
+    monkeypatch.setattr(in_place, "MIN_VALUES", 1)
+    model = mc.Program(FUNCTIONS["student_t"], X := layout(X), y)
+    for density in model.rows, model.density:
+        np.testing.assert_equal(density.evaluate(point), copied.density.evaluate(point))
+    rows = np.append(np.arange(300), np.random.default_rng(0).integers(2501, size=301))
+    expected = stats.t.logpdf(y, 4, X @ point[:-1], np.exp(point[-1]))
+    np.testing.assert_allclose(model.rows.evaluate_rows(point, rows), expected[rows])
+    np.testing.assert_allclose(*(each.rows.evaluate_batch(point, rows)[1] for each in (model, copied)))
+    X[[0, 1]], y[[0, 1]] = X[[1, 0]], y[[1, 0]]  # which leaves the function's value as it was
+    with pytest.raises(ValueError, match="has changed, and is read in place"):
+        mc.sample(model)
+
+
+def test_subsampling_makes_no_copy_of_a_large_matrix():
+    X, y = simulate("student_t", 120_000, 20)
+    tracemalloc.start()
+    posterior = mc.sample(mc.Program(FUNCTIONS["student_t"], X, y), threads=1, rng=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert posterior.method == "Subsampling"
+    assert peak < X.nbytes

@@ -7,7 +7,7 @@ cpdef enum Op:
     FMA, DIV, EXP, EXPM1, LOG, LOG1P, SQRT, SIN, COS, GAMMALN, DIGAMMA, TAIL, LOGADDEXP, EXPIT
     HELD, FINITE, ABS, LESS, LESS_EQUAL, EQUAL, WHERE, MAXIMUM, ABSORB, POW, FLOOR, ARCTAN2, ARCSINH, ERF, LOG_NDTR
     # In a loop alone. The letters say which of FMA's operands are scalars.
-    FMA_SVS, FMA_SVV, FMA_VVS, BROADCAST, TAKE, GATHER, GATHER_RUNS, MATVEC
+    FMA_SVS, FMA_SVV, FMA_VVS, BROADCAST, TAKE, GATHER, GATHER_RUNS, MATVEC, LOAD
     # In a loop, adding to a result that is whole once the loop ends.
     SUM, DOT, SUM_LOG1P, SUM_LOGADDEXP, SCATTER, SCATTER_RUNS, RMATVEC
     # On whole arrays.

@@ -6,8 +6,8 @@ from libc.string cimport memcpy, memset
 
 from fastmc._core.graph.instructions cimport (
     ABS, ABSORB, ARCSINH, ARCTAN2, BLOCK, BROADCAST, CHOLESKY, COPY, COS, DIGAMMA, DIV, DOT, EQUAL, ERF, EXP, EXPIT,
-    EXPM1, FINITE, FLOOR, FMA, FMA_SVS, FMA_SVV, FMA_VVS, GAMMALN, GATHER, GATHER_RUNS, HELD, LESS, LESS_EQUAL, LOG,
-    LOG1P, LOG_DET, LOG_NDTR, LOGADDEXP, LOOP, MATMUL, MATVEC, MAXIMUM, POW, RECURRENCE, RMATVEC, SCALARS,
+    EXPM1, FINITE, FLOOR, FMA, FMA_SVS, FMA_SVV, FMA_VVS, GAMMALN, GATHER, GATHER_RUNS, HELD, LESS, LESS_EQUAL, LOAD,
+    LOG, LOG1P, LOG_DET, LOG_NDTR, LOGADDEXP, LOOP, MATMUL, MATVEC, MAXIMUM, POW, RECURRENCE, RMATVEC, SCALARS,
     SCALES_AT_BLOCK, SCATTER, SCATTER_RUNS, SIN, SOLVE, SOLVE_LOWER, SOLVE_UPPER, SQRT, SUM, SUM_LOG1P,
     SUM_LOGADDEXP, TAIL, TAKE, TILE, WHERE, WORK, WORK_AT_BLOCK, ZERO, ZERO_AT_BLOCK, Batch, Code, Instruction,
     Interpreter, Scalar,
@@ -19,6 +19,7 @@ from fastmc._core.simd.vector cimport (
 include "fastmc/_core/graph/elementwise.pxi"
 include "fastmc/_core/graph/blocks.pxi"
 include "fastmc/_core/graph/dense.pxi"
+include "fastmc/_core/models/strided.pxi"
 
 
 cdef inline double* operand(const Instruction* step, const intptr_t* bases, int place) noexcept nogil:
@@ -53,7 +54,9 @@ cdef inline void run_block(const Instruction* step, const intptr_t* bases, Py_ss
     cdef const double* c = operand(step, bases, 3)
     cdef const int32_t* indices = <const int32_t*> b
     cdef int64_t op = step.op
-    cdef Py_ssize_t i
+    cdef Strided matrix
+    cdef const int64_t* chosen
+    cdef Py_ssize_t i, count
     if op == FMA:
         multiply_add(False, False, n, out, a, b, c)
     elif op == FMA_SVS:
@@ -76,9 +79,16 @@ cdef inline void run_block(const Instruction* step, const intptr_t* bases, Py_ss
                 vstore(out + i, vset(a[0]))
     elif op < FMA_SVS:
         on_block(op, n, out, a, b, c)
+    elif op == LOAD:  # the block's rows of a matrix that is read in place, as tiles
+        matrix = Strided(a, step.n, step.m, step.k)
+        for i from 0 <= i < n by <Py_ssize_t> TILE:
+            count, chosen = min(<Py_ssize_t> TILE, n - i), rows + i if rows != NULL else NULL
+            load_tile(&matrix, start + i, chosen, count, count, NULL, NULL, out + i * step.n)
     else:
         if op >= SCATTER and start == 0:
             memset(out, 0, step.n * sizeof(double))
+        if step.m:  # the matrix is what LOAD wrote
+            start, rows = 0, NULL
         if rows != NULL:
             on_chosen_rows(op, n, rows, step.n, out, a, b)
         elif op == GATHER:

@@ -4,6 +4,7 @@ from libc.string cimport memset
 
 from fastmc._core.models.density cimport SEVERAL
 from fastmc._core.models.glm cimport GLMVector, PointSum, Tiles
+from fastmc._core.simd.registers cimport vheld
 
 include "fastmc/_core/models/family_terms.pxi"
 
@@ -151,9 +152,9 @@ cdef void add_hessian(const Tiles* tiles, const double* curvatures, double* hess
                 tile = tiles.data + t * tiles.stride
                 for k in range(VECTORS):
                     for a in range(3):
-                        left[a] = vload(work + 3 * (t * TILE + k * LANES) + a * LANES)
+                        left[a] = vheld(vload(work + 3 * (t * TILE + k * LANES) + a * LANES))
                     for b in range(3):
-                        other = vload(tile + right[b] + k * LANES)
+                        other = vheld(vload(tile + right[b] + k * LANES))
                         for a in range(3):
                             sums[3 * a + b] += left[a] * other
             for a in range(3):

@@ -3,15 +3,12 @@
 import numpy as np
 
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memset
 
 from fastmc._core.memory cimport Arena
 from fastmc._core.models.glm cimport Family, GLMVector
-from fastmc._core.models.rows_table cimport RowsVector
+from fastmc._core.models.rows_table cimport RowsVector, Strided
 from fastmc._core.platform cimport vector_table
-
-cdef extern from *:
-    void __builtin_prefetch(const void* address) nogil
 
 cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
 cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
@@ -19,6 +16,12 @@ cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
 cdef enum:
     CHUNK = 256  # rows standardised at a time; a multiple of every tile size
     HASH_CHUNK = 32
+
+
+cdef inline Strided strided(const double[:, :] x) noexcept nogil:
+    cdef Py_ssize_t size = sizeof(double)
+    cdef const double* first = &x[0, 0] if x.shape[0] and x.shape[1] else NULL
+    return Strided(first, x.shape[1], x.strides[0] // size, x.strides[1] // size)
 
 
 cdef class Rows:
@@ -40,64 +43,56 @@ cdef class Rows:
         return tiles
 
     cdef void load(self, Py_ssize_t start, Py_ssize_t stop, Tiles* tiles, double* data) noexcept nogil:
-        cdef Py_ssize_t size = vector.tile_rows, step = self.x.strides[0] // <Py_ssize_t> sizeof(double)
-        cdef Py_ssize_t t, i, j, first, filled
-        cdef const double* source
+        cdef Py_ssize_t size = vector.tile_rows, t, first, filled
+        cdef Strided x = strided(self.x)
+        cdef const double* weights = NULL
         cdef double* column
-        cdef double centre, inverse_scale
         tiles.data, tiles.count = data, (stop - start + size - 1) // size
         for t in range(tiles.count):
             first, column = start + t * size, data + t * tiles.stride
             filled = min(size, stop - first)
             if tiles.n_columns > self.n_columns:
-                for i in range(size):
-                    column[i] = 1
-                column += size
-            for j in range(self.n_columns):
-                source, centre, inverse_scale = &self.x[first, j], self.centre[j], self.inverse_scale[j]
-                if step == self.n_columns:  # row-major: fetch the next tile, one column's worth at a time
-                    for i in range(size // 8):
-                        __builtin_prefetch(&self.x[first, 0] + size * (step + j) + 8 * i)
-                for i in range(filled):
-                    column[i] = (source[i * step] - centre) * inverse_scale
-                for i in range(filled, size):
-                    column[i] = column[filled - 1]
-                column += size
-            for i in range(size):
-                column[i] = self.y[first + min(i, filled - 1)]
+                column = passes.load_vector(NULL, filled, column)
+            if self.n_columns:
+                passes.load(&x, first, filled, &self.centre[0], &self.inverse_scale[0], column)
+            column = passes.load_vector(&self.y[first], filled, column + self.n_columns * size)
             if tiles.weighted:
-                column += size
-                for i in range(size):
-                    column[i] = 0 if i >= filled else 1 if self.weights is None else self.weights[first + i]
+                if self.weights is not None:
+                    weights = &self.weights[first]
+                column = passes.load_vector(weights, filled, column)
+                if filled < size:
+                    memset(column - size + filled, 0, (size - filled) * sizeof(double))
             if tiles.has_offset:
-                column += size
-                for i in range(size):
-                    column[i] = self.offset[first + min(i, filled - 1)]
+                passes.load_vector(&self.offset[first], filled, column)
 
     def sums(self, Py_ssize_t start, Py_ssize_t stop, const double[::1] point, bint with_hessian):
         """The rows' log likelihood less its Dispersion part, its gradient, and minus its Hessian.
 
         The Hessian covers the coefficients alone, and only its lower triangle is filled.
         """
-        cdef Py_ssize_t p = self.n_coefficients
+        cdef Py_ssize_t p = self.n_coefficients, size = vector.tile_rows, t
         cdef bint has_extra = point.shape[0] > p
         cdef Family family = Family(self.kind, point[p] if has_extra else 0)
         gradient, hessian = np.zeros(p + 1), np.zeros((p * with_hessian, p))
         cdef double[::1] grad = gradient
         cdef double[:, ::1] hess = hessian
-        cdef Tiles tiles = self.layout(True, True)
+        cdef Tiles tile = self.layout(True, True), chunk = tile
         cdef Arena scratch = Arena()
-        cdef double* data = scratch.doubles(CHUNK // vector.tile_rows * tiles.stride)
-        cdef double* curvatures = scratch.doubles(CHUNK) if with_hessian else NULL
+        cdef double* data = scratch.doubles(CHUNK // size * tile.stride)
+        cdef double* curvatures = scratch.doubles(CHUNK)
         cdef double* work = scratch.doubles(3 * CHUNK + (p + 1) * vector.lanes)
         cdef double value = 0
+        chunk.data = data
         with nogil:
             while start < stop:
-                self.load(start, min(start + CHUNK, stop), &tiles, data)
-                value += vector.tile_sum(&family, &tiles, &point[0], &grad[0], &grad[p], curvatures, work)
+                # One tile at a time, so that the next arrives from memory during the arithmetic.
+                chunk.count = (min(<Py_ssize_t> CHUNK, stop - start) + size - 1) // size
+                for t in range(chunk.count):
+                    self.load(start, min(start + size, stop), &tile, data + t * tile.stride)
+                    value += vector.tile_sum(&family, &tile, &point[0], &grad[0], &grad[p], curvatures + t * size, work)
+                    start += size
                 if with_hessian:
-                    vector.add_hessian(&tiles, curvatures, &hess[0, 0], work)
-                start += CHUNK
+                    vector.add_hessian(&chunk, curvatures, &hess[0, 0], work)
         return value, gradient[:p + has_extra], hessian
 
     def leverages(self, Py_ssize_t start, Py_ssize_t stop, const double[::1] point, const double[:, ::1] lower):
@@ -133,30 +128,14 @@ cdef class Rows:
         return moments
 
 
-cdef inline uint64_t folded(const double* value) noexcept nogil:
-    cdef uint64_t bits = 0
-    memcpy(&bits, value, sizeof(double))
-    return bits ^ (bits >> 32)
-
-
-def block_checksum(const double[:, :] x, uint64_t first_row, const uint64_t[::1] column_factors):
-    """Sum every entry's bits times odd factors for its row and column, in whichever order suits the strides."""
-    cdef Py_ssize_t i, j
-    cdef uint64_t total = 0, inner
-    cdef bint by_rows = abs(x.strides[1]) < abs(x.strides[0])
-    with nogil:
-        if by_rows:
-            for i in range(x.shape[0]):
-                inner = 0
-                for j in range(x.shape[1]):
-                    inner += folded(&x[i, j]) * (column_factors[j] | 1)
-                total += inner * (2 * (first_row + i) + 1)
-        else:
-            for j in range(x.shape[1]):
-                inner = 0
-                for i in range(x.shape[0]):
-                    inner += folded(&x[i, j]) * (2 * (first_row + i) + 1)
-                total += inner * (column_factors[j] | 1)
+def block_checksum(const double[:, :] x, Py_ssize_t start, Py_ssize_t stop, const uint64_t[::1] column_factors):
+    """Of some rows. It does not depend on the strides."""
+    cdef Strided matrix = strided(x)
+    cdef double[::1] work = np.empty(x.shape[1] * vector.tile_rows)
+    cdef uint64_t total = 0
+    if x.shape[1]:
+        with nogil:
+            total = passes.checksum(&matrix, start, stop, &column_factors[0], &work[0])
     return total
 
 

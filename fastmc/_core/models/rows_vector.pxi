@@ -1,12 +1,55 @@
 from cpython.pycapsule cimport PyCapsule_New
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
 
 from fastmc._core.models.glm cimport Tiles
 from fastmc._core.models.rows_table cimport RowsVector
-from fastmc._core.simd.vector cimport LANES, vd, vload, vset, vsqrt, vstore
+from fastmc._core.simd.registers cimport vheld
+from fastmc._core.simd.vector cimport LANES, prefetch, vd, vload, vset, vsqrt, vstore
 
 cdef enum:
     VECTORS = 8  # per tile column, as in glm_vector.pxi
     TILE = VECTORS * LANES
+
+include "fastmc/_core/models/strided.pxi"
+
+
+cdef void load(const Strided* x, Py_ssize_t first, Py_ssize_t count, const double* centre,
+               const double* inverse_scale, double* tile) noexcept nogil:
+    if centre != NULL:  # it is not, and knowing so spares the loop a test
+        load_tile(x, first, NULL, count, TILE, centre, inverse_scale, tile)
+
+
+cdef double* load_vector(const double* values, Py_ssize_t count, double* column) noexcept nogil:
+    cdef Py_ssize_t i
+    if values != NULL and count < TILE:
+        for i in range(TILE):
+            column[i] = values[min(i, count - 1)]
+    else:
+        for i from 0 <= i < TILE by LANES:
+            if values != NULL:
+                prefetch(values + i + 4 * TILE)
+            vstore(column + i, vset(1) if values == NULL else vload(values + i))
+    return column + TILE
+
+
+cdef uint64_t checksum(const Strided* x, Py_ssize_t start, Py_ssize_t stop, const uint64_t* column_factors,
+                       double* work) noexcept nogil:
+    cdef uint64_t by_row[64]
+    cdef uint64_t total = 0, bits = 0, factor
+    cdef Py_ssize_t first, count, i, j
+    for first from start <= first < stop by <Py_ssize_t> TILE:
+        count = min(<Py_ssize_t> TILE, stop - first)
+        load_tile(x, first, NULL, count, TILE, NULL, NULL, work)
+        memset(by_row, 0, TILE * sizeof(uint64_t))
+        for j in range(x.n_columns):
+            factor = column_factors[j] | 1
+            for i in range(TILE):
+                memcpy(&bits, work + j * TILE + i, sizeof(double))
+                by_row[i] += (bits ^ (bits >> 32)) * factor
+        for i in range(count):
+            total += by_row[i] * (2 * (first + i) + 1)
+    return total
 
 
 cdef void predict(const Tiles* tiles, const double* coefficients, double* eta) noexcept nogil:
@@ -30,11 +73,12 @@ cdef inline void add_squares(const double* rows, const double* lower, Py_ssize_t
     cdef vd sums[12]
     cdef vd x, total
     cdef Py_ssize_t j, k, a
-    for k in range(4 * count):
-        sums[k] = vset(0)
-    for j in range(first + count):
+    for k in range(4):
+        for a in range(count):
+            sums[4 * a + k] = lower[(first + a) * p] * vload(rows + k * LANES)
+    for j in range(1, first + count):
         for k in range(4):
-            x = vload(rows + j * TILE + k * LANES)
+            x = vheld(vload(rows + j * TILE + k * LANES))
             for a in range(count):
                 sums[4 * a + k] += lower[(first + a) * p + j] * x
     for k in range(4):
@@ -60,5 +104,5 @@ cdef void whitened_norms(const Tiles* tiles, const double* lower, double* norms)
             vstore(out + k * LANES, vsqrt(vload(out + k * LANES)))
 
 
-cdef RowsVector table = RowsVector(predict, whitened_norms)
+cdef RowsVector table = RowsVector(load, load_vector, checksum, predict, whitened_norms)
 TABLE = PyCapsule_New(&table, NULL, NULL)

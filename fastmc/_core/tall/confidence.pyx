@@ -175,7 +175,7 @@ cdef class TracedConfidenceKernel(LookingKernel):
     def __init__(self, point, factor, start, int64_t steps_per_draw, int64_t warmup, surrogate, correction,
                  double delta):
         WalkKernel.__init__(self, point, factor, start, steps_per_draw, warmup)
-        self.tilt, self.whole, self.remainders = surrogate.tilt, surrogate.model.density, correction.remainders[0]
+        self.tilt, self.whole, self.remainders = surrogate.tilt, correction.whole, correction.rows[0]
         self.cumulative, self.largest_bound = correction.cumulative, np.diff(correction.cumulative, prepend=0).max()
         self.centre, self.radius = self.copy_of(surrogate.centre), correction.radius
         self.n_rows, self.delta = correction.n_rows, delta

@@ -10,6 +10,7 @@ from numpy.random cimport bitgen_t
 from numpy.random.c_distributions cimport random_poisson
 
 from fastmc._core.chains.kernel cimport PAUSED, UNFINISHED
+from fastmc._core.memory cimport Arena
 from fastmc._core.models.density cimport Density, RowDensity
 from fastmc._core.models.glm cimport Family
 from fastmc._core.platform cimport vector_table
@@ -17,6 +18,9 @@ from fastmc._core.random cimport exponential, index_below, normal, uniform
 from fastmc._core.simd.algebra cimport Algebra
 from fastmc._core.tall.reader cimport BATCH, RowReader
 from fastmc._core.tall.whitened cimport WhitenedKernel
+
+cdef extern from *:
+    void __builtin_prefetch(const void* address) nogil
 
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
@@ -48,7 +52,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
     """
 
     cdef Density tilt, prior, dispersion, whole
-    cdef RowDensity remainders, rounding
+    cdef RowDensity remainders, rounding, exact_rows
+    cdef Arena row_scratch
     cdef RowReader reader
     cdef const double[::1] cumulative
     cdef bint has_correction, is_streamed, is_traced
@@ -68,6 +73,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
     cdef int64_t* chosen
     cdef double* changes
     cdef double* work
+    cdef double* row_work
 
     def __init__(self, surrogate, correction, start, int64_t fewest_steps, int64_t most_steps,
                  int64_t steps_per_draw):
@@ -83,30 +89,33 @@ cdef class SubsamplingKernel(WhitenedKernel):
         if correction is not None:
             self.take_correction(surrogate, correction)
         if self.tilt is not None:
-            densities = self.tilt, self.whole, self.remainders, self.rounding
-            self.work = self.doubles(max([density.n_work for density in densities if density is not None]))
+            self.work = self.doubles(max(self.tilt.n_work, 0 if self.whole is None else self.whole.n_work))
             self.state.tilt = self.tilt.logp(self.z, self.force, self.work)
 
     cdef take_correction(self, surrogate, correction):
         self.has_correction, self.total = True, correction.total
-        self.is_streamed, self.is_traced = correction.source == "stream", correction.source == "graph"
-        self.radius, self.growth, self.most_draws = correction.radius, correction.growth, correction.most_draws
-        self.shift, self.targets = self.copy_of(correction.shift), self.doubles(BATCH)
+        self.is_streamed, self.is_traced = correction.is_streamed, correction.is_traced
+        self.radius, self.most_draws, self.targets = correction.radius, correction.most_draws, self.doubles(BATCH)
         self.before, self.after = self.doubles(self.width), self.doubles(self.width)
         if self.is_traced:
-            self.remainders, self.rounding = correction.remainders
-            self.whole, self.cumulative = surrogate.model.density, correction.cumulative
-            self.n_coefficients = self.width
+            self.exact_rows, self.whole = surrogate.model.rows, None if self.is_streamed else correction.whole
+            self.n_coefficients, self.shift = self.width, self.doubles(self.width)
             self.chosen, self.changes = <int64_t*> self.reserve(BATCH * sizeof(int64_t)), self.doubles(BATCH)
-            return
-        self.prior, self.dispersion = surrogate.model.prior_density, surrogate.model.dispersion
-        self.n_coefficients = surrogate.design.n_coefficients
+        else:
+            self.prior, self.dispersion = surrogate.model.prior_density, surrogate.model.dispersion
+            self.n_coefficients, self.shift = surrogate.design.n_coefficients, self.copy_of(correction.shift)
+            self.growth = correction.growth
         if not self.is_streamed:
             self.read_from(correction.rows, correction.cumulative)
 
     cdef read_from(self, rows, cumulative):
-        self.reader, self.cumulative = RowReader(rows), cumulative
-        self.chosen, self.changes = self.reader.chosen, self.reader.changes
+        self.cumulative = cumulative
+        if self.is_traced:
+            (self.remainders, self.rounding), self.row_scratch = rows, Arena()
+            self.row_work = self.row_scratch.doubles(max(self.remainders.n_work, self.rounding.n_work))
+        else:
+            self.reader = RowReader(rows)
+            self.chosen, self.changes = self.reader.chosen, self.reader.changes
 
     def take_stream(self, rows, cumulative, stream):
         """Each entry of `stream` is an independent draw of a row in proportion to its bound, and is used once."""
@@ -246,6 +255,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
             half = length // 2
             for k in range(count):
                 chosen[k] += half * (self.cumulative[chosen[k] + half - 1] <= self.targets[k])
+                __builtin_prefetch(&self.cumulative[0] + chosen[k] + half // 4)  # two steps on, either way
+                __builtin_prefetch(&self.cumulative[0] + chosen[k] + 3 * half // 4)
             length -= half
 
     cdef int subsample(self, bitgen_t* rng) except -1 nogil:
@@ -281,8 +292,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
         cdef Py_ssize_t p = self.n_coefficients
         cdef Family family
         if self.is_traced:
-            self.remainders.batch(self.before, self.chosen, NULL, count, NULL, NULL, self.targets, self.work)
-            self.remainders.batch(self.after, self.chosen, NULL, count, NULL, NULL, self.changes, self.work)
+            self.remainders.batch(self.before, self.chosen, NULL, count, NULL, NULL, self.targets, self.row_work)
+            self.remainders.batch(self.after, self.chosen, NULL, count, NULL, NULL, self.changes, self.row_work)
             algebra.add_scaled(count, self.changes, -1, self.targets, self.changes)
         else:
             family = Family(self.reader.rows.kind, self.point[p] if self.width > p else 0)
@@ -293,7 +304,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
     cdef int check_excess(self, Py_ssize_t k, double limit) except -1 nogil:
         cdef double error = 1e-15 * self.cumulative[self.chosen[k]] * self.state.bound  # from summing the bounds
         if self.is_traced:
-            error += self.rounding.batch(self.after, self.chosen + k, NULL, 1, NULL, NULL, NULL, self.work)
+            error += self.rounding.batch(self.after, self.chosen + k, NULL, 1, NULL, NULL, NULL, self.row_work)
         else:
             error += self.reader.rounding[k]
         if fabs(self.changes[k]) <= limit * (1 + 1e-6) + error:
@@ -306,25 +317,27 @@ cdef class SubsamplingKernel(WhitenedKernel):
                 "fault in fastmc: please report it, and use method=fastmc.mcmc.NUTS()."
             )
 
+    cdef double without_rows(self, const double* point) except? -1 nogil:
+        # The part of the log posterior that a pass over the rows leaves out.
+        if self.is_traced:
+            return self.exact_rows.log_prior(point, NULL, self.work)
+        return self.prior.logp(point, NULL, NULL) + self.dispersion.logp(point + self.n_coefficients, NULL, NULL)
+
     cdef int begin_full_pass(self) except -1 nogil:
-        cdef Py_ssize_t p = self.n_coefficients
         self.locate(self.z, self.before)
         self.locate(self.proposal, self.after)
         self.state.log_ratio = (
             self.potential(self.proposal, self.state.proposal_tilt) - self.potential(self.z, self.state.tilt)
         )
         self.tally.full_passes += 1
-        if self.is_traced:
+        if self.is_traced and not self.is_streamed:
             self.state.log_ratio += (
                 self.whole.logp(self.after, NULL, self.work) - self.whole.logp(self.before, NULL, self.work)
             )
             self.tally.rows_read += self.cumulative.shape[0]
             self.state.phase = DECIDE
             return UNFINISHED
-        self.state.log_ratio += (
-            (self.prior.logp(self.after, NULL, NULL) - self.prior.logp(self.before, NULL, NULL))
-            + (self.dispersion.logp(self.after + p, NULL, NULL) - self.dispersion.logp(self.before + p, NULL, NULL))
-        )
+        self.state.log_ratio += self.without_rows(self.after) - self.without_rows(self.before)
         if self.is_streamed:
             self.state.phase = AWAIT_PASS
         else:

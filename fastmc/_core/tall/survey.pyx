@@ -8,7 +8,6 @@ from fastmc._core.models.rows cimport Rows
 from fastmc._core.models.rows_table cimport RowsVector
 from fastmc._core.platform cimport vector_table
 from fastmc._core.simd.algebra cimport Algebra
-from fastmc._core.tall.reader cimport CHUNK
 
 cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
 cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
@@ -23,14 +22,14 @@ def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const do
 
     The sum only steers proposals, so a finite difference will do for the third derivative.
     """
-    cdef Py_ssize_t p = rows.n_coefficients, n = stop - start, size = vector.tile_rows, done = 0, t, i, j
+    cdef Py_ssize_t p = rows.n_coefficients, n = stop - start, size = vector.tile_rows, done, i, j
     cdef Family family = Family(rows.kind, point[p] if point.shape[0] > p else 0)
-    columns, skew = np.empty((3, n + CHUNK)), np.zeros(p)
+    columns, skew = np.empty((3, n + size)), np.zeros(p)
     cdef double[:, ::1] out = columns
     cdef double[::1] total = skew
     cdef Tiles tiles = rows.layout(True, True)
     cdef Arena scratch = Arena()
-    cdef double* data = scratch.doubles(CHUNK // size * tiles.stride)
+    cdef double* data = scratch.doubles(tiles.stride)
     cdef double* nudged = scratch.doubles(size)
     cdef double* slopes = scratch.doubles(size)
     cdef double* third = scratch.doubles(size)
@@ -38,24 +37,22 @@ def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const do
     cdef double* eta
     cdef double* norms
     cdef double* curvatures
-    cdef const double* y
+    cdef const double* y = data + p * size
     cdef double unused = 0
     with nogil:
-        while done < n:
-            rows.load(start + done, min(start + done + CHUNK, stop), &tiles, data)
-            passes.predict(&tiles, &point[0], &out[0, done])
-            passes.whitened_norms(&tiles, &lower[0, 0], &out[1, done])
-            for t in range(tiles.count):
-                eta, norms, curvatures = &out[0, done], &out[1, done], &out[2, done]
-                y = data + t * tiles.stride + p * size
-                for i in range(size):
-                    nudged[i] = eta[i] + NUDGE
-                vector.terms(&family, size, eta, y, y + size, NULL, slopes, curvatures, &unused)
-                vector.terms(&family, size, nudged, y, y + size, NULL, slopes, third, &unused)
-                for i in range(size):
-                    third[i] = (third[i] - curvatures[i]) * norms[i] * norms[i]
-                algebra.matvec(p, size, data + t * tiles.stride, third, sums)
-                for j in range(p):
-                    total[j] += sums[j]
-                done += size
+        # One tile at a time, so that the next arrives from memory during the arithmetic.
+        for done from 0 <= done < n by size:
+            eta, norms, curvatures = &out[0, done], &out[1, done], &out[2, done]
+            rows.load(start + done, min(start + done + size, stop), &tiles, data)
+            passes.predict(&tiles, &point[0], eta)
+            passes.whitened_norms(&tiles, &lower[0, 0], norms)
+            for i in range(size):
+                nudged[i] = eta[i] + NUDGE
+            vector.terms(&family, size, eta, y, y + size, NULL, slopes, curvatures, &unused)
+            vector.terms(&family, size, nudged, y, y + size, NULL, slopes, third, &unused)
+            for i in range(size):
+                third[i] = (third[i] - curvatures[i]) * norms[i] * norms[i]
+            algebra.matvec(p, size, data, third, sums)
+            for j in range(p):
+                total[j] += sums[j]
     return columns[0, :n], columns[1, :n], columns[2, :n], skew / NUDGE

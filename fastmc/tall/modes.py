@@ -1,0 +1,90 @@
+"""The mode around which a traced likelihood is expanded."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from fastmc._common.linalg import triangular_root
+from fastmc._common.types import FloatArray
+from fastmc._core.models.density import Density
+from fastmc._core.models.subsample import Subsample
+from fastmc.chains import Request
+from fastmc.chains.starts import find_peaks, starting_points, whole_density
+from fastmc.geometry.lbfgs import climb_to_mode
+from fastmc.geometry.newton import Expansion, ModeNotFoundError
+from fastmc.geometry.peaks import NOTABLE, are_parted
+from fastmc.models.base import ContinuousModel
+
+_ROWS_PER_PARAMETER = 500  # of a subsample that shows the curvature
+_N_PEAKS = 8
+_MAX_PASSES = 30
+_SEVERAL_MODES = (
+    "The posterior has several modes that hold mass, and these draws are from one alone. Use fastmc.importance.smc, "
+    "or constrain the model if the modes only swap labels."
+)
+
+
+def find_modes(model: ContinuousModel, request: Request) -> list[Expansion]:
+    """Those that climbs on a subsample lead to, or that the user's starts do."""
+    if guess := model.guess(request.threads):
+        return [climb_to_mode(model.density, guess.mean, 1.0, model.names, guess.factor)]
+    if request.init is None:
+        points = [peak.point for peak in find_peaks(model, request.rng, True, _N_PEAKS)]
+    else:
+        points = list(starting_points(model, request, None))
+    density, modes = whole_density(model), list[Expansion]()
+    for point in points:
+        if not any(_leads_to(density, point, mode) for mode in modes):
+            factor = _rough_factor(model, point, request.rng) if request.init is None else None
+            found = climb_to_mode(density, point, 1.0, model.names, factor)
+            if not any(_leads_to(density, found.point, mode) for mode in modes):
+                modes.append(found)
+    return modes
+
+
+def heaviest(modes: list[Expansion]) -> tuple[Expansion, list[str]]:
+    """The mode with most mass, and a problem if another holds mass too."""
+    masses = np.array([mode.value - np.linalg.slogdet(mode.root)[1] for mode in modes])
+    return modes[int(masses.argmax())], [_SEVERAL_MODES] * bool(np.count_nonzero(masses > masses.max() - NOTABLE) > 1)
+
+
+def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
+    """Whether one Newton step goes most of the way there, or else no valley lies between."""
+    z = mode.root @ (point - mode.point)
+    after = z + density.evaluate(point)[1] @ mode.factor
+    return bool(4 * after @ after < z @ z) or not are_parted(density, point, mode.point)
+
+
+def _rough_factor(model: ContinuousModel, point: FloatArray, rng: np.random.Generator) -> FloatArray | None:
+    """Of the posterior's covariance, from a subsample."""
+    n_rows, count = model.count_rows(), _ROWS_PER_PARAMETER * model.dim
+    if model.rows and n_rows > 10 * count:
+        with suppress(ModeNotFoundError):
+            few = Subsample(model.rows, np.sort(rng.integers(n_rows, size=count)))
+            return climb_to_mode(few, point, 1.0, model.names).factor * math.sqrt(count / n_rows)
+    return None
+
+
+def climb_by_passes(evaluate: Callable[[FloatArray], FloatArray], point: FloatArray, factor: FloatArray) -> Expansion:
+    """Newton's method from near a mode, for data on which a pass costs the same however many points it serves.
+
+    `evaluate` gives each point's value and then its gradient. The curvature is measured over one sd each way.
+    """
+    best, dim = None, len(point)
+    for _ in range(_MAX_PASSES):
+        sums = evaluate(point + np.vstack([np.zeros(dim), factor.T, -factor.T]))
+        if best and not sums[0, 0] >= best.value - 1e-13 * abs(best.value):
+            point = (point + best.point) / 2
+        elif not np.isfinite(sums).all():
+            factor = factor / 4
+        else:
+            hessian = (sums[1 + dim :, 1:] - sums[1 : 1 + dim, 1:]) @ factor / 2
+            curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+            factor = factor @ axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-6))
+            best = Expansion(point, sums[0, 0], sums[0, 1:], triangular_root(np.linalg.inv(factor)))
+            if 0.5 < curvatures[0] <= curvatures[-1] < 2 and best.shortfall < 1:
+                return best
+            point = best.mode
+    raise ModeNotFoundError(f"No mode with a settled, positive curvature was found in {_MAX_PASSES} passes.")

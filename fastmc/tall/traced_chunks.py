@@ -1,0 +1,139 @@
+"""The set-up of traced.py for Dask chunks. Each pass builds and traces the model again on every chunk."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastmc._common.subsamples import scattered_rows
+from fastmc._common.types import FloatArray
+from fastmc._core.models.subsample import Subsample
+from fastmc.chains import Request
+from fastmc.geometry.newton import Expansion
+from fastmc.models.chunks import Part
+from fastmc.tall.common import SubsamplingError
+from fastmc.tall.modes import climb_by_passes, find_modes, heaviest
+from fastmc.tall.streams import StreamedCorrection, Supply, check_room
+from fastmc.tall.surrogate import largest_bound
+from fastmc.tall.traced import TracedSurrogate, ball_radius, quadratic_sums, row_taylor, survey_terms
+
+_REFERENCE_ROWS = 4096
+_APART = 5  # sds between two modes
+_NOT_BY_ROW = (
+    "On Dask the function is given some rows at a time, so it must give one term for each row, which depends on that "
+    "row alone, and the same parameters and prior for any rows. Compute means, codes of groups and lags beforehand."
+)
+
+
+class PartModels:
+    """Builds the model of any rows, followed by some reference rows.
+
+    Those keep a few rows from being traced as scalars. They also show if a row's term depends on its company, as it
+    does after x - x.mean(), since their terms at `point` must stay what they were in the client's sample.
+    """
+
+    def __init__(self, model: Any, sampled: Any, point: FloatArray) -> None:
+        n_rows = len(model.sample[0])
+        if sampled.count_rows() != n_rows:
+            raise SubsamplingError(_NOT_BY_ROW)
+        # Out of order, so that a term that depends on its place changes.
+        rows = np.random.default_rng(0).permutation(scattered_rows(n_rows, min(n_rows, _REFERENCE_ROWS)))
+        self.build, self.join, self.reference = model.build, model.chunks.join, model.chunks.take(model.sample, rows)
+        self.point, self.names, self.expected = point, sampled.names, _values(sampled, point, rows)
+
+    def __call__(self, part: Part) -> Any:
+        model = self.build(*self.join([part, self.reference]))
+        rows = len(part[0]) + np.arange(len(self.reference[0]))
+        is_alike = model.names == self.names and model.count_rows() == rows[-1] + 1 and model.rows is not None
+        if not (is_alike and np.allclose(_values(model, self.point, rows), self.expected, 1e-9, 1e-9, equal_nan=True)):
+            raise SubsamplingError(f"the model differs from that of the other rows. {_NOT_BY_ROW}")
+        return model
+
+    def sums(self, points: FloatArray, part: Part) -> FloatArray:
+        """For each point, the part's log likelihood and then its gradient."""
+        rows = self(part).rows
+        with_prior = Subsample(rows, np.arange(len(part[0])))
+        with np.errstate(invalid="ignore"):
+            return np.array([np.append(*with_prior.evaluate(x)) - np.append(*rows.evaluate_prior(x)) for x in points])
+
+
+def _values(model: Any, point: FloatArray, rows: np.ndarray) -> FloatArray:
+    return np.append(model.rows.evaluate_batch(point, rows)[0], model.rows.evaluate_prior(point)[0])
+
+
+@dataclass(frozen=True)
+class TracedLine:
+    """A `Line` for traced rows."""
+
+    is_traced: ClassVar[bool] = True
+
+    models: PartModels
+    expansion: Expansion
+    radius: float
+    max_rate: float
+
+    def _survey(self, part: Part) -> tuple[Any, np.ndarray, FloatArray]:
+        taylor = row_taylor(self.models(part))
+        bounds = survey_terms(taylor, len(part[0]), self.expansion, self.radius, 1)
+        exact = bounds >= largest_bound(self.max_rate, taylor.dim)
+        return taylor, exact, np.where(exact, 0, bounds)
+
+    def count(self, k: int, *part: Any) -> tuple[Any, ...]:
+        taylor, exact, bounds = self._survey(part)
+        return np.count_nonzero(exact), quadratic_sums(taylor, exact, self.expansion, 1), [(k, bounds.sum())]
+
+    def apply(self, part: Part) -> tuple[np.ndarray, FloatArray]:
+        return self._survey(part)[1:]
+
+    def log_likelihoods(self, points: FloatArray, part: Part) -> FloatArray:
+        return self.models.sums(points, part)[:, 0]
+
+    def for_kernel(self, part: Part) -> Any:
+        return row_taylor(self.models(part)).remainders(self.expansion.point)
+
+
+class TracedChunkSplitter:
+    """`ChunkSplitter`, for a `ChunkedModel` or for a GLM whose family has no bound of its own."""
+
+    pass_cost = math.inf
+
+    def __init__(self, model: Any, request: Request, margin: float) -> None:
+        self.model, self.request, self.radius = model, request, ball_radius(model.dim, margin)
+        self.sampled = sampled = model.build(*model.sample) if model.linear else model.sampled
+        row_taylor(sampled.prepare(request.threads, for_chains=True).for_subsampling)  # to refuse before any pass
+        if guess := model.guess(request.threads):
+            starts = [(guess.mean, guess.factor)]
+        else:
+            shrinkage = math.sqrt(sampled.count_rows() / model.n_rows)
+            starts = [(mode.point, mode.factor * shrinkage) for mode in find_modes(sampled, request)]
+        self.models, modes = PartModels(model, sampled, starts[0][0]), list[Expansion]()
+        for point, factor in starts:
+            found = climb_by_passes(self._log_posteriors, point, factor)
+            if all(np.linalg.norm(mode.root @ (found.point - mode.point)) > _APART for mode in modes):
+                modes.append(found)
+        self.expansion, self.problems = heaviest(modes)
+
+    def _log_posteriors(self, points: FloatArray) -> FloatArray:
+        (sums,) = self.model.chunks.sum(partial(_sum_part, self.models, points))
+        with np.errstate(invalid="ignore"):
+            return sums + [np.append(*self.sampled.rows.evaluate_prior(point)) for point in points]
+
+    def split(self, max_rate: float, max_skew: float) -> tuple[TracedSurrogate, StreamedCorrection | None]:
+        model, line = self.model, TracedLine(self.models, self.expansion, self.radius, max_rate)
+        n_exact, sums, entries = model.chunks.sum(line.count)
+        check_room(model, n_exact)
+        totals = np.zeros(len(model.chunks.parts))
+        for k, total in entries:
+            totals[k] = total
+        supply = Supply(model, line, totals, self.request)
+        exact = supply.start()
+        surrogate = TracedSurrogate(self.models(exact), np.arange(len(exact[0])), self.expansion, sums)
+        if n_exact == model.n_rows:
+            return surrogate, None
+        return surrogate, StreamedCorrection(supply, model.n_rows, totals.sum(), self.radius, supply.longest)
+
+
+def _sum_part(models: PartModels, points: FloatArray, k: int, *part: Any) -> tuple[FloatArray]:
+    return (models.sums(points, part),)
