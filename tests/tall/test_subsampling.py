@@ -107,7 +107,7 @@ def test_a_correction_that_rejects_too_much_gets_more_exact_rows(rare_level):
 def test_what_it_cannot_sample_is_refused():
     with pytest.raises(TypeError, match="this Target does not offer"):
         mc.sample(standard_normal(2), mc.tall.Subsampling())
-    with pytest.raises(ValueError, match="probit, Poisson or gamma"):
+    with pytest.raises(ValueError, match="Poisson, gamma or negative binomial"):
         mc.sample(mc.GLM(*glm_data("gaussian", 50, 2), "gaussian"), mc.tall.Subsampling())
     with pytest.raises(ValueError, match="collinear"):
         mc.sample(_collinear(), mc.tall.Subsampling())
