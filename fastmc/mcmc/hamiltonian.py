@@ -40,6 +40,8 @@ def _is_nearly_normal(density: Density, guess: Guess) -> bool:
 
 
 class HamiltonianSampler(Sampler):
+    _may_rotate = False  # a fixed number of exact quarter turns could bring a chain back to where it was
+
     def __init__(self, step_size: float | None, target_accept: float | None, metric: str) -> None:
         self.step_size = None if step_size is None else check_positive("step_size", step_size)
         self.target_accept = None if target_accept is None else check_positive("target_accept", target_accept, below=1)
@@ -69,9 +71,10 @@ class HamiltonianSampler(Sampler):
             diagonal(factor) if factor.ndim == 1 else factor,
             self.metric,
             is_whitened,
-            may_end_early=request.warmup is None and guess is None,
+            may_end_early=request.warmup is None and (guess is None or is_whitened),
+            may_rotate=self._may_rotate and self.step_size is None and self.metric != "fixed",
         )
-        return HamiltonianPlan(model, start, self, tuning, request, real.check_gradient(start.points))
+        return HamiltonianPlan(model, start, self, tuning, request, start.model.check_gradient(start.points))
 
 
 class HamiltonianPlan(StartedPlan):
@@ -115,6 +118,9 @@ class HamiltonianPlan(StartedPlan):
 class NUTS(HamiltonianSampler):
     """The No-U-Turn sampler, with multinomial sampling. Exact.
 
+    Where warm-up finds the posterior close to normal, seven trajectories in eight stop after a quarter turn, which
+    is far enough for an independent draw. Their ``tree_depth`` is 0.
+
     Parameters
     ----------
     step_size : float, optional
@@ -134,6 +140,8 @@ class NUTS(HamiltonianSampler):
     Hoffman and Gelman (2014), The No-U-Turn sampler, Journal of Machine Learning Research 15.
     Betancourt (2017), A conceptual introduction to Hamiltonian Monte Carlo.
     """
+
+    _may_rotate = True
 
     def __init__(
         self,

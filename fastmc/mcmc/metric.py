@@ -78,6 +78,21 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
     return metric
 
 
+def misfits(metric: Metric, points: FloatArray, gradients: FloatArray) -> FloatArray:
+    """How far the posterior is from a normal with this metric's covariance, in which each gradient gives its point.
+
+    For each coordinate, it is the share of the variance that the gradients leave unexplained.
+    """
+    x, g = _centred(points), _centred(gradients)
+    if isinstance(metric, tuple):
+        scale, directions, stretch = metric
+        gaps = x + _stretched(g * scale, directions, stretch**2) * scale
+    else:
+        gaps = x + g @ metric @ metric.T
+    with np.errstate(all="ignore"):
+        return np.einsum("ij,ij->j", gaps, gaps) / np.einsum("ij,ij->j", x, x)
+
+
 def _centred(values: FloatArray) -> FloatArray:
     return values - values.sum(axis=0) / len(values)
 

@@ -2,19 +2,31 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, is_diagonal, learn_metric
+from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, is_diagonal, learn_metric, misfits
 
 _SHORT_WINDOW = 10
 _MIN_WARMUP = 40  # below this only the step size is tuned
-_LAST_STRETCH = 100
+_LAST_STRETCH, _NORMAL_STRETCH = 100, 40  # for the step size
 _SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
 
 # Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
 _EASY, _IDEAL = (20, 0.9), (9, 0.5)
+_MISFIT = 0.2  # Student's t with 4 degrees of freedom has 0.4
+_FEWEST_POINTS, _AMPLE_POINTS = 40, 150  # to call a posterior normal
+
+
+class Review(NamedTuple):
+    """What a window showed."""
+
+    metric: Metric | None  # the next one, or None to keep the current one
+    rotates: bool  # the posterior is close to a normal on the whole, so steps should be exact for that
+    is_normal: bool  # it is so in every coordinate
+    skip_to: int  # if the windows are over early, the iteration at which the chain resumes
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class Tuning:
     form: str  # "auto", "diagonal", "dense" or "fixed"
     is_whitened: bool  # the starting metric already fits
     may_end_early: bool  # a chain whose metric has settled skips the remaining windows
+    may_rotate: bool  # steps may be made exact for a normal; see leapfrog.pyx
 
     @property
     def may_be_dense(self) -> bool:
@@ -53,7 +66,7 @@ class Tuning:
         last = self.warmup - max(self.warmup // 6, min(self.warmup // 2, _LAST_STRETCH))
         if self.is_whitened:
             edges = [min(_SHORT_WINDOW, last // 4)]
-            length = 200
+            length = 50
         else:  # short windows first, since a rough metric saves most of the gradients
             edges, length = [0], _SHORT_WINDOW
         while edges[-1] + 2.5 * length <= last:
@@ -66,26 +79,26 @@ class Tuning:
         """Trajectories are cut short before this iteration."""
         return 0 if self.is_whitened else min(3 * _SHORT_WINDOW, int(self.window_edges[-1]) // 8)
 
-    @property
-    def rests_until(self) -> int:
-        """Where a chain that skips windows resumes."""
-        return self.warmup - _LAST_STRETCH
-
-    def review(
-        self, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric
-    ) -> tuple[Metric | None, bool]:
-        """After a window: the next metric, or None to keep the current one, and whether the windows are over."""
+    def review(self, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric) -> Review:
         first, last = self.window_edges[window : window + 2]
-        is_last = last == self.window_edges[-1]
         effort = np.array([n_steps / (last - first), _largest_autocorrelation(points)])
         is_easy, is_ideal = (is_diagonal(current) and bool((effort <= limits).all()) for limits in (_EASY, _IDEAL))
         # The search for correlations can cost more than the window did, and with fewer points than parameters it
         # finds only strong ones. So an easy chain makes it just once until it has more.
-        can_wait = is_easy and len(points) < self.dim and not (is_last or first < _SEARCH_AT <= last)
+        is_due = last == self.window_edges[-1] or first < _SEARCH_AT <= last
+        can_wait = is_easy and len(points) < self.dim and not is_due
         skips_search = self.form == "auto" and (can_wait or (is_ideal and self.dim > CHEAP_DIM))
         metric = learn_metric(points, gradients, current, "diagonal" if skips_search else self.form)
+
+        gaps = misfits(current, points, gradients)
+        rotates = self.may_rotate and bool(gaps.mean() < _MISFIT)
+        # A short window may not have reached the tails, so it must fit more closely.
+        limit = _MISFIT * min(len(points) / _AMPLE_POINTS, 1)
+        is_normal = rotates and last - first >= _FEWEST_POINTS and bool(gaps.max() < limit)
         has_settled = is_easy and last >= _EARLIEST_END and (metric is None or is_diagonal(metric))
-        return metric, is_last or (self.may_end_early and has_settled)
+        stretch = _NORMAL_STRETCH if is_normal else _LAST_STRETCH
+        skips = self.may_end_early and (is_normal or has_settled)
+        return Review(metric, rotates, is_normal, self.warmup - stretch if skips else 0)
 
 
 def _largest_autocorrelation(points: FloatArray) -> float:

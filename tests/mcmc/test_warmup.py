@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import fastmc as mc
 from fastmc.mcmc import HMC, NUTS
 from tests.support.checks import assert_moments, ignoring_problems, sample_quietly
 from tests.support.executors import PicklingThreads, assert_same
-from tests.support.targets import normal, standard_normal
+from tests.support.targets import normal
 
 
 def wide_normal(x):
@@ -24,8 +25,24 @@ def acceptance(model, method=None):
 
 
 def test_the_step_is_tuned_to_its_target():
-    assert 0.75 < acceptance(standard_normal(10)) < 0.88
-    assert acceptance(standard_normal(10), NUTS(target_accept=0.95)) > 0.92
+    model = mc.Target(lambda x: -2.5 * np.sum(np.log(4 + x**2)), 10, grad="auto")
+    assert 0.75 < acceptance(model) < 0.88
+    assert acceptance(model, NUTS(target_accept=0.95)) > 0.92
+
+
+def test_a_normal_of_any_size_takes_two_gradients_a_draw():
+    """False alarms: 1 seed in 10,000."""
+    posterior = mc.sample(mc.Target(lambda x: -0.5 * x @ x, 300, grad="auto"), rng=0)
+    assert posterior.stats["n_steps"].mean() < 2.2
+    np.testing.assert_allclose(posterior.stats["acceptance_rate"], 1, atol=1e-6)
+    assert_moments(posterior, 0, 1)
+
+
+def test_quarter_turns_keep_a_skewed_distribution():
+    """It fails if their ends are always accepted. False alarms: 1 seed in 10,000."""
+    posterior = mc.sample(mc.Target(lambda x: 12 * x[0] - np.exp(x[0]), 1, grad="auto"), draws=100_000, rng=0)
+    assert (posterior.stats["tree_depth"] == 0).mean() > 0.5
+    assert_moments(posterior, special.digamma(12), special.polygamma(1, 12) ** 0.5)
 
 
 @pytest.mark.parametrize("sampler", [NUTS(target_accept=0.01), HMC(target_accept=0.01, length=4)], ids=["NUTS", "HMC"])

@@ -18,6 +18,10 @@ ctypedef struct Progress:
     double shrink_towards, mean_shortfall, mean_log_step
     # the window of points that the next metric is learnt from
     Py_ssize_t window, n_stored
+    bint is_normal  # in every coordinate, by the last window
+    # a trajectory of a fixed length
+    int64_t steps_left
+    double fixed_step
     # statistics: the last iteration's, then counts since the last record
     double acceptance
     int depth
@@ -26,9 +30,10 @@ ctypedef struct Progress:
 
 
 cdef class HamiltonianKernel(LeapfrogKernel):
-    # Warm-up and statistics. A subclass supplies the trajectory.
+    # Warm-up and statistics. A subclass chooses the trajectory.
     cdef Progress* progress
     cdef double* current
+    cdef double* head  # of the trajectory
     cdef object tuning
     cdef int64_t warmup, rough_until
     cdef bint adapts_step
@@ -41,8 +46,9 @@ cdef class HamiltonianKernel(LeapfrogKernel):
     # initial one, or +inf if the trajectory must end.
     cdef int take_step(self, double* point, double step, double* error) except -1 nogil
 
-    # `current` has a fresh momentum. The subclass then calls take_step once in each call of
-    # extend_trajectory, until it has updated `current` and progress.acceptance and returns FINISHED.
+    # `current` has a fresh momentum. Each call of extend_trajectory then calls take_step once, until it has updated
+    # `current` and progress.acceptance and returns FINISHED. Unless overridden, it goes on with begin_fixed's.
+    cdef void begin_fixed(self, int64_t n_steps, double step) noexcept nogil
     cdef void begin_trajectory(self, bitgen_t* rng) noexcept nogil
     cdef int extend_trajectory(self, bitgen_t* rng) except -1 nogil
 
@@ -50,6 +56,7 @@ cdef class HamiltonianKernel(LeapfrogKernel):
     cdef bint is_rough(self) noexcept nogil
 
     cdef void refresh_momentum(self, bitgen_t* rng) noexcept nogil
+    cdef double longest_step(self) noexcept nogil
     cdef void begin_search(self) noexcept nogil
     cdef int search_step_size(self, bitgen_t* rng) except -1 nogil
     cdef void average_step_size(self) noexcept nogil

@@ -1,6 +1,7 @@
 """What NUTS and HMC share: statistics, and warm-up of the step size and the metric."""
 
 from libc.math cimport INFINITY, exp, log, sqrt
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED
@@ -11,7 +12,7 @@ from fastmc._core.mcmc.phase cimport FORCE, GRADIENT, MOMENTUM, POSITION, SCALAR
 from fastmc._core.memory cimport view
 from fastmc._core.models.density cimport Density
 from fastmc._core.platform cimport vector_table
-from fastmc._core.random cimport normal
+from fastmc._core.random cimport exponential, normal
 from fastmc._core.simd.algebra cimport Algebra
 
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
@@ -38,6 +39,7 @@ cdef class HamiltonianKernel(LeapfrogKernel):
         self.rough_until, self.target_accept = tuning.rough_until, tuning.target_accept
         self.window_edges, self.capacity = tuning.window_edges, tuning.window_capacity
         self.stored, self.current = self.doubles(2 * self.capacity * self.n), self.new_point()
+        self.head = self.new_point()
         vectors = view(self.current, SCALARS * self.n).reshape(SCALARS, -1)[:, :self.dim]
         vectors[POSITION] = start
         self.current[SCALARS * self.n], vectors[GRADIENT] = density.evaluate(start)
@@ -73,7 +75,24 @@ cdef class HamiltonianKernel(LeapfrogKernel):
     cdef void begin_trajectory(self, bitgen_t* rng) noexcept nogil:
         pass
 
+    cdef void begin_fixed(self, int64_t n_steps, double step) noexcept nogil:
+        self.progress.steps_left, self.progress.fixed_step, self.progress.acceptance = n_steps, step, 1
+        self.copy_point(self.head, self.current)
+
     cdef int extend_trajectory(self, bitgen_t* rng) except -1 nogil:
+        cdef Progress* progress = self.progress
+        cdef double error
+        cdef int outcome = self.take_step(self.head, progress.fixed_step, &error)
+        if outcome != FINISHED:
+            return outcome
+        progress.steps_left = 0 if error == INFINITY else progress.steps_left - 1
+        cdef double whole_energy = self.stride.whole_energy
+        if not progress.steps_left or whole_energy != self.head[SCALARS * self.n + 1]:  # tuning must see a halved step
+            progress.acceptance = min(progress.acceptance, exp(progress.initial_energy - whole_energy))
+        if progress.steps_left:
+            return UNFINISHED
+        if error < exponential(rng):
+            self.copy_point(self.current, self.head)
         return FINISHED
 
     cdef int step(self, bitgen_t* rng) except -1 nogil:
@@ -102,6 +121,9 @@ cdef class HamiltonianKernel(LeapfrogKernel):
             self.adapt()
         return FINISHED
 
+    cdef double longest_step(self) noexcept nogil:
+        return sqrt(2) if self.stride.rotates else 1e130  # a quarter turn
+
     cdef void begin_search(self) noexcept nogil:
         # From a steep start a unit step would land far enough out to overflow a user's function.
         cdef const double* force = self.current + FORCE * self.n
@@ -115,7 +137,8 @@ cdef class HamiltonianKernel(LeapfrogKernel):
         cdef double error = self.leapfrog(self.current, progress.step_size) - progress.initial_energy
         cdef int direction = 1 if error < -log(0.8) else -1
         progress.search_trials += 1
-        if direction != -progress.search_direction and progress.search_trials < MAX_SEARCH_TRIALS:
+        cdef bint has_room = direction < 0 or 2 * progress.step_size <= self.longest_step()
+        if direction != -progress.search_direction and has_room and progress.search_trials < MAX_SEARCH_TRIALS:
             progress.search_direction = direction
             progress.step_size *= 2.0 if direction > 0 else 0.5
             return 0
@@ -136,7 +159,10 @@ cdef class HamiltonianKernel(LeapfrogKernel):
         cdef double merit = progress.acceptance - HALVING_COST * progress.n_halved / progress.n_taken
         progress.mean_shortfall += (self.target_accept - merit - progress.mean_shortfall) / (t + 10)
         cdef double log_step = progress.shrink_towards - sqrt(t) / DAMPING * progress.mean_shortfall
-        log_step = min(max(log_step, -300), 300)
+        if log_step > log(self.longest_step()):  # without storing up a surplus, which would hide later rejections
+            log_step = log(self.longest_step())
+            progress.mean_shortfall = (progress.shrink_towards - log_step) * DAMPING / sqrt(t)
+        log_step = max(log_step, -300)
         progress.mean_log_step += (log_step - progress.mean_log_step) * (t + 3) ** -0.75
         progress.step_size = exp(progress.mean_log_step if progress.iteration == self.warmup else log_step)
 
@@ -158,18 +184,19 @@ cdef class HamiltonianKernel(LeapfrogKernel):
     cdef int end_window(self) except -1 with gil:
         cdef Progress* progress = self.progress
         window = view(self.stored, progress.n_stored * 2 * self.n).reshape(-1, 2, self.n)[..., :self.dim]
-        form, is_last = self.tuning.review(
+        review = self.tuning.review(
             progress.window, window[:, POSITION], window[:, GRADIENT], self.stride.n_steps, read_metric(&self.metric)
         )
         progress.phase, progress.n_stored, self.stride.n_steps = BETWEEN_TRAJECTORIES, 0, 0
         progress.window += 1
-        if is_last and progress.window + 1 < self.window_edges.shape[0]:
-            progress.window, progress.rests_until = self.window_edges.shape[0] - 1, self.tuning.rests_until
-        if form is not None:
-            write_metric(&self.metric, form)
+        if review.skip_to:
+            progress.window, progress.rests_until = self.window_edges.shape[0] - 1, review.skip_to
+        if review.metric is not None:
+            write_metric(&self.metric, review.metric)
             to_whitened(&self.metric, self.current + GRADIENT * self.n, self.current + FORCE * self.n)
-            if self.adapts_step:
-                self.begin_search()
+        if self.adapts_step and (review.metric is not None or review.rotates != self.stride.rotates):
+            self.begin_search()
+        self.stride.rotates, progress.is_normal = review.rotates, review.is_normal
         return 0
 
     cdef void record(self, void* draw, double* stats) noexcept nogil:

@@ -9,6 +9,7 @@ cdef enum:  # how a step ended
     ARRIVED, DIVERGED, IRREVERSIBLE
 
 ctypedef struct Stride:
+    bint rotates  # the step keeps a standard normal's energy exactly; otherwise it is the textbook's
     int ending
     double whole_energy  # after the step taken whole, whether or not it was then halved
     int64_t n_steps, n_nan  # gradients, and steps that ended at a NaN
@@ -31,7 +32,8 @@ cdef class LeapfrogKernel(Kernel):
 
     cdef double* new_point(self) except NULL
     cdef void copy_point(self, double* target, const double* source) noexcept nogil
-    cdef void drift(self, const double* point, double step) noexcept nogil
+    # The part of a step before the gradient, into `trial`. Returns the weight of the force in each half.
+    cdef double drift(self, const double* point, double step) noexcept nogil
     # One plain step, into `trial`. Returns its energy, which is +inf outside the support, and may be NaN.
     cdef double leapfrog(self, const double* point, double step) except? -1 nogil
     # Works at one step, a gradient at a time, and returns as Kernel.step does. Call it again with the same arguments

@@ -2,9 +2,13 @@
 
 A step is its own inverse only if the way back would be cut as finely, so that is checked, and a trajectory ends at a
 step that fails. The idea is that of WALNUTS (Bou-Rabee, Carpenter, Kleppe and Liu 2025).
+
+On a standard normal, a step of size h keeps the energy of a particle whose mass is lower by the factor 1 - h^2 / 4.
+Weighting the kicks and the drift for that makes it an exact rotation by 2 asin(h / 2), in any dimension. It stays
+reversible and keeps volume on every target, and its error comes only from the target's departure from that normal.
 """
 
-from libc.math cimport INFINITY, isfinite, isnan
+from libc.math cimport INFINITY, isfinite, isnan, sqrt
 from libc.string cimport memcpy
 
 from fastmc._core.chains.kernel cimport FINISHED, PAUSED, UNFINISHED
@@ -31,6 +35,7 @@ cdef class LeapfrogKernel(Kernel):
         self.metric = reserve_metric(self, self.dim, tuning.max_rank, tuning.may_be_dense)
         write_metric(&self.metric, tuning.metric)
         self.stride, self.work = <Stride*> self.reserve(sizeof(Stride)), self.doubles(density.n_work)
+        self.stride.rotates = tuning.is_whitened and tuning.may_rotate
         self.trial, self.walker, self.arrival = self.new_point(), self.new_point(), self.new_point()
 
     cdef double* new_point(self) except NULL:
@@ -39,31 +44,34 @@ cdef class LeapfrogKernel(Kernel):
     cdef void copy_point(self, double* target, const double* source) noexcept nogil:
         memcpy(target, source, (SCALARS * self.n + 2) * sizeof(double))
 
-    cdef void drift(self, const double* point, double step) noexcept nogil:
+    cdef double drift(self, const double* point, double step) noexcept nogil:
         cdef Py_ssize_t n = self.n
         cdef double* moved = self.trial
+        cdef double shrink = sqrt(1 - 0.25 * step * step) if self.stride.rotates else 1
+        cdef double push = 0.5 * step / shrink, reach = step * shrink
         if self.metric.rank[0] == 0:
-            phase.drift(n, point, step, self.metric.scale, moved)
+            phase.drift(n, point, push, reach, self.metric.scale, moved)
         else:
-            algebra.add_scaled(n, point + MOMENTUM * n, 0.5 * step, point + FORCE * n, moved + MOMENTUM * n)
+            algebra.add_scaled(n, point + MOMENTUM * n, push, point + FORCE * n, moved + MOMENTUM * n)
             to_model(&self.metric, moved + MOMENTUM * n, moved)
-            algebra.add_scaled(n, point, step, moved, moved)
+            algebra.add_scaled(n, point, reach, moved, moved)
+        return push
 
     cdef double leapfrog(self, const double* point, double step) except? -1 nogil:
         cdef Py_ssize_t n = self.n
         cdef double* moved = self.trial
         cdef double* momentum = moved + MOMENTUM * n
-        self.drift(point, step)
+        cdef double push = self.drift(point, step)
         cdef double squares, logp = self.density.logp(moved, moved + GRADIENT * n, self.work)
         self.stride.n_steps += 1
         if not isfinite(logp):
             check_proper(0, moved, logp)
             return -logp
         if self.metric.rank[0] == 0:
-            squares = phase.kick(n, moved, step, self.metric.scale)
+            squares = phase.kick(n, moved, push, self.metric.scale)
         else:
             to_whitened(&self.metric, moved + GRADIENT * n, moved + FORCE * n)
-            algebra.add_scaled(n, momentum, 0.5 * step, moved + FORCE * n, momentum)
+            algebra.add_scaled(n, momentum, push, moved + FORCE * n, momentum)
             squares = algebra.dot(n, momentum, momentum)
         moved[SCALARS * n], moved[SCALARS * n + 1] = logp, 0.5 * squares - logp
         return moved[SCALARS * n + 1]

@@ -1,18 +1,26 @@
-"""The No-U-Turn trajectory, with multinomial sampling, grown one leapfrog step at a time."""
+"""The No-U-Turn trajectory, with multinomial sampling, grown one leapfrog step at a time.
+
+On a normal posterior a quarter turn gives an independent draw. Going on to the U-turn costs more, and gives a mirror
+image, which helps means but not tails. So where warm-up found the posterior normal, most trajectories stop there.
+"""
 
 cimport cython
-from libc.math cimport INFINITY, exp
+from libc.math cimport INFINITY, asin, ceil, exp, sin
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
 
 from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED
-from fastmc._core.mcmc.hamiltonian cimport ROUGH_STEPS, HamiltonianKernel
+from fastmc._core.mcmc.hamiltonian cimport ROUGH_STEPS, HamiltonianKernel, Progress
 from fastmc._core.mcmc.phase cimport FIRST, LAST, MOMENTUM, SPAN, Phase
 from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport uniform
 
 cdef const Phase* phase = <Phase*> vector_table("mcmc.phase_vector")
+
+cdef double QUARTER_TURN = 1.7  # a little over pi / 2, to offset the correlation that rejections leave
+cdef double FULL_SHARE = 0.125  # of trajectories go on to their U-turn even so, in case warm-up missed a tail
+cdef double MARGIN = 0.75  # of the tuned angle, since a fixed trajectory has only its end to offer
 
 ctypedef struct Tree:
     bint forward
@@ -33,14 +41,21 @@ cdef class NUTSKernel(HamiltonianKernel):
     def __init__(self, density, start, tuning, int max_depth):
         HamiltonianKernel.__init__(self, density, start, tuning)
         self.max_depth, self.tree = max_depth, <Tree*> self.reserve(sizeof(Tree))
-        self.ends[0], self.ends[1], self.candidate = self.new_point(), self.new_point(), self.new_point()
+        self.ends[0], self.ends[1], self.candidate = self.new_point(), self.head, self.new_point()
         self.spans = self.doubles((max_depth + 2) * SPAN * self.n)
 
     cdef void begin_trajectory(self, bitgen_t* rng) noexcept nogil:
+        cdef Progress* progress = self.progress
+        cdef double n_steps
+        progress.depth = 0
+        if progress.is_normal and progress.iteration >= self.warmup and uniform(rng) > FULL_SHARE:
+            n_steps = ceil(QUARTER_TURN / (MARGIN * 2 * asin(progress.step_size / 2)))
+            if n_steps < (<int64_t> 1) << self.max_depth:
+                self.begin_fixed(<int64_t> n_steps, 2 * sin(QUARTER_TURN / n_steps / 2))
+                return
         self.copy_point(self.ends[0], self.current)
         self.copy_point(self.ends[1], self.current)
         self.tree[0] = Tree(True, 0, 0, 0, 0, 1, 0, 0)
-        self.progress.depth = 0
         phase.write_leaf(self.n, self.current + MOMENTUM * self.n, self.spans)
         self.begin_branch(rng)
 
@@ -67,6 +82,8 @@ cdef class NUTSKernel(HamiltonianKernel):
         return False
 
     cdef int extend_trajectory(self, bitgen_t* rng) except -1 nogil:
+        if self.progress.steps_left:
+            return HamiltonianKernel.extend_trajectory(self, rng)
         cdef Tree* tree = self.tree
         cdef double* end = self.ends[tree.forward]
         cdef double step = self.progress.step_size if tree.forward else -self.progress.step_size, rescale, error

@@ -12,8 +12,9 @@ cdef enum:
 
 ctypedef struct Phase:
     # For a diagonal metric: the half of a step before the gradient, and the half after, which gives momentum squared.
-    void (*drift)(Py_ssize_t n, const double* point, double step, const double* scale, double* moved) noexcept nogil
-    double (*kick)(Py_ssize_t n, double* moved, double step, const double* scale) noexcept nogil
+    void (*drift)(Py_ssize_t n, const double* point, double push, double reach, const double* scale,
+                  double* moved) noexcept nogil
+    double (*kick)(Py_ssize_t n, double* moved, double push, const double* scale) noexcept nogil
     void (*write_leaf)(Py_ssize_t n, const double* momentum, double* span) noexcept nogil
     # Joins a span with the one stacked after it, and says whether the result turns back on itself.
     bint (*merge_turns)(Py_ssize_t n, double* early) noexcept nogil

@@ -4,22 +4,23 @@ from fastmc._core.mcmc.phase cimport FIRST, FORCE, GRADIENT, LAST, MOMENTUM, SPA
 from fastmc._core.simd.vector cimport LANES, vd, vload, vset, vstore, vsum
 
 
-cdef void drift(Py_ssize_t n, const double* point, double step, const double* scale, double* moved) noexcept nogil:
+cdef void drift(Py_ssize_t n, const double* point, double push, double reach, const double* scale,
+                double* moved) noexcept nogil:
     cdef Py_ssize_t i = 0
     cdef vd momentum
     while i < n:
-        momentum = vload(point + MOMENTUM * n + i) + 0.5 * step * vload(point + FORCE * n + i)
+        momentum = vload(point + MOMENTUM * n + i) + push * vload(point + FORCE * n + i)
         vstore(moved + MOMENTUM * n + i, momentum)
-        vstore(moved + i, vload(point + i) + step * vload(scale + i) * momentum)
+        vstore(moved + i, vload(point + i) + reach * vload(scale + i) * momentum)
         i += LANES
 
 
-cdef double kick(Py_ssize_t n, double* moved, double step, const double* scale) noexcept nogil:
+cdef double kick(Py_ssize_t n, double* moved, double push, const double* scale) noexcept nogil:
     cdef Py_ssize_t i = 0
     cdef vd force, momentum, squares = vset(0)
     while i < n:
         force = vload(scale + i) * vload(moved + GRADIENT * n + i)
-        momentum = vload(moved + MOMENTUM * n + i) + 0.5 * step * force
+        momentum = vload(moved + MOMENTUM * n + i) + push * force
         vstore(moved + FORCE * n + i, force)
         vstore(moved + MOMENTUM * n + i, momentum)
         squares += momentum * momentum
