@@ -26,7 +26,7 @@ def sample(
     chains: int = 4,
     draws: int = 1000,
     warmup: int | None = None,
-    thin: int = 1,
+    thin: int | None = None,
     init: ArrayLike | None = None,
     min_ess: float | None = None,
     threads: int | None = None,
@@ -47,8 +47,9 @@ def sample(
         The result has `draws` draws from each of `chains` chains.
     warmup : int, optional
         Iterations spent on tuning, and discarded. The default depends on the method and the model.
-    thin : int
-        Keep one iteration in this many.
+    thin : int, optional
+        Keep one iteration in this many. With no `method` and no `min_ess`, chains that mix slowly run up to 64 times
+        as long, and are thinned to `draws`. Otherwise the default is 1.
     init : array of shape (dim,) or (chains, dim), optional
         Where the chains start, on the user's scale. By default they start apart.
     min_ess : float, optional
@@ -73,7 +74,8 @@ def sample(
         raise TypeError(f"method must be a sampler object, such as fastmc.mcmc.NUTS(), not {method!r}.")
     chains, draws = check_count("chains", chains, maximum=MAX_CHAINS), check_count("draws", draws)
     warmup = None if warmup is None else check_count("warmup", warmup, minimum=0)
-    thin = check_count("thin", thin)
+    may_lengthen = thin is None and method is None and min_ess is None
+    thin = 1 if thin is None else check_count("thin", thin)
     min_ess = None if min_ess is None else check_positive("min_ess", min_ess)
     threads = resolve_threads(threads, calls_python=model.calls_python or bool(method and method.calls_python))
     # A lower bound, before any set-up; the driver knows the rest.
@@ -90,7 +92,7 @@ def sample(
             run = Run(plan, streams, thin, threads, progress)
         else:
             run = RemoteRun(plan, streams, thin, executor, progress)
-        posterior = run.sample(draws, min_ess)
+        posterior = run.sample_until_mixed(draws) if may_lengthen else run.sample(draws, min_ess)
     warn_of(problem for problem in posterior.problems if problem not in plan.problems)
     return posterior
 

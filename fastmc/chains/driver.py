@@ -14,9 +14,11 @@ from fastmc._common.types import Seed
 from fastmc.chains.blocks import run_blocks
 from fastmc.chains.sampler import Plan
 from fastmc.results import Posterior
-from fastmc.results.problems import smallest_ess
+from fastmc.results.problems import MIN_ESS, smallest_ess
 
-MAX_GROWTH = 64  # min_ess may multiply the draws by this much
+MAX_GROWTH = 64  # a run may become this many times as long as was asked
+_ENOUGH_DRAWS = 2000  # in all chains; a shorter run is a first look, and is not lengthened
+_TOTALS = {"diverging", "reached_max_treedepth", "n_steps", "n_nan", "rows_read", "full_passes"}  # since the last draw
 _MAX_CHECKED_AFTER_INTERRUPT = 2_000_000  # values; about 0.2 s of diagnostics
 _COPIES = 3  # the kernels' draws, the user's, and one in transit
 _DIAGNOSTIC_BYTES = 160  # for each draw, since the diagnostics take one parameter at a time
@@ -73,6 +75,22 @@ class Run:
                 break
             posterior = self._run_to(2 * n_draws)
         return posterior
+
+    def sample_until_mixed(self, draws: int) -> Posterior:
+        """While the chains have not mixed, and a longer run could mend that, double the run and thin it to `draws`."""
+        posterior = self._run_to(draws)
+        while len(self.kernels) * draws >= _ENOUGH_DRAWS and not self.interrupted and posterior.mixing_problems():
+            reached = np.fmin.reduce(smallest_ess(posterior.summary()))
+            if self.thin == MAX_GROWTH or not reached * MAX_GROWTH / self.thin >= MIN_ESS:
+                break
+            self._drop_alternate_draws()
+            posterior = self._run_to(draws)
+        return posterior
+
+    def _drop_alternate_draws(self) -> None:
+        is_total = [name in _TOTALS for name in self.kernels[0].stat_types]
+        stats = self.stats[:, 1::2] + np.where(is_total, self.stats[:, :-1:2], 0)
+        self.draws, self.stats, self.thin = self.draws[:, 1::2], stats, 2 * self.thin
 
     def resume(self, posterior: Posterior, more: int) -> None:
         """Run every chain further, and make `posterior` the longer result."""
