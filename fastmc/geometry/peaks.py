@@ -11,6 +11,7 @@ from fastmc._core.models.density import Density
 
 MAX_STEPS = 100
 NOTABLE = 4.0  # a mode's log mass below the best's
+WILD_POINT_ERRORS = (ArithmeticError, AssertionError, ValueError, RuntimeError, np.linalg.LinAlgError)
 _VALLEY = 5.0  # the fall in log density that parts two modes
 _SHARES = (0.5, 0.25, 0.75)
 
@@ -22,7 +23,7 @@ def climb_from(density: Density, starts: Sequence[FloatArray], scale: FloatArray
         try:
             with np.errstate(all="ignore"):
                 peaks.append(climb(density, start, scale, MAX_STEPS))
-        except (ArithmeticError, AssertionError, ValueError, RuntimeError, np.linalg.LinAlgError):
+        except WILD_POINT_ERRORS:
             continue
     return [peak for peak in peaks if peak.log_mass > -math.inf]
 

@@ -46,6 +46,11 @@ class Chart(ContinuousModel):
     @abstractmethod
     def prior_density(self) -> Density: ...
 
+    def _base_prior_density(self) -> Density:
+        density = self.base.prior and self.base.prior.compile()
+        assert density
+        return density
+
     @cached_property
     def space(self) -> Space:
         return _ChartSpace(self)
@@ -131,10 +136,7 @@ class Circles(Chart):
         return self.from_base(self.to_base(point[None])[0])[0]
 
     def prior_density(self) -> Density:
-        assert self.base.prior
-        density = self.base.prior.compile()
-        assert density
-        return self._unrolled(density)
+        return self._unrolled(self._base_prior_density())
 
     def to_base(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         return self.density.to_inner(np.ascontiguousarray(points))

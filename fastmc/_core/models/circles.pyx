@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from fastmc._core.models.density cimport Density
+from fastmc._core.models.mapped cimport Mapped
 
 cdef double SOFTNESS = M_PI / 8
 EDGE = SOFTNESS
@@ -16,22 +17,20 @@ cdef inline double log_expit(double x) noexcept nogil:
     return min(x, 0) - log1p(exp(-fabs(x)))
 
 
-cdef class Unrolled(Density):
+cdef class Unrolled(Mapped):
     """At these places the inner density takes the logit of a share of a turn, and this one an angle.
 
     A window with logistic edges keeps `n_turns` about each centre. Its weights on the copies of any angle sum to one,
     so the density stays proper, and keeps its mass.
     """
 
-    cdef Density inner
     cdef const int64_t[::1] places
     cdef const double[::1] centres
     cdef double reach, log_constant
 
     def __init__(self, Density inner not None, places, centres, int n_turns):
-        self.inner, self.places, self.centres = inner, np.array(places, np.int64), np.array(centres, float)
-        self.dim, self.n_rows, self.n_work = inner.dim, inner.n_rows, inner.n_work + 3 * inner.dim
-        self.has_gradient, self.calls_python, self.reach = inner.has_gradient, inner.calls_python, n_turns * M_PI
+        Mapped.__init__(self, inner, 3 * inner.dim)
+        self.places, self.centres, self.reach = np.array(places, np.int64), np.array(centres, float), n_turns * M_PI
         self.log_constant = log1p(-exp(-2 * self.reach / SOFTNESS)) - log(2 * self.reach)
 
     cdef double transform(self, const double* x, double* out) noexcept nogil:
@@ -51,24 +50,7 @@ cdef class Unrolled(Density):
             log_jacobian += log(slope) + log_expit(rise) + log_expit(fall) + self.log_constant
         return log_jacobian
 
-    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
-        cdef double* out = work + self.inner.n_work
-        cdef double value = self.transform(x, out)
+    cdef void pull_back(self, const double* x, double* out, double* grad) noexcept nogil:
         cdef Py_ssize_t k
-        value += self.inner.logp(out, grad, work)
-        for k in range(self.places.shape[0] if grad != NULL else 0):
+        for k in range(self.places.shape[0]):
             grad[self.places[k]] = grad[self.places[k]] * out[self.dim + k] + out[2 * self.dim + k]
-        return value
-
-    def to_inner(self, const double[:, ::1] points):
-        """The inner points, and the log Jacobians."""
-        if points.shape[1] != self.dim:
-            raise ValueError(f"The points need {self.dim} columns.")
-        inner, log_jacobians = np.empty_like(points), np.empty(len(points))
-        cdef double[:, ::1] inner_view = inner
-        cdef double[::1] view = log_jacobians, out = np.empty(3 * self.dim)
-        cdef Py_ssize_t i
-        for i in range(points.shape[0]):
-            view[i] = self.transform(&points[i, 0], &out[0])
-            inner_view[i, :] = out[:self.dim]
-        return inner, log_jacobians
