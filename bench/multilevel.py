@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import fastmc as mc
-from bench.harness import have, interleave, report
+from bench.harness import have, interleave, record, report
 from bench.peers.multilevel import MODELS, SMALL, gpboost_seconds, lme4_seconds, pymc_model, table
 
 
@@ -102,10 +102,8 @@ def scaling():
             costs.append((seconds, tracemalloc.get_traced_memory()[1]))
             tracemalloc.stop()
             print(f"  {family}, {n:,} rows, {fit.posterior.method}: {seconds:.2f} s for a least ESS of {ess:.0f}")
-        longer, larger = np.divide(costs[1], costs[0])
-        print(
-            f"    {longer:.1f}x the time, {larger:.1f}x the memory; target 15x: {'met' if longer <= 15 else 'MISSED'}"
-        )
+        for what, growth in zip(("time", "memory"), np.divide(costs[1], costs[0]), strict=True):
+            record(f"{family}, ten times the size: growth in {what}", growth, target=15, at_most=True)
 
 
 def main():

@@ -80,17 +80,22 @@ def tells_scales(found: Estimate, likelihood: Likelihood) -> bool:
     return bool(found.is_determined.any()) and likelihood.response.n_observed > len(found.is_determined) + 1
 
 
-def _widened(sd: FloatArray, mean: FloatArray, found: Estimate, is_level: np.ndarray, design: Design) -> FloatArray:
-    errors = np.linalg.norm(found.factor, axis=1)
-    directions, known = found.factor / errors[:, None], found.is_determined
-    correlations = directions @ directions.T
+def needed_sds(gaps: FloatArray, factor: FloatArray, known: np.ndarray) -> FloatArray:
+    """Of priors that hardly pull at estimates this far from their means. factor @ factor.T is their covariance."""
+    errors = np.linalg.norm(factor, axis=1)
+    directions = factor / errors[:, None]
     # Independent priors add up along a direction that many coefficients share, as all of a factor's contrasts share
     # its baseline. With this allowance, the prior has under a sixth of the data's precision in every direction.
-    shared = np.abs(correlations[:, known]).sum(axis=1)
-    needed = DEFAULT_SCALE * np.sqrt(shared) * np.hypot(found.point[: len(sd)] - mean * design.units, errors)
-    # The same allowance gives an empty baseline the prior that any other empty level has.
+    shared = np.abs(directions @ directions[known].T).sum(axis=1)
+    return np.asarray(DEFAULT_SCALE * np.sqrt(shared) * np.hypot(gaps, errors))
+
+
+def _widened(sd: FloatArray, mean: FloatArray, found: Estimate, is_level: np.ndarray, design: Design) -> FloatArray:
+    known, directions = found.is_determined, found.factor / np.linalg.norm(found.factor, axis=1, keepdims=True)
+    needed = needed_sds(found.point[: len(sd)] - mean * design.units, found.factor, known)
+    # An allowance for what they share gives an empty baseline the prior that any other empty level has.
     empty = is_level & ~known
-    sd = sd * np.sqrt(np.where(empty, np.square(correlations[:, empty]).sum(axis=1), 1))
+    sd = sd * np.sqrt(np.where(empty, np.square(directions @ directions[empty].T).sum(axis=1), 1))
     return np.where(known, np.maximum(sd, needed / design.units), sd)
 
 

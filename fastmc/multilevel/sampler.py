@@ -57,7 +57,7 @@ class Sweeps(Sampler):
 
 
 class SweepsOrNUTS(Sampler):
-    """The default for a model with varying effects or smooths. docs/multilevel.md states the rule."""
+    """The default for a model with varying effects or smooths."""
 
     def plan(self, model: Model, request: Request) -> Plan:
         grouped = require(model, "sample", "multilevel").multilevel(request.threads)

@@ -7,6 +7,7 @@ for _module in ("pandas", "narwhals"):  # first, so that the error names the ext
 
 from fastmc.crossvalidation import Loo, compare  # noqa: E402
 from fastmc.regression.fit import Fit, load  # noqa: E402
-from fastmc.regression.fitting import MissingDataWarning, regress  # noqa: E402
+from fastmc.regression.fitting import regress  # noqa: E402
+from fastmc.regression.observations import MissingDataWarning  # noqa: E402
 
 __all__ = ["Fit", "Loo", "MissingDataWarning", "compare", "load", "regress"]

@@ -230,7 +230,7 @@ class _Evaluator:
         if name == "I" and len(values) == 1:
             return values[0]
         if name == "C":
-            return categorical(self._column(values[0]), *values[1:], **options)
+            return categorical(self._column(values[0]), *map(_native, values[1:]), **options)
         if name == "np.where":
             condition = self._condition(values[0])
             chosen = np.where(

@@ -24,6 +24,12 @@ class Link(NamedTuple):
     log_odds: Any = None  # of the mean, from the predictor, with the digits that the mean itself loses near 1
 
 
+def _cloglog_log_odds(eta: Any) -> Any:
+    """It goes on in a straight line where exp would underflow or overflow."""
+    inside = np.clip(eta, -40, 300)
+    return np.exp(inside) + np.log(-np.expm1(-np.exp(inside))) + (eta - inside)
+
+
 LINKS = {
     "identity": Link(lambda mu: mu, lambda eta: eta, special.logit),
     "log": Link(np.log, np.exp, lambda eta: eta - log1m_exp(eta)),
@@ -31,11 +37,7 @@ LINKS = {
     "inverse": Link(lambda mu: 1 / mu, lambda eta: 1 / eta),
     "logit": Link(special.logit, special.expit, lambda eta: eta),
     "probit": Link(special.ndtri, special.ndtr, lambda eta: special.log_ndtr(eta) - special.log_ndtr(-eta)),
-    "cloglog": Link(
-        lambda mu: np.log(-np.log1p(-mu)),
-        lambda eta: -np.expm1(-np.exp(eta)),
-        lambda eta: np.exp(eta) + np.log(-np.expm1(-np.exp(eta))),
-    ),
+    "cloglog": Link(lambda mu: np.log(-np.log1p(-mu)), lambda eta: -np.expm1(-np.exp(eta)), _cloglog_log_odds),
 }
 
 
@@ -177,6 +179,12 @@ def _with_zeros(base: Law, is_hurdle: bool) -> Law:
     )
 
 
+def _cumulative(p: Given) -> dist.Distribution:
+    if p.link is LINKS["logit"]:
+        return dist.OrderedLogistic(p.eta, p.cutpoint)
+    return dist.OrderedLogistic(0.0, p.link.log_odds(p.cutpoint - p.eta[..., None]))
+
+
 _REAL = Support(np.isfinite, "finite", (-1e300, 1e300))
 _POSITIVE = Support(lambda y: y > 0, "positive", (1e-150, 1e150))
 _NOT_NEGATIVE = Support(lambda y: y >= 0, "0 or more", _POSITIVE.means)
@@ -188,7 +196,7 @@ _LEVELS = Support(is_count, "a level", (0, 1))
 _CHANCES, _RATES = ("logit", "probit", "cloglog"), ("log", "identity")
 _SIGMA = Own("sigma", lambda spread: dist.Exponential(0.4 / spread), usual=lambda spread: spread)
 # With any fewer degrees of freedom, a minority of equal responses would draw sigma to zero, at infinite likelihood.
-_NU = Own("nu", lambda _: dist.Gamma(2, 0.1), "log above 1", lambda _: 11.0, floor=1)
+_NU = Own("nu", lambda _: dist.LogNormal(1.5, 2), "log above 1", lambda _: 5.0, floor=1)
 _SHAPE = Own("shape", lambda _: dist.LogNormal(1, 3))
 
 _LOGISTIC = Law(
@@ -235,8 +243,8 @@ _LISTED = [
         lambda p: dist.StudentT(p.nu, p.mu, p.sigma), (_SIGMA, _NU), most_ties=0.5,
     ),
     Law(
-        "ordinal", ("logit",), _LEVELS, lambda p: dist.OrderedLogistic(p.eta, p.cutpoint),
-        mean=lambda p: np.diff(special.expit(p.cutpoint - p.eta[..., None]), prepend=0, append=1),
+        "ordinal", _CHANCES, _LEVELS, _cumulative,
+        mean=lambda p: np.diff(p.link.inverse(p.cutpoint - p.eta[..., None]), prepend=0, append=1),
     ),
     Law(
         "multinomial", ("logit",), _LEVELS, lambda p: dist.Categorical(logits=p.eta),

@@ -23,7 +23,8 @@ from fastmc.regression import plots, tables
 from fastmc.regression.effects import Counterfactuals
 from fastmc.regression.encoding import Encoder, Predictors
 from fastmc.regression.families import CUTPOINT, LAWS, Law, read_law
-from fastmc.regression.prediction import Observations, Predictive, describe
+from fastmc.regression.observations import Observations
+from fastmc.regression.prediction import Predictive, describe
 from fastmc.regression.storage import encoder_header, read_encoder
 from fastmc.results import Posterior, Summary, archive, export
 from fastmc.results.base import Arrays, Header
@@ -333,10 +334,8 @@ class Fit:
             As for `fastmc.sample`.
         """
         data, model = self._data, self._predictive(self._data.predictors, 0, None, threads, progress)
-        shares, precisions = (
-            data.weights if data.weight_kind == "sampling" else np.minimum(data.counts, 1),
-            data.precisions,
-        )
+        shares = data.weights if data.weight_kind == "sampling" else np.minimum(data.counts, 1)
+        precisions = data.precisions
 
         def score(rows: np.ndarray) -> FloatArray:
             return leave_out(model.log_likelihood(rows, data, precisions), shares[rows], len(self.posterior.draws))

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc.regression.effects import Counterfactuals
-from fastmc.regression.prediction import Observations, Predictive, describe
+from fastmc.regression.observations import Observations
+from fastmc.regression.prediction import Predictive, describe
 from fastmc.results import Posterior
 from fastmc.results.plots import DEFAULT_TRACES, PLAIN_TEXT, choose, density_curve, plot_chains, pyplot, shorten
 from fastmc.results.problems import smallest_ess
@@ -20,7 +21,7 @@ _EFFECT_ROWS, _EFFECT_POINTS = 500, 41
 _MAX_ROWS = 20_000
 _N_CURVES = 40
 _MAX_BINS = 30
-_MOST_BANDS = 5
+_MOST_BANDS, _MOST_BULKS = 5, 3  # how far a plot reaches, in typical intervals and in widths of the central 80%
 
 
 def _wrapped(title: str) -> str:
@@ -48,14 +49,17 @@ def effect_plot(worlds: Counterfactuals, is_bounded: bool, response: str, levels
     places, means = worlds.curve(_EFFECT_ROWS, _EFFECT_POINTS)
     figure, axes = pyplot().subplots(figsize=(7, 4.5), layout="constrained")
     curves, marks = np.atleast_3d(describe(means, 0.95, is_bounded)).T, []
+    if not np.allclose(curves[:, 0], np.atleast_2d(means.mean(axis=1).T)):  # a mixture with medians would have kinks
+        curves[:, 0] = np.median(means, axis=1)
+    colours = pyplot().get_cmap("tab10" if len(curves) <= 10 else "viridis", max(len(curves), 10))
     for k, (mean, low, high) in enumerate(curves):
         if isinstance(places, list):
             x = np.arange(len(places)) + 0.5 * (k + 0.5) / len(curves) - 0.25
-            marks += axes.plot(x, mean, "o", color=f"C{k}")
-            axes.vlines(x, low, high, color=f"C{k}")
+            marks += axes.plot(x, mean, "o", color=colours(k))
+            axes.vlines(x, low, high, color=colours(k))
         else:
-            marks += axes.plot(places, mean, color=f"C{k}")
-            axes.fill_between(places, low, high, color=f"C{k}", alpha=0.2, linewidth=0)
+            marks += axes.plot(places, mean, color=colours(k))
+            axes.fill_between(places, low, high, color=colours(k), alpha=0.2, linewidth=0)
     # A band that explodes where the data thin out must not flatten the rest.
     reach = np.ptp(curves[:, 0]) + _MOST_BANDS * np.median(curves[:, 2] - curves[:, 1])
     if curves.max() > (top := curves[:, 0].max() + reach) and reach > 0:
@@ -101,13 +105,12 @@ def predictive_plot(model: Predictive, data: Observations, response: str, levels
     elif data.sides is not None:
         _survival(axes, y, data.sides[rows], replicates)
     elif law.is_positive:  # whose bulk a long tail would squeeze into one spike
-        _densities(axes, np.log10(y[y > 0]), [np.log10(v[v > 0]) for v in replicates])
-        label = f"log10 of {label}"
+        label = f"log10 of {label}" + _densities(axes, np.log10(y[y > 0]), [np.log10(v[v > 0]) for v in replicates])
         if (y == 0).any():
             low, high = np.quantile((replicates == 0).mean(axis=1), [0.025, 0.975])
             label += f"\nZeros: {(y == 0).mean():.1%} observed, and {low:.1%} to {high:.1%} in 95% of simulations"
     else:
-        _densities(axes, y, replicates)
+        label += _densities(axes, y, replicates)
     axes.set_xlabel(label, **PLAIN_TEXT)
     axes.legend(frameon=False)
     sampled = f"\nA sample of {_MAX_ROWS:,} rows" if total > _MAX_ROWS else ""
@@ -162,13 +165,25 @@ def _survival(axes: Any, y: FloatArray, sides: FloatArray, replicates: FloatArra
     axes.set(ylim=(0, 1.02), ylabel="share above")
 
 
-def _densities(axes: Any, y: FloatArray, replicates: Any) -> None:
-    curves = [density_curve(v) for v in replicates[:: N_REPLICATES // _N_CURVES] if len(v)]
+def _densities(axes: Any, y: FloatArray, replicates: Any) -> str:
+    """Outliers are left out, so that the rest can be seen. Returns a line that counts them."""
+    samples = [v for v in replicates[:: N_REPLICATES // _N_CURVES] if len(v)]
+    bulks = np.array([np.quantile(v, [0.1, 0.9]) for v in [y, *samples]])
+    ends = np.array([bulks[0], np.median(bulks, axis=0)])
+    low, high = np.array([ends.min(), ends.max()]) + np.array([-1, 1]) * (_MOST_BULKS * np.ptp(ends) or np.inf)
+    curves = []
+    for v in [y, *samples]:
+        if len(kept := v[(v >= low) & (v <= high)]):
+            x, heights = density_curve(kept)
+            curves.append((x, heights * len(kept) / len(v)))
+    observed = curves.pop(0)
     for number, curve in enumerate(curves):
         axes.plot(*curve, "C0", linewidth=0.6, alpha=0.35, label=None if number else "simulated")
-    axes.plot(*(observed := density_curve(y)), "k", linewidth=2, label="observed")
-    # A few wild simulations, as from a prior or a heavy tail, must not squeeze the rest.
+    axes.plot(*observed, "k", linewidth=2, label="observed")
+    # Nor must a few wild simulations, as from a prior, squeeze the rest.
     outlines = np.array([[-x[0], x[-1], heights.max()] for x, heights in [observed, *curves]])
     left, right, top = np.maximum(outlines[0], np.quantile(outlines, 0.8, axis=0))
     margin = 0.05 * (left + right) or 1.0
     axes.set(yticks=[], xlim=(-left - margin, right + margin), ylim=(0, 1.15 * top), ylabel="density")
+    beyond = [np.mean((v < low) | (v > high)) for v in (y, np.concatenate(samples or [y]))]
+    return "\nToo far out to show: {:.1%} observed, and {:.1%} simulated".format(*beyond) if beyond[0] else ""

@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,39 +17,11 @@ from fastmc.linear.priors import INTERCEPT
 from fastmc.linear.terms import blocks_of, correlation_names
 from fastmc.regression.encoding import Encoder, Predictors
 from fastmc.regression.families import CUTPOINT, Given, Law, gather, prefixes
-from fastmc.regression.tables import Table
+from fastmc.regression.observations import Observations
 
 _VALUES_PER_BLOCK = 1 << 17
 _HEAVY_TAILS = 6.0  # an sd, in interquartile ranges, at which 4,000 draws leave the average unsure by a tenth of one
 _HUGE = 1e200
-
-
-@dataclass(frozen=True)
-class Observations:
-    """The rows of a fit. A binomial `y` counts successes; `trials` and `weights` are ones by default."""
-
-    table: Table
-    predictors: Mapping[str, Predictors]  # by the parameter that they predict, which is "" for the main formula
-    y: FloatArray
-    trials: FloatArray
-    weights: FloatArray
-    weight_kind: str
-    errors: FloatArray | None = None  # standard errors that are known
-    sides: FloatArray | None = None  # -1 or 1 where y is censored on the left or the right
-
-    @property
-    def counts(self) -> FloatArray:
-        """How many observations each row stands for."""
-        if self.weight_kind == "sampling":
-            return self.weights * (np.count_nonzero(self.weights) / self.weights.sum())
-        return self.weights if self.weight_kind == "frequency" else 1.0 * (self.weights > 0)
-
-    @property
-    def precisions(self) -> FloatArray:
-        if self.errors is not None:
-            return self.errors**-2
-        is_given = self.weight_kind == "precision"
-        return np.where(self.weights > 0, self.weights, 1) if is_given else np.broadcast_to(1.0, len(self.y))
 
 
 class LinearPredictor:
@@ -117,7 +88,7 @@ class Predictive:
         self.constants |= {CUTPOINT: draws[CUTPOINT].T} if law.name == "ordinal" else {}
         self.n_rows, self.n_draws, self.stream = len(predictors[""].X), self.main[0].n_draws, self.main[0].stream
         self.shape = (self.n_draws, len(levels)) if levels else (self.n_draws,)
-        self.family = FAMILIES[law.name] if law.has_kernel and not self.others else None  # whose forms are quicker
+        self.family: Any = FAMILIES[law.name] if law.has_kernel and not self.others else None  # whose forms are quicker
 
     def _given(self, rows: np.ndarray, trials: Any = 1.0, precisions: Any = 1.0) -> Given:
         main, others = [own(rows) for own in self.main], {name: own(rows) for name, own in self.others.items()}
@@ -126,11 +97,8 @@ class Predictive:
     def _own(self, precisions: FloatArray) -> FloatArray:
         """The one parameter of a family that has a kernel, for rows of these precisions."""
         own = next(iter(self.constants.values()), np.ones(self.n_draws))
-        return (
-            own
-            if self.family is None or (precisions == 1).all()
-            else own * precisions ** (-1 / self.family.noise_power)
-        )
+        is_plain = self.family is None or (precisions == 1).all()
+        return own if is_plain else own * precisions ** (-1 / self.family.noise_power)
 
     @np.errstate(all="ignore")
     def mean(self, rows: np.ndarray) -> Any:

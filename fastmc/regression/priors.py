@@ -1,7 +1,7 @@
 """The `priors=` of `regress`, as a GLM's arguments or as a Program's distributions."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -66,7 +66,9 @@ def suit_glm(priors: Any, own: Scale | None) -> bool:
 class Choices:
     """Gives each of a Program's parameters the user's prior or else its default, and lists them."""
 
-    def __init__(self, priors: Any) -> None:
+    def __init__(self, priors: Any, adjust: Callable[[str, Any], Any]) -> None:
+        """`adjust` has the last word on each coefficient's default."""
+        self.adjust = adjust
         self.for_all_columns = HORSESHOE if _is_horseshoe(priors) else None
         self.given = {} if self.for_all_columns else _by_name(priors)
         self.used, self.known, self.lines = set[str](), list[str](), list[str]()
@@ -79,7 +81,9 @@ class Choices:
         names = [name, name.replace("centred ", "") if is_scale else term or name]
         given = next((self.given[x] for x in names if x in self.given), self.for_all_columns if term else None)
         self.known += names
-        if given is None:  # rounded, so that the priors that are printed are those in force
+        if given is None:
+            default = self.adjust(name, default) if isinstance(default, dist.StudentT) else default
+            # Rounded, so that the priors that are printed are those in force.
             values = [float(getattr(default, key)) for key, _ in default._arguments]
             prior = type(default)(*(rounded(value, min(abs(value) or 1, values[-1])) for value in values))
         else:

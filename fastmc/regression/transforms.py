@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastmc._common.arrays import ROUNDING
 from fastmc._common.checks import check_count, check_memory
@@ -41,6 +42,8 @@ def namespace() -> dict[str, Any]:
 
 
 def categorical(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Labelled:
+    if isinstance(contrasts, pd.Series):
+        raise ValueError("C takes one column, and then contrasts such as Sum. For an interaction, write C(a):C(b)")
     own = as_labels(data)
     if levels is not None:
         own, levels = own.occurring(), [plain_label(level) for level in levels]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import fastmc as mc
+from tests.support.regression import slow
 
 
 def mean_of(fit, name):
@@ -17,7 +18,7 @@ def panel():
     return rng, level, {"f": [f"unit {k}" for k in unit], "x": level + 0.3 * rng.normal(size=len(unit))}
 
 
-@pytest.mark.parametrize("family", ["gaussian", pytest.param("lognormal", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("family", ["gaussian", *slow("lognormal")])
 def test_a_large_factor_gives_the_slope_within_its_levels(family):
     rng, level, table = panel()
     y = table["x"] - level + 0.3 * rng.normal(size=len(level))
@@ -55,7 +56,7 @@ def test_two_smooths_of_one_column_are_refused():
         mc.regress("y ~ s(x, k=5) + s(x, k=9)", {"x": np.arange(30.0), "y": np.sin(np.arange(30.0))}, family="gaussian")
 
 
-@pytest.mark.parametrize("family", ["poisson", "logistic"])
+@pytest.mark.parametrize("family", ["poisson", *slow("logistic")])
 def test_a_large_factor_with_no_scale_beside_it(family):
     rng, unit = np.random.default_rng(0), np.repeat(np.arange(1001), 20)
     table = {"f": [f"unit {k}" for k in unit], "x": rng.normal(size=len(unit))}

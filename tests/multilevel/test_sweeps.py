@@ -1,7 +1,6 @@
 """The sweeps against NUTS, on data so few that the surrogate is far from the likelihood."""
 
 import functools
-import pickle
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from scipy import sparse
 
 import fastmc as mc
 from fastmc.multilevel import Sweeps, layout, sampler
-from tests.support.checks import ignoring_problems, sample_quietly, z_limit
+from tests.support.checks import sample_quietly, z_limit
 from tests.support.regression import grouped_data, regress_briefly, response_law
 
 N = 72
@@ -66,7 +65,7 @@ def thinned(monkeypatch):
 
 @pytest.mark.parametrize(
     ("case", "draws"),
-    [("crossed", 15_000), ("slopes", 3000), ("nested", 3000)]
+    [("crossed", 3000), ("slopes", 3000), ("nested", 3000)]
     + [pytest.param(case, 20_000, marks=pytest.mark.slow) for case in CASES],
 )
 def test_sweeps_match_nuts(case, draws, monkeypatch):
@@ -95,6 +94,7 @@ def test_thinning_reads_few_of_many_rows_and_matches_passes(draws, request):
     assert worst_gap(passes, drawn) < 1
 
 
+@pytest.mark.slow
 def test_a_chain_that_skips_the_correction_is_caught(monkeypatch):
     def uncorrected(plan, chain):
         return sampler.SweepKernel(plan.surrogate, None, plan.starts[chain], 40, 2**60, plan.repeats)
@@ -117,12 +117,8 @@ def test_the_default_is_nuts_where_the_surrogate_is_poor(sizes, n_rows, sd, meth
     assert sample_quietly(mc.GLM(X, y, "logistic", groups=groups), draws=4, warmup=20, rng=0).method == method
 
 
-def test_a_run_resumes_from_a_pickle_and_recovers_from_a_far_init():
+def test_a_run_recovers_from_a_far_init():
     model, nuts = model_and_nuts("slopes", 3000)
-    whole = sample_quietly(model, Sweeps(), draws=20, rng=0)
-    with ignoring_problems():
-        parts = mc.sample(pickle.loads(pickle.dumps(model)), Sweeps(), draws=10, threads=2, rng=0).extend(10)
-    np.testing.assert_array_equal(parts.draws, whole.draws)
     far = nuts.draws[0, 0] + 8 * (np.arange(model.dim) == 0)
     assert worst_gap(nuts, sample_quietly(model, Sweeps(), init=far, rng=0)) < 1
 

@@ -104,8 +104,9 @@ def test_outliers_beside_an_empty_level_do_not_shrink_the_slope():
 
 @pytest.mark.parametrize("family", ["logistic", "probit"])
 @pytest.mark.parametrize(("n", "p"), [(8, 1), (12, 2), (30, 3), (60, 8), (500, 2)])
-def test_no_separated_table_gets_a_wide_prior(family, n, p):
-    for seed in range(40):
+@pytest.mark.parametrize("n_tables", [5, pytest.param(40, marks=pytest.mark.slow)])
+def test_no_separated_table_gets_a_wide_prior(family, n, p, n_tables):
+    for seed in range(n_tables):
         rng = np.random.default_rng(seed)
         X = rng.standard_normal((n, p))
         model = mc.GLM(X, X @ rng.standard_normal(p) > rng.normal(0, 0.5), family)

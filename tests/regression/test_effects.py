@@ -78,6 +78,7 @@ def test_an_effect_works_in_blocks():
     assert peak < 20e6  # all the means would take 160 MB
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_arviz_reads_the_likelihood_and_the_predictions():
     az = pytest.importorskip("arviz")
@@ -152,3 +153,11 @@ def test_a_mean_response_with_no_posterior_mean_is_summarised_by_its_median():
     assert found[x.argmax()] == pytest.approx(np.median(means[:, x.argmax()]))
     assert found[usual := np.argsort(x)[30]] == pytest.approx(means[:, usual].mean())
     assert abs(fit.effect("x")["mean"].item()) < 2  # the truth is 0.2
+
+
+@pytest.mark.usefixtures("close_figures")
+def test_an_outlier_does_not_squeeze_a_predictive_check():
+    y = np.append(np.random.default_rng(0).normal(size=199), 1e7)
+    axes = regress_briefly("y ~ 1", {"y": y}, "student_t", warmup=150).plot(kind="predictive", rng=0).axes[0]
+    assert np.ptp(axes.get_xlim()) < 30
+    assert "0.5% observed" in axes.get_xlabel()

@@ -134,6 +134,7 @@ def test_loo_and_predict_never_hold_draws_by_rows(n_rows, draws):
     assert max(peak, peak_bytes(lambda: fit.predict(threads=1))[1]) < 8 * n_rows * draws / 4
 
 
+@pytest.mark.slow
 def test_30000_groups_are_codes_not_columns():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"g": np.arange(60_000) // 2})

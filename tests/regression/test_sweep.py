@@ -137,7 +137,7 @@ def flattened(lines):
             _, mean, scale = map(float, numbers.split(","))
             priors[name] = dist.Normal(mean, FLATTER * scale)
         elif kind != "Beta":
-            priors[name] = dist.LogNormal(1, 3) if kind in ("Gamma", "InverseGamma") else dist.LogNormal(0, 50)
+            priors[name] = dist.LogNormal(1, 3) if name == "nu - 1" or kind == "InverseGamma" else dist.LogNormal(0, 50)
     return priors
 
 
@@ -163,7 +163,7 @@ def traced_shifts(case, count):
             flat = mc.regress(formulas, table, family, priors=wide, method=QUICK, threads=1, rng=0, **options)
         names = [x for x in fit.posterior.names if x in wide and (x != "shape" or "binomial" not in family)]
         stays = all(flat[x].std() < 0.01 * wide[x].scale for x in names if isinstance(wide[x], dist.Normal))
-        if stays and (flat.summary()["rhat"] < 1.03).all():
+        if stays and (flat.summary()["r_hat"] < 1.03).all():
             shift, worst = max((abs(fit[x].mean() - flat[x].mean()) / flat[x].std(), x) for x in names)
             yield name, len(table), right, worst, shift, len(fit.problems)
 

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import stats
 from scipy.special import expit, ndtr
 
@@ -67,3 +68,7 @@ def regress_briefly(formula, table, family="poisson", **options):
         return mc.regression.regress(
             formula, table, family, **{"chains": 1, "draws": 40, "warmup": 30, "rng": 0} | options
         )
+
+
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
