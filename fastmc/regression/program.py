@@ -96,8 +96,8 @@ class TracedRegression(Program):
                     floor,
                     choices.take(f"{name} - {floor}" if floor else name, own.prior(spread), is_scale=True),
                 )
-        if not any(choices.has(own.name) for own in law.own):
-            _check_ties(law, data)
+        if law.takes_censoring and law.own and not any(choices.has(own.name) for own in law.own):
+            _check_noise(law, data, main[0].X)
         self.parts = parts = [*main, *others.values()]
         rows = {"trials": data.trials, "precisions": 1.0 if (data.precisions == 1).all() else data.precisions}
         spelt = law.name, law.link, data.errors is not None
@@ -159,14 +159,26 @@ def _needed_scales(pilot: TracedRegression, narrow: Mapping[str, dist.StudentT])
     return dict(pd.Series(needed).groupby(list(names)).max())
 
 
-def _check_ties(law: Law, data: Observations) -> None:
-    if law.most_ties < 1:
-        totals = pd.Series(data.counts * (1 if data.sides is None else data.sides == 0)).groupby(data.y).sum()
-        if totals.max() - 1 > law.most_ties * (data.counts.sum() - 1):
+def _check_noise(law: Law, data: Observations, X: FloatArray) -> None:
+    """A continuous response needs some, or the likelihood grows without end as its spread goes to zero."""
+    seen = data.counts * (1 if data.sides is None else data.sides == 0)
+    totals = pd.Series(seen).groupby(data.y).sum() if law.most_ties < 1 else pd.Series([0])
+    if totals.max() - 1 > law.most_ties * (data.counts.sum() - 1):
+        raise ValueError(
+            f"The response is {totals.idxmax():g} in {totals.max() / data.counts.sum():.0%} of the rows, so a "
+            f"{law.name} fit would take the rest for outliers and its sigma would collapse to 0. Use a family for "
+            "counts, a hurdle or 'ordinal', or pass censored=."
+        )
+    rows, offset = np.flatnonzero(seen), data.predictors[""].offset
+    with np.errstate(all="ignore"):
+        target = (LINKS[law.link].forward(data.y) - (0 if offset is None else offset))[rows]
+    if X.shape[1] + 2 < len(rows) and X.shape[1] < _MOST_SEARCHED and np.isfinite(target).all():
+        few = slice(None, None, max(len(rows) // (4 * _MOST_SEARCHED), 1))
+        slopes = np.linalg.lstsq(X[rows[few]] - X[rows[0]], target[few] - target[0])[0]
+        if np.ptp(target - (X @ slopes)[rows]) <= 1e-7 * np.ptp(target):
             raise ValueError(
-                f"The response is {totals.idxmax():g} in {totals.max() / data.counts.sum():.0%} of the rows, so a "
-                f"{law.name} fit would take the rest for outliers and its sigma would collapse to 0. Use a family for "
-                "counts, a hurdle or 'ordinal', or pass censored=."
+                f"The columns fit the response to seven digits, so its spread about a {law.name} fit would collapse "
+                "to 0. Check whether it is constant, or is computed from them."
             )
 
 

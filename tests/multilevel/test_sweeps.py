@@ -10,7 +10,7 @@ from scipy import sparse
 import fastmc as mc
 from fastmc.multilevel import Sweeps, layout, sampler
 from tests.support.checks import sample_quietly, z_limit
-from tests.support.regression import grouped_data, regress_briefly, response_law
+from tests.support.regression import grouped_data, regress_briefly, response_law, slow
 
 N = 72
 _rng = np.random.default_rng(0)
@@ -75,7 +75,7 @@ def test_sweeps_match_nuts(case, draws, monkeypatch):
 
 
 @pytest.mark.parametrize("draws", [3000, pytest.param(20_000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("case", ["crossed", "weighted", "smooth"])
+@pytest.mark.parametrize("case", ["crossed", *slow("weighted", "smooth")])
 def test_thinned_sweeps_match_nuts(case, draws, thinned):
     gap, posterior = gap_from_nuts(case, draws)
     assert gap < 1

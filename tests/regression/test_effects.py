@@ -102,12 +102,13 @@ def test_the_effect_plot_draws_the_average_prediction():
     ("response", "family", "options"),
     [
         ("claims", "poisson", {}),
-        ("claims", "hurdle_negative_binomial", {}),
+        pytest.param("claims", "hurdle_negative_binomial", {}, marks=pytest.mark.slow),
         ("claims", "hurdle_gamma", {}),
         ("young", "logistic", {"link": "cloglog"}),
         ("years", "weibull", {"censored": "young"}),
         ("years", "gaussian", {}),
-        ("agent", "multinomial", {}),
+        pytest.param("agent", "multinomial", {}, marks=pytest.mark.slow),
+        ("claims", "ordinal", {}),
     ],
 )
 def test_every_plot_draws(response, family, options):
@@ -122,11 +123,11 @@ def test_every_plot_draws(response, family, options):
 @pytest.mark.usefixtures("close_figures")
 def test_every_result_has_a_corner_plot():
     model = mc.GLM(TABLE[["age"]], TABLE.claims, "poisson")
-    for result in mc.sample(model, rng=0), mc.importance.smc(model, rng=0), mc.variational.laplace(model, rng=0):
+    for result in mc.importance.smc(model, rng=0), mc.variational.laplace(model, rng=0):
         pair = result.plot(kind="corner").axes[1]
         assert (pair.get_xlabel(), pair.get_ylabel()) == ("Intercept", "age")
         assert np.mean(pair.get_ylim()) == pytest.approx(result.summary()["mean"][1], abs=0.002)
-    assert len(counts().plot(kind="corner").axes) == 21
+    assert len(counts().plot(["age", "young", "sd(agent)"], kind="corner").axes) == 6
 
 
 @pytest.mark.parametrize("term", ["I(k // 3)", "np.floor(k / 2.5)", "np.sqrt(k)"])

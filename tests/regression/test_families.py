@@ -331,6 +331,8 @@ def test_calibration(family):
         ("I(claims / 20) ~ age", "beta", {}, r"is 0.* row.*above 0 and below 1.*'hurdle_gamma'"),
         ("I(years - 1) ~ age", "weibull", {}, r"row.*must be positive.*'gaussian'"),
         ("zone ~ age", "ordinal", {}, r"needs an order.*'multinomial'"),
+        ("I(age - years) ~ age + years", "student_t", {"censored": "young"}, "to seven digits"),
+        ("I(age * years) ~ log(age) + offset(log(years))", "weibull", {}, "to seven digits"),
         ("claims ~ 0 + age", "ordinal", {}, "cutpoints stand for"),
         ("I(0 * age) ~ zone", "multinomial", {}, "2 to 100 levels"),
         ("years ~ age", "beta", {"link": "log"}, "link must be"),
@@ -391,6 +393,7 @@ def test_rounded_responses_do_not_collapse_a_student_t():
         regress("y ~ x", table | {"y": np.abs(table["y"]) * (table["y"] > 0)}, "student_t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("link", "noise"), [("probit", stats.norm), ("cloglog", stats.gumbel_l)])
 def test_ordinal_links(link, noise):
     table = data("carData", "WVS")[:600]
@@ -417,7 +420,7 @@ def test_one_entry_adds_a_family(monkeypatch, tmp_path):
     assert (mc.load(tmp_path / "fit").predict_draws({"x": [0]}, rng=0)).std() == pytest.approx(2**0.5, rel=0.25)
 
 
-@pytest.mark.parametrize("family", ["ordinal", "multinomial"])
+@pytest.mark.parametrize("family", ["ordinal", *slow("multinomial")])
 def test_default_priors_give_way_to_a_strong_signal_and_tame_separation(family):
     rng = np.random.default_rng(0)
     x = rng.normal(size=400)

@@ -151,6 +151,7 @@ def test_the_predictive_check_shows_the_data_as_weighted(family):
     assert observed[0] == pytest.approx(expected[family])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("close_figures")
 def test_plots_of_hundreds_of_parameters_stay_readable():
     rng = np.random.default_rng(0)

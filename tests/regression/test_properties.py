@@ -38,6 +38,7 @@ def test_columns_in_any_form_give_the_same_model(data, family, n):
     assert model.log_density(theta)[0] == pytest.approx(expected.log_density(theta)[0])
 
 
+@pytest.mark.slow
 @quick(40)
 @given(st.data(), st.sampled_from(FAMILIES), st.sampled_from(["x", "y", "o", "g", "w"]), st.booleans())
 def test_extreme_values_give_a_fit_or_an_error(data, family, wild, grouped):
