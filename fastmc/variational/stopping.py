@@ -9,7 +9,9 @@ from scipy.special import logsumexp
 
 from fastmc._common.checks import check_choice, check_count, check_positive
 from fastmc._common.types import FloatArray, Seed
-from fastmc._core.variational.entropy import EntropyKernel
+from fastmc._core.models.density import Density
+from fastmc._core.models.packed import PackedGLM
+from fastmc._core.variational.entropy import CurvedGLM, EntropyKernel
 from fastmc.chains.driver import make_streams
 from fastmc.importance.evaluation import Job, working_on
 from fastmc.importance.proposals import check_points_fit, read_proposal
@@ -19,6 +21,7 @@ from fastmc.results.problems import warn_of
 from fastmc.variational.stopping_conditions import (
     global_curvature,
     local_curvatures,
+    prior_precision,
     require_normalised_prior,
     require_smooth,
 )
@@ -30,6 +33,7 @@ _LINEAR_LIMIT = 0.68  # log(1 - x) >= -x - x**2 up to here
 _LEAST_PILOTS, _MOST_PILOTS, _LEAST_KEPT = 32, 256, 16
 _FIRST_HORIZON = 32
 _RUNS_AT_ONCE = 256
+_MAX_HESSIAN_WORK = 4e9  # rows times parameters squared, in a pass that Ctrl-C cannot stop
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +101,7 @@ class _Descent:
     """What all runs share."""
 
     job: Job
+    density: Density
     step_size: float
     exact: bool
     guarded: bool
@@ -107,9 +112,10 @@ class _Runs:
         self, descent: _Descent, points: FloatArray, log_start: FloatArray, rng: np.random.Generator, positions: bool
     ) -> None:
         settings = descent.step_size, descent.exact, descent.guarded, positions
-        starts = zip(points, log_start, strict=True)
-        self.kernels = [EntropyKernel(descent.job.model.density, x, value, *settings) for x, value in starts]
-        self.job, self.streams = descent.job, rng.spawn(len(points))
+        starts = zip(np.ascontiguousarray(points), log_start, strict=True)
+        self.kernels = [EntropyKernel(descent.density, x, value, *settings) for x, value in starts]
+        self.job = descent.job
+        self.streams = [rng] * len(points) if descent.exact else rng.spawn(len(points))  # exact runs draw nothing
         self.iterations = np.zeros(len(points), np.int64)
 
     def record(self, first: int, last: int) -> FloatArray:
@@ -153,9 +159,9 @@ def early_stopping(
         A bound, true everywhere, on the eigenvalues of minus the Hessian in those coordinates. Logistic and probit
         GLMs know theirs. Without one, every step is checked by reversing it; runs that fail get weight zero.
     estimator : {"auto", "exact", "linear"}
-        "exact" takes each step's determinant from ``2 * dim`` gradients, for at most 500 parameters. "linear" takes a
-        lower estimate from two, and needs ``step_size * curvature <= 0.68``; "auto" uses it, where it is allowed,
-        above 50 parameters.
+        "exact" takes each step's determinant from ``2 * dim`` gradients, or from the Hessian of a logistic or probit
+        GLM, for at most 500 parameters. "linear" takes a lower estimate from two gradients, and needs
+        ``step_size * curvature <= 0.68``; "auto" uses it, where it is allowed, above 50 parameters.
     threads, progress, rng
         As for `fastmc.sample`.
 
@@ -257,7 +263,11 @@ def _plan(
             f"Exact determinants take at most {MAX_EXACT_DIM} parameters, not {model.dim:,}. "
             f"The linear estimator takes any number, but needs {needs}."
         )
-    return _Descent(job, step_size, exact, curvature is None)
+    density, linear = model.density, model.linear
+    is_quick = density.n_rows * model.dim**2 < _MAX_HESSIAN_WORK
+    if exact and is_quick and linear and linear.family.max_curvature and isinstance(density, PackedGLM):
+        density = CurvedGLM(density, prior_precision(linear))
+    return _Descent(job, density, step_size, exact, curvature is None)
 
 
 def _pilot_path(pilots: _Runs, max_steps: int) -> FloatArray:

@@ -7,6 +7,7 @@ import numpy as np
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
 from fastmc.geometry.normal import MultiNormal
+from fastmc.linear.model import Linear
 from fastmc.models.base import ContinuousModel
 
 _DENSE_EIGENVALUES = 500
@@ -15,13 +16,18 @@ _SEGMENTS, _HALVINGS, _JUMP = 8, 24, 1e-5
 _PRIOR_DRAWS = 256
 
 
+def prior_precision(linear: Linear) -> FloatArray:
+    """Of the coefficients."""
+    root = linear.priors.root(linear.design)[0]
+    return np.outer(root[0], root[0]) + np.diag(np.append(0, np.diag(root)[1:] ** 2))
+
+
 def global_curvature(model: ContinuousModel) -> float | None:
     """A bound on the eigenvalues of minus the Hessian that holds everywhere, if one is known."""
     if (linear := model.linear) is None or linear.family.max_curvature is None:
         return None
     design, weights = linear.design, linear.response.weights
-    root = linear.priors.root(design)[0]
-    matrix = np.outer(root[0], root[0]) + np.diag(np.append(0, np.diag(root)[1:] ** 2))
+    matrix = prior_precision(linear)
     for start in range(0, linear.n_rows, design.block_rows):
         rows = slice(start, start + design.block_rows)
         block = design.standardised(rows) * (1 if weights is None else np.sqrt(weights[rows, None]))

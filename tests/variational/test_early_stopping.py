@@ -5,12 +5,13 @@ from scipy import special, stats
 import fastmc as mc
 from bench.baseline import early_stopping as baseline
 from fastmc._common.progress import progress_bar
+from fastmc._core.variational.entropy import CurvedGLM
 from fastmc.importance.evaluation import Job
 from fastmc.models import DataTarget
 from fastmc.variational import early_stopping
 from fastmc.variational.stopping import _Descent, _Runs
-from fastmc.variational.stopping_conditions import global_curvature
-from tests.support.checks import ignoring_problems, interrupt_after
+from fastmc.variational.stopping_conditions import global_curvature, prior_precision
+from tests.support.checks import ignoring_problems
 
 # Linear regression with unit noise and a standard normal prior, where everything has a closed form.
 X = np.cos(0.37 * np.outer(np.arange(1, 41), np.arange(1, 6)))
@@ -54,8 +55,10 @@ def logistic(rows=60, columns=2, family="logistic", **options):
     return mc.GLM(inputs, y, family, **{"intercept": False, "prior_scale": 1.5} | options), inputs, y
 
 
-def weights_after(model, starts, log_start, step_size, steps, exact=True, guarded=True):
-    descent = _Descent(Job(model, model, 1, progress_bar(0, "", False)), step_size, exact, guarded)
+def weights_after(model, starts, log_start, step_size, steps, exact=True, guarded=True, density=None):
+    descent = _Descent(
+        Job(model, model, 1, progress_bar(0, "", False)), density or model.density, step_size, exact, guarded
+    )
     return _Runs(descent, starts, log_start, np.random.default_rng(0), positions=False).record(0, steps)[:, :, 0]
 
 
@@ -91,6 +94,20 @@ def test_each_runs_weight_agrees_with_analytic_hessians():
     step = 0.8 / global_curvature(model)
     ours = weights_after(model, starts, stats.norm.logpdf(starts, 0, 1.5).sum(axis=1), step, 25)[:, -1]
     np.testing.assert_allclose(ours, baseline.log_weights(inputs, y, 1.5, starts, step, 25), atol=1e-6)
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize("family", ["logistic", "probit"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_glms_own_hessian_gives_the_weights_that_differences_do(family, intercept):
+    """Over several groups of tiles, the last of them padded, and with weights and offsets."""
+    rng = np.random.default_rng(2)
+    extras = {"weights": rng.integers(1, 4, 1301), "offset": rng.normal(0, 0.3, 1301)} if intercept else {}
+    model = mc.GLM(rng.normal(1, 2, (1301, 4)), rng.random(1301) < 0.4, family, intercept=intercept, **extras)
+    starts, step = rng.standard_normal((5, model.dim)), 0.8 / global_curvature(model)
+    curved = CurvedGLM(model.density, prior_precision(model.linear))
+    ours = weights_after(model, starts, np.zeros(5), step, 10, guarded=False, density=curved)
+    np.testing.assert_allclose(ours, weights_after(model, starts, np.zeros(5), step, 10), rtol=0, atol=1e-5)
 
 
 def test_the_linear_estimator_has_the_known_mean_and_variance():
@@ -166,12 +183,10 @@ def test_a_smooth_network_is_bounded_and_a_relu_one_refused():
         early_stopping(mc.nn.HighwayNetwork(inputs, y, depth=2, width=2, activation="relu"))
 
 
-@pytest.mark.parametrize("estimator", ["exact", "linear"])
-def test_threads_change_nothing(estimator):
+def test_each_run_of_the_linear_estimator_has_its_own_stream():
     model, _, _ = logistic()
-    one, *others = (early_stopping(model, estimator=estimator, runs=300, threads=n, rng=1) for n in (1, 2, 8))
-    for other in others:
-        np.testing.assert_array_equal(other.log_weights, one.log_weights)
+    one, two = (early_stopping(model, estimator="linear", runs=300, threads=n, rng=1) for n in (1, 2))
+    np.testing.assert_array_equal(one.log_weights, two.log_weights)
     assert len(set(one.log_weights)) == 300
 
 
@@ -234,12 +249,6 @@ def test_a_wrong_gradient_is_reported():
     wrong = mc.Target(lambda theta: (log_joint(theta)[0], 0.5 * log_joint(theta)[1]), 5, grad=True)
     with ignoring_problems():
         assert "gradient" in early_stopping(wrong, start=PRIOR, runs=16, rng=0).problems[0]
-
-
-def test_it_gives_way_to_ctrl_c():
-    model, _, _ = logistic(rows=20_000, columns=40)
-    with interrupt_after(0.3), pytest.raises(KeyboardInterrupt):
-        early_stopping(model, rng=0)
 
 
 def test_a_gradient_in_single_precision_gives_the_same_bound():

@@ -1,16 +1,19 @@
 """Gradient ascent on a log density, tracking the volume that each step takes from the distribution of runs."""
 
 from libc.math cimport INFINITY, NAN, fabs, isfinite, log, sqrt
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from numpy.random cimport bitgen_t
 
 from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED, Kernel
 from fastmc._core.models.density cimport Density
+from fastmc._core.models.glm cimport Family, GLMVector, Tiles
+from fastmc._core.models.packed cimport PackedGLM
 from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport uniform
 from fastmc._core.simd.algebra cimport Algebra
 
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
+cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
 
 # Lengths are in units of sqrt(step size), which no width of the density is much below, plus a share of the
 # coordinate itself for rounding.
@@ -21,6 +24,7 @@ cdef double RUNAWAY = 100  # a reversal gives up when its moves have grown this 
 
 cdef enum:
     MAX_REVERSAL = 200  # enough for step size x curvature up to 0.9
+    TILES_AT_ONCE = 16
 
 cdef enum:  # stages
     STARTING, MEASURING, REVERSING, DROPPED
@@ -30,6 +34,60 @@ ctypedef struct Progress:
     Py_ssize_t count  # Hessian products or reversal moves so far in this stage
     Py_ssize_t evaluations
     double log_density, log_start, log_volume, first_move
+
+
+cdef class CurvedGLM(Density):
+    """A GLM of coefficients alone. One pass gives its gradient, and leaves minus its Hessian at the head of `work`."""
+
+    cdef PackedGLM glm
+    cdef double* prior_precision
+
+    def __init__(self, PackedGLM glm not None, prior_precision):
+        self.glm, self.prior_precision = glm, self.copy_of(prior_precision.ravel())
+        self.dim, self.n_rows, self.has_gradient = glm.dim, glm.n_rows, True
+        self.n_work = 2 * self.square() + 4 * TILES_AT_ONCE * vector.tile_rows + glm.n_work
+
+    cdef Py_ssize_t square(self) noexcept nogil:
+        return (self.dim * self.dim + 7) // 8 * 8  # which keeps what follows aligned
+
+    cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
+        # Only the lower triangle of the Hessian is written.
+        cdef Tiles tiles = self.glm.tiles
+        cdef Family family = Family(self.glm.kind, 0)
+        cdef Py_ssize_t d = self.dim, p = tiles.n_columns, size = vector.tile_rows, n_left = tiles.count, i, j
+        cdef double value = 0, unused = 0
+        cdef double* of_columns = work + self.square()
+        cdef double* curvatures = of_columns + self.square()
+        cdef double* spare = curvatures + TILES_AT_ONCE * size
+        self.glm.begin_sums(1, x, &value, grad)
+        memcpy(work, self.prior_precision, d * d * sizeof(double))
+        memset(of_columns, 0, p * p * sizeof(double))
+        while n_left:
+            tiles.count = min(n_left, <Py_ssize_t> TILES_AT_ONCE)
+            n_left -= tiles.count
+            tiles.last_weights = NULL
+            if n_left == 0:
+                tiles.last_weights = self.glm.tiles.last_weights
+            value += vector.tile_sum(&family, &tiles, x, grad, &unused, curvatures, spare)
+            vector.add_hessian(&tiles, curvatures, of_columns, spare)
+            if tiles.intercept:
+                self.add_intercept(&tiles, curvatures, work, spare)
+            tiles.data += tiles.count * tiles.stride
+        for i in range(p):
+            for j in range(i + 1):
+                work[(i + d - p) * d + j + d - p] += of_columns[i * p + j]
+        return value
+
+    cdef void add_intercept(self, const Tiles* tiles, const double* curvatures, double* hessian,
+                            double* sums) noexcept nogil:
+        # The intercept has no column in the tiles.
+        cdef Py_ssize_t size = vector.tile_rows, t, j
+        for t in range(tiles.count):
+            algebra.matvec(tiles.n_columns, size, tiles.data + t * tiles.stride, curvatures + t * size, sums)
+            for j in range(tiles.n_columns):
+                hessian[(j + 1) * self.dim] += sums[j]
+        for j in range(tiles.count * size):
+            hessian[0] += curvatures[j]
 
 
 cdef class EntropyKernel(Kernel):
@@ -43,8 +101,8 @@ cdef class EntropyKernel(Kernel):
     cdef Density density
     cdef Py_ssize_t dim
     cdef double step_size
-    cdef bint exact, guarded
-    cdef Progress* progress
+    cdef bint exact, guarded, is_curved
+    cdef Progress progress
     cdef double* x
     cdef double* gradient
     cdef double* before  # where the latest step began
@@ -54,16 +112,19 @@ cdef class EntropyKernel(Kernel):
     cdef double* jacobian  # of the step, if exact; otherwise the probe and its product
     cdef double* work
 
-    def __init__(self, Density density, start, double log_start, double step_size, bint exact, bint guarded,
-                 bint with_position):
+    def __init__(self, Density density, const double[::1] start, double log_start, double step_size, bint exact,
+                 bint guarded, bint with_position):
         cdef Py_ssize_t dim = density.dim
         self.density, self.dim, self.width = density, dim, 1 + with_position * dim
         self.step_size, self.exact, self.guarded = step_size, exact, guarded
-        self.progress = <Progress*> self.reserve(sizeof(Progress))
+        self.is_curved = isinstance(density, CurvedGLM)
         self.progress.log_start = log_start
-        self.x, self.gradient, self.before = self.copy_of(start), self.doubles(dim), self.doubles(dim)
-        self.trial, self.ahead, self.behind = self.doubles(dim), self.doubles(dim), self.doubles(dim)
-        self.jacobian, self.work = self.doubles(dim * (dim if exact else 2)), self.doubles(density.n_work)
+        # One allocation, since making a short run can take longer than running it.
+        self.work = self.doubles(density.n_work + dim * (6 + (dim if exact else 2)))
+        self.x = self.work + density.n_work
+        self.gradient, self.before, self.trial = self.x + dim, self.x + 2 * dim, self.x + 3 * dim
+        self.ahead, self.behind, self.jacobian = self.x + 4 * dim, self.x + 5 * dim, self.x + 6 * dim
+        memcpy(self.x, &start[0], dim * sizeof(double))
 
     @property
     def evaluations(self):
@@ -82,7 +143,10 @@ cdef class EntropyKernel(Kernel):
         if stage == DROPPED:
             return FINISHED
         cdef double change
-        if self.exact:
+        if self.is_curved:
+            self.read_curvature()
+            change = self.log_determinant()
+        elif self.exact:
             self.add_column(self.progress.count)
             self.progress.count += 1
             if self.progress.count < self.dim:
@@ -102,7 +166,7 @@ cdef class EntropyKernel(Kernel):
         return self.arrive(self.guarded)
 
     cdef void record(self, void* draw, double* stats) noexcept nogil:
-        cdef const Progress* at = self.progress
+        cdef const Progress* at = &self.progress
         cdef double* out = <double*> draw
         out[0] = -INFINITY if at.stage == DROPPED else at.log_density - at.log_start + at.log_volume
         memcpy(out + 1, self.x, (self.width - 1) * sizeof(double))
@@ -112,7 +176,7 @@ cdef class EntropyKernel(Kernel):
         return UNFINISHED if stage == REVERSING else FINISHED
 
     cdef int arrive(self, bint reversing) except -1 nogil:
-        cdef Progress* at = self.progress
+        cdef Progress* at = &self.progress
         if not isfinite(at.log_volume + at.log_start + algebra.dot(self.dim, self.x, self.x)):
             return self.enter(DROPPED)
         at.log_density = self.logp(self.x, self.gradient)
@@ -141,6 +205,13 @@ cdef class EntropyKernel(Kernel):
         self.difference(column, SPACING * sqrt(self.step_size) + SPACING_SHARE * fabs(self.x[k]), column)
         column[k] += 1
         return 0
+
+    cdef void read_curvature(self) noexcept nogil:
+        # It is that of the last evaluation, which without reversals was at x.
+        cdef Py_ssize_t i, j, n = self.dim
+        for i in range(n):
+            for j in range(i + 1):
+                self.jacobian[i * n + j] = self.jacobian[j * n + i] = (i == j) - self.step_size * self.work[i * n + j]
 
     cdef double log_determinant(self) noexcept nogil:
         # By Cholesky's method on the symmetric part. -inf if the step folds, and NaN if the Jacobian has one.
@@ -173,7 +244,7 @@ cdef class EntropyKernel(Kernel):
 
     cdef int reverse(self) except -1 nogil:
         # One move of the iteration u <- x - step_size * gradient(u), from u = x. Where it stops depends on x alone.
-        cdef Progress* at = self.progress
+        cdef Progress* at = &self.progress
         cdef const double* slope = self.gradient
         cdef double move = 0, miss = 0, moved, tolerance, floor = SETTLED * sqrt(self.step_size)
         cdef Py_ssize_t j
