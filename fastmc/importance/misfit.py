@@ -6,7 +6,7 @@ variance both put it near 2, and the same weights cannot tell the two apart. Dra
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,10 +15,13 @@ from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import Job
 
 VALUES_PER_BLOCK = 1 << 21
+_CACHED_VALUES = 1 << 17
 NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws, above which this check may overrule Pareto k
 _FAR_SHARE = 0.125  # far draws of each kind for each plain one
+_MOST_TAILS = 500
 _WIDEST = 40.0  # the most that a far draw stretches all coordinates together
-_REACH = 4.0  # in sds: the scale of the Laplace distribution that a far draw gives to one coordinate
+_NEAREST, _REACH = 3.0, 3.0  # in sds: a far draw puts one coordinate beyond the first, by an exponential with this mean
+_EDGE = 10.0  # sds, beyond which a density of zero may be mere overflow
 _NOISE = 5.0  # standard errors
 
 
@@ -41,9 +44,9 @@ def block_sizes(n: int, width: int) -> Iterator[int]:
 
 
 class Probe:
-    """The log weights of `n` draws from a normal, and its misfit as judged from those and from far draws."""
+    """The log weights of draws from a normal, and its misfit as judged from those and from far draws."""
 
-    def __init__(self, job: Job, gaussian: MultiNormal, n: int, rng: np.random.Generator) -> None:
+    def __init__(self, job: Job, gaussian: MultiNormal, rng: np.random.Generator) -> None:
         self.job, self.gaussian, self.rng = job, gaussian, rng
         self.log_weights = np.empty(0)  # of the plain draws
         self._standard = MultiNormal(np.zeros(len(gaussian.mean)), (gaussian.factor.T / gaussian.sd).T)
@@ -51,36 +54,49 @@ class Probe:
         # known, and nearly those of the first, so it serves as a control variate.
         self._sums = np.zeros((2, 1 + 2 * len(gaussian.mean)))
         self._largest, self._squares = -math.inf, 0.0
-        for size in block_sizes(n, len(gaussian.mean)):
-            n_far = math.ceil(_FAR_SHARE * size)
-            z = rng.standard_normal((size + 2 * n_far, len(gaussian.mean)))
-            self._make_far(z[size:-n_far])
-            radii = math.sqrt(z.shape[1]) * _WIDEST ** ((np.arange(n_far) + rng.random()) / n_far)
-            z[-n_far:] *= (radii / np.linalg.norm(z[-n_far:], axis=1))[:, None]
-            self._add(z, size)
+        self._tails = rng.permutation(2 * len(gaussian.mean))  # each coordinate's two, in the order of their turns
+        self.meets_an_edge = False  # beyond which the model's density is zero
 
-    def _make_far(self, z: FloatArray) -> None:
-        """In each, one coordinate has a wide Laplace distribution, and the others follow it as the normal says."""
-        chosen, places = self.rng.integers(z.shape[1], size=len(z)), self.rng.laplace(0, _REACH, len(z))
+    def draw(self, n: int) -> Self:
+        """Add n plain draws, and far ones: as far as n allows, at least one in each tail of each coordinate."""
+        dim, rng = len(self.gaussian.mean), self.rng
+        n_blocks = math.ceil(n / max(_CACHED_VALUES // dim, min(dim, VALUES_PER_BLOCK // dim), 1))
+        n_wide = math.ceil(_FAR_SHARE * n / n_blocks)
+        n_tail = max(n_wide, math.ceil(min(2 * dim, _MOST_TAILS) / n_blocks))
+        for size in np.diff(np.arange(n_blocks + 1) * n // n_blocks):
+            z = rng.standard_normal((size + n_tail + n_wide, dim))
+            self._put_in_tails(z[size:-n_wide])
+            radii = math.sqrt(dim) * _WIDEST ** ((np.arange(n_wide) + rng.random()) / n_wide)
+            z[-n_wide:] *= (radii / np.linalg.norm(z[-n_wide:], axis=1))[:, None]
+            self._add(z, size, n_tail)
+        return self
+
+    def _put_in_tails(self, z: FloatArray) -> None:
+        """In each, one coordinate lies far out, and the others follow it as the normal says."""
+        chosen, is_upper = np.divmod(np.resize(self._tails, len(z)), 2)
+        places = (2 * is_upper - 1) * (_NEAREST + self.rng.exponential(_REACH, len(z)))
+        self._tails = np.roll(self._tails, -len(z))
         if self._standard.factor.ndim == 1:
             z[np.arange(len(z)), chosen] = places
         else:
             directions = self._standard.factor[chosen]
             z += (places - np.einsum("ij,ij->i", directions, z))[:, None] * directions
 
-    def _add(self, z: FloatArray, n_plain: int) -> None:
+    def _add(self, z: FloatArray, n_plain: int, n_tail: int) -> None:
         t = self._standard.place(z)  # in marginal sds
         points = t * self.gaussian.sd
         points += self.gaussian.mean
         plain = self.job.evaluate(points[:n_plain])
         with np.errstate(all="ignore"):  # the user's function may overflow out there
             log_weights = np.append(plain, self.job.evaluate(points[n_plain:]))
+        self.meets_an_edge |= bool((log_weights[np.abs(t).max(axis=1) < _EDGE] == -np.inf).any())
         squares = np.einsum("ij,ij->i", z, z)
         log_weights -= self.gaussian.log_peak - 0.5 * squares
         self.log_weights = np.append(self.log_weights, log_weights[:n_plain])
         # Every draw is weighted against the mixture of all three kinds, so no weight is much above its plain value.
-        share, far = n_plain / len(t), np.logaddexp(_log_far_over_normal(t), _log_wide_over_normal(squares, z.shape[1]))
-        log_mixture = np.logaddexp(math.log(share), math.log((1 - share) / 2) + far)
+        kinds = [np.zeros(len(t)), _log_tail_over_normal(t), _log_wide_over_normal(squares, z.shape[1])]
+        shares = np.array([[n_plain], [n_tail], [len(t) - n_plain - n_tail]]) / len(t)
+        log_mixture = np.logaddexp.reduce(kinds + np.log(shares))
         log_weights -= log_mixture
         if (top := max(self._largest, log_weights.max())) > -np.inf:
             weights, fade = np.exp([log_weights - top, -log_mixture]), math.exp(self._largest - top)
@@ -99,19 +115,18 @@ class Probe:
 
 
 def _log_wide_over_normal(squares: FloatArray, dim: int) -> FloatArray:
-    """The same for the draws whose log radius is uniform, at these squared radii."""
+    """The log density of the draws whose log radius is uniform, less the normal's, at these squared radii."""
     of_log_radius = math.log(2) + dim / 2 * np.log(squares / 2) - squares / 2 - math.lgamma(dim / 2)
     return np.where(
         (dim <= squares) & (squares <= dim * _WIDEST**2), -math.log(math.log(_WIDEST)) - of_log_radius, -np.inf
     )
 
 
-def _log_far_over_normal(t: FloatArray) -> FloatArray:
-    """The log density of the far draws less the normal's, at points that lie t marginal sds from its mean."""
-    logs = np.abs(t, dtype=np.float32)  # ample for a weight, and twice as quick
-    logs *= 0.5 * logs - 1 / _REACH
-    largest = logs.max(axis=1).astype(float)
-    logs -= largest[:, None].astype(np.float32)
-    return largest + np.log(
-        np.exp(logs.clip(-60, out=logs), out=logs).mean(axis=1) * math.sqrt(2 * math.pi) / (2 * _REACH)
-    )
+def _log_tail_over_normal(t: FloatArray) -> FloatArray:
+    """The same for the draws with one coordinate in a tail, at points that lie t marginal sds from the mean."""
+    sizes = np.abs(t).ravel()
+    far = np.flatnonzero(sizes > _NEAREST)
+    rows, logs = far // t.shape[1], sizes[far] ** 2 / 2 - (sizes[far] - _NEAREST) / _REACH
+    np.maximum.at(largest := np.full(len(t), -np.inf), rows, logs)
+    totals = np.maximum(np.bincount(rows, np.exp(logs - largest[rows]), len(t)), 1)
+    return largest + np.log(totals * math.sqrt(2 * math.pi) / (2 * _REACH * t.shape[1]))

@@ -121,7 +121,7 @@ def _is_faint_skew(job: Job, points: FloatArray, found: Diagnosis, rng: np.rando
     factor = lower_factor((points - mean).T * np.sqrt(found.weights))
     if not np.diag(factor).all():
         return False
-    misfit = Probe(job, MultiNormal(mean, factor), max(found.n, 4000), rng).misfit
+    misfit = Probe(job, MultiNormal(mean, factor), rng).draw(max(found.n, 4000)).misfit
     # The normal's own moments come from found.ess draws, which adds to the noise.
     is_clear = misfit.ess > found.ess / 4
     return is_clear and not misfit._replace(ess=1 / (1 / misfit.ess + 1 / found.ess)).exceeds(_MAX_MISFIT)

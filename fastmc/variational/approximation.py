@@ -27,7 +27,8 @@ from fastmc.results.problems import problem_notes, warn_of
 from fastmc.results.stored import Stored, restore
 from fastmc.results.summary import Summary
 
-CHECK_DRAWS = 4000
+CHECK_DRAWS, _FIRST_DRAWS = 4000, 500
+_CLEAR_ESS, _CLEAR_MISFIT = 0.85, 0.07
 MAX_KL = 0.5
 MAX_DENSE_DIM = 2000
 MAX_MISFIT = 0.1
@@ -35,10 +36,23 @@ _CLOUD_PAIRS = 4096
 _KEPT_DRAWS = 4000
 
 
-def read_check_draws(value: Any) -> int:
+def read_check_draws(value: Any) -> int | None:
+    if value is None:
+        return None
     n = check_count("check_draws", value, minimum=100)
     check_memory(80.0 * n, f"{n:,} check_draws", "Ask for fewer.")
     return n
+
+
+def _leaves_no_doubt(probe: Probe) -> bool:
+    """Whether the draws so far pass every check by a margin, or fail one that more draws would not mend."""
+    if not np.isfinite(probe.log_weights).all():
+        return True
+    found, misfit = diagnose(probe.log_weights), probe.misfit
+    if found.log_mean - probe.log_weights.mean() > MAX_KL:
+        return True
+    is_even = found.ess > _CLEAR_ESS * found.n and found.pareto_k < pareto_threshold(found.n)
+    return is_even and max(misfit.log_sd, misfit.mean / 2) < _CLEAR_MISFIT and not probe.meets_an_edge
 
 
 class Approximation(Stored, ABC):
@@ -209,13 +223,15 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         job: Job,
         gaussian: MultiNormal,
         method: str,
-        check_draws: int,
+        check_draws: int | None,
         rng: np.random.Generator,
         problems: Sequence[str] = (),
         **stats: Any,
     ) -> None:
         self.model, self.space, self.normal, self.n_free = job.given, job.model.space, gaussian, job.model.n_free
-        probe = Probe(job, gaussian, check_draws, rng)
+        probe = Probe(job, gaussian, rng).draw(check_draws or _FIRST_DRAWS)
+        if check_draws is None and not _leaves_no_doubt(probe):
+            probe.draw(CHECK_DRAWS - _FIRST_DRAWS)
         Approximation.__init__(
             self, job.model.variables, method, probe.log_weights, [*job.given.problems, *problems], stats, probe.misfit
         )

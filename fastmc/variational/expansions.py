@@ -10,7 +10,7 @@ from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import Job, working_on
 from fastmc.models.base import ContinuousModel
 from fastmc.optimize.mode import expand_any
-from fastmc.variational.approximation import CHECK_DRAWS, GaussianApproximation, read_check_draws
+from fastmc.variational.approximation import GaussianApproximation, read_check_draws
 
 _HESSIAN_SPACING, _SKEW_SPACING = 0.01, 0.02  # in sds
 
@@ -20,7 +20,7 @@ def laplace(
     *,
     skew: bool | None = None,
     init: ArrayLike | None = None,
-    check_draws: int = CHECK_DRAWS,
+    check_draws: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     rng: Seed = None,
@@ -36,8 +36,8 @@ def laplace(
         The default is to do so for a GLM without groups.
     init : array of shape (dim,), optional
         Where the search for the mode starts, on the user's scale. A GLM finds its main mode from any start.
-    check_draws : int
-        Draws for the closing check, each a pass over the data.
+    check_draws : int, optional
+        Draws for the closing check, each a pass over the data. By default 500, or 4,000 if those leave doubt.
     threads, progress, rng
         As for `fastmc.sample`.
 

@@ -28,21 +28,24 @@ def settle(
 ) -> tuple[MultiNormal | None, int]:
     """The fit, or None if it does not settle; and the pairs used.
 
-    It has settled once two rounds running change it by under half the tolerance.
+    It has settled once a round changes it by under the tolerance, and the next by under half of that.
     """
     dim = len(current.mean)
     n_frames = math.ceil(max(16, 300 / dim) / dim)
     steps, changes, past = 0, [math.inf], list[tuple[MultiNormal, MultiNormal]]()
+    frames = interruptibly(np.linalg.qr, rng.standard_normal((n_frames, dim, dim)))[0].reshape(-1, dim)
     for _ in range(min(_MAX_ROUNDS, max_steps // (n_frames * dim))):
         steps += n_frames * dim
-        if (new := _round(job, current, n_frames, rng)) is None:
+        # Shuffled and reflected, random axes are as good as new, and far cheaper.
+        axes = frames[:, rng.permutation(dim)] * np.sign(rng.random(dim) - 0.5)
+        if (new := _round(job, current, axes, rng)) is None:
             break
         past = [*past[-_MEMORY:], (current, new)]
         previous, current = current, _extrapolate(past)
         # The marginals are quick to compare, and rule out most rounds.
         change = max(np.abs(_step(previous, fit)).max() for fit in (new, current)) / 3
         changes.append(change if change > tolerance / 2 else max(change, current.distance(previous)))
-        if max(changes[-2:]) < tolerance / 2:
+        if max(changes[-2] / 2, changes[-1]) < tolerance / 2:
             shift = (previous.mean - current.mean) / 2
             return MultiNormal(current.mean + shift, (previous.factor + current.factor) / 2), steps
         if len(changes) > 2 * _PATIENCE and min(changes[-_PATIENCE:]) > min(changes[:-_PATIENCE]):  # only noise is left
@@ -74,21 +77,21 @@ def _extrapolate(past: list[tuple[MultiNormal, MultiNormal]]) -> MultiNormal:
     return MultiNormal(last.mean + shift / excess, last.factor + stretch / excess)
 
 
-def _round(job: Job, gaussian: MultiNormal, n_frames: int, rng: np.random.Generator) -> MultiNormal | None:
+def _round(job: Job, gaussian: MultiNormal, axes: FloatArray, rng: np.random.Generator) -> MultiNormal | None:
     """Newton's step, damped if need be, or None if the log density is far from quadratic."""
-    dim = len(gaussian.mean)
-    axes = interruptibly(np.linalg.qr, rng.standard_normal((n_frames, dim, dim)))[0].reshape(-1, dim)
+    dim, n_frames = axes.shape[1], len(axes) // axes.shape[1]
     radii = np.sqrt(rng.chisquare(dim + 2, (len(axes), 1)))
-    points = gaussian.place(np.concatenate([np.zeros((1, dim)), radii * axes, -radii * axes]))
+    offsets = radii * axes @ gaussian.factor.T
+    points = gaussian.mean + np.concatenate([np.zeros((1, dim)), offsets, -offsets])
     gradients = np.zeros(points.shape)
     with np.errstate(all="ignore"):
         if not np.isfinite(job.evaluate(points, gradients)).all():
             return None
-        slopes = gradients @ gaussian.factor
-        ahead, behind = slopes[1:].reshape(2, -1, dim)
-        mean_slope = slopes[0] + ((ahead + behind - 2 * slopes[0]) / radii**2).sum(axis=0) / (2 * n_frames)
-        precision = axes.T @ ((behind - ahead) / radii) / (2 * n_frames)
-    if not np.abs(np.append(precision, mean_slope)).max() < 1e6:
+        ahead, behind = gradients[1:].reshape(2, -1, dim)
+        bends = radii.ravel() ** -2 @ (ahead + behind - 2 * gradients[0])
+        mean_slope = (gradients[0] + bends / (2 * n_frames)) @ gaussian.factor
+        precision = (axes / (2 * n_frames * radii)).T @ (behind - ahead) @ gaussian.factor
+    if not (np.abs(precision).max() < 1e6 and np.abs(mean_slope).max() < 1e6):
         return None
     change = _denoise(precision - np.eye(dim))
     for damped in 0.5 ** np.arange(6):
@@ -111,8 +114,10 @@ def _denoise(change: FloatArray) -> FloatArray:
     noises = np.square(change).mean(axis=0) + 1e-30
     weights = noises[:, None] / (noises + noises[:, None])
     merged, variances = weights * change + (weights * change).T, weights * noises
-    is_clear = (np.square(merged) > 12 * variances) | np.eye(len(change), dtype=bool)
-    # The other entries go as far as they are signal on the whole. The true matrix is symmetric, and noise is not.
-    noise = np.mean((np.square(change - change.T) / (noises + noises[:, None]))[~is_clear])
-    signal = 1 - noise / max(np.mean((np.square(merged) / variances)[~is_clear]), 1e-30)
-    return np.where(is_clear, 1, max(signal, _LEAST_SHARE)) * merged
+    scores = np.square(merged) / variances
+    is_faint = scores <= 12
+    np.fill_diagonal(is_faint, False)
+    # The faint entries go as far as they are signal on the whole. The true matrix is symmetric, and noise is not.
+    noise = np.vdot(np.square(change - change.T) / (noises + noises[:, None]), is_faint)
+    signal = 1 - noise / max(np.vdot(scores, is_faint), 1e-30)
+    return np.where(is_faint, max(signal, _LEAST_SHARE), 1) * merged

@@ -13,7 +13,7 @@ from fastmc.importance.evaluation import Job, working_on
 from fastmc.linear.leverage import leverages
 from fastmc.linear.model import Linear
 from fastmc.models.base import ContinuousModel
-from fastmc.variational.approximation import CHECK_DRAWS, GaussianApproximation, read_check_draws
+from fastmc.variational.approximation import GaussianApproximation, read_check_draws
 from fastmc.variational.expansions import mean_gradient
 
 MAX_SWEEPS = 200
@@ -26,7 +26,7 @@ _BLOCK_ROWS = 4096
 def expectation_propagation(
     model: ContinuousModel,
     *,
-    check_draws: int = CHECK_DRAWS,
+    check_draws: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     rng: Seed = None,
@@ -39,8 +39,8 @@ def expectation_propagation(
     Parameters
     ----------
     model : GLM without groups
-    check_draws : int
-        Draws for the closing check, each a pass over the data.
+    check_draws : int, optional
+        Draws for the closing check, each a pass over the data. By default 500, or 4,000 if those leave doubt.
     threads, progress, rng
         As for `fastmc.sample`.
         Only the check is random.

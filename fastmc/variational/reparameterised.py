@@ -18,7 +18,7 @@ from fastmc.geometry.normal import MultiNormal, lower_factor
 from fastmc.importance.evaluation import Job, working_on
 from fastmc.linear.leverage import leverages
 from fastmc.models.base import ContinuousModel
-from fastmc.variational.approximation import CHECK_DRAWS, MAX_DENSE_DIM, GaussianApproximation, read_check_draws
+from fastmc.variational.approximation import MAX_DENSE_DIM, GaussianApproximation, read_check_draws
 from fastmc.variational.newton import settle
 
 FAMILIES = {"full_rank": "full-rank VI", "mean_field": "mean-field VI"}
@@ -38,7 +38,7 @@ def fit(
     batch_size: int | None = None,
     tolerance: float = 0.05,
     max_steps: int = 1_000_000,
-    check_draws: int = CHECK_DRAWS,
+    check_draws: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     rng: Seed = None,
@@ -65,8 +65,8 @@ def fit(
         three times as much.
     max_steps : int
         A step takes two gradients. Reaching this limit is reported as a problem.
-    check_draws : int
-        Draws for the closing check, each a pass over the data.
+    check_draws : int, optional
+        Draws for the closing check, each a pass over the data. By default 500, or 4,000 if those leave doubt.
     threads : int, optional
         For all but the ascent. It never changes the result.
     progress, rng

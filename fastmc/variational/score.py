@@ -131,7 +131,7 @@ def black_box(
     ----------
     Ranganath, Gerrish and Blei (2014), Black box variational inference, AISTATS.
     """
-    check_draws, generator = read_check_draws(check_draws), check_rng(rng)
+    check_draws, generator = read_check_draws(check_draws) or CHECK_DRAWS, check_rng(rng)
     ascent = _AdaGrad(draws, batch_size, learning_rate, tolerance, max_steps, generator)
     model = [model] if isinstance(model, Factor) else model
     if isinstance(model, Model) or not isinstance(model, Iterable):

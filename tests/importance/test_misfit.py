@@ -8,7 +8,7 @@ import fastmc as mc
 from fastmc.geometry.normal import MultiNormal
 from fastmc.importance import misfit as probing
 from fastmc.importance.evaluation import working_on
-from tests.support.evidence import grouped_glm, log_gamma, quietly
+from tests.support.evidence import Regression, grouped_glm, log_gamma, quietly
 
 
 def contaminated():
@@ -25,12 +25,12 @@ def contaminated():
 @pytest.mark.parametrize("factor", [np.array([2.0, 0.5]), np.array([[2.0, 0], [-0.4, 0.3]])])
 def test_the_misfit_of_a_normal_is_measured(factor, monkeypatch):
     """Over several blocks. The tolerances are over five sds. False alarms: under 1 seed in 10,000."""
-    monkeypatch.setattr(probing, "VALUES_PER_BLOCK", 2000)
+    monkeypatch.setattr(probing, "_CACHED_VALUES", 2000)
     fitted = MultiNormal(np.array([10.0, -3.0]), factor)
     true = MultiNormal(fitted.mean + np.array([0.6, 0]), 1.2 * factor)
     model = mc.Target(lambda x: 500 + true.log_density(x), 2)
     with working_on(model, "probe", 1, False) as job:
-        probe = probing.Probe(job, fitted, 10_000, np.random.default_rng(0))
+        probe = probing.Probe(job, fitted, np.random.default_rng(0)).draw(10_000)
     misfit = probe.misfit
     assert len(probe.log_weights) == 10_000
     assert misfit.mean == pytest.approx(0.3, abs=0.08)
@@ -72,3 +72,27 @@ def test_a_component_that_is_wider_in_every_direction_is_reported(dim, share, wi
 
     with pytest.warns(mc.ConvergenceWarning, match="approximation is poor"):
         mc.variational.fit(mc.Target(logp, dim, grad="auto"), rng=0)
+
+
+@pytest.mark.parametrize("wide", [0, 57, 119])
+def test_one_heavy_tail_among_120_parameters_is_reported(wide):
+    """Its sd is 1.4 times too small, and few plain draws show it. False alarms: about 1 seed in 20."""
+    alone = contaminated()
+
+    def logp(x):
+        value, slope = alone.density.evaluate(x[[wide]])
+        return value - (x @ x - x[wide] ** 2) / 2, np.where(np.arange(120) == wide, slope, -x)
+
+    assert "is poor" in quietly(mc.variational.laplace, mc.Target(logp, 120, grad=True), rng=wide).problems[0]
+
+
+def test_a_close_fit_is_checked_with_few_draws_and_a_doubtful_one_with_many():
+    """The second's weights have an ESS near 70%. False alarms: under 1 seed in 1,000."""
+    for shape, least, most in [(None, 0, 1000), (5, 5000, 7000)]:
+        calls, inner = [], Regression().model() if shape is None else log_gamma(shape, 10)[0]
+        model = mc.Target(lambda x, f=inner.density.evaluate, c=calls: c.append(0) or f(x), inner.dim, grad=True)
+        quietly(mc.variational.laplace, model, check_draws=100, rng=0)
+        n_before_check = len(calls) - 150
+        calls.clear()
+        quietly(mc.variational.laplace, model, rng=0)
+        assert least < len(calls) - n_before_check < most
