@@ -14,6 +14,7 @@ from fastmc.geometry.normal import Distribution
 
 _MAX_COMPONENTS = 40
 _MAX_SHORTFALL = 4.0  # in logs, so that one stray point cannot take over a fit
+_CLOSE = 0.3  # the variance of log target - log fit, beside the fit's own noise
 _MAX_VALUES = 1 << 23  # components times parameters times points, which bounds the work and memory of a fit
 
 
@@ -56,7 +57,9 @@ class Mixture(Distribution):
     def split(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The log density at each point, and each component's share of it, as (component, point)."""
         (count, dim), centre = self.means.shape, self.means[0]
-        z = interruptibly(np.matmul, self.whiteners.reshape(-1, dim), (points - centre).T).reshape(count, dim, -1)
+        z = interruptibly(np.matmul, self.whiteners.reshape(-1, dim), (points - centre).T).reshape(
+            count, dim, len(points)
+        )
         z -= self.whiteners @ (self.means - centre)[:, :, None]
         terms = np.log(self.df + np.einsum("kdn,kdn->kn", z, z))
         terms *= -(self.df + dim) / 2
@@ -78,14 +81,19 @@ class Mixture(Distribution):
         points = self.means[labels] + transform(self.factors, labels, z)
         return points, self.log_density(points)
 
-    def refit(self, sample: Sample, rng: np.random.Generator) -> "Mixture":
-        """Of one component, these components and more, the fit that best predicts a part of the sample left out."""
-        points, weights, _ = sample
+    def refit(self, sample: Sample, rng: np.random.Generator, *, roughly: bool = False) -> "Mixture":
+        """Of one component, these components and more, the fit that best predicts a part of the sample left out.
+
+        To fit `roughly` is to be content with one component if it is close to the heights.
+        """
+        points, weights, heights = sample
         single = self._moments(points, weights[None])
         (count, dim), size = self.means.shape, 1 / (weights @ weights)
         # A component needs about as many points as it has parameters.
         most = int(min(_MAX_COMPONENTS, size / ((dim + 2) * (dim + 5) / 2), _MAX_VALUES / points.size))
         if most < 2:
+            return single
+        if roughly and np.cov(heights - single.log_density(points), aweights=weights) < _CLOSE + dim**2 / size:
             return single
         points, weights, _ = sample = self.emphasise(sample)
         cut = 2 * len(points) // 3  # related points are neighbours, so few straddle it

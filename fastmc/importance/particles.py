@@ -14,6 +14,7 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import Distribution, MultiNormal
+from fastmc.importance.ceiling import has_heavy_top, next_ceiling
 from fastmc.importance.evaluation import Job, evaluate
 from fastmc.importance.mixture import Mixture, Sample, choose, transform
 from fastmc.results.weighted import systematic_resample
@@ -21,6 +22,7 @@ from fastmc.results.weighted import systematic_resample
 MAX_MOVES = 200
 MEMORY_TOLERATED = 0.5
 _MEMORY_WANTED = 0.1  # the correlation of a particle with where the stage found it
+_MEMORY_CONFINED = 0.25  # the same for its height, which depends in part on the mode that it cannot leave
 _STUCK_WANTED = 0.03  # the share of particles that have hardly moved, among which are those of any hard region
 _EXPLORED = 0.1  # the share of move settings that is drawn afresh at each sweep
 _POOLED = 3  # sweeps of a stage that the next mixture is fitted to
@@ -72,8 +74,9 @@ class States:
         for field in fields(self):
             np.copyto(getattr(self, field.name).T, getattr(proposals, field.name).T, where=accepted)
 
-    def tempered(self, beta: float) -> FloatArray:
-        return self.target if beta == 1 else beta * self.target + (1 - beta) * self.start
+    def tempered(self, beta: float, ceiling: float) -> FloatArray:
+        heights = np.minimum(self.target, self.start + ceiling) if ceiling < np.inf else self.target
+        return heights if beta == 1 else beta * heights + (1 - beta) * self.start
 
 
 class Particles:
@@ -97,7 +100,8 @@ class Particles:
         self.guide = None if start is None else start.compile() or normal.compile()
         self.evaluations = self.n_nan = 0
         self.states = self.states_at(points)
-        self.beta, self.pool = 0.0, [self.states]
+        self.beta, self.pool = 0.0, [self.states]  # the pool holds states from the last moves
+        self.ceiling = self.pool_ceiling = np.inf
         self.stats: dict[str, list[float]] = {"moves": [], "acceptance": [], "angle": [], "gradient_share": []}
         self.memories: list[float] = []
         self.is_confined = False  # to their modes, in the last moves
@@ -112,6 +116,17 @@ class Particles:
     @property
     def log_ratio(self) -> FloatArray:
         return self.states.target - self.states.start
+
+    def lift(self, weights: FloatArray, beta: float, ess_fraction: float) -> float:
+        # A start with lighter tails than the target's also gives the ratios a heavy top, but not the target.
+        is_peaked = has_heavy_top(self.log_ratio) and has_heavy_top(self.states.target)
+        self.ceiling = next_ceiling(self.log_ratio, weights, beta, self.ceiling, ess_fraction, is_peaked)
+        return self.ceiling
+
+    def heights_at(self, points: FloatArray) -> FloatArray:
+        """The log target at points that may be wild, so that a NaN there is no problem."""
+        self.evaluations += len(points)
+        return self.job.evaluate(points)
 
     def states_at(self, points: FloatArray, kicks: np.ndarray | bool = False) -> States:
         """Gradients are computed where a move kicks, or everywhere if they come free."""
@@ -136,10 +151,10 @@ class Particles:
     def adapt(self, weights: FloatArray, beta: float) -> None:
         """Fit the mixtures to the last stage's states, weighted for this temperature."""
         points = np.stack([states.points for states in self.pool], axis=1)
-        heights = np.column_stack([states.tempered(beta) for states in self.pool])
-        ratios = np.column_stack([states.target - states.start for states in self.pool])
-        logs = np.where(np.isfinite(ratios), ratios, -np.inf)
-        pooled = np.nan_to_num(np.exp((beta - self.beta) * (logs - logs.max())))
+        heights = np.column_stack([states.tempered(beta, self.ceiling) for states in self.pool])
+        logs = heights - np.column_stack([states.tempered(self.beta, self.pool_ceiling) for states in self.pool])
+        logs = np.where(np.isfinite(logs), logs, -np.inf)
+        pooled = np.nan_to_num(np.exp(logs - logs.max()))
         samples = []
         for half in reversed(self.halves):
             half = half if pooled[half].any() else slice(None)
@@ -148,12 +163,15 @@ class Particles:
                 Sample(points[half][kept], pooled[half][kept] / pooled[half][kept].sum(), heights[half][kept])
             )
         try:
-            self.mixtures = [old.refit(sample, self.rng) for old, sample in zip(self.mixtures, samples, strict=True)]
+            self.mixtures = [
+                old.refit(sample, self.rng, roughly=beta != 1)
+                for old, sample in zip(self.mixtures, samples, strict=True)
+            ]
         except np.linalg.LinAlgError:
             raise ValueError(
                 f"The particles collapsed or ran off to infinity at beta = {beta:.3g}. The target may be improper."
             ) from None
-        self.beta = beta
+        self.beta, self.pool_ceiling = beta, self.ceiling
 
     def select(self, ancestors: np.ndarray) -> None:
         self.states = self.states[ancestors]
@@ -186,14 +204,15 @@ class Particles:
             )
             # Modes that no move can leave keep the shares that their weights gave them.
             is_confined = of_place > 0 and (of_place + noise) ** (MAX_MOVES / sweep) > MEMORY_TOLERATED
-            if self.moves is None and of_height < _MEMORY_WANTED and (of_place < _MEMORY_WANTED or is_confined):
+            is_mixed = of_height < _MEMORY_CONFINED if is_confined else max(of_place, of_height) < _MEMORY_WANTED
+            if self.moves is None and is_mixed:
                 break
             if sweep % stride == 0:
                 self.pool.append(self.states[np.arange(n)])
                 if len(self.pool) == 2 * _POOLED:
                     self.pool, stride = self.pool[1::2], 2 * stride
         self.pool = [*self.pool[1 - _POOLED :], self.states]
-        self.memories.append(of_height if is_confined and of_height < _MEMORY_WANTED else max(of_place, of_height))
+        self.memories.append(of_height if is_mixed else max(of_place, of_height))
         self.is_confined = bool(of_place > MEMORY_TOLERATED)
         figures = sweep, np.mean(acceptances), *self.settings.values[:, [ANGLE, KICKS]].mean(axis=0)
         for history, figure in zip(self.stats.values(), figures, strict=True):
@@ -219,8 +238,8 @@ class Particles:
         proposals = self.states_at(np.concatenate([move.rotate() for move in moves]), kicks)
         self._kick(moves, proposals, kicks)
         new_places = self.places(proposals.points)
-        log_odds = proposals.tempered(self.beta) - states.tempered(self.beta)
-        log_odds += np.concatenate([m.gain + a[0] - b[0] for m, a, b in zip(moves, places, new_places, strict=True)])
+        log_odds = np.concatenate([m.gain + a[0] - b[0] for m, a, b in zip(moves, places, new_places, strict=True)])
+        log_odds += proposals.tempered(self.beta, self.ceiling) - states.tempered(self.beta, self.ceiling)
         accepted = -log_odds < self.rng.standard_exponential(len(log_odds))  # NaN rejects
         states.accept(proposals, accepted)
         for half, old, new in zip(self.halves, places, new_places, strict=True):
@@ -230,10 +249,11 @@ class Particles:
 
     def _kick(self, moves: list["_Move"], states: States, kicks: np.ndarray) -> None:
         if kicks.any():
-            slopes = self.beta * states.gradients[kicks]
-            if self.guide is not None and self.beta != 1:
+            powers = np.where((states.target - states.start)[kicks, None] < self.ceiling, self.beta, 0)
+            slopes = powers * states.gradients[kicks]
+            if self.guide is not None and (powers != 1).any():
                 evaluate(self.guide, states.points[kicks], of_start := np.zeros(slopes.shape))
-                slopes += (1 - self.beta) * of_start
+                slopes += (1 - powers) * of_start
             for move, own in zip(moves, np.split(slopes, [kicks[self.halves[0]].sum()]), strict=True):
                 move.kick(own)
 

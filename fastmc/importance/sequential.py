@@ -79,7 +79,7 @@ def smc(
         check_memory(8.0 * n * (40 * model.dim + 300), f"{n:,} particles", "Use fewer.")
         first = (start is None and model.tempering_start) or read_proposal(model, start, "start")
         population = Particles.drawn(job, first, n, moves, generator)
-        run = temper(population, generator, ess_fraction=ess_fraction)
+        run = temper(population, generator, ess_fraction=ess_fraction, lift=population.lift)
         stats: dict[str, Any] = {name: list(values) for name, values in population.stats.items()}
         points, run = settle(population, run)
 

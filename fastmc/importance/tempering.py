@@ -6,7 +6,7 @@ the standard error, which therefore grows when the moves mix badly. If a few isl
 the weight, their variance so far is banked and all are refilled from the whole population.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,7 +16,8 @@ from scipy.optimize import brentq
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
 from fastmc.diagnostics.pareto import check_log_weights, hill_indices
-from fastmc.results.weighted import WeightedSample, systematic_resample
+from fastmc.importance.ceiling import ceiling_gains
+from fastmc.results.weighted import WeightedSample, kept_ess, systematic_resample
 
 N_ISLANDS = 20
 MIN_PARTICLES = 2 * N_ISLANDS
@@ -41,6 +42,10 @@ class Population(Protocol):
 
     def move(self, beta: float) -> None:
         """Move the particles, in their places, by a kernel that leaves temperature beta invariant."""
+
+
+# lift(weights, beta, ess_fraction) sets and returns a ceiling on the log ratio, which the population's moves then obey.
+Lift = Callable[[FloatArray, float, float], float]
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,12 @@ def island_slices(n: int) -> list[slice]:
 
 
 def temper(
-    population: Population, rng: np.random.Generator, *, ess_fraction: float = 0.5, final_move: bool = True
+    population: Population,
+    rng: np.random.Generator,
+    *,
+    ess_fraction: float = 0.5,
+    final_move: bool = True,
+    lift: Lift | None = None,
 ) -> Tempered:
     """Raise beta from 0 to 1 in steps that each keep at least `ess_fraction` of the effective sample size.
 
@@ -94,23 +104,27 @@ def temper(
     islands = np.repeat(np.arange(N_ISLANDS), sizes)
     weights = np.full(n, 1 / n)
     betas, log_evidence, banked_variance = [0.0], 0.0, 0.0
-    while betas[-1] < 1:
+    ceiling = np.inf
+    while betas[-1] < 1 or ceiling < np.inf:
         if len(betas) > MAX_STAGES:
             raise ValueError(
                 f"Tempering reached only beta = {betas[-1]:.3g} in {MAX_STAGES:,} stages. "
                 "The target may be improper, or the start very far from it."
             )
-        if 1 - betas[-1] < 1e-13:  # the start's last trace is all that holds the particles in
+        if 0 < 1 - betas[-1] < 1e-13:  # the start's last trace is all that holds the particles in
             raise ValueError("The particles keep spreading. The target is improper, or far wider than the start.")
-        log_ratio = population.log_ratio
-        if (largest := log_ratio.max()) == -np.inf:
+        if (log_ratio := population.log_ratio).max() == -np.inf:
             raise ValueError(f"The target is zero at all {n:,} particles. Use a start that overlaps it.")
-        shifted = check_log_weights(log_ratio)
-        step = next_step(weights, shifted, min(1 - betas[-1], _light_tailed_step(shifted)), ess_fraction)
+        most = min(1 - betas[-1], _light_tailed_step(check_log_weights(log_ratio)))
+        old, ceiling = ceiling, lift(weights, betas[-1], ess_fraction) if lift else np.inf
+        gains, capped = ceiling_gains(log_ratio, betas[-1], old, ceiling), np.minimum(log_ratio, ceiling)
+        fraction_left, step = ess_fraction / kept_ess(weights, gains), 0.0
+        weights, log_evidence = _reweigh(weights, log_evidence, gains)
+        if most > 0 and fraction_left < 1:
+            shifted = check_log_weights(capped)
+            step = next_step(weights, shifted, most, fraction_left)
+            weights, log_evidence = _reweigh(weights, log_evidence + step * capped.max(), step * shifted)
         betas.append(1.0 if step == 1 - betas[-1] else betas[-1] + step)
-        weights = weights * np.exp(step * shifted)
-        log_evidence += step * largest + np.log(weights.sum())
-        weights /= weights.sum()
         if betas[-1] == 1 and not final_move:
             break
 
@@ -138,6 +152,11 @@ def temper(
     return Tempered(weights, islands, float(log_evidence), error, np.array(betas), problems)
 
 
+def _reweigh(weights: FloatArray, log_evidence: float, gains: FloatArray) -> tuple[FloatArray, float]:
+    weights = weights * np.exp(gains - gains.max())
+    return weights / weights.sum(), log_evidence + gains.max() + np.log(weights.sum())
+
+
 def _light_tailed_step(log_ratio: FloatArray) -> float:
     """The largest step whose weights have, by Hill's estimate of their tail, a fourth moment.
 
@@ -149,13 +168,12 @@ def _light_tailed_step(log_ratio: FloatArray) -> float:
 
 
 def next_step(weights: FloatArray, log_ratio: FloatArray, most: float, ess_fraction: float) -> float:
-    """The rise in beta at which the conditional ESS of Zhou, Johansen and Aston (2016) falls to the fraction."""
+    """The rise in beta at which `kept_ess` falls to the fraction."""
     alive = log_ratio > -np.inf  # the others are lost at any step, however small
-    weights, log_ratio = weights[alive] / weights[alive].sum(), log_ratio[alive]
+    weights, log_ratio = weights[alive], log_ratio[alive]
 
     def excess(log_step: float) -> float:
-        gains = np.exp(np.exp(log_step) * log_ratio)
-        return float((weights @ gains) ** 2 / (weights @ gains**2) - ess_fraction)
+        return kept_ess(weights, np.exp(log_step) * log_ratio) - ess_fraction
 
     if excess(np.log(most)) >= 0:
         return most

@@ -24,6 +24,12 @@ def systematic_resample(weights: FloatArray, n: int, rng: np.random.Generator) -
     return np.searchsorted(edges, places, side="right")
 
 
+def kept_ess(weights: FloatArray, gains: FloatArray) -> float:
+    """The share of the ESS that these log weights keep: Zhou, Johansen and Aston's (2016) conditional ESS."""
+    factors = np.exp(gains - gains.max())
+    return float((weights @ factors) ** 2 / (weights @ factors**2) / weights.sum())
+
+
 class WeightedSample(Result):
     """Points with weights, an estimate of the normalising constant, and their diagnostics.
 

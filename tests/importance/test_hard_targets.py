@@ -74,6 +74,28 @@ def test_a_spike_that_no_temperature_shows_is_found():
     assert np.diag(result.cov()).mean() ** 0.5 == pytest.approx(np.sqrt(0.02 / 101), rel=0.15)
 
 
+def test_a_distant_narrow_mode_is_found():
+    """Tempering alone loses it, and half of the evidence. False alarms: about 1 seed in 200."""
+    centre = np.full(5, 5**0.5)
+
+    def logp(x):
+        wide, narrow = -np.sum((x + centre) ** 2) / 2, 5 * np.log(5) - 12.5 * np.sum((x - centre) ** 2)
+        return np.logaddexp(wide, narrow) - 2.5 * np.log(2 * np.pi)
+
+    result = smc(mc.Target(logp, 5, grad="auto"), start=stats.norm(0, 10), threads=1, rng=0)
+    assert abs(result.log_evidence - np.log(2)) < 5 * result.log_evidence_se < 0.1
+    assert result.weights @ (result.points.sum(axis=1) > 0) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("particles", [300, pytest.param(None, marks=pytest.mark.slow)])
+def test_a_sharp_change_of_phase_into_millions_of_modes_is_crossed(particles):
+    """With no ceiling the evidence is 7 too low. False alarms: about 1 seed in 500."""
+    model, start, truth = on_a_cube("eggbox", 10)
+    result = quietly(smc, model, start=start, particles=particles, threads=1, rng=0)
+    assert abs(result.log_evidence - truth) < 3.5 * result.log_evidence_se < (3 if particles else 1)
+    assert particles or not result.problems
+
+
 def test_smc_reaches_the_neck_of_a_funnel_along_no_axis():
     """Tempering alone gives -1.3. False alarms: about 1 seed in 200."""
     model = mc.Target(lambda x: neal(x - 2 * np.mean(x)), 10, grad="auto")

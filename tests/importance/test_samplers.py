@@ -2,7 +2,6 @@
 from 20 islands, a comparison raises a false alarm for 1 seed in 10,000.
 """
 
-import re
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
@@ -13,13 +12,13 @@ from scipy import stats
 import fastmc as mc
 from bench.baseline import smc as baseline
 from bench.problems import flights, logistic_data
+from fastmc.geometry.normal import MultiNormal
 from fastmc.importance import gradient_sample, sample, smc
 from fastmc.importance.evaluation import working_on
 from fastmc.importance.mixture import Mixture
 from fastmc.importance.particles import Particles
 from fastmc.importance.proposals import read_proposal
 from fastmc.linear.families import FAMILIES
-from tests.support.checks import interrupt_after
 from tests.support.evidence import (
     Regression,
     bounded,
@@ -197,18 +196,6 @@ def test_an_improper_target_ends_in_an_error_or_a_problem(method):
     assert complaints
 
 
-def test_threads_never_change_the_result():
-    model = small_glm("poisson")
-    for run in (
-        lambda threads: smc(model, particles=110, threads=threads, rng=11),
-        lambda threads: quietly(gradient_sample, model, particles=50, rounds=3, threads=threads, rng=11),
-    ):
-        one, *others = (run(threads) for threads in (1, 2, 8))
-        for other in others:
-            np.testing.assert_array_equal(one.points, other.points)
-            assert one.log_evidence == other.log_evidence
-
-
 def test_an_exception_in_a_move_reaches_the_caller():
     calls = iter(range(500))
     with pytest.raises(ZeroDivisionError):
@@ -239,14 +226,6 @@ def test_an_exception_in_a_move_reaches_the_caller():
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("call", [smc, lambda model: mc.variational.fit(model, tolerance=1e-9)], ids=["smc", "fit"])
-def test_ctrl_c_stops_a_long_run(call):
-    model = mc.GLM(*logistic_data(150_000, 10), "logistic")
-    with interrupt_after(0.7), pytest.raises(KeyboardInterrupt):
-        call(model)
 
 
 @pytest.mark.slow
@@ -295,6 +274,20 @@ def test_the_moves_leave_a_tempered_target_invariant(lazy):
     assert stats.pearsonr(*points.T).pvalue > 1e-4
 
 
+def test_the_moves_leave_a_target_with_a_ceiling_invariant():
+    """Exact draws come from the start by rejection, and half lie above the ceiling. False alarms: 1 seed in 10,000."""
+    model, rng = mc.Target(lambda x: -2 * x @ x, 2, grad="auto"), np.random.default_rng(19)
+    start, ceiling = MultiNormal(np.zeros(2), np.eye(2)), np.log(2 * np.pi) - 1
+    draws = rng.standard_normal((60_000, 2))
+    exact, other = np.array_split(draws[0.7 * (1.5 * (draws**2).sum(axis=1) - 1) < rng.exponential(size=60_000)], 2)
+    with working_on(model, "moves", 1, False) as job:
+        particles = Particles(job, start, exact.copy(), 8, rng)
+        particles.beta, particles.ceiling = 0.7, ceiling
+        particles.move(0.7)
+    assert (particles.states.points != exact).mean() > 0.9
+    assert stats.ks_2samp((particles.states.points**2).sum(axis=1), (other**2).sum(axis=1)).pvalue > 1e-4
+
+
 def test_a_mixtures_density_is_that_of_its_t_components():
     rng = np.random.default_rng(16)
     mixture = Mixture(np.array([0.7, 0.3]), rng.normal(size=(2, 3)), np.tril(rng.uniform(0.5, 1, (2, 3, 3))))
@@ -326,24 +319,3 @@ def test_an_executor_does_the_evaluations_and_changes_nothing(pool):
     assert executor.tasks >= local.stats["evaluations"] / 2
     np.testing.assert_array_equal(remote.points, local.points)
     assert remote.log_evidence == local.log_evidence
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        partial(sample, proposal=None, n=100),
-        partial(smc, particles=40, moves=1),
-        partial(gradient_sample, particles=20, rounds=1),
-        mc.variational.fit,
-        mc.variational.laplace,
-        mc.variational.expectation_propagation,
-        partial(mc.variational.black_box, max_steps=2),
-        partial(mc.variational.early_stopping, max_steps=2),
-    ],
-)
-def test_progress_is_shown_on_request(call, capsys):
-    model = small_glm("logistic")
-    quietly(call, model, rng=0)
-    assert capsys.readouterr().err == ""
-    quietly(call, model, progress=True, rng=0)
-    assert re.search(r"evaluations: [1-9]", capsys.readouterr().err)

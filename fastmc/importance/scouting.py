@@ -1,0 +1,146 @@
+"""Searches for mass that tempering has passed by: narrow peaks above the particles, and modes far from them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastmc._common.types import FloatArray
+from fastmc.importance.mixture import Mixture, transform
+from fastmc.importance.particles import Particles
+from fastmc.importance.tempering import next_step
+from fastmc.results.weighted import systematic_resample
+
+_NEGLECTED, _NEGLIGIBLE = 10.0, 1e-3  # a weight over the mean, and the share of the evidence that such weights hold
+_COLDEST, _COLD_STAGES, _COLD_ESS, _COLD_MOVES = 100.0, 16, 0.3, 3
+_STOPS, _STRIDE = 8, 1.4  # the points along a ray, and the ratio of their distances
+_LEAST_BUMP = 0.1
+_CLIMBERS, _MOST_COLONIES, _COLONY_STAGES, _COLONY_MOVES = 64, 8, 4, 6
+
+
+def scout(particles: Particles, log_evidence: float) -> list[Mixture]:
+    """Fits to regions that have a share of the evidence, and that the particles' mixtures neglect."""
+    scouts = _Scouts(particles, log_evidence)
+    scouts.look_above()
+    if particles.job.model.linear is None:  # a GLM has no narrow modes
+        scouts.look_afar()
+    return scouts.found
+
+
+class _Scouts:
+    def __init__(self, particles: Particles, log_evidence: float) -> None:
+        self.particles, self.log_evidence, self.rng = particles, log_evidence, particles.rng
+        self.n, self.dim = particles.states.points.shape
+        self.found = list[Mixture]()
+
+    def _log_known(self, points: FloatArray) -> FloatArray:
+        return np.max([mixture.log_density(points) for mixture in [*self.particles.mixtures, *self.found]], axis=0)
+
+    def _keep_if_neglected(self, fit: Mixture, n_draws: int) -> bool:
+        points, log_fit = fit.draw(n_draws, self.rng)
+        log_shares = self.particles.heights_at(points) - self.log_evidence
+        neglected = np.exp(log_shares - log_fit)[log_shares - self._log_known(points) > math.log(_NEGLECTED)]
+        if is_kept := neglected.sum() > _NEGLIGIBLE * n_draws:
+            self.found.append(fit)
+        return is_kept
+
+    def look_above(self) -> None:
+        """Carry some particles on to powers of the target, and widen what they find back to a power of 1."""
+        rng, size = self.rng, min(max(self.n // 4, 10 * self.dim), self.n)
+        points = self.particles.states.points[np.sort(rng.permutation(self.n)[:size])]
+        party = Particles(self.particles.job, None, points, _COLD_MOVES, rng)
+        party.beta, party.mixtures, is_finding = 1.0, self.particles.mixtures, False
+        for _ in range(_COLD_STAGES):
+            heights, before = party.log_ratio - party.log_ratio.max(), party.beta
+            beta = before + next_step(np.full(size, 1 / size), heights, _COLDEST, _COLD_ESS)
+            weights = np.exp((beta - before) * heights)
+            try:
+                party.adapt(weights, beta)
+            except ValueError:  # they have shrunk to a point
+                break
+            # While they find mass, as down a funnel, selection alone leads them on, and their shape stays the target's.
+            party.beta = beta = before if is_finding else beta
+            party.select(rng.permutation(systematic_resample(weights, size, rng)))
+            party.move(beta)
+            fit = party.mixtures[0]
+            is_finding = self._keep_if_neglected(replace(fit, factors=math.sqrt(beta) * fit.factors), size)
+            if beta >= _COLDEST:
+                break
+        self.particles.evaluations += party.evaluations
+
+    def look_afar(self) -> None:
+        """Find bumps on the slopes around the particles, climb them, and fit the peaks.
+
+        A narrow mode has almost no share of a hot target, so it can lose every particle and still hold the mass.
+        """
+        peaks, shapes, log_masses = self._climb(self._bumps())
+        for _ in range(_MOST_COLONIES):
+            if not len(peaks) or log_masses.max() < self.log_evidence + 2 * math.log(_NEGLIGIBLE):
+                break
+            best = int(log_masses.argmax())
+            if (fit := self._colony(peaks[best], shapes[best])) is not None:
+                self._keep_if_neglected(fit, self.n // 4)
+                log_masses[fit.log_density(peaks) > self.particles.mixtures[0].log_density(peaks)] = -np.inf
+            log_masses[best] = -np.inf
+
+    def _bumps(self) -> FloatArray:
+        """Points that stand above their neighbours, on rays from the particles through fresh draws of the start."""
+        particles, rng, dim = self.particles, self.rng, self.dim
+        assert particles.start is not None
+        # A mode a fifth as wide as the rest shows on about one ray in 8 * 5^(dim - 1). Beyond five parameters that is
+        # too many, and fewer rays serve for wider modes.
+        n_rays = math.ceil(min(2 ** (dim - 1), 400 / dim**2) * self.n)
+        origins = particles.states.points[rng.integers(self.n, size=n_rays)]
+        rays = particles.start.points(n_rays, rng) - origins
+        # A ray's stops end a little beyond its draw, or nearer if the start is much wider than they can span.
+        reach = np.median(np.abs(rays) / particles.states.points.std(axis=0), axis=0).max()
+        lengths = _STRIDE ** rng.uniform(1.5, 2.5, n_rays) * max(reach / _STRIDE ** (_STOPS - 1), 1) ** -rng.random(
+            n_rays
+        )
+        points = origins + (_STRIDE ** -np.arange(_STOPS)[:, None] * lengths)[:, :, None] * rays
+        heights = particles.heights_at(points.reshape(-1, dim)).reshape(_STOPS, n_rays)
+        # The log of the depth is nearly straight in the log of the distance, whatever power the tails fall by.
+        depths = np.log(np.maximum(particles.states.target.max() - heights, 0) + dim)
+        bumps = np.nan_to_num(np.minimum(np.diff(depths, 2, axis=0) / 2, depths[:-2] - depths[1:-1]), posinf=0)
+        stops, ray = np.unravel_index(np.argsort(-bumps, axis=None)[: self.n], bumps.shape)
+        triples = points[stops + np.arange(3)[:, None], ray]
+        # Known modes make bumps too. Far out, a mixture's log density is -(dim + 2) times that log depth.
+        known = -self._log_known(triples.reshape(-1, dim)).reshape(3, -1) / (dim + 2)
+        news = np.nan_to_num(bumps[stops, ray] - np.maximum(np.diff(known, 2, axis=0)[0] / 2, 0))
+        return triples[1, np.argsort(-news)[: min(_CLIMBERS, np.count_nonzero(news > _LEAST_BUMP))]]
+
+    def _climb(self, points: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Self-tuning random walks. Returns the ends that are new, with rough factors and log masses of their peaks."""
+        particles, rng, mixture = self.particles, self.rng, self.particles.mixtures[0]
+        heights, steps = particles.heights_at(points), np.ones(len(points))
+        labels = mixture.split(points)[1].argmax(axis=0)
+        familiar = np.quantile(self._log_known(particles.states.points), 0.01)
+        for _ in range(4 * min(self.dim, 10)):
+            if not len(points):
+                break
+            for _ in range(10):
+                trials = points + steps[:, None] * transform(mixture.factors, labels, rng.standard_normal(points.shape))
+                reached = particles.heights_at(trials)
+                moved = heights - reached < rng.standard_exponential(len(points))
+                points[moved], heights[moved] = trials[moved], reached[moved]
+                steps *= np.where(moved, 1.3, 0.9)
+            is_new = self._log_known(points) < familiar
+            points, heights, steps, labels = points[is_new], heights[is_new], steps[is_new], labels[is_new]
+        shapes = (steps * math.sqrt(self.dim) / 2)[:, None, None] * mixture.factors[labels]
+        log_volumes = np.log(math.sqrt(2 * math.pi * math.e) * np.diagonal(shapes, 0, 1, 2)).sum(axis=1)
+        return points, shapes, heights + log_volumes
+
+    def _colony(self, peak: FloatArray, shape: FloatArray) -> Mixture | None:
+        """The fit to a few particles that have spread out from a peak."""
+        size = min(40 * self.dim, self.n)
+        colony = Particles(self.particles.job, None, np.tile(peak, (size, 1)), _COLONY_MOVES, self.rng)
+        colony.beta, colony.mixtures = 1.0, [Mixture(np.ones(1), peak[None], shape[None])] * 2
+        try:
+            for _ in range(_COLONY_STAGES):
+                colony.move(1.0)
+                colony.adapt(np.full(size, 1 / size), 1.0)
+        except ValueError:  # they could not move
+            return None
+        finally:
+            self.particles.evaluations += colony.evaluations
+        return colony.mixtures[0]
