@@ -71,3 +71,32 @@ def spike_and_slab(dim):
 
 
 PROBLEMS = {problem.__name__: problem for problem in (eggbox, shells, rosenbrock, log_gamma, spike_and_slab)}
+
+
+def _normal(x, mean, sd):
+    return -np.sum(((x - mean) / sd) ** 2) / 2 - len(x) * np.log(sd * np.sqrt(2 * np.pi))
+
+
+def _funnel(x):
+    return _normal(x[:1], 0, 2) - np.sum(x[1:] ** 2) * np.exp(-x[0]) / 2 - (len(x) - 1) * (x[0] + np.log(2 * np.pi)) / 2
+
+
+def _three_modes(x):
+    wide = np.logaddexp(_normal(x, -4, 1.5), _normal(x, np.array([5, -5, 5, 0]), 0.8))
+    return np.logaddexp(wide, _normal(x, 3, 0.2)) - np.log(3)
+
+
+def _joint_t(x):
+    return -5 * np.log1p(np.sum(x**2) / 2) + np.log(24) - 4 * np.log(2 * np.pi)
+
+
+# Name -> (a log density that integrates to 1, its dimension, the sd of a normal start).
+NORMALISED = {
+    "funnel": (_funnel, 7, 4),
+    "three modes": (_three_modes, 4, 8),
+    "t with 2 degrees": (_joint_t, 8, 30),
+    "Cauchy": (lambda x: -np.sum(np.log(np.pi * (1 + x**2))), 2, 1000),
+    "Laplace": (lambda x: -np.sum(np.abs(x) + np.log(2)), 12, 5),
+    "Gumbel": (lambda x: np.sum(x - np.exp(x)), 6, 3),
+    "sine ridge": (lambda x: _normal(x[:1], 0, 3) + _normal(x[1:], 2 * np.sin(x[0]), 0.2), 3, 6),
+}

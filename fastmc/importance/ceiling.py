@@ -11,6 +11,7 @@ from fastmc._common.types import FloatArray
 from fastmc.results.weighted import kept_ess
 
 _ABOVE = 0.05  # the share of the particles that a new ceiling leaves above it
+_PRESSING = 0.4
 _HALVINGS = 12
 
 
@@ -32,7 +33,10 @@ def next_ceiling(
     def is_reachable(level: float) -> bool:
         return kept_ess(weights, ceiling_gains(log_ratio, beta, ceiling, level)) >= ess_fraction
 
-    is_pressed = np.mean(log_ratio > ceiling) > 2 * _ABOVE
+    above = np.mean(log_ratio > ceiling)
+    is_pressed = above > 2 * _ABOVE
+    if is_peaked and beta < 1 and 0 < above < _PRESSING:  # a sharper edge first, which leaves the foot behind
+        return ceiling
     if (beta == 1 or not (is_peaked or is_pressed)) and is_reachable(np.inf):
         return np.inf
     top = np.quantile(log_ratio[log_ratio > -np.inf], 1 - _ABOVE)

@@ -17,6 +17,7 @@ from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.importance.ceiling import has_heavy_top, next_ceiling
 from fastmc.importance.evaluation import Job, evaluate
 from fastmc.importance.mixture import Mixture, Sample, choose, transform
+from fastmc.importance.proposals import unconstrain_inside
 from fastmc.results.weighted import systematic_resample
 
 MAX_MOVES = 200
@@ -25,6 +26,7 @@ _MEMORY_WANTED = 0.1  # the correlation of a particle with where the stage found
 _MEMORY_CONFINED = 0.25  # the same for its height, which depends in part on the mode that it cannot leave
 _STUCK_WANTED = 0.03  # the share of particles that have hardly moved, among which are those of any hard region
 _EXPLORED = 0.1  # the share of move settings that is drawn afresh at each sweep
+_WALK_ACCEPTANCE = 0.25
 _POOLED = 3  # sweeps of a stage that the next mixture is fitted to
 ANGLE, KICKS, HOPS = range(3)
 
@@ -105,6 +107,7 @@ class Particles:
         self.stats: dict[str, list[float]] = {"moves": [], "acceptance": [], "angle": [], "gradient_share": []}
         self.memories: list[float] = []
         self.is_confined = False  # to their modes, in the last moves
+        self.walk_size = 0.05 / math.sqrt(self.dim)  # over the particles' spread
 
     @classmethod
     def drawn(cls, job: Job, start: Distribution, n: int, moves: int | None, rng: np.random.Generator) -> "Particles":
@@ -187,9 +190,12 @@ class Particles:
         first, unspent = now - now.mean(axis=0), np.ones((2, n))
         sizes = np.einsum("ij,ij->j", first, first) + 1e-9
         noise = math.sqrt(2 * math.log(self.dim + 1) / n)  # of the largest of so many correlations
-        places = self.places(self.states.points)
+        places, walks = self.places(self.states.points), self.is_confined and self.job.model.n_free == self.dim
         for sweep in range(1, (self.moves or MAX_MOVES) + 1):
             before, accepted = now, self.sweep(places, self.settings.values)
+            if walks:
+                self.walk()
+                places = self.places(self.states.points)
             now = np.tanh((self._features() - centre) / spread)
             changes = np.square(now - before) * (n / (2 * sizes))
             jumps = np.minimum([changes[:, :-1].mean(axis=1), changes[:, -1]], 1)
@@ -246,6 +252,22 @@ class Particles:
             for kept, fresh in zip(old, new, strict=True):
                 np.copyto(kept, fresh, where=accepted[half])
         return accepted
+
+    def walk(self) -> None:
+        """A random step on the user's scale, for particles among more modes than the mixtures can hold.
+
+        Unconstrained, a mode at a bound is far wider than the others, and no one size of step suits both.
+        """
+        space, states = self.job.model.space, self.states
+        thetas = space.constrain(states.points)[:, : self.dim]
+        spread = np.abs(thetas - np.median(thetas, axis=0)).mean(axis=0)
+        steps = self.walk_size * spread * self.rng.standard_normal(thetas.shape)
+        ends, inside = unconstrain_inside(space, thetas + steps, self.dim)
+        proposals = self.states_at(ends)
+        log_odds = proposals.tempered(self.beta, self.ceiling) - states.tempered(self.beta, self.ceiling)
+        log_odds += space.log_jacobian(states.points) - space.log_jacobian(ends)
+        states.accept(proposals, accepted := inside & (-log_odds < self.rng.standard_exponential(len(ends))))
+        self.walk_size *= math.exp(accepted.mean() - _WALK_ACCEPTANCE)
 
     def _kick(self, moves: list["_Move"], states: States, kicks: np.ndarray) -> None:
         if kicks.any():

@@ -48,7 +48,7 @@ class ConstrainedNormal:
         thetas = check_finite("x", as_floats("x", align_to_names("x", x, names, "the fit")))
         if thetas.shape[-1:] not in ((width,), (self.n_free,)):
             raise ValueError(f"x has shape {thetas.shape}, but its last axis must have length {width}.")
-        points, inside = _unconstrain_inside(self.space, thetas.reshape(-1, thetas.shape[-1]), len(self.normal.mean))
+        points, inside = unconstrain_inside(self.space, thetas.reshape(-1, thetas.shape[-1]), len(self.normal.mean))
         values = self.normal.log_density(points) - self.space.log_jacobian(points)
         return np.where(inside, values, -np.inf).reshape(thetas.shape[:-1])[()]
 
@@ -68,7 +68,7 @@ class _UsersProposal(Distribution):
         if thetas.shape != (n, dim) and not (thetas.ndim < 2 and thetas.size == n * dim and 1 in (n, dim)):
             raise ValueError(f"{what} gave shape {thetas.shape} for {n} draws, but the model needs ({n}, {dim}).")
         thetas = check_finite(what, np.array(thetas.reshape(n, dim), order="C"))
-        points, inside = _unconstrain_inside(self.model.space, thetas, dim)
+        points, inside = unconstrain_inside(self.model.space, thetas, dim)
         values = self._logpdf(thetas)
         if not np.isfinite(values[inside]).all():
             raise ValueError(f"{self.name}.logpdf() is not finite at one of its own draws.")
@@ -150,7 +150,7 @@ def check_points_fit(n: int, dim: int) -> None:
     check_memory(8.0 * n * (4 * dim + 10), f"{n:,} points of {dim:,} parameters", "Ask for fewer.")
 
 
-def _unconstrain_inside(space: Space, thetas: FloatArray, dim: int) -> tuple[FloatArray, np.ndarray]:
+def unconstrain_inside(space: Space, thetas: FloatArray, dim: int) -> tuple[FloatArray, np.ndarray]:
     """Unconstrained points, with the origin in place of those outside the bounds, and which are inside."""
     points, inside = np.zeros((len(thetas), dim)), space.contains(thetas)
     if inside.any():

@@ -115,14 +115,13 @@ def temper(
             raise ValueError("The particles keep spreading. The target is improper, or far wider than the start.")
         if (log_ratio := population.log_ratio).max() == -np.inf:
             raise ValueError(f"The target is zero at all {n:,} particles. Use a start that overlaps it.")
-        most = min(1 - betas[-1], _light_tailed_step(check_log_weights(log_ratio)))
         old, ceiling = ceiling, lift(weights, betas[-1], ess_fraction) if lift else np.inf
         gains, capped = ceiling_gains(log_ratio, betas[-1], old, ceiling), np.minimum(log_ratio, ceiling)
         fraction_left, step = ess_fraction / kept_ess(weights, gains), 0.0
         weights, log_evidence = _reweigh(weights, log_evidence, gains)
-        if most > 0 and fraction_left < 1:
+        if betas[-1] < 1 and fraction_left < 1:
             shifted = check_log_weights(capped)
-            step = next_step(weights, shifted, most, fraction_left)
+            step = next_step(weights, shifted, min(1 - betas[-1], _light_tailed_step(shifted)), fraction_left)
             weights, log_evidence = _reweigh(weights, log_evidence + step * capped.max(), step * shifted)
         betas.append(1.0 if step == 1 - betas[-1] else betas[-1] + step)
         if betas[-1] == 1 and not final_move:
