@@ -1,12 +1,14 @@
-"""SMC's likelihood evaluations a second, Pareto smoothing, and the evidence for the flights model."""
+"""SMC's evaluations a second and its error bars, Pareto smoothing, and the evidence for the flights model."""
 
 import time
 
 import numpy as np
+from scipy import stats
 
 import fastmc as mc
 from bench import harness
 from bench.baseline import smc as baseline
+from bench.baseline.evidence import NORMALISED
 from bench.problems import PRIOR_SD, flights, logistic_data
 from fastmc.diagnostics.pareto import pareto_smooth
 from fastmc.importance.evaluation import evaluate
@@ -40,8 +42,22 @@ def smc_rate():
     print(f"    fastmc: {np.median(totals):.2f} s a run, {np.mean(gradient_shares):.0%} of moves use the gradient")
     print(f"    fastmc: the density's value alone takes {1e6 * alone:.1f} us")
     exact = mc.importance.gradient_sample(model, threads=1, rng=0).log_evidence
-    for name, values in evidence.items():
-        print(f"    {name}: RMS error of the log evidence {np.sqrt(np.mean((np.array(values) - exact) ** 2)):.2f}")
+    errors = {name: np.sqrt(np.mean((np.array(values) - exact) ** 2)) for name, values in evidence.items()}
+    for name, error in errors.items():
+        print(f"    {name}: RMS error of the log evidence {error:.3f}")
+
+
+def coverage():
+    covered = []
+    for name, (logp, dim, sd) in NORMALISED.items():
+        model = mc.Target(logp, dim, grad="auto")
+        runs = [mc.importance.smc(model, start=stats.norm(0, sd), threads=1, rng=seed) for seed in range(1000, 1015)]
+        errors, ses = np.array([(run.log_evidence, run.log_evidence_se) for run in runs]).T
+        covered.append(np.mean(np.abs(errors) < 1.96 * ses))
+        print(
+            f"  {name}: RMS error {np.mean(errors**2) ** 0.5:.3f}, reported {ses.mean():.3f}, {covered[-1]:.0%} cover"
+        )
+    harness.record("SMC on seven other problems, share of 95% intervals that cover", np.mean(covered), target=0.93)
 
 
 def smoothing():
@@ -64,9 +80,11 @@ def flights_evidence():
         f"  flights, EP then importance sampling: log evidence {result.log_evidence:.3f}, "
         f"standard error {result.log_evidence_se:.4f}, {time.perf_counter() - start:.2f} s"
     )
+    harness.record("Standard error of the flights' log evidence", result.log_evidence_se, target=0.1, at_most=True)
 
 
 def main():
     smc_rate()
+    coverage()
     smoothing()
     flights_evidence()

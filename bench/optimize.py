@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import fastmc as mc
 from bench.baseline import line_search
-from bench.harness import have, interleave, report, seconds
+from bench.harness import have, interleave, record, report, seconds
 
 ROWS, COLUMNS, BATCH = 2000, 10, 32
 TABLES = [
@@ -51,7 +51,7 @@ def against_adam():
             tuned = np.nanmin([np.median([adam(model, *each, seed) for seed in range(5)]) for each in grid])
         # A Gaussian's loss is half the log of the MSE, plus a constant.
         ratio = np.exp(2 * (ours - tuned)) if family == "gaussian" else ours / tuned
-        print(f"  {name}, {family}: {ratio:.4f} of Adam's loss   target 1.01: {'met' if ratio <= 1.01 else 'MISSED'}")
+        record(f"{name}, {family}: loss over tuned Adam's", ratio, target=1.01, at_most=True)
 
 
 def main():

@@ -84,10 +84,11 @@ def against_nuts():
         runs = {"fastmc": partial(mc.variational.fit, model), "our NUTS": partial(mc.sample, model)}
         fitted, exact = (run(threads=1, rng=0) for run in runs.values())
         timed = {name: lambda i, f=f: harness.seconds(partial(f, threads=1, rng=i)) for name, f in runs.items()}
-        title = f"{model.dim} parameters, {rows:,} {family} rows"
-        harness.report(title, harness.interleave(timed, 5), "ms", lambda t: 1e3 * t, {"our NUTS": 5})
+        title = f"Default VI, {model.dim} parameters, {rows:,} {family} rows"
+        harness.report(title, harness.interleave(timed, 9), "ms", lambda t: 1e3 * t, {"our NUTS": 5})
         ratios = fitted.sd / exact.summary()["sd"]
-        print(f"    sds over NUTS's: {ratios.min():.2f} to {ratios.max():.2f}; {len(fitted.problems)} problems")
+        errors = f"{title}: largest error of an sd, with {len(fitted.problems)} problems reported"
+        harness.record(errors, np.abs(ratios - 1).max(), target=None if fitted.problems else 0.15, at_most=True)
 
 
 def black_box_growth():
@@ -99,7 +100,9 @@ def black_box_growth():
         return harness.seconds(lambda: mc.variational.black_box(factors, rng=seed))
 
     costs = harness.interleave({f"{rows:,} rows": partial(mixture, rows) for rows in (300, 3000)}, 3)
-    harness.report("black_box on a mixture; the target is at most 15x", costs, "s", ours="300 rows")
+    small, large = map(np.median, costs.values())
+    print(f"  black_box on a mixture: {small:.2f} s for 300 rows, and {large:.2f} s for 3,000")
+    harness.record("black_box, growth in time for ten times the rows", large / small, target=15, at_most=True)
 
 
 def main():
@@ -126,9 +129,15 @@ def main():
         fits["NumPyro"] = tune("NumPyro", grid, gap)
 
     costs = harness.interleave({name: lambda i, f=f: harness.seconds(partial(f, i)) for name, f in fits.items()}, 9)
-    harness.report("Each stopped with hindsight", costs, "ms", lambda t: 1e3 * t, {"NumPyro": 5})
+    harness.report(
+        "Full-rank VI on logistic regression, each stopped with hindsight",
+        costs,
+        "ms",
+        lambda t: 1e3 * t,
+        {"NumPyro": 5},
+    )
     del costs["fastmc"]
-    title = "fastmc with its own stopping rule and closing check"
+    title = "Default full-rank VI on logistic regression, with its check"
     harness.report(title, costs, "ms", lambda t: 1e3 * t, {"NumPyro": 5}, ours="fastmc, all defaults")
     default = mc.variational.fit(mc.GLM(X, Y, "logistic", intercept=False, prior_scale=PRIOR_SD), threads=1, rng=4)
     print(f"  with defaults: {default.stats}, standard error of the ELBO {default.elbo_se:.4f}")

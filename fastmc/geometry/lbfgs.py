@@ -1,6 +1,7 @@
 """The mode of any density with a gradient, and the curvature there from differences of that gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,36 @@ MAX_DIM = 2000
 _MAX_ROUNDS = 12
 _UNDAMPED_ROUNDS = 6
 _FIRST_SPACING = 1e-4  # the scales are still rough
+_OPTIONS = {"maxfun": 200, "maxcor": 30, "ftol": 1e-14, "gtol": 1e-5}
 _TOLERANCE = 0.01  # on g' H^-1 g: within a tenth of an sd of the mode
+
+
+class Visit(NamedTuple):
+    point: FloatArray
+    value: float
+    gradient: FloatArray
+
+
+def run_lbfgs(
+    evaluate: Callable[[FloatArray], tuple[float, FloatArray]], start: Visit, factor: FloatArray, **options: float
+) -> tuple[list[Visit], bool]:
+    """Maximise over z in start + factor @ z, by SciPy's L-BFGS with these options. A 1-D factor is a diagonal.
+
+    Returns the highest point so far after each evaluation, the start first, and whether it converged.
+    """
+    from scipy.optimize import minimize  # slow to import
+
+    best, times = list[Visit](), np.matmul if factor.ndim == 2 else np.multiply
+
+    def objective(z: FloatArray) -> tuple[float, FloatArray]:
+        point = start.point + times(factor, z)
+        value, gradient = start[1:] if not z.any() else evaluate(point) if np.isfinite(point).all() else (np.nan, z)
+        if not np.isfinite(value + gradient.sum()):
+            value, gradient = start.value - 1, np.zeros(len(z))  # a finite fall makes the line search back off
+        best.append(best[-1] if best and best[-1].value >= value else Visit(point, value, gradient))
+        return -value, -times(gradient, factor)
+
+    return best, minimize(objective, np.zeros(len(start.point)), jac=True, method="L-BFGS-B", options=options).success
 
 
 def climb_to_mode(
@@ -34,7 +64,8 @@ def climb_to_mode(
         if factor is None:
             factor = np.diag(climb(density, point, np.ones(density.dim), MAX_STEPS, moves=False).scale)
         for n_round in rounds:
-            point, value, gradient = _climb(density, point, factor)
+            start = Visit(point, *density.evaluate(point))
+            point, value, gradient = run_lbfgs(density.evaluate, start, factor, **_OPTIONS)[0][-1]
             hessian = _curvature(density, point, factor, spacing if n_round else _FIRST_SPACING)
             curvatures, axes = interruptibly(np.linalg.eigh, hessian)
             settled = 0.5 < curvatures[0] <= curvatures[-1] < 2
@@ -57,27 +88,6 @@ def _evaluate(density: Density, point: FloatArray) -> tuple[float, FloatArray] |
         return None
     value, gradient = density.evaluate(point)
     return (value, gradient) if np.isfinite(value) and np.isfinite(gradient).all() else None
-
-
-def _climb(density: Density, start: FloatArray, factor: FloatArray) -> tuple[FloatArray, float, FloatArray]:
-    """The highest point that L-BFGS visits, with its value and gradient."""
-    from scipy.optimize import minimize  # slow to import
-
-    best = (start, *density.evaluate(start))
-    wall = -best[1] + 1.0
-
-    def objective(z: FloatArray) -> tuple[float, FloatArray]:
-        nonlocal best
-        point = start + factor @ z
-        if (found := _evaluate(density, point)) is None:
-            return wall, np.zeros_like(z)  # a finite rise makes the line search back off; inf makes it stop
-        if found[0] > best[1]:
-            best = (point, *found)
-        return -found[0], -found[1] @ factor
-
-    options = {"maxfun": 200, "maxcor": 30, "ftol": 1e-14, "gtol": 1e-5}
-    minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
-    return best
 
 
 def _curvature(density: Density, point: FloatArray, factor: FloatArray, spacing: float) -> FloatArray:

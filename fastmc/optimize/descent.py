@@ -14,6 +14,7 @@ from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.optimize.objective import Objective, RowObjective
 from fastmc._core.optimize.search import LineSearch
+from fastmc.geometry.lbfgs import Visit, run_lbfgs
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.optimize.objectives import NoisyFunction, check_start, compile_function, read_point
@@ -184,26 +185,20 @@ def _finish(
 
     In the coordinates of `factor` the usual curvature is 1, and the least is taken to be `flattest`.
     """
-    from scipy.optimize import minimize as lbfgs
 
-    best = [(x, fun)]
-
-    def loss(u: FloatArray) -> tuple[float, FloatArray]:
-        point = x + (factor @ u if factor.ndim == 2 else factor * u)
-        value, gradient = problem.final_loss(point) if u.any() else (fun, slope)
-        if not np.isfinite(value + gradient.sum()):
-            value, gradient = fun + 1, np.zeros(len(u))  # a finite rise makes the line search back off
-        best.append((point, value) if value < best[-1][1] else best[-1])
-        return value, gradient @ factor if factor.ndim == 2 else gradient * factor
+    def gain(point: FloatArray) -> tuple[float, FloatArray]:
+        loss, gradient = problem.final_loss(point)
+        return -loss, -gradient
 
     options = {"maxfun": _MAX_PASSES, "maxcor": _MAX_PASSES, "ftol": 0, "gtol": (_SETTLED * flattest / len(x)) ** 0.5}
-    is_level = lbfgs(loss, np.zeros(len(x)), jac=True, method="L-BFGS-B", options=options).success
-    (earlier, higher), (point, lowest) = best[len(best) // 2], best[-1]
-    if (has_fallen := fun - lowest > _SETTLED) and is_level:
+    best, is_level = run_lbfgs(gain, Visit(x, -fun, -slope), factor, **options)
+    earlier, last = best[(len(best) - 1) // 2], best[-1]
+    if (has_fallen := fun + last.value > _SETTLED) and is_level:
         steep = np.zeros(len(x), bool)
-    elif higher - lowest > _SETTLED:
-        steep = np.abs(point - earlier) > 0.3 * np.abs(point - earlier).max()
-    return *best[-1 if has_fallen else 0], steep, len(best) - 2
+    elif last.value - earlier.value > _SETTLED:
+        moves = np.abs(last.point - earlier.point)
+        steep = moves > 0.3 * moves.max()
+    return *((last.point, -last.value) if has_fallen else (x, fun)), steep, len(best) - 1
 
 
 def _tune(search: LineSearch, budget: int, history: FloatArray, bar: Any) -> tuple[int, FloatArray]:

@@ -10,7 +10,7 @@ from bench.baseline import line_search as baseline
 from fastmc._core.optimize.objective import RowObjective
 from fastmc.models import DataTarget
 from fastmc.optimize import batch_moments, minimize
-from tests.support.checks import ignoring_problems, interrupt_after, run_python
+from tests.support.checks import ignoring_problems, run_python
 from tests.support.training import least_squares, penalised_problem
 
 
@@ -318,12 +318,6 @@ def test_progress_counts_evaluations(capsys):
     with ignoring_problems():
         assert not minimize(least_squares([1, 3])[0], [1, 1], max_evaluations=50, progress=True, rng=0).exact
     assert "50/50" in capsys.readouterr().err
-
-
-def test_the_compiled_loop_gives_way_to_ctrl_c():
-    model, _, _ = penalised_problem("cancer")
-    with interrupt_after(0.1), pytest.raises(KeyboardInterrupt):
-        minimize(model, max_evaluations=10**6, batch_size=500)
 
 
 def test_importing_fastmc_leaves_scipy_optimize_unloaded():

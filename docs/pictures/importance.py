@@ -1,0 +1,15 @@
+"""The picture in importance.md."""
+
+import numpy as np
+from scipy import stats
+
+import fastmc as mc
+
+
+def draw():
+    def rings(x):
+        left, right = np.hypot(x[0] + 3, x[1]), np.hypot(x[0] - 3, x[1])
+        return np.logaddexp(-10 * (left - 2) ** 2, -10 * (right - 1) ** 2)
+
+    result = mc.importance.smc(mc.Target(rings, 2), start=stats.norm(0, 5), particles=4000, rng=0)
+    return result.plot(kind="corner")
