@@ -80,7 +80,7 @@ class MultiNormal(Distribution):
 
     @cached_property
     def sd(self) -> FloatArray:
-        return self.factor if self.factor.ndim == 1 else np.linalg.norm(self.factor, axis=1)
+        return self.factor if self.factor.ndim == 1 else np.sqrt(np.einsum("ij,ij->i", self.factor, self.factor))
 
     @property
     def log_peak(self) -> float:

@@ -11,7 +11,7 @@ from fastmc._common.types import FloatArray
 from fastmc.results.weighted import kept_ess
 
 _ABOVE = 0.05  # the share of the particles that a new ceiling leaves above it
-_PRESSING = 0.4
+_PRESSING = 0.4  # the share above it at which it rises, even though the temperature still could
 _HALVINGS = 12
 
 

@@ -89,7 +89,7 @@ class Probe:
         plain = self.job.evaluate(points[:n_plain])
         with np.errstate(all="ignore"):  # the user's function may overflow out there
             log_weights = np.append(plain, self.job.evaluate(points[n_plain:]))
-        self.meets_an_edge |= bool((log_weights[np.abs(t).max(axis=1) < _EDGE] == -np.inf).any())
+        self.meets_an_edge |= bool((np.abs(t[log_weights == -np.inf]) < _EDGE).all(axis=1).any())
         squares = np.einsum("ij,ij->i", z, z)
         log_weights -= self.gaussian.log_peak - 0.5 * squares
         self.log_weights = np.append(self.log_weights, log_weights[:n_plain])

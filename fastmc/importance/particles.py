@@ -1,11 +1,4 @@
-"""A population of real-valued particles for the tempering loop, and their Metropolis moves.
-
-A move picks the component of a fitted mixture that a particle belongs to, and in that component's whitened
-coordinates z draws a momentum v and rotates (z, v) by an angle. A small angle gives a random walk, and a right angle a
-fresh draw. It may then hop, keeping z, to a component drawn at random. All of this leaves the mixture invariant, so
-the Metropolis ratio is that of the target over the mixture. A gradient move adds a kick before and after the rotation
-(Beskos, Roberts, Stuart and Voss 2008).
-"""
+"""A population of real-valued particles for the tempering loop."""
 
 import math
 from dataclasses import dataclass, fields
@@ -16,44 +9,15 @@ from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.importance.ceiling import has_heavy_top, next_ceiling
 from fastmc.importance.evaluation import Job, evaluate
-from fastmc.importance.mixture import Mixture, Sample, choose, transform
+from fastmc.importance.mixing import MEMORY_TOLERATED, Memory
+from fastmc.importance.mixture import Mixture, Sample
+from fastmc.importance.moves import ANGLE, KICKS, Move, MoveSettings
 from fastmc.importance.proposals import unconstrain_inside
-from fastmc.results.weighted import systematic_resample
 
 MAX_MOVES = 200
-MEMORY_TOLERATED = 0.5
-_MEMORY_WANTED = 0.1  # the correlation of a particle with where the stage found it
-_MEMORY_CONFINED = 0.25  # the same for its height, which depends in part on the mode that it cannot leave
-_STUCK_WANTED = 0.03  # the share of particles that have hardly moved, among which are those of any hard region
-_EXPLORED = 0.1  # the share of move settings that is drawn afresh at each sweep
 _WALK_ACCEPTANCE = 0.25
+_CEILING_PATIENCE = 10  # sweeps; a ceiling's stages are many, and the weights keep the modes' shares
 _POOLED = 3  # sweeps of a stage that the next mixture is fitted to
-ANGLE, KICKS, HOPS = range(3)
-
-
-class MoveSettings:
-    """An angle and a kind of move for each particle, which evolve by how far they carry it for their cost.
-
-    This is Fearnhead and Taylor's scheme. Settings are dealt at random, so none depends on its own particle.
-    """
-
-    def __init__(self, n: int, job: Job, rng: np.random.Generator) -> None:
-        self.has_gradient, self.gradient_cost, self.rng = job.model.density.has_gradient, job.model.gradient_cost, rng
-        self.values = self._fresh(n, 0.3, 0.5)
-
-    def _fresh(self, n: int, smallest: float, gradient_share: float) -> FloatArray:
-        angles = np.exp(self.rng.uniform(math.log(smallest), math.log(math.pi / 2), n))
-        return np.column_stack([angles, self.rng.random((n, 2)) < [self.has_gradient * gradient_share, 0.5]])
-
-    def learn(self, jumps: FloatArray, acceptance: float) -> None:
-        n, n_fresh = len(jumps), math.ceil(_EXPLORED * len(jumps))
-        scores = (jumps + (0.01 * jumps.mean() + 1e-300)) / (1 + (self.gradient_cost - 1) * self.values[:, KICKS])
-        kept = self.values.take(systematic_resample(scores, n - n_fresh, self.rng), axis=0)
-        kept[:, ANGLE] = np.minimum(kept[:, ANGLE] * self.rng.uniform(0.84, 1.18, len(kept)), math.pi / 2)
-        # When little is accepted, the search reaches down to smaller angles.
-        smallest = max(np.median(kept[:, ANGLE]) * max(acceptance, 0.01) / 3, 1e-12)
-        fresh = self._fresh(n_fresh, smallest, min(max(kept[:, KICKS].mean(), 0.1), 0.9))
-        self.values = np.concatenate([kept, fresh]).take(self.rng.permutation(n), axis=0)
 
 
 @dataclass
@@ -182,44 +146,25 @@ class Particles:
     def move(self, beta: float) -> None:
         """Sweep until the particles have forgotten where they were, or plainly never will."""
         self.job.bar.set_postfix(beta=beta, refresh=False)
-        n, acceptances, self.pool = len(self.log_ratio), [], []
-        origin = self._features()
-        centre = np.median(origin, axis=0)
-        spread = np.abs(origin - centre).mean(axis=0) + 1e-300
-        now, stride = np.tanh((origin - centre) / spread), 1
-        first, unspent = now - now.mean(axis=0), np.ones((2, n))
-        sizes = np.einsum("ij,ij->j", first, first) + 1e-9
-        noise = math.sqrt(2 * math.log(self.dim + 1) / n)  # of the largest of so many correlations
-        places, walks = self.places(self.states.points), self.is_confined and self.job.model.n_free == self.dim
+        n, acceptances, self.pool, stride = len(self.log_ratio), [], [], 1
+        memory = Memory(self._features(), MAX_MOVES if self.ceiling == np.inf else _CEILING_PATIENCE)
+        places, is_confined = self.places(self.states.points), self.is_confined
         for sweep in range(1, (self.moves or MAX_MOVES) + 1):
-            before, accepted = now, self.sweep(places, self.settings.values)
-            if walks:
-                self.walk()
+            acceptances.append(self.sweep(places, self.settings.values).mean())
+            if is_confined and self.job.model.n_free == self.dim:
+                self._walk()
                 places = self.places(self.states.points)
-            now = np.tanh((self._features() - centre) / spread)
-            changes = np.square(now - before) * (n / (2 * sizes))
-            jumps = np.minimum([changes[:, :-1].mean(axis=1), changes[:, -1]], 1)
-            # Particles that have moved least count most, or the settings would suit only those that move easily.
-            self.settings.learn((unspent * jumps).sum(axis=0), accepted.mean())
-            unspent *= 1 - jumps
-            acceptances.append(accepted.mean())
-            memories = np.einsum("ij,ij->j", first, now) / sizes - noise
-            of_place, of_height = (
-                memories[:-1].max(),
-                max(memories[-1], _MEMORY_WANTED / _STUCK_WANTED * np.mean(unspent.min(axis=0) > 0.9)),
-            )
-            # Modes that no move can leave keep the shares that their weights gave them.
-            is_confined = of_place > 0 and (of_place + noise) ** (MAX_MOVES / sweep) > MEMORY_TOLERATED
-            is_mixed = of_height < _MEMORY_CONFINED if is_confined else max(of_place, of_height) < _MEMORY_WANTED
-            if self.moves is None and is_mixed:
+            self.settings.learn(memory.update(self._features()), acceptances[-1])
+            is_confined = memory.is_confined and (self.is_confined or sweep >= _CEILING_PATIENCE)
+            if self.moves is None and memory.is_gone:
                 break
             if sweep % stride == 0:
                 self.pool.append(self.states[np.arange(n)])
                 if len(self.pool) == 2 * _POOLED:
                     self.pool, stride = self.pool[1::2], 2 * stride
         self.pool = [*self.pool[1 - _POOLED :], self.states]
-        self.memories.append(of_height if is_mixed else max(of_place, of_height))
-        self.is_confined = bool(of_place > MEMORY_TOLERATED)
+        self.memories.append(memory.of_height if memory.is_gone else max(memory.of_place, memory.of_height))
+        self.is_confined = bool(memory.of_place > MEMORY_TOLERATED)
         figures = sweep, np.mean(acceptances), *self.settings.values[:, [ANGLE, KICKS]].mean(axis=0)
         for history, figure in zip(self.stats.values(), figures, strict=True):
             history.append(figure)
@@ -237,7 +182,7 @@ class Particles:
         if kicks.any():
             self._evaluate(states, kicks & np.isnan(states.gradients[:, 0]), with_gradients=True)
         moves = [
-            _Move(mixture, states.points[half], shares, settings[half], self.rng)
+            Move(mixture, states.points[half], shares, settings[half], self.rng)
             for mixture, half, (_, shares) in zip(self.mixtures, self.halves, places, strict=True)
         ]
         self._kick(moves, states, kicks)
@@ -253,7 +198,7 @@ class Particles:
                 np.copyto(kept, fresh, where=accepted[half])
         return accepted
 
-    def walk(self) -> None:
+    def _walk(self) -> None:
         """A random step on the user's scale, for particles among more modes than the mixtures can hold.
 
         Unconstrained, a mode at a bound is far wider than the others, and no one size of step suits both.
@@ -263,13 +208,16 @@ class Particles:
         spread = np.abs(thetas - np.median(thetas, axis=0)).mean(axis=0)
         steps = self.walk_size * spread * self.rng.standard_normal(thetas.shape)
         ends, inside = unconstrain_inside(space, thetas + steps, self.dim)
+        # No step leads back to another copy of an angle, or to a point that rounds onto a bound.
+        inside &= np.isclose(unconstrain_inside(space, thetas, self.dim)[0], states.points).all(axis=1)
+        ends[~inside] = states.points[~inside]
         proposals = self.states_at(ends)
         log_odds = proposals.tempered(self.beta, self.ceiling) - states.tempered(self.beta, self.ceiling)
         log_odds += space.log_jacobian(states.points) - space.log_jacobian(ends)
         states.accept(proposals, accepted := inside & (-log_odds < self.rng.standard_exponential(len(ends))))
         self.walk_size *= math.exp(accepted.mean() - _WALK_ACCEPTANCE)
 
-    def _kick(self, moves: list["_Move"], states: States, kicks: np.ndarray) -> None:
+    def _kick(self, moves: list[Move], states: States, kicks: np.ndarray) -> None:
         if kicks.any():
             powers = np.where((states.target - states.start)[kicks, None] < self.ceiling, self.beta, 0)
             slopes = powers * states.gradients[kicks]
@@ -278,35 +226,3 @@ class Particles:
                 slopes += (1 - powers) * of_start
             for move, own in zip(moves, np.split(slopes, [kicks[self.halves[0]].sum()]), strict=True):
                 move.kick(own)
-
-
-class _Move:
-    """The particles of one half, partway through a move. `gain` is what kicks add to the log Metropolis ratio."""
-
-    def __init__(
-        self, mixture: Mixture, points: FloatArray, shares: FloatArray, settings: FloatArray, rng: np.random.Generator
-    ) -> None:
-        (n, dim), df = points.shape, mixture.df
-        self.mixture, self.angles, self.kicks = mixture, settings[:, ANGLE, None], settings[:, KICKS] > 0
-        self.labels = choose(shares, rng)
-        self.ends = np.where(settings[:, HOPS], mixture.labels(n, rng), self.labels)
-        z = transform(mixture.whiteners, self.labels, points - mixture.means[self.labels])
-        self.stretches = np.sqrt((df + np.einsum("ij,ij->i", z, z)) / rng.chisquare(df + dim, n))[:, None]
-        # The stretch is renewed as far as z is, so that a right angle with a hop is an independent draw.
-        renews = rng.random((n, 1)) < np.sin(self.angles) ** 4
-        self.end_stretches = np.where(renews, np.sqrt(df / rng.chisquare(df, (n, 1))), self.stretches)
-        self.z, self.v, self.gain = z / self.stretches, rng.standard_normal((n, dim)), np.zeros(n)
-
-    def kick(self, slopes: FloatArray) -> None:
-        own = self.kicks
-        forces = self.stretches[own] * transform(self.mixture.factors.transpose(0, 2, 1), self.labels[own], slopes)
-        pushes = np.tan(self.angles[own] / 2) * (forces + self.z[own])
-        pushes[~np.isfinite(pushes.sum(axis=1))] = 0  # any force that depends on the point alone is valid
-        self.gain[own] -= np.einsum("ij,ij->i", pushes, self.v[own] + pushes / 2)
-        self.v[own] += pushes
-
-    def rotate(self) -> FloatArray:
-        cosine, sine = np.cos(self.angles), np.sin(self.angles)
-        self.z, self.v = cosine * self.z + sine * self.v, cosine * self.v - sine * self.z
-        self.labels, self.stretches = self.ends, self.end_stretches
-        return self.mixture.means[self.ends] + transform(self.mixture.factors, self.ends, self.stretches * self.z)

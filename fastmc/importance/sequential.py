@@ -8,7 +8,8 @@ import numpy as np
 from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
 from fastmc._common.types import Seed
 from fastmc.importance.evaluation import nan_problems, working_on
-from fastmc.importance.particles import MEMORY_TOLERATED, Particles
+from fastmc.importance.mixing import MEMORY_TOLERATED
+from fastmc.importance.particles import Particles
 from fastmc.importance.proposals import read_proposal, uncovered
 from fastmc.importance.settling import settle
 from fastmc.importance.tempering import MIN_PARTICLES, temper
@@ -64,6 +65,7 @@ def smc(
     ----------
     Del Moral, Doucet and Jasra (2006), Sequential Monte Carlo samplers, JRSS B 68.
     Fearnhead and Taylor (2013), An adaptive sequential Monte Carlo sampler, Bayesian Analysis 8.
+    Skilling (2006), Nested sampling for general Bayesian computation, Bayesian Analysis 1.
     Meng and Wong (1996), Simulating ratios of normalizing constants via a simple identity, Statistica Sinica 6.
     """
     moves = None if moves is None else check_count("moves", moves)

@@ -9,9 +9,9 @@ A hierarchy's mean and spread pull on each other, which Newton's steps ignore, s
 import math
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dpotrf, dtrtri
 
-from fastmc._common.linalg import interruptibly, invert_upper
+from fastmc._common.linalg import interruptibly
 from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import Job
@@ -32,7 +32,7 @@ def settle(
     """
     dim = len(current.mean)
     n_frames = math.ceil(max(16, 300 / dim) / dim)
-    steps, changes, past = 0, [math.inf], list[tuple[MultiNormal, MultiNormal]]()
+    steps, changes, past = 0, [math.inf], list[tuple[FloatArray, MultiNormal]]()
     frames = interruptibly(np.linalg.qr, rng.standard_normal((n_frames, dim, dim)))[0].reshape(-1, dim)
     for _ in range(min(_MAX_ROUNDS, max_steps // (n_frames * dim))):
         steps += n_frames * dim
@@ -40,10 +40,10 @@ def settle(
         axes = frames[:, rng.permutation(dim)] * np.sign(rng.random(dim) - 0.5)
         if (new := _round(job, current, axes, rng)) is None:
             break
-        past = [*past[-_MEMORY:], (current, new)]
+        past = [*past[-_MEMORY:], (_step(current, new), new)]
         previous, current = current, _extrapolate(past)
         # The marginals are quick to compare, and rule out most rounds.
-        change = max(np.abs(_step(previous, fit)).max() for fit in (new, current)) / 3
+        change = np.abs([past[-1][0], _step(previous, current)]).max() / 3
         changes.append(change if change > tolerance / 2 else max(change, current.distance(previous)))
         if max(changes[-2] / 2, changes[-1]) < tolerance / 2:
             shift = (previous.mean - current.mean) / 2
@@ -57,10 +57,10 @@ def _step(old: MultiNormal, new: MultiNormal) -> FloatArray:
     return np.append((new.mean - old.mean) / new.sd, math.sqrt(2) * np.log(new.sd / old.sd))
 
 
-def _extrapolate(past: list[tuple[MultiNormal, MultiNormal]]) -> MultiNormal:
+def _extrapolate(past: list[tuple[FloatArray, MultiNormal]]) -> MultiNormal:
     """The mix of the rounds' results whose steps, in means and log sds, most nearly cancel."""
     last = past[-1][1]
-    steps = np.array([_step(old, new) for old, new in past])
+    steps = np.array([step for step, _ in past])
     is_linear = np.abs(steps.reshape(len(past), 2, -1) * [[1], [4]]).max(axis=(1, 2)) < 2
     n_usable = np.cumprod(is_linear[::-1]).sum()
     if n_usable < 2:
@@ -98,7 +98,7 @@ def _round(job: Job, gaussian: MultiNormal, axes: FloatArray, rng: np.random.Gen
         # Reversed on both sides, the Cholesky factor of the precision inverts to that of the covariance.
         reversed_root, failed = dpotrf((np.eye(dim) + damped * change)[::-1, ::-1], lower=False)
         if not failed and np.diag(reversed_root).min() > _LEAST_ROOT:
-            root = invert_upper(reversed_root)[::-1, ::-1]
+            root = np.ascontiguousarray(dtrtri(reversed_root)[0][::-1, ::-1])
             shift = damped * root @ (mean_slope @ root)
             return MultiNormal(
                 gaussian.place(shift / max(np.abs(shift).max() / _LONGEST_SHIFT, 1)), gaussian.factor @ root

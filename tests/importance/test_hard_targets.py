@@ -96,6 +96,7 @@ def test_a_sharp_change_of_phase_into_millions_of_modes_is_crossed(particles):
     assert particles or not result.problems
 
 
+@pytest.mark.slow
 def test_smc_reaches_the_neck_of_a_funnel_along_no_axis():
     """Tempering alone gives -1.3. False alarms: about 1 seed in 200."""
     model = mc.Target(lambda x: neal(x - 2 * np.mean(x)), 10, grad="auto")
@@ -103,6 +104,7 @@ def test_smc_reaches_the_neck_of_a_funnel_along_no_axis():
     assert abs(result.log_evidence) < min(5 * result.log_evidence_se, 0.15)
 
 
+@pytest.mark.slow
 def test_gradient_sampling_follows_a_banana_into_its_tails():
     """Proposals of one shape give 2.7. The mean of four sds varies by 0.05. False alarms: about 1 seed in 200."""
     model = mc.Target(

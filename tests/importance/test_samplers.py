@@ -147,8 +147,8 @@ def test_gradient_sampling_on_a_conjugate_regression(start):
 
 def test_moves_learn_their_scale_and_use_the_gradient():
     """Where a normal fits the particles badly, short gradient moves must take over from long blind ones."""
-    model = log_gamma(1, 30)[0]
-    result = smc(model, start=stats.norm(-0.5, 1.5), particles=1200, rng=8)
+    model = mc.Target(lambda x: np.sum(x - np.exp(x)), 30, grad="auto")
+    result = smc(model, start=stats.norm(-0.5, 1.5), particles=1200, threads=1, rng=8)
     assert result.stats["angle"][-1] < 1
     assert result.stats["gradient_share"][-1] > 0.7
     assert abs(result.log_evidence) < 5 * result.log_evidence_se
@@ -286,6 +286,19 @@ def test_the_moves_leave_a_target_with_a_ceiling_invariant():
         particles.move(0.7)
     assert (particles.states.points != exact).mean() > 0.9
     assert stats.ks_2samp((particles.states.points**2).sum(axis=1), (other**2).sum(axis=1)).pvalue > 1e-4
+
+
+def test_a_walk_on_the_users_scale_leaves_a_bounded_target_invariant():
+    """False alarms: 1 seed in 10,000."""
+    model = mc.Target(lambda x: np.sum(2 * np.log1p(-x)), 2, grad="auto", bounds=[(0, 1)] * 2)
+    exact = model.space.unconstrain(stats.beta(1, 3).rvs((4000, 2), random_state=20))
+    with working_on(model, "moves", 1, False) as job:
+        particles = Particles(job, None, exact.copy(), None, np.random.default_rng(21))
+        particles.beta, particles.walk_size = 1, 1
+        for _ in range(15):
+            particles._walk()
+    assert (particles.states.points != exact).mean() > 0.9
+    assert stats.kstest(model.space.constrain(particles.states.points).ravel(), stats.beta(1, 3).cdf).pvalue > 1e-4
 
 
 def test_a_mixtures_density_is_that_of_its_t_components():
