@@ -12,17 +12,16 @@ from fastmc.results.weighted import kept_ess
 
 _ABOVE = 0.05  # the share of the particles that a new ceiling leaves above it
 _PRESSING = 0.4  # the share above it at which it rises, even though the temperature still could
+_CLEAR = 3.0  # standard errors
 _HALVINGS = 12
 
 
 def has_heavy_top(values: FloatArray) -> bool:
-    """Whether the top values lie further above their threshold than all lie from the median.
-
-    For a normal they lie half as far, and for an exponential 1.4 times as far.
-    """
+    """Whether the top is clearly heavier than an exponential's, which is the heaviest that tempering can follow."""
     values = values[np.isfinite(values)]
     median, top = np.quantile(values, [0.5, 1 - _ABOVE])
-    return bool(np.maximum(values - top, 0).mean() / _ABOVE > np.abs(values - median).mean())
+    excess, spread = np.maximum(values - top, 0).mean() / _ABOVE, np.abs(values - median).mean()
+    return bool(excess > spread / np.log(2) * (1 + _CLEAR / np.sqrt(_ABOVE * len(values))))
 
 
 def next_ceiling(

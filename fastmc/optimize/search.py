@@ -69,7 +69,7 @@ class Step:
         for axes in (above, below):
             axes.axvline(self.learning_rate, color="C1", label="accepted")
         above.set(ylabel="loss")
-        below.set(xlabel="learning rate", ylabel="Wolfe probability", ylim=(-0.03, 1.03))
+        below.set(xlabel="learning rate", ylabel="Wolfe probability", ylim=(-0.03, 1.03), yticks=[0, 0.5, 1])
         above.legend()
         return figure
 

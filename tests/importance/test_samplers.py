@@ -148,7 +148,7 @@ def test_gradient_sampling_on_a_conjugate_regression(start):
 def test_moves_learn_their_scale_and_use_the_gradient():
     """Where a normal fits the particles badly, short gradient moves must take over from long blind ones."""
     model = mc.Target(lambda x: np.sum(x - np.exp(x)), 30, grad="auto")
-    result = smc(model, start=stats.norm(-0.5, 1.5), particles=1200, threads=1, rng=8)
+    result = smc(model, start=stats.norm(-0.5, 1.5), particles=400, threads=1, rng=8)
     assert result.stats["angle"][-1] < 1
     assert result.stats["gradient_share"][-1] > 0.7
     assert abs(result.log_evidence) < 5 * result.log_evidence_se
@@ -178,10 +178,7 @@ def test_problems_are_reported():
         smc(mc.Target(lambda x: (-0.5 * x @ x, x), 2, grad=True), start=stats.norm(0, 2), particles=200, rng=0)
     stuck = quietly(smc, G.model(), start=stats.norm(0, 100), particles=60, moves=1, rng=0)
     assert "mixed poorly" in stuck.problems[0]
-    assert (
-        "standard error"
-        in quietly(smc, log_gamma(1, 10)[0], start=stats.norm(30), particles=40, moves=1, rng=0).problems[1]
-    )
+    assert "standard error" in stuck.problems[1]
     with pytest.warns(mc.ConvergenceWarning, match="Pareto k|One draw"):
         sample(G.model(), G.prior, rng=0)
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fastmc.importance.ceiling import has_heavy_top
 from fastmc.importance.tempering import temper
 
 
@@ -60,3 +61,12 @@ def test_a_start_wider_by_fifty_orders_is_crossed():
     assert run.betas[1] < 1e-98
     assert run.betas[-1] == 1
     assert abs(run.log_evidence - population.log_evidence) < 5 * run.log_evidence_se < 2.5
+
+
+@pytest.mark.parametrize("n", [40, 2000])
+def test_only_a_top_heavier_than_an_exponentials_calls_for_a_ceiling(n):
+    """A needless one can cost thousands of stages. False alarms: about 1 seed in 1,000."""
+    rng = np.random.default_rng(3)
+    assert not any(has_heavy_top(rng.standard_normal(n)) for _ in range(200))
+    assert sum(has_heavy_top(rng.exponential(size=n)) for _ in range(200)) <= 2
+    assert has_heavy_top(np.append(rng.standard_normal(n - n // 40), 200 + rng.exponential(size=n // 40)))
