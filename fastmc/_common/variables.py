@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.checks import check_count, suggest
+from fastmc._common.checks import check_count, check_memory, suggest
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Variable:
     def flat_names(self) -> list[str]:
         if not self.shape:
             return [self.name]
+        if self.size > 10**6:
+            check_memory(100.0 * self.size, f"Naming the {self.size:,} elements of {self.name!r}", "Check its shape.")
         labels = [self.coords.get(dim, range(n)) for dim, n in zip(self.axis_names, self.shape, strict=True)]
         return [f"{self.name}[{', '.join(map(str, index))}]" for index in itertools.product(*labels)]
 

@@ -1,0 +1,32 @@
+"""What the fuzzers share."""
+
+import resource
+import sys
+import warnings
+
+MEMORY_CAP = 4 << 30
+
+
+def fuzz(check, *packages):
+    """Call check(bytes) until libFuzzer's options on the command line say to stop. Coverage of `packages` guides it."""
+    import atheris
+
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    warnings.simplefilter("ignore")
+    with atheris.instrument_imports(include=packages):
+        check(b"")
+    atheris.Setup(sys.argv, check)
+    atheris.Fuzz()
+
+
+class Choices:
+    """Decisions read from the fuzzer's bytes. Once those run out, each is the first option."""
+
+    def __init__(self, data):
+        self.data = list(data)[::-1]
+
+    def __call__(self, options):
+        number = self.data.pop() if self.data else 0
+        if len(options) > 256:
+            number += 256 * self(range(256))
+        return options[number % len(options)]
