@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 export PATH := $(PATH):$(abspath $(BIN))
 CYTHON_SOURCES = $(shell find fastmc -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 
-.PHONY: build demo test test-slow lint docs bench sanitize clean
+.PHONY: build demo test test-slow lint docs bench fuzz sanitize clean
 
 build: $(VENV)/tools
 	@$(MAKE) --no-print-directory --silent build/stamp
@@ -31,6 +31,11 @@ docs: $(VENV)/tools
 
 bench: build $(VENV)/peers
 	$(BIN)/python -m bench $(SUBJECT)
+
+# Ten minutes each on formulas, saved files and traced functions.
+fuzz: build $(VENV)/peers
+	for name in formula loader tracer; do \
+	    $(BIN)/python -m tests.fuzz.$$name -max_total_time=600 -artifact_prefix=build/ || exit; done
 
 # Builds a copy with bounds checks, AddressSanitizer and UBSan, and runs the tests on it. Needs gcc.
 # Python itself is not instrumented, so the runtime is preloaded and its leaks are not reported.

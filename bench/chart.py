@@ -1,45 +1,47 @@
-"""Draw docs/speed.svg from the tables of docs/performance.md, so that the two agree: `python -m bench.chart`."""
+"""Draw docs/speed.svg from bench/results, and list the targets that are missed: `python -m bench.chart`."""
 
-import re
+import json
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-DOCS = Path(__file__).parent.parent / "docs"
-HEADER = "| Measure | fastmc | Against | Target | Result |"
-RATIO = re.compile(r"([\d.]+)x")
-MET, MISSED = "#1f6fb2", "#d1492e"
+from bench.harness import RESULTS
+
+CHART = Path(__file__).parent.parent / "docs" / "speed.svg"
+PEERS = ("apricot", "Bambi", "BlackJAX", "DPPy", "dynesty", "emukit", "goodpoints", "GPBoost", "JAX", "NumPyro")
+PEERS += ("nutpie", "scikit-learn", "stanli", "statsmodels")
+AHEAD, BEHIND = "#1f6fb2", "#d1492e"
 
 
-def comparisons(page):
-    """(label, result, target) for each row whose target and result are speed-ups, from tables with HEADER."""
-    for table in re.findall(rf"^{re.escape(HEADER)}\n.*\n((?:\|.*\n)+)", page, re.MULTILINE):
-        measure = ""
-        for row in table.splitlines():
-            named, _, against, target, result = (cell.strip(" *").replace("`", "") for cell in row.split("|")[1:-1])
-            measure = named or measure
-            if (wanted := RATIO.match(target)) and (reached := RATIO.match(result)):
-                yield f"{measure} / {against}", float(reached[1]), float(wanted[1])
+def records():
+    return [(path.stem, each) for path in sorted(RESULTS.glob("*.json")) for each in json.loads(path.read_text())]
+
+
+def comparisons():
+    """For each measure that has a target against other libraries, the closest of those."""
+    closest = {}
+    for _, each in records():
+        if "at_least" in each and any(peer in each.get("against", "") for peer in PEERS):
+            closest[each["measure"]] = min(each, closest.get(each["measure"], each), key=lambda one: one["value"])
+    return {f"{measure} / {each['against']}": each["value"] for measure, each in closest.items()}
 
 
 def main():
-    labels, results, targets = zip(*comparisons((DOCS / "performance.md").read_text()), strict=True)
-    rows = range(len(labels))
-    colours = [MET if result >= target else MISSED for result, target in zip(results, targets, strict=True)]
+    for subject, each in records():
+        if each.get("met") is False:
+            target = each.get("at_least", each.get("at_most"))
+            print(f"{subject}: {each['measure']} / {each.get('against', '')}: {each['value']:g}, target {target:.3g}")
+    labels, ratios = zip(*comparisons().items(), strict=True)
     plt.rcParams.update({"font.size": 8, "svg.hashsalt": "fastmc", "svg.fonttype": "none"})
     figure, axes = plt.subplots(figsize=(9, 1 + 0.19 * len(labels)), layout="constrained")
-    axes.barh(rows, [result - 1 for result in results], 0.65, left=1, color=colours)
-    axes.plot(targets, rows, "k|", markersize=9, label="target")
-    for colour, label in ((MET, "met"), (MISSED, "missed")):
-        axes.plot([], [], "s", color=colour, label=label)
+    colours = [AHEAD if ratio >= 1 else BEHIND for ratio in ratios]
+    bars = axes.barh(labels, [ratio - 1 for ratio in ratios], 0.65, left=1, color=colours)
+    axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=2)
     axes.axvline(1, color="0.3", linewidth=0.8)
-    axes.set(xscale="log", ylim=(len(labels) - 0.4, -0.6), xlabel="fastmc's speed over the other's")
-    axes.set_yticks(rows, labels)
+    axes.set(xscale="log", xlim=(0.5, 3 * max(ratios)), ylim=(len(labels) - 0.4, -0.6))
+    axes.set_xlabel("fastmc's speed over the closest other library's")
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.grid(axis="x", color="0.9")
-    axes.set_axisbelow(True)
-    axes.legend(loc="upper right")
-    figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
+    figure.savefig(CHART, metadata={"Date": None, "Creator": None})
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ def measure(n_rows, n_columns, rounds, installed, target, default_target=None):
 
     costs = interleave({name: lambda seed, name=name: seconds_per_sample(name, seed) for name in chains}, rounds)
     targets = {name: default_target if "default" in name else target for name in list(chains)[2:]}
-    title = f"N = {n_rows:,}, d = {n_columns}"
+    title = f"NUTS, N = {n_rows:,}, d = {n_columns}"
     report(f"{title}: least bulk ESS", costs, "a second", lambda cost: 1 / cost, targets)
     # NUTS's draws can be antithetic, which flatters the bulk ESS but not this one.
     report(f"{title}: least tail ESS", tail_costs, "a second", lambda cost: 1 / cost)

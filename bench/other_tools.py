@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 import fastmc as mc
-from bench.harness import have, interleave, report
+from bench.harness import have, interleave, record, report
 from bench.posteriors import CASES, NINE, UNTUNED
 
 ROUNDS = 3
@@ -36,10 +36,9 @@ def race(title, samplers, rounds=ROUNDS):
     return report(f"{title}: least bulk or tail ESS", costs, "a second", lambda each: 1 / each)
 
 
-def conclude(title, ratios, mean, worst):
-    found = statistics.geometric_mean(ratios)
-    verdict = "met" if found >= mean and min(ratios) >= worst else "MISSED"
-    print(f"  {title}: geometric mean {found:.2f}x (target {mean}x), worst {min(ratios):.2f}x ({worst}x): {verdict}")
+def conclude(title, peer, ratios, mean, worst=None):
+    record(f"{title}, geometric mean of {len(ratios)} models", statistics.geometric_mean(ratios), peer, mean)
+    record(f"{title}, the worst model", min(ratios), peer, worst)
 
 
 def side_by_side(draws, names):
@@ -63,8 +62,8 @@ def against_stan(names):
         ratios = race(name, samplers | {metric: partial(stans, theirs, metric) for metric in metrics})
         imported.append(min(ratios[metric] for metric in metrics))
         rewritten.append(imported[-1] / ratios["Program"])
-    conclude("from_stan against stanli", imported, 3, 1.2)
-    conclude("Programs against stanli", rewritten, 10, 2)
+    conclude("from_stan", "stanli", imported, 3, 1.2)
+    conclude("Programs", "stanli", rewritten, 10, 2)
 
 
 def against_nutpie():
@@ -86,7 +85,7 @@ def against_nutpie():
         samplers = {kind: partial(nutpies, compiled, names, kind) for kind in ("diag", "low_rank")}
         found = race(build.__name__, {"fastmc": partial(ours, mc.from_pymc(model))} | samplers)
         ratios.append(min(found[kind] for kind in samplers))
-    conclude("from_pymc against nutpie", ratios, 5, 1.5)
+    conclude("from_pymc", "nutpie", ratios, 5, 1.5)
 
 
 FIRST_FIT = """
@@ -125,7 +124,7 @@ def against_numpyro():
         samplers = dict(list(samplers.items())[: 1 + (imported.dim <= MAX_DENSE)])
         found = race(model.__name__, {"fastmc": partial(ours, imported)} | samplers)
         ratios.append(min(found[name] for name in samplers))
-    conclude("from_numpyro against NumPyro", ratios, 5, 0)
+    conclude("from_numpyro", "NumPyro", ratios, 5)
 
 
 def main():

@@ -9,7 +9,7 @@ import numpy as np
 
 import fastmc as mc
 from bench.baseline import gradients as by_hand
-from bench.harness import cores, have, report, seconds, time_calls
+from bench.harness import cores, have, record, report, seconds, time_calls
 from bench.posteriors import CASES, NINE, UNTUNED
 from bench.problems import PRIOR_SD, logistic_data
 from fastmc import dist
@@ -60,8 +60,8 @@ def gradient_ratios(name, with_stan, with_jax):
         logp = getattr(by_hand, name)(**case.data)
         functions["NumPy"] = lambda: [logp(point)[1] for point in points]
         np.testing.assert_allclose(functions["NumPy"](), expected, rtol=1e-8, atol=1e-8)
-    title = f"{name}: {program.dim} parameters, traced in {1e3 * statistics.median(builds):.0f} ms (target 100)"
-    ratios = report(title, time_calls(functions, 7), "us", lambda cost: 1e6 * cost / len(points))
+    record(f"{name}: milliseconds to trace", 1e3 * statistics.median(builds), target=100, at_most=True)
+    ratios = report(f"{name}: {program.dim} parameters", time_calls(functions, 7), "us", lambda cost: 1e6 * cost / len(points))
     return ratios | ({"stanli": min(ratios["stanli"], ratios["stanli fast"])} if with_stan else {})
 
 
@@ -108,8 +108,8 @@ def main():
     ratios = [gradient_ratios(name, *peers) for name in NINE]
     for peer, target in {"stanli": 4, "JAX": 3, "NumPy": 30}.items():
         if own := [each[peer] for each in ratios if peer in each]:
-            mean = statistics.geometric_mean(own)
-            print(f"  {peer}: geometric mean {mean:.2f}x (target {target}x), worst {min(own):.2f}x")
+            record(f"Traced gradients against {peer}, geometric mean", statistics.geometric_mean(own), peer, target)
+            record(f"Traced gradients against {peer}, the worst", min(own), peer, 1 if peer == "stanli" else None)
     for name in UNTUNED:
         gradient_ratios(name, *peers)
     against_the_glm(2000)

@@ -6,9 +6,9 @@ import fastmc as mc
 
 
 def draw():
-    model = mc.Target(lambda x: (-0.5 * x @ x, -x), 3, grad=True, names={"mu": (), "beta": 2})
-    return mc.sample(model, draws=300, rng=0).plot()
+    model = mc.Target(lambda x: (-0.5 * x @ x, -x), 2, grad=True, names=["mu", "beta"])
+    return mc.sample(model, draws=200, rng=0).plot()
 
 
 if __name__ == "__main__":
-    draw().savefig(Path(__file__).with_suffix(".png"), dpi=60)
+    draw().savefig(Path(__file__).with_suffix(".png"), dpi=55)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import fastmc as mc
 
@@ -12,8 +13,10 @@ def funnel(x):
 
 
 def draw():
-    model = mc.Target(funnel, 10, grad="auto", names={"log variance": (), "effect": 9})
-    return mc.sample(model, rng=0).plot(["effect[0]", "log variance"], kind="corner")
+    draws, figure = mc.sample(mc.Target(funnel, 10, grad="auto"), rng=0).draws, Figure((6, 3.5), layout="constrained")
+    axes = figure.add_subplot(xlim=(-15, 15), xlabel="one of nine effects", ylabel="the log of their variance")
+    axes.scatter(draws[..., 1], draws[..., 0], 3, linewidths=0)
+    return figure
 
 
 if __name__ == "__main__":

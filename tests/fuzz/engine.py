@@ -15,7 +15,7 @@ def fuzz(check, *packages):
     warnings.simplefilter("ignore")
     with atheris.instrument_imports(include=packages):
         check(b"")
-    atheris.Setup(sys.argv, check)
+    atheris.Setup([sys.argv[0], "-max_len=48", "-len_control=0", "-timeout=60", *sys.argv[1:]], check)
     atheris.Fuzz()
 
 
