@@ -113,6 +113,58 @@ ROUGH = [cusp, ball, hinge, weierstrass, faint_jump, roots]
 POLES = [pole, edge_pole]
 
 
+def _product(factors):
+    """A product of smooth functions of one axis each, whose integrals Gauss's rule finds to rounding."""
+    t, weights = np.polynomial.legendre.leggauss(100)
+    return lambda x: factors(x).prod(axis=1), np.prod(weights @ factors((t[:, None] + 1) / 2) / 2)
+
+
+def fronts(dim, rng):
+    a, u = rng.uniform(4, 12, dim) / dim, rng.random(dim)
+    return _product(lambda x: 1.5 + np.tanh(a * (x - u)))
+
+
+def ripples(dim, rng):
+    a, u = rng.uniform(4, 12, dim) / dim, rng.uniform(0, 6, dim)
+    return _product(lambda x: np.exp(np.sin(a * x + u) / dim**0.5))
+
+
+def logarithms(dim, rng):
+    a = 10 ** rng.uniform(-0.5, 1, dim)
+    return _product(lambda x: 1 + np.log1p(a * x))
+
+
+def two_peaks(dim, rng):
+    (f, first), (g, second) = gaussian_peak(dim, rng), product_peak(dim, rng)
+    return lambda x: f(x) - g(x), first - second
+
+
+def staircase(dim, rng):
+    steps = rng.uniform(2, 9, dim)
+    whole = np.floor(steps)
+    return lambda x: np.floor(steps * x).sum(axis=1), (whole - whole * (whole + 1) / (2 * steps)).sum()
+
+
+def least_axis(dim, rng):
+    cap = rng.uniform(0.2, 0.9)
+    return lambda x: np.minimum(x.min(axis=1), cap), (1 - (1 - cap) ** (dim + 1)) / (dim + 1)
+
+
+def log_pole(dim, rng):
+    u = rng.uniform(0.1, 0.9, dim)
+    return lambda x: np.log(np.abs(x - u)).sum(axis=1), (u * np.log(u) + (1 - u) * np.log(1 - u) - 1).sum()
+
+
+def faint_kink(dim, rng):
+    (f, first), (g, second), size = oscillatory(dim, rng), hinge(dim, rng), 10 ** rng.uniform(-3, 0)
+    return lambda x: f(x) + size * g(x), first + size * second
+
+
+# These had no part in choosing the error bar's constants.
+UNTUNED_SMOOTH = [fronts, ripples, logarithms, two_peaks]
+UNTUNED = [*UNTUNED_SMOOTH, staircase, least_axis, log_pole, faint_kink]
+
+
 def _direction(dim, rng):
     a = rng.standard_normal(dim)
     return a / np.linalg.norm(a)

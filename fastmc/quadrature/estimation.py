@@ -8,13 +8,14 @@ import numpy as np
 from fastmc._common.progress import progress_bar
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
-from fastmc.quadrature.draws import SUBSAMPLE, Draws, MonteCarloError
+from fastmc.quadrature.draws import Draws, MonteCarloError
 from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.integral import MOST_FAILED, Integral
 from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
-from fastmc.quadrature.tails import Tail, tail_at_nodes
-from fastmc.quadrature.variances import beyond_nodes, jackknife, smooth_fits, squared_biases
+from fastmc.quadrature.tails import beyond_nodes, beyond_peak, tail_at_nodes
+from fastmc.quadrature.trends import squared_biases
+from fastmc.quadrature.variances import consensus, degrees_of_freedom, jackknife, rival_kernels
 from fastmc.results.problems import name_some
 
 STRETCHES = 2.0 ** np.arange(-7, 5.5, 0.5)  # of the default length scales, among which the likelihood chooses
@@ -22,7 +23,11 @@ MIN_FREEDOM = 3
 MIN_NODES = 8  # fewer can agree with each other by symmetry alone
 RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
-_MARGIN = 1.5  # the distance to a better estimate is no random error, and should lie within a 50% interval too
+# What multiplies the processes' variance and the trends' squared bias. No process is exactly right, and all are less so
+# in tails that the nodes do not reach. bench/quadrature_coverage.py shows the effect of a change.
+_BOX_MARGINS, _TAIL_MARGINS = (1.5, 0.5), (3.0, 4.0)
+_PLAIN_MARGIN = 1.5  # on the jackknife alone; adapted nodes were placed by these very errors, which flatters them
+_MOST_FOR_RIVALS = 1000  # nodes; beyond, the processes would take several times as long as the estimate
 _SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
 
 
@@ -37,17 +42,6 @@ class NodeSet(NamedTuple):
     n_probes: int = 0  # the last nodes, which have no weight and only check the others
     is_adapted: bool = False  # whether they crowd where f is rough
 
-    def least_squared_mmd(
-        self, kernel: CovarianceFunction, system: GramSystem, means: FloatArray, threads: int
-    ) -> float:
-        total = self.stand_in.total(kernel, threads)
-        if self.stand_in is self.measure or not isinstance(self.stand_in, Draws):
-            return system.least_squared_mmd(means, total)
-        # On average a subsample is further from the nodes' span than the draws are. But if the nodes are all
-        # that it holds, draws too rare to be in it must still be counted.
-        unseen = SUBSAMPLE**-2 if len(self.stand_in.support[0]) <= len(self.nodes) else 0
-        return system.least_squared_mmd(self.stand_in.means(kernel, self.nodes, threads), total) + unseen
-
 
 class Output(NamedTuple):
     """The integral of one output of f. The variance is the rule's alone, without the draws' own error."""
@@ -57,7 +51,7 @@ class Output(NamedTuple):
     freedom: float
     weights: FloatArray
     lengthscale: FloatArray
-    tail: Tail = Tail()
+    has_wild_tail: bool = False
     monte_carlo: MonteCarloError = MonteCarloError()
     unseen: float = 0.0  # how much of the integral the probes say may lie beyond the nodes
 
@@ -101,15 +95,13 @@ def estimate(
     units = np.abs(columns[:n] - centres).max(axis=0)
     standard = (columns - centres) / np.where(units > 0, units, 1)
 
-    with progress_bar(fits * len(STRETCHES) + columns.shape[1], "Fitting", progress) as bar:
-        outputs = _outputs(node_set, kernel, fits, standard, threads, bar.update)
-        bar.update(bar.total - bar.n)
-    value, variance, freedom, weights, lengthscale, tails, of_draws, unseen = map(np.array, zip(*outputs, strict=True))
-    wild, (monte_carlo, draws_freedom, wild_draws) = tails[:, 1], of_draws.T
+    outputs = _outputs(node_set, kernel, fits, standard, threads, progress)
+    value, variance, freedom, weights, lengthscale, wild, of_draws, unseen = map(np.array, zip(*outputs, strict=True))
+    monte_carlo, draws_freedom, wild_draws = of_draws.T
     is_doubtful = False
     if node_set.masses is None:
         deviations = np.abs(weights * (standard - value).T).sum(axis=1)
-        heavy = (wild > 0) & (np.sqrt(variance) > RESOLVED * deviations) | (unseen > _SURPRISE * np.sqrt(variance))
+        heavy = wild & (np.sqrt(variance) > RESOLVED * deviations) | (unseen > _SURPRISE * np.sqrt(variance))
         few = ((freedom < MIN_FREEDOM) | (n < MIN_NODES)) & (units > 0)
         problems += _problems(n, units == 0, few, heavy & ~few, shape)
         is_doubtful = bool((few | heavy).any() or not units.any())  # a constant among other outputs is just that
@@ -148,82 +140,97 @@ def estimate(
 
 
 def _outputs(
-    node_set: NodeSet, kernel: CovarianceFunction, fits: bool, columns: FloatArray, threads: int, tick: Callable
+    node_set: NodeSet, kernel: CovarianceFunction, fits: bool, columns: FloatArray, threads: int, progress: bool | None
 ) -> list[Output]:
     measure, masses, n = node_set.measure, node_set.masses, len(columns) - node_set.n_probes
     if masses is not None and isinstance(measure, Draws):
         return [
             Output(
-                masses @ values, 0, np.inf, masses, kernel.lengthscale, Tail(), measure.error_of(values[measure.places])
+                masses @ values, 0, np.inf, masses, kernel.lengthscale, False, measure.error_of(values[measure.places])
             )
             for values in columns.T
         ]
-    kernels, best, varies = [kernel], np.zeros(columns.shape[1], int), columns[:n].any(axis=0)
-    if fits and varies.any() and n > 2:
-        lengths, scores = measure.resolve(kernel.with_lengthscale(None)).lengthscale, []
-        kinds = [kernel, Matern(0.5), Matern(1.5)] if node_set.is_adapted and measure.allows_matern else [kernel]
-        kernels += [kind.with_lengthscale(lengths * stretch) for kind in kinds for stretch in STRETCHES[:: len(kinds)]]
-        for tried in kernels[1:]:
-            system = GramSystem(tried, node_set.nodes[:n])
-            if node_set.is_adapted:  # the likelihood would fit the crowded places alone, which have little mass
-                weights = system.weights(node_set.stand_in.means(tried, node_set.nodes, threads))
-                scores.append(-(weights**2) @ system.left_out_errors(columns[:, varies]) ** 2)
-            else:
-                scores.append(system.log_likelihoods(columns[:n, varies]))
-            tick(1)
-        best[varies] = 1 + np.argmax(scores, axis=0)
-    smooth = np.full((3, len(best)), -np.inf)
-    if fits and varies.any() and n >= MIN_NODES and kernel.nu < np.inf and not isinstance(measure, Draws):
-        smooth[:, varies] = smooth_fits(measure, node_set.nodes[:n], columns[:n, varies], threads)
-    outputs: dict[int, Output] = {}
-    for index in np.unique(best):
-        chosen = np.flatnonzero(best == index)
-        fitted = _with_kernel(node_set, kernels[index], columns[:, chosen], smooth[:, chosen], threads)
-        outputs.update(zip(chosen.tolist(), fitted, strict=True))
-        tick(len(chosen))
-    return [outputs[index] for index in range(columns.shape[1])]
+    varies, best = columns[:n].any(axis=0), np.zeros(columns.shape[1], int)
+    tried = _kernels_to_try(node_set, kernel) if fits and varies.any() and n > 2 else []
+    # Each rival would need a pass over all pairs of draws, whose own error is mostly the larger part anyway.
+    has_rivals = varies.any() and MIN_NODES <= n <= _MOST_FOR_RIVALS and not isinstance(measure, Draws)
+    rivals = rival_kernels(measure) if has_rivals else []
+    opinions, outputs = np.full((2, len(best)), np.nan), {}
+    with progress_bar(len(tried) + len(rivals) + len(best), "Fitting", progress) as bar:
+        if tried:
+            best[varies] = 1 + _best_kernels(node_set, tried, columns[:n, varies], threads, bar.update)
+        if rivals:
+            opinions[:, varies] = consensus(
+                measure, rivals, node_set.nodes[:n], columns[:n, varies], threads, bar.update
+            )
+        for index in np.unique(best):
+            chosen = np.flatnonzero(best == index)
+            fitted = _with_kernel(node_set, [kernel, *tried][index], columns[:, chosen], opinions[:, chosen], threads)
+            outputs.update(zip(chosen.tolist(), fitted, strict=True))
+            bar.update(len(chosen))
+    return [outputs[index] for index in range(len(best))]
+
+
+def _kernels_to_try(node_set: NodeSet, kernel: CovarianceFunction) -> list[CovarianceFunction]:
+    lengths = node_set.measure.resolve(None).lengthscale
+    kinds = [kernel, Matern(0.5), Matern(1.5)] if node_set.is_adapted and node_set.measure.allows_matern else [kernel]
+    return [kind.with_lengthscale(lengths * stretch) for kind in kinds for stretch in STRETCHES[:: len(kinds)]]
+
+
+def _best_kernels(
+    node_set: NodeSet, kernels: list[CovarianceFunction], columns: FloatArray, threads: int, tick: Callable
+) -> np.ndarray:
+    """For each column, the index of the kernel that fits it best."""
+    nodes, scores = node_set.nodes[: len(columns)], []
+    for kernel in kernels:
+        system = GramSystem(kernel, nodes)
+        if node_set.is_adapted:  # the likelihood would fit the crowded places alone, which have little mass
+            weights = system.weights(node_set.stand_in.means(kernel, nodes, threads))
+            scores.append(-jackknife(weights, system.left_out_errors(columns)))
+        else:
+            scores.append(system.log_likelihoods(columns))
+        tick(1)
+    return np.argmax(scores, axis=0)
 
 
 def _with_kernel(
-    node_set: NodeSet, kernel: CovarianceFunction, columns: FloatArray, smooth: FloatArray, threads: int
+    node_set: NodeSet, kernel: CovarianceFunction, columns: FloatArray, opinions: FloatArray, threads: int
 ) -> Iterator[Output]:
+    """`opinions` has the mean and variance of each integral by `consensus`, or NaN where it was not asked."""
     measure, n = node_set.measure, len(columns) - node_set.n_probes
     (nodes, probes), (columns, probed) = np.split(node_set.nodes, [n]), np.split(columns, [n])
-    system, means = GramSystem(kernel, nodes), measure.means(kernel, nodes, threads)
-    weights, is_box = system.weights(means), isinstance(measure, Uniform) and measure.dim > 1
+    system = GramSystem(kernel, nodes)
+    weights = system.weights(measure.means(kernel, nodes, threads))
     if n == 1:
         yield from [Output(0, np.inf, 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
-    residuals, left_out = system.residuals(columns), system.left_out_errors(columns)
-    coefficients, unseen = system.coefficients(columns), np.zeros(columns.shape[1])
+    estimates, left_out, coefficients = weights @ columns, system.left_out_errors(columns), system.coefficients(columns)
+    unseen = np.zeros(len(estimates))
     if len(probes):
         misses = probed - columns[0] - (kernel(probes, nodes) - kernel(nodes[:1], nodes)) @ coefficients
         unseen = beyond_nodes(measure.standardise(nodes), measure.standardise(probes), misses, columns, left_out)
-    biases, amplitudes = squared_biases(measure, nodes, system, weights, columns, residuals), (residuals**2).sum(axis=0)
-    # One amplitude does not describe an f whose rough places the nodes have sought out.
-    squared_mmd = (
-        0 if node_set.is_adapted else node_set._replace(nodes=nodes).least_squared_mmd(kernel, system, means, threads)
-    )
-    for k, (values, errors, (score, other, other_variance)) in enumerate(
-        zip(columns.T, left_out.T, smooth.T, strict=True)
-    ):
-        # The RBF rings far from a kink, and adapted nodes were placed by these very errors, which flatters them.
-        variance, freedom = jackknife(values, weights, errors, kernel.nu == np.inf or node_set.is_adapted)
-        variance += amplitudes[k] / (n - 1) * squared_mmd + 4 * biases[k]  # a trend's bias is no random error either
-        if score > -np.inf and score > system.log_likelihoods(values[:, None])[0]:
-            # f is smoother than the kernel assumes, and the distance to a smooth model's estimate is the error itself.
-            variance = min(variance, (_MARGIN * (weights @ values - other)) ** 2 + other_variance + biases[k])
-        tail, monte_carlo = (
-            tail_at_nodes(values, weights, errors, is_box and not node_set.is_adapted),
-            MonteCarloError(),
-        )
-        variance *= tail.widening(freedom) ** 2
+
+    is_box = isinstance(measure, Uniform)
+    margin, bias_margin = _BOX_MARGINS if is_box else _TAIL_MARGINS
+    variances = margin * ((estimates - opinions[0]) ** 2 + opinions[1])
+    # The processes spread the roughness evenly, and so overstate it where nodes crowd to it.
+    plain = _PLAIN_MARGIN * jackknife(weights, left_out)
+    variances = np.fmin(variances, np.where(np.isnan(variances) | node_set.is_adapted, plain, np.inf))
+    variances += bias_margin * squared_biases(measure, nodes, system, weights, columns)
+    spacing = n ** (-1 / measure.dim) if is_box and not node_set.is_adapted else 0
+    all_weights = np.pad(weights, (0, len(probes)))
+    for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
+        freedom, tail = degrees_of_freedom(values, weights, errors), tail_at_nodes(values, weights, errors, spacing)
+        variance, of_draws = variances[k] * tail.widening(freedom) ** 2, MonteCarloError()
+        if node_set.is_adapted:
+            variance += beyond_peak(values, weights, errors) ** 2
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.
             interpolant = kernel.sums(measure.points, nodes, coefficients[:, k].copy(), threads)
-            monte_carlo = measure.error_of(interpolant, np.average(errors**2, weights=np.abs(weights)))
-        padded = np.pad(weights, (0, len(probes)))
-        yield Output(weights @ values, variance, freedom, padded, kernel.lengthscale, tail, monte_carlo, unseen[k])
+            of_draws = measure.error_of(interpolant, np.average(errors**2, weights=np.abs(weights)))
+        yield Output(
+            estimates[k], variance, freedom, all_weights, kernel.lengthscale, tail.is_wild, of_draws, unseen[k]
+        )
 
 
 def _which(flagged: np.ndarray, shape: tuple[int, ...]) -> str:

@@ -13,12 +13,12 @@ _ROUNDING = 1e-15
 
 
 class GramSystem:
-    """The Cholesky factor of the Gram matrix of some nodes, and what follows from it."""
+    """The Cholesky factor of the Gram matrix of some nodes, with `noise` on its diagonal, and what follows from it."""
 
-    def __init__(self, kernel: CovarianceFunction, nodes: FloatArray) -> None:
+    def __init__(self, kernel: CovarianceFunction, nodes: FloatArray, noise: float = 0.0) -> None:
         gram, jitter, failed = kernel.bind(nodes).matrix(nodes), _JITTER_PER_NODE * len(nodes), True
         while failed:  # ends at the latest when the diagonal dominates
-            np.fill_diagonal(gram, 1 + jitter)
+            np.fill_diagonal(gram, 1 + noise + jitter)
             self.root, failed = lapack.dpotrf(gram.T, lower=True)
             jitter *= 100
         self.ones = self.whiten(np.ones(len(nodes)))
@@ -85,3 +85,20 @@ class GramSystem:
     def left_out_errors(self, values: FloatArray) -> FloatArray:
         """Each value less its prediction from the other nodes."""
         return self.coefficients(values) * self.left_out_variances[:, None]
+
+
+def noisy_log_likelihoods(
+    kernel: CovarianceFunction, nodes: FloatArray, columns: FloatArray, noises: FloatArray
+) -> FloatArray:
+    """`GramSystem.log_likelihoods` at each noise. One rotation makes all their matrices tridiagonal."""
+    n, sides = len(nodes), np.column_stack([np.ones(len(nodes)), columns])
+    rotation, diagonal, beside, scales, _ = lapack.dsytrd(kernel(nodes, nodes).T, lower=True, lwork=64 * n)
+    sides[1:] = lapack.dormqr("L", "T", rotation[1:, :-1], scales, sides[1:], 64 * sides.shape[1])[0]
+    scores = np.full((len(noises), columns.shape[1]), -np.inf)
+    for row, noise in zip(scores, noises, strict=True):
+        pivots, _, solved, failed = lapack.dptsv(diagonal + (noise + _JITTER_PER_NODE * n), beside, sides)
+        if not failed:
+            with_ones = sides[:, 0] @ solved
+            squares = np.einsum("ij,ij->j", sides, solved)[1:] - with_ones[1:] ** 2 / with_ones[0]
+            row[:] = -((n - 1) * np.log(squares) + np.log(pivots).sum() + np.log(with_ones[0])) / 2
+    return scores

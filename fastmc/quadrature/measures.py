@@ -91,7 +91,7 @@ class Measure(ABC):
         """A copy of points in the kernel's coordinates, as f takes them."""
         return x.copy()
 
-    def probes(self, most: int) -> FloatArray:
+    def probes(self) -> FloatArray:
         """Points in tails that nodes do not reach, at which to check that f holds no surprise."""
         return np.empty((0, self.dim))
 
@@ -300,12 +300,14 @@ class Gaussian(GaussianMixture):
         super().__init__([1.0], [centre], [cov])
         self.mean, self.cov = self.centres[0], self.covs[0]
 
-    def probes(self, most: int) -> FloatArray:
-        # Both ends of the standardised sum, and of each axis if there is room. On two axes the nodes get this far.
-        lines = np.vstack([np.ones(self.dim), np.eye(self.dim)])[: None if 2 * self.dim + 2 <= most else 1] / self.scale
+    def probes(self) -> FloatArray:
+        if self.dim <= 2:  # the nodes get far enough
+            return super().probes()
+        # Both ends of the standardised sum, and of each axis.
+        lines = np.vstack([np.ones(self.dim), np.eye(self.dim)]) / self.scale
         variances = ((lines @ self.cov) * lines).sum(axis=1)
         steps = _PROBED_SDS * (lines @ self.cov)[variances > 1e-6] / np.sqrt(variances[variances > 1e-6, None])
-        return self.mean + np.vstack([steps, -steps])[: most * (self.dim > 2 and most > 1)]
+        return self.mean + np.vstack([steps, -steps])
 
     def __repr__(self) -> str:
         return f"Gaussian({self.mean.tolist()}, {self.cov.tolist()})"

@@ -35,7 +35,8 @@ def refine(
     """Add nodes to an integral, most of them where f is rough, until its 95% interval is narrow enough.
 
     Each round calls f once, with a quarter as many new nodes as there are. No node is evaluated twice,
-    unless f raises. If over a quarter of all the nodes fail, it stops and reports that.
+    unless f raises. There is at least one round, which tests the first interval.
+    If over a quarter of all the nodes fail, it stops and reports that.
 
     Parameters
     ----------
@@ -66,8 +67,8 @@ def refine(
     with progress_bar(max_nodes, "Refining", progress) as bar:
         while True:
             excess = (integral.interval()[1] - integral.value) / goal
-            # An interval that is itself in doubt cannot show that the tolerance is met.
-            if np.all(excess <= 1) and not integral._is_doubtful:
+            # An interval shows nothing while it is in doubt, or before new nodes have tested it.
+            if np.all(excess <= 1) and node_set.is_adapted and not integral._is_doubtful:
                 break
             if np.any((2 * integral.monte_carlo_sd > goal) & (integral.monte_carlo_sd > 0.9 * integral.sd)):
                 remedy = "Use more draws, as the error is mostly theirs."
@@ -77,7 +78,10 @@ def refine(
                 break
             count = min(max(int(_GROWTH * len(values)), _LEAST_BATCH), max_nodes - len(values))
             with single_threaded_blas():
-                new = _rough_places(node_set, values, np.ravel(np.minimum(excess, 1e100)), count, threads, generator)
+                urgency = np.ravel(np.minimum(excess, 1e100))
+                new = _rough_places(node_set, values, urgency, count, threads, generator)
+                if not node_set.n_probes and not node_set.is_adapted:  # the tails have not been checked yet
+                    new = np.vstack([node_set.measure.probes(), new])[: max(max_nodes - len(values), 0)]
             if len(new) == 0:
                 remedy = "Raise max_nodes or the tolerance."
                 break

@@ -12,7 +12,7 @@ from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray, Seed
-from fastmc.quadrature.draws import Draws, as_measure
+from fastmc.quadrature.draws import SUBSAMPLE, Draws, as_measure
 from fastmc.quadrature.estimation import NodeSet, estimate
 from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.integral import Integral, as_values, evaluate
@@ -190,10 +190,22 @@ def design(
         best = system.weights(means)
         if weights != "frank_wolfe":
             chosen = best if weights == "bayesian" else system.non_negative_weights(means)
-        squared = node_set.least_squared_mmd(resolved, system, means, threads) + system.squared_distance(chosen, best)
+        squared = _least_squared_mmd(node_set, resolved, system, means, threads) + system.squared_distance(chosen, best)
     kept = chosen != 0
     node_set = node_set._replace(nodes=nodes[kept])
     return Rule(node_set, chosen[kept], float(np.sqrt(squared)), resolved, method, fits)
+
+
+def _least_squared_mmd(
+    node_set: NodeSet, kernel: CovarianceFunction, system: GramSystem, means: FloatArray, threads: int
+) -> float:
+    stand_in, total = node_set.stand_in, node_set.stand_in.total(kernel, threads)
+    if stand_in is node_set.measure or not isinstance(stand_in, Draws):
+        return system.least_squared_mmd(means, total)
+    # On average a subsample is further from the nodes' span than the draws are. But if the nodes are all
+    # that it holds, draws too rare to be in it must still be counted.
+    unseen = SUBSAMPLE**-2 if len(stand_in.support[0]) <= len(node_set.nodes) else 0
+    return system.least_squared_mmd(stand_in.means(kernel, node_set.nodes, threads), total) + unseen
 
 
 def _candidates(
@@ -258,9 +270,16 @@ def integrate(
         raise TypeError(f"f must be a function, not {type(f).__name__}. For values, use design(...).integrate(values).")
     with single_threaded_blas():
         target = as_measure(measure)
-        probes = target.probes((n := check_count("n", n, maximum=MAX_NODES)) // 4)
+        n, wanted = check_count("n", n, maximum=MAX_NODES), target.probes()
+    probes = wanted if 2 * len(wanted) <= n else wanted[:0]
     rule = design(target, n - len(probes), kernel=kernel, method=method, threads=threads, progress=progress, rng=rng)
     node_set = rule._node_set._replace(nodes=np.vstack([rule._node_set.nodes, probes]), n_probes=len(probes))
     integral = rule._integrate(f, node_set, threads, progress)
+    if len(probes) < len(wanted):
+        integral._is_doubtful = True
+        integral.problems.append(
+            f"{n} nodes leave no room to check the tails of {target.dim} axes, where a rare large value of f would go "
+            f"unseen. Use {2 * len(wanted)} or more, or refine."
+        )
     warn_of(integral.problems)
     return integral

@@ -8,17 +8,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv, stdtrit
+from scipy.special import gammaincinv, ndtr, stdtrit
 
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.pareto import MIN_TAIL, hill_indices, pareto_shape
+from fastmc.quadrature.variances import unresolved_share
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
 _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
-_UNTRUSTED_AT_NODES, _FLATTENING = 0.85, 0.2  # an index fitted at nodes is this much too low, as they stop short
+_UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is about 0.2 too low, as they stop short
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
-_FOLLOWED = 0.25  # nodes follow a tail if they miss its three largest values by less than this share
 
 
 class Tail(NamedTuple):
@@ -32,22 +32,38 @@ class Tail(NamedTuple):
         return max(self.factor * stdtrit(np.inf, 0.975) / stdtrit(freedom, 0.975), 1)
 
 
-def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray, is_box: bool) -> Tail:
-    """Of the distance from the median, over the fifth of the rule's weight that is furthest."""
+def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray, spacing: float) -> Tail:
+    """Of the distance from the median, over the fifth of the rule's weight that is furthest.
+
+    In a box, `spacing` is the distance between nodes as a share of its side; a measure with tails gives zero.
+    """
     if len(values) < 2 * _LEAST_VALUES:
         return Tail()
+    masses, sizes, order = _ranked(values, weights)
+    far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, _LEAST_VALUES)]
+    index, missed = _fitted_index(sizes[far], masses[far]), math.sqrt(unresolved_share(values, left_out_errors))
+    # The nodes mispredict a harmless peak in proportion to their spacing, but a pole by as much at any spacing.
+    doubt = np.interp(missed - spacing, [0, 0.15], [0, 1])
+    doubt *= np.interp(index, [0.3, 0.5] if spacing else [0.4, 0.6], [0, 1])  # in a tail, a polynomial reaches 0.5
+    return Tail(math.hypot(1, 3.5 * doubt), index > _UNTRUSTED_AT_NODES and missed >= min(5 * spacing, 0.5))
+
+
+def beyond_peak(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> float:
+    """How much of the integral may lie between nodes that crowd about a pole.
+
+    A bounded peak levels off as nodes crowd to it. While the largest values still double, their left-out errors share
+    a sign and so add up, and most of what is missed lies nearer the pole than any node.
+    """
+    masses, sizes, order = _ranked(values, weights)
+    top = order[:_LEAST_VALUES]
+    return float(4 * masses[top] @ np.abs(left_out_errors[top])) if sizes[top[0]] > 2 * sizes[top[-1]] else 0.0
+
+
+def _ranked(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray, np.ndarray]:
+    """Each node's share of the weight, its value's distance from the median, and the order with the furthest first."""
     masses = np.maximum(np.abs(weights) / np.abs(weights).sum(), 1e-30)
     sizes = np.abs(values - np.quantile(values, 0.5, weights=masses, method="inverted_cdf"))
-    order = np.argsort(-sizes, kind="stable")
-    far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, _LEAST_VALUES)]
-    if (index := _fitted_index(sizes[far], masses[far]) + _FLATTENING) <= 0.5:
-        return Tail()
-    missed = float(np.linalg.norm(left_out_errors[far[:3]]) / np.linalg.norm(sizes[far[:3]]))
-    # A box has no mass beyond its nodes, and on several axes a harmless peak is half missed too.
-    surprise = min(missed / _FOLLOWED / (2 if is_box else 1), 1) ** 2
-    return Tail(
-        float(1 + surprise * (_excess(index) - 1)), index > _UNTRUSTED_AT_NODES and (missed > 0.5 or not is_box)
-    )
+    return masses, sizes, np.argsort(-sizes, kind="stable")
 
 
 def _excess(index: float) -> float:
@@ -96,3 +112,14 @@ def _fitted_index(descending: FloatArray, masses: FloatArray) -> float:
     rarities = -np.log(np.cumsum(masses[:count]) - masses[:count] / 2)
     rarities -= rarities.mean()
     return float(rarities @ np.log(descending[:count]) / (rarities @ rarities))
+
+
+def beyond_nodes(
+    nodes: FloatArray, probes: FloatArray, misses: FloatArray, columns: FloatArray, left_out: FloatArray
+) -> FloatArray:
+    """How much of each integral may lie past the nodes, by the interpolant's misses at probes of a standard normal."""
+    radii = np.linalg.norm(probes, axis=1)
+    reach = np.maximum((nodes @ probes.T).max(axis=0) / radii, 1)
+    # A polynomial outruns the interpolant too, so growth as a fourth power is no surprise.
+    expected = np.minimum(np.outer((radii / reach) ** 4, np.ptp(columns, axis=0)), 100 * np.abs(left_out).max(axis=0))
+    return ndtr(-reach) @ np.maximum(np.abs(misses) - expected, 0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.gram import GramSystem
+from fastmc.quadrature.measures import Measure
 
 _NODES_PER_FUNCTION = 4  # with fewer, the fit is noise, and so the higher powers are left out
 
@@ -40,3 +41,16 @@ def trend_bias(system: GramSystem, weights: FloatArray, excesses: FloatArray, re
     scaled = excesses / np.maximum(np.abs(excesses).max(axis=0), np.finfo(float).tiny)
     # On few axes, or on draws with few values, some of the functions coincide.
     return weights @ scaled @ np.linalg.lstsq(system.residuals(scaled), residuals, rcond=1e-9)[0]
+
+
+def squared_biases(
+    measure: Measure, nodes: FloatArray, system: GramSystem, weights: FloatArray, columns: FloatArray
+) -> FloatArray:
+    """For each column, from its trends away from the centre and along the line on which it is steepest."""
+    standard, residuals = measure.standardise(nodes), system.residuals(columns)
+    radial = trend_bias(system, weights, radial_powers(standard) - measure.radial_means(), residuals)
+    axial = [
+        trend_bias(system, weights, axial_powers(standard @ direction) - measure.axial_means(direction), column)
+        for direction, column in zip(steepest_directions(standard, columns), residuals.T, strict=True)
+    ]
+    return radial**2 + np.square(axial)

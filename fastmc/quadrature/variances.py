@@ -1,68 +1,85 @@
-"""The parts of an error bar."""
+"""The variance of a rule's error, from f's values at its nodes.
+
+Leaving a node out shifts an estimate by its weight times its left-out error, and the jackknife sums the squares. That
+finds the error where it is, but overstates it many times if f is smooth, because the errors between good nodes then
+cancel. How much they cancel depends on what f is, so many Gaussian processes are asked, in proportion to their
+likelihood. Each is a smooth function plus white noise, which stands for jumps and kinks and does not cancel.
+"""
+
+import itertools
+from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import softmax
 
 from fastmc._common.types import FloatArray
-from fastmc.quadrature.gram import GramSystem
-from fastmc.quadrature.kernels import RBF
+from fastmc.quadrature.gram import GramSystem, noisy_log_likelihoods
+from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure
-from fastmc.quadrature.trends import axial_powers, radial_powers, steepest_directions, trend_bias
 
-_SMOOTH_STRETCHES = 2.0 ** np.arange(-4, 3.5, 0.5)
+_NOISES = np.append(0, 10.0 ** np.arange(-10, 1))  # variances, as shares of the smooth part's
+_NEGLIGIBLE = 0.01  # of the best likelihood
+_LOCAL_NODES = 3.0  # about one kink spoils this many left-out errors
 
 
-def squared_biases(
+def jackknife(weights: FloatArray, left_out_errors: FloatArray) -> FloatArray:
+    """The variance for each column, if the errors at different nodes were independent."""
+    return weights**2 @ left_out_errors**2
+
+
+def effective_count(sizes: FloatArray) -> FloatArray:
+    """How many equal terms each column's sum is worth."""
+    shares = (sizes + 1e-300) / (sizes + 1e-300).sum(axis=0)
+    return 1 / (shares**2).sum(axis=0)
+
+
+def unresolved_share(values: FloatArray, left_out_errors: FloatArray) -> float:
+    """The share of the values' variance that the other nodes do not predict."""
+    return min(np.mean(left_out_errors**2) / values.var(), 1) if left_out_errors.any() else 0.0
+
+
+def degrees_of_freedom(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> float:
+    """Where nodes do not predict each other, this is plain Monte Carlo, and only those that dominate it count."""
+    if (unresolved := unresolved_share(values, left_out_errors)) == 0:
+        return len(values) - 1
+    return min(effective_count((weights * left_out_errors) ** 2) / unresolved, len(values) - 1)
+
+
+def rival_kernels(measure: Measure) -> list[CovarianceFunction]:
+    """The smooth parts to try. The RBF's likelihood has the sharper peak, so it gets a finer grid."""
+    lengths = measure.resolve(None).lengthscale
+    kernels: list[CovarianceFunction] = [RBF(lengths * 2**power) for power in np.arange(-4, 3.5, 0.5)]
+    return kernels + [Matern(2.5, lengths * 2.0**power) for power in range(-5, 6) if measure.allows_matern]
+
+
+def consensus(
     measure: Measure,
+    kernels: list[CovarianceFunction],
     nodes: FloatArray,
-    system: GramSystem,
-    weights: FloatArray,
     columns: FloatArray,
-    residuals: FloatArray,
-) -> FloatArray:
-    """For each column, from its trends away from the centre and along the line on which it is steepest."""
-    standard = measure.standardise(nodes)
-    radial = trend_bias(system, weights, radial_powers(standard) - measure.radial_means(), residuals)
-    axial = [
-        trend_bias(system, weights, axial_powers(standard @ direction) - measure.axial_means(direction), column)
-        for direction, column in zip(steepest_directions(standard, columns), residuals.T, strict=True)
-    ]
-    return radial**2 + np.square(axial)
-
-
-def jackknife(values: FloatArray, weights: FloatArray, left_out: FloatArray, in_full: bool) -> tuple[float, float]:
-    """The variance that a stationary model misses at kinks, jumps and peaks, and its degrees of freedom.
-
-    Leaving a node out shifts the estimate by its weight times its left-out error. Where the nodes resolve f, the wider
-    gap overstates the error, so half counts. No less is safe: a faint jump on a smooth f looks smooth too. Where they
-    do not, this is plain Monte Carlo, whose error is known only from the few nodes that dominate the sum.
-    """
-    squares, n = (weights * left_out) ** 2, len(values)
-    if not squares.any():
-        return 0.0, n - 1
-    unresolved = min(np.mean(left_out**2) / values.var(), 1)
-    dominant_nodes = 1 / ((squares / squares.sum()) ** 2).sum()
-    return (1 if in_full else (1 + unresolved) / 2) * squares.sum(), min(dominant_nodes / unresolved, n - 1)
-
-
-def smooth_fits(measure: Measure, nodes: FloatArray, columns: FloatArray, threads: int) -> FloatArray:
-    """For each column, under its likeliest RBF kernel: the log likelihood, the estimate and the jackknife in full."""
-    kernels = [RBF(measure.resolve(None).lengthscale * stretch) for stretch in _SMOOTH_STRETCHES]
-    scores = np.array([GramSystem(kernel, nodes).log_likelihoods(columns) for kernel in kernels])
-    best, fits = scores.argmax(axis=0), np.tile(scores.max(axis=0), (3, 1))
-    for index in np.unique(best):
-        system, values = GramSystem(kernels[index], nodes), columns[:, best == index]
-        weights = system.weights(measure.means(kernels[index], nodes, threads))
-        fits[1:, best == index] = weights @ values, weights**2 @ system.left_out_errors(values) ** 2
-    return fits
-
-
-def beyond_nodes(
-    nodes: FloatArray, probes: FloatArray, misses: FloatArray, columns: FloatArray, left_out: FloatArray
-) -> FloatArray:
-    """How much of each integral may lie past the nodes, by the interpolant's misses at probes of a standard normal."""
-    radii = np.linalg.norm(probes, axis=1)
-    reach = np.maximum((nodes @ probes.T).max(axis=0) / radii, 1)
-    # A polynomial outruns the interpolant too, so growth as a fourth power is no surprise.
-    expected = np.minimum(np.outer((radii / reach) ** 4, np.ptp(columns, axis=0)), 100 * np.abs(left_out).max(axis=0))
-    return ndtr(-reach) @ np.maximum(np.abs(misses) - expected, 0)
+    threads: int,
+    tick: Callable,
+) -> tuple[FloatArray, FloatArray]:
+    """The mean and variance of each column's integral, over all the processes."""
+    scores = []
+    for kernel in kernels:
+        scores.append(noisy_log_likelihoods(kernel, nodes, columns, _NOISES))
+        tick(1)
+    shares = softmax(np.concatenate(scores), axis=0)
+    shares[shares < _NEGLIGIBLE * shares.max(axis=0)] = 0
+    shares /= shares.sum(axis=0)
+    estimates, variances = np.zeros((2, *shares.shape))
+    for index, (kernel, noise) in enumerate(itertools.product(kernels, _NOISES)):
+        if not shares[index].any():
+            continue
+        system, means = GramSystem(kernel, nodes, noise), measure.means(kernel, nodes, threads)
+        weights = system.weights(means)
+        errors = system.left_out_errors(columns)
+        # The process's own variance, as a share of the jackknife that it expects.
+        share = system.least_squared_mmd(means, measure.total(kernel, threads))
+        share /= weights**2 @ system.left_out_variances
+        # Errors that sit at a few nodes have nothing to cancel against.
+        share += np.minimum(_LOCAL_NODES / effective_count(np.abs(weights[:, None] * errors)), 1) ** 3
+        estimates[index], variances[index] = weights @ columns, share * jackknife(weights, errors)
+    mean = (shares * estimates).sum(axis=0)
+    return mean, (shares * (variances + (estimates - mean) ** 2)).sum(axis=0)

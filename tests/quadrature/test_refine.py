@@ -6,13 +6,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastmc as mc
-from bench.baseline.integrands import cusp, jump, kink
+from bench.baseline.integrands import cusp, jump, kink, pole
 from fastmc.quadrature import Gaussian, Uniform, design, integrate, refine
 from tests.quadrature.test_integrate import SQUARE, assert_holds, wave
 from tests.support.checks import ignoring_problems
 
 WAVE = np.cos(1) * (2 * np.sin(0.5)) ** 2
 NORMAL, UNIT = Gaussian(np.zeros(5), 1), Uniform(0, 1)
+
+
+def rare_loss(x):
+    return 100 + x[:, 1] + 1000 * (x[:, 0] > 3)
 
 
 @pytest.mark.parametrize(
@@ -67,8 +71,8 @@ def test_a_failed_evaluation_loses_no_other(raises):
 @pytest.mark.parametrize(
     ("f", "measure", "exact"),
     [
-        (lambda x: 100 + x[:, 1] + 1000 * (x[:, 0] > 3), NORMAL, 101.35),
-        (lambda x: 100 + x[:, 1] + 1000 * (x[:, 0] > 3), Gaussian([0, 0], 1), 101.35),
+        (rare_loss, NORMAL, 101.35),
+        (rare_loss, Gaussian([0, 0], 1), 101.35),
         (lambda x: np.exp(0.47 * x.sum(axis=1) ** 2 / 5), NORMAL, 0.06**-0.5),
         (lambda x: abs(x[:, 0] - 0.3) ** -0.7, UNIT, (0.3**0.3 + 0.7**0.3) / 0.3),
         (lambda x: 1 / abs(x[:, 0] - 0.3), UNIT, np.inf),
@@ -80,6 +84,37 @@ def test_a_hard_integral_is_covered_or_reported(f, measure, exact):
     with ignoring_problems():
         results = [integrate(f, measure, rng=seed) for seed in range(15)]
     assert sum(not (r.problems or r.interval()[0] <= exact <= r.interval()[1]) for r in results) <= 2
+
+
+@pytest.mark.parametrize(
+    ("dim", "n", "message"), [(5, 30, "heavy a tail"), (20, 100, "heavy a tail"), (5, 20, "Use 24")]
+)
+def test_few_nodes_find_a_rare_loss_or_say_that_they_could_not_look(dim, n, message):
+    with ignoring_problems():
+        results = [integrate(rare_loss, Gaussian(np.zeros(dim), 1), n, rng=seed) for seed in range(3)]
+    for result in results:
+        assert message in "".join(result.problems) or result.interval()[1] > 101.35
+
+
+def test_refining_checks_the_tails_that_a_rule_did_not():
+    with ignoring_problems():
+        result = refine(design(NORMAL, 20, rng=0).integrate(rare_loss), rare_loss, 0.1, max_nodes=50, rng=0)
+    assert result.values.max() > 1000
+    assert result.problems
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [1, 2])
+def test_a_refined_pole_is_covered_or_reported(dim):
+    """If 2% miss in silence, five of 40 do so for 1 seed in 1,000. Without `beyond_peak`, 20% do on two axes."""
+    rng, misses = np.random.default_rng(0), 0
+    for f, exact in [pole(dim, rng) for _ in range(40)]:
+        with ignoring_problems():
+            first = integrate(f, Uniform(np.zeros(dim), 1), 40, rng=rng)
+            result = refine(first, f, exact / 5, max_nodes=250, rng=rng)
+        misses += not (result.problems or result.interval()[0] <= exact <= result.interval()[1])
+    print(misses)
+    assert misses < 5
 
 
 @pytest.mark.parametrize("family", [kink, jump, cusp])
