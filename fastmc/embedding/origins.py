@@ -1,19 +1,17 @@
 """Where a variable's points came from.
 
-A variable is a table over independent factors, each a list of weighted rows. An `Origin` is a set of points that
-the user gave. The other kind of factor, a `Selection`, is in tables.py.
+A variable is a table over independent factors, each a list of weighted rows. A factor is either an origin, which is a
+set of points that the user gave, or a `Selection` (tables.py).
 """
 
 import hashlib
-import uuid
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from fastmc._common.checks import check_rng
-from fastmc._common.types import FloatArray, Seed
-from fastmc._core.embedding.shuffle import checksum, deal
+from fastmc._common.types import FloatArray
+from fastmc._core.embedding.shuffle import deal
 from fastmc.quadrature.points import stratified_rows
 
 BLOCK = 1 << 14  # scenarios that are stratified together
@@ -102,17 +100,3 @@ def with_ancestors(factors: Sequence[GridFactor]) -> Iterator[GridFactor]:
     while factors:
         yield from factors
         factors = [parent for factor in factors for parent in factor.parents]
-
-
-class Origin(GridFactor):
-    """Points from the user. Equal results are one origin; equal arrays are independent copies."""
-
-    def __init__(self, points: FloatArray, weights: FloatArray, is_result: bool, rng: Seed) -> None:
-        if is_result:
-            key = seed = digest(points, weights)
-        else:
-            # With the points in the seed, one rng= for different variables does not make them dependent.
-            parts = [points.ravel(), weights[:1] if weights.strides == (0,) else weights]
-            contents = np.array([checksum(part.view(np.uint64)) for part in parts], np.uint64)
-            key, seed = uuid.uuid4().bytes, contents.tobytes() + check_rng(rng).bytes(16)
-        super().__init__(weights, points[:, 0], key, seed)

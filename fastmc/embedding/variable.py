@@ -1,5 +1,6 @@
 """Random variables as weighted points, and functions of them."""
 
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -12,18 +13,20 @@ from fastmc._common.checks import check_count, check_memory, check_rng
 from fastmc._common.labels import align_rows, column_names
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
-from fastmc.embedding.origins import Origin, with_ancestors
+from fastmc._core.embedding.shuffle import checked_copy
+from fastmc.embedding.origins import GridFactor, digest, with_ancestors
 from fastmc.embedding.plots import plot_densities
 from fastmc.embedding.tables import Layout, Selection, join
-from fastmc.quadrature.draws import Draws, as_draws, read_draws
+from fastmc.quadrature.draws import Draws, as_draws, check_draws, read_draws
 from fastmc.quadrature.kernels import CovarianceFunction
-from fastmc.quadrature.points import distinct_rows, normalise, spread, stratified_rows
+from fastmc.quadrature.points import MAX_DIM, distinct_rows, normalise, spread, stratified_rows
 from fastmc.quadrature.rule import design
 from fastmc.results.posterior import Posterior
 from fastmc.results.problems import warn_of
 from fastmc.results.weighted import WeightedSample
 
 MIN_EFFECTIVE_POINTS = 20
+_NUMBERS_PER_BLOCK = 1 << 15
 
 # Events are held as zeros and ones, on which & | ^ ~ should be logical.
 _LOGICAL: dict[np.ufunc, np.ufunc] = {
@@ -60,6 +63,7 @@ class RandomVariable(NDArrayOperatorsMixin):
 
     exact: ClassVar[bool] = False
     _scenarios: FloatArray | None = None
+    _was_used = False
 
     def __init__(self, points: Any, weights: ArrayLike | None = None, *, rng: Seed = None) -> None:
         if isinstance(points, RandomVariable):
@@ -71,13 +75,20 @@ class RandomVariable(NDArrayOperatorsMixin):
         if is_result:
             values, shares = (draws := as_draws("points", points)).points, draws.weights
         else:
-            values = read_draws("points", points)
+            values, checksum = _copy_draws(points)
             shares = np.broadcast_to(1 / len(values), len(values))
         if weights is not None:
             shares = normalise("weights", as_vector("weights", weights, len(shares)))
         if is_result or weights is not None:
             values, shares = values[shares != 0], shares[shares != 0]
-        origin = Origin(values, shares, is_result, rng)
+        if is_result:  # equal results are one origin
+            key = seed = digest(values, shares)
+        else:  # equal arrays are independent; with the points in the seed, so are variables that share one rng=
+            contents = np.array(
+                [checksum, checked_copy(shares[: 1 if weights is None else None].view(np.uint64).copy())[1]], np.uint64
+            )
+            key, seed = uuid.uuid4().bytes, contents.tobytes() + check_rng(rng).bytes(16)
+        origin = GridFactor(shares, values[:, 0], key, seed)
         if not is_result and np.ndim(points) == 3:
             origin.chain_shape = np.shape(points)[:2]
         layout = Layout((origin,), len(values))
@@ -104,10 +115,12 @@ class RandomVariable(NDArrayOperatorsMixin):
         is_input = layout.is_sampled and not (self._layout.is_sampled or others or self.shape)
         if not (is_input and factor.key in layout.keys and factor.is_shuffled):
             return self._points[layout.rows_in(self._layout)]
-        # The same with no array of rows, and once however often a formula uses this variable.
-        if self._scenarios is None or len(self._scenarios) < layout.size:
-            self._scenarios = factor.shuffled(self._points, layout.size)
-        return self._scenarios[: layout.size]
+        if self._scenarios is not None and len(self._scenarios) >= layout.size:
+            return self._scenarios[: layout.size]
+        # The same with no array of rows. Most inputs are used once, and their memory is then quicker to use again.
+        scenarios = factor.shuffled(self._points, layout.size)
+        self._scenarios, self._was_used = scenarios if self._was_used else None, True
+        return scenarios
 
     def __getstate__(self) -> dict[str, Any]:
         # With the oldest factors first, pickle has already met each one's parents, and need not recurse into them.
@@ -197,9 +210,14 @@ class RandomVariable(NDArrayOperatorsMixin):
             By default the identity.
         """
         values = self._points if f is None else apply(f, self)._points
-        halves = values / 2  # whose differences cannot overflow
-        halves -= (first := halves[0].copy())
-        return 2 * (np.einsum("i,i...->...", self.weights, halves) + first)
+        first = values[0] / 2  # differences of halves cannot overflow, and a constant's are zero
+        return 2 * (first + self._weighted_sum(values, lambda block: block / 2 - first))
+
+    def _weighted_sum(self, values: FloatArray, f: Callable[[FloatArray], FloatArray]) -> Any:
+        """Of f at the values, in blocks that stay in the cache."""
+        weights, step = self.weights, max(_NUMBERS_PER_BLOCK // values[0].size, 1)
+        blocks = (slice(start, start + step) for start in range(0, len(values), step))
+        return sum(np.einsum("i,i...->...", weights[block], f(values[block])) for block in blocks)
 
     def mean(self) -> Any:
         """The weighted mean. For an event such as ``X > 0``, its probability."""
@@ -211,12 +229,10 @@ class RandomVariable(NDArrayOperatorsMixin):
 
     def std(self) -> Any:
         """The weighted standard deviation of each element."""
-        offsets = self._points / 2
-        offsets -= self.mean() / 2
-        offsets /= (unit := np.maximum(np.abs(offsets, out=offsets).max(axis=0), np.finfo(float).tiny))
-        return (
-            unit * np.sqrt(np.maximum(np.einsum("i,i...->...", self.weights, np.square(offsets, out=offsets)), 0)) * 2
-        )
+        centre = self.mean() / 2
+        unit = np.maximum(self._points.max(axis=0) / 2 - self._points.min(axis=0) / 2, np.finfo(float).tiny)
+        variance = self._weighted_sum(self._points, lambda block: np.square((block / 2 - centre) * (1 / unit)))
+        return unit * np.sqrt(np.maximum(variance, 0)) * 2
 
     def quantile(self, q: ArrayLike) -> Any:
         """The weighted quantiles of each element.
@@ -326,6 +342,16 @@ class RandomVariable(NDArrayOperatorsMixin):
         return plot_densities(self._rows, self._probabilities("plot"), self._names)
 
 
+def _copy_draws(source: Any) -> tuple[FloatArray, int]:
+    """A finite copy of shape (draw, dim), and a checksum of it."""
+    array = read_draws("points", source)
+    dim = array.shape[-1] if array.ndim > 1 else 1
+    copy, checksum, is_finite = checked_copy(array.ravel().view(np.uint64))
+    if not is_finite or dim > MAX_DIM:
+        check_draws("points", source)  # which raises, and says where
+    return copy.reshape(-1, dim), checksum
+
+
 def _with_mean(points: FloatArray, weights: FloatArray, mean: FloatArray) -> FloatArray:
     """The weights, tilted towards this mean by no more than half of any one."""
     centre, scale, roots = weights @ points, spread(points, weights), np.sqrt(weights)
@@ -371,7 +397,8 @@ def _evaluate(f: Callable[..., ArrayLike], name: str, operands: Sequence[Any], c
     values = np.array(as_floats(f"The result of {name}", f(*arguments)), copy=copy or None)
     if values.ndim == 0 or len(values) != layout.size or values.size == 0:
         raise ValueError(f"{name} must give a value or row for each of {layout.size} points, not shape {values.shape}.")
-    if not (finite := np.isfinite(values)).all():
+    # The sum is the quickest test, and is not finite if any value is not.
+    if not np.isfinite(np.einsum("i->", values.ravel())) and not (finite := np.isfinite(values)).all():
         index = tuple(np.argwhere(~finite)[0])
         inputs = " and ".join(str(column[index[0]].tolist()) for column in columns.values())
         raise ValueError(f"{name} is {values[index]} at {inputs}. It must be finite at every point of its inputs.")

@@ -159,12 +159,12 @@ def as_draws(name: str, source: Any) -> Draws:
         points = as_points(name, source.draws.reshape(-1, len(source.names))).copy()
         weights = None if source.weights is None else source.weights.ravel()
         return Draws(points, weights, n_chains=len(source.draws), names=source.names, problems=source.problems)
-    points = read_draws(name, source)
+    points = check_draws(name, source).copy()
     return Draws(points, n_chains=len(source) if np.ndim(source) == 3 else 1, names=column_names(source))
 
 
 def read_draws(name: str, source: Any) -> FloatArray:
-    """A copy of an array of draws, with the shape (draw, dim)."""
+    """An array of draws in its own shape. It may be the caller's, and its values are not checked."""
     array = as_floats(name, source)
     if array.ndim not in (1, 2, 3) or array.size == 0:
         raise ValueError(
@@ -177,9 +177,15 @@ def read_draws(name: str, source: Any) -> FloatArray:
             "(chain, draw), pass the whole result, or every quantity that you need from it as one array, "
             f"np.stack([a, b], axis=-1), so that they stay paired. If it really is (draw, dim), pass {name}[None]."
         )
+    return array
+
+
+def check_draws(name: str, source: Any) -> FloatArray:
+    """Finite draws, with the shape (draw, dim). They may be the caller's."""
+    array = read_draws(name, source)
     if array.ndim == 3:
         array = check_finite(name, array).reshape(-1, array.shape[2])
-    return as_points(name, array, names=column_names(source)).copy()
+    return as_points(name, array, names=column_names(source))
 
 
 def as_measure(measure: Any) -> Measure:

@@ -50,9 +50,10 @@ class SetModel(Model):
         """No larger set has a finite F."""
         return min((term.rank for _, term in self.terms), default=self.dim)
 
-    def state(self) -> SetState:
+    def state(self, *, only_grows: bool = False) -> SetState:
         """A compiled state at the empty set. It knows nothing of a fixed size."""
-        cores, scales = [term.core() for _, term in self.terms], [scale for scale, _ in self.terms]
+        cores = [term.growing_core() if only_grows else term.core() for _, term in self.terms]
+        scales = [scale for scale, _ in self.terms]
         return SumState(self.utilities, self.by_size, cores, scales)
 
     def __call__(self, mask: Any) -> Any:
@@ -139,6 +140,10 @@ class Term(SetModel, ABC):
     @abstractmethod
     def core(self) -> SetState:
         """A compiled state of the core alone, at the empty set."""
+
+    def growing_core(self) -> SetState:
+        """As `core`, for a caller that removes no item and asks for the gains of outsiders alone."""
+        return self.core()
 
     def interactions(self, start: int, stop: int) -> Any:
         """Rows r of a dense or sparse bound on how much item r can change item i's gain; None if unknown."""

@@ -15,6 +15,7 @@ from fastmc._core.subsets.functions import (
     ConcaveState,
     CutState,
     FacilityState,
+    GrowingFacilityState,
     PythonState,
     SparseFacilityState,
     pad_rows,
@@ -70,6 +71,9 @@ class FacilityLocation(Term):
 
     def core(self) -> SetState:
         return SparseFacilityState(self._matrix) if self._is_sparse else FacilityState(self._matrix)
+
+    def growing_core(self) -> SetState:
+        return self.core() if self._is_sparse else GrowingFacilityState(self._matrix)
 
     def interactions(self, start: int, stop: int) -> Any:
         if self._is_sparse:  # the lesser of two entries is at most their geometric mean

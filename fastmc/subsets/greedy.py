@@ -1,17 +1,22 @@
 """The best set, by greedy steps."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from fastmc._common.arrays import as_floats
 from fastmc._common.checks import check_count
 from fastmc._common.progress import progress_bar
 from fastmc._common.types import FloatArray
+from fastmc._core.subsets.functions import GrowingFacilityState
 from fastmc._core.subsets.greedy import greedy
+from fastmc._core.subsets.state import SetState
 from fastmc.models.needs import require
 from fastmc.results.problems import warn_of
-from fastmc.subsets.base import SetModel, nan_problems
+from fastmc.subsets.base import SetModel, Term, nan_problems
+from fastmc.subsets.functions import FacilityLocation
+from fastmc.subsets.inputs import read_dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,30 @@ class Maximum:
     problems: list[str]
 
 
-def maximize(F: SetModel, k: int | None = None, *, progress: bool | None = None) -> Maximum:
+class _Similarities(Term):
+    """The facility location of a dense matrix, for one call, and so with no copy."""
+
+    curvature = -1
+
+    def __init__(self, W: np.ndarray) -> None:
+        self._matrix = np.ascontiguousarray(as_floats("F", W))
+        super().__init__(len(W), None)
+
+    def core(self) -> SetState:
+        try:
+            return GrowingFacilityState(self._matrix)
+        except ValueError:
+            read_dense("F", self._matrix, nonnegative=True)  # which says where the fault is
+            raise
+
+
+def _as_model(F: Any) -> SetModel:
+    if isinstance(F, np.ndarray) and F.ndim == 2 and F.size:
+        return _Similarities(F)
+    return FacilityLocation(F) if np.ndim(F) == 2 else require(F, "maximize", "sets")
+
+
+def maximize(F: Any, k: int | None = None, *, progress: bool | None = None) -> Maximum:
     """Build a set by adding, each time, the item that raises F most. Ties go to the lowest index.
 
     If F is submodular and never decreases, this gains at least 1 - 1/e as much as the best set of its size.
@@ -45,7 +73,8 @@ def maximize(F: SetModel, k: int | None = None, *, progress: bool | None = None)
 
     Parameters
     ----------
-    F : SetModel
+    F : SetModel, or an array or scipy.sparse matrix of shape (n, columns)
+        A matrix of similarities stands for its `FacilityLocation`, and saves copying an array.
     k : int, optional
         How many items to choose, even if the last ones lower F. By default F's fixed size if it has one, and
         otherwise as many as raise F.
@@ -60,12 +89,12 @@ def maximize(F: SetModel, k: int | None = None, *, progress: bool | None = None)
     ----------
     Nemhauser, Wolsey and Fisher (1978); Minoux (1978).
     """
-    model = require(F, "maximize", "sets")
+    model = _as_model(F)
     size = model.size if k is None else check_count("k", k, minimum=0, maximum=model.dim)
     if model.size not in (None, size):
         raise ValueError(f"k is {size}, but F has the fixed size {model.size}.")
-    state = model.state()
-    if state.assign(np.arange(0)) == -np.inf:
+    state = model.state(only_grows=True)
+    if (empty := state.assign(np.arange(0))) == -np.inf:
         raise ValueError("maximize starts from the empty set, but F is -inf or NaN there. For a fixed size, pass k.")
     most, floor = (model.max_size, 0.0) if size is None else (size, -np.inf)
     is_submodular = all(scale * term.curvature < 0 for scale, term in model.terms)
@@ -74,4 +103,4 @@ def maximize(F: SetModel, k: int | None = None, *, progress: bool | None = None)
     if size is not None and len(items) < size:
         raise ValueError(f"After {len(items)} items, F is -inf whichever is added. Choose a k of at most that.")
     warn_of(problems := nan_problems(state.n_nan))
-    return Maximum(items, gains, state.assign(items), problems)
+    return Maximum(items, gains, float(empty + gains.sum()), problems)

@@ -35,12 +35,9 @@ def read_dense(name: str, values: Any, *, square: bool = False, nonnegative: boo
     values = align_to_names(name, values, labels_on(values), "its index") if square else values
     matrix = as_floats(name, values)
     _check_shape(name, matrix.shape, square)
-    if nonnegative and all(
-        rows.min() >= 0 and rows.max() < np.inf
-        for rows in np.array_split(matrix, 1 + matrix.size // 2**16)
-        if len(rows)
-    ):
-        return matrix  # one pass through memory
+    blocks = (rows for rows in np.array_split(matrix, 1 + matrix.size // 2**16) if len(rows))
+    if nonnegative and all(rows.min() >= 0 and rows.max() < np.inf for rows in blocks):
+        return matrix  # after one pass through memory
     check_finite(name, matrix, column_names(values))
     if nonnegative:
         check_each(name, matrix, matrix >= 0, "it must not be negative")

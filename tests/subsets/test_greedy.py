@@ -33,6 +33,22 @@ def test_lazy_steps_agree_with_full_scans_on_sparse_and_dense_similarities():
         best = np.maximum(best, W[expected[-1]])
     for given in (W, sparse.csr_matrix(W)):
         assert_array_equal(maximize(FacilityLocation(given).with_size(60)).items, expected)
+        assert_array_equal(maximize(given, 60).items, expected)
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize("width", [1, 13, 70, 70_001])
+@pytest.mark.parametrize("unit", [1e-290, 1, 1e290])
+def test_rounded_bounds_change_no_choice(width, unit):
+    # The rows differ by less than 16 bits can show, and the unit of rounding grows as they are read.
+    rng = np.random.default_rng(0)
+    W = unit * (rng.random(width) + 1e-6 * rng.random((30, width))) * np.repeat([1e-3, 1, 1], 10)[:, None]
+    result, best = maximize(np.asfortranarray(W), 12), np.zeros(width)
+    for item, gain in zip(result.items, result.gains, strict=True):
+        gains = np.maximum(W - best, 0).sum(axis=1)
+        assert_allclose([gain, gains[item]], gains.max(), rtol=1e-10)
+        best = np.maximum(best, W[item])
+    assert_allclose(result.value, best.sum(), rtol=1e-10)
 
 
 def test_a_constraint_ends_the_set():
@@ -47,6 +63,8 @@ def test_a_constraint_ends_the_set():
         (Modular([1, 2]), 3, "at most 2"),
         (Modular([1, 2]).with_size(1), 2, "fixed size"),
         (LogDet(np.ones((3, 3))), 2, "After 1 items"),
+        (np.array([[1, 2, 3], [4, 5, -6]]), 1, "is -6.*row 1"),
+        (np.full((2, 16), np.inf), 1, "is inf"),
         (CASES["own"][0], None, "empty set"),
     ],
 )

@@ -3,8 +3,8 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, isnan, log1p, sqrt
-from libc.stdint cimport int64_t
+from libc.math cimport INFINITY, NAN, fabs, frexp, isnan, ldexp, log1p, sqrt
+from libc.stdint cimport int64_t, uint16_t
 from libc.string cimport memset
 
 from fastmc._core.platform cimport vector_table
@@ -17,6 +17,14 @@ cdef enum:
     SQRT, LOG1P, SATURATE
 
 CONCAVE = {"sqrt": SQRT, "log1p": LOG1P, "saturate": SATURATE}
+
+
+cdef double add_up(Py_ssize_t count, const double* values) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t j
+    for j in range(count):
+        total += values[j]
+    return total
 
 
 def pad_rows(matrix):
@@ -41,11 +49,7 @@ cdef class FacilityState(SetState):
         self.top = Leaders(width, self.doubles(width), self.doubles(width))
 
     cdef double value(self) except? 1e300 nogil:
-        cdef double total = 0
-        cdef Py_ssize_t j
-        for j in range(self.top.width):
-            total += self.top.first[j]
-        return total
+        return add_up(self.top.width, self.top.first)
 
     cdef double gain(self, Py_ssize_t i) except? 1e300 nogil:
         cdef const double* floor = self.top.second if self.mask[i] else self.top.first
@@ -73,6 +77,82 @@ cdef class FacilityState(SetState):
 
     cdef double cost(self, Py_ssize_t size) noexcept nogil:
         return 0.3 * self.top.width
+
+
+@cython.final
+cdef class GrowingFacilityState(SetState):
+    """For a set that only grows. Reading memory is the cost of a gain, so a 16-bit copy bounds it first.
+
+    The rows need no padding. It raises ValueError unless they are finite and not negative.
+    """
+
+    cdef const double[:, ::1] similarities
+    cdef uint16_t[:, ::1] ceilings  # of the similarities, in units of 1 / per_unit
+    cdef uint16_t* floors  # of `best`
+    cdef double* best
+    cdef double* first_bounds  # at the empty set, found while each row is in the cache
+    cdef Py_ssize_t width
+    cdef double per_unit
+
+    def __init__(self, matrix):
+        SetState.__init__(self, len(matrix))
+        self.similarities, self.ceilings, self.width = matrix, np.empty(matrix.shape, np.uint16), matrix.shape[1]
+        self.best, self.floors = self.doubles(self.width), <uint16_t*> self.reserve(2 * self.width)
+        self.first_bounds = self.doubles(self.n)
+        cdef Py_ssize_t i, n_outdated = 0
+        cdef double largest
+        cdef int exponent
+        self.per_unit = 2.0**1000
+        with nogil:
+            for i in range(self.n):
+                largest = loops.largest_similarity(self.width, &self.similarities[i, 0])
+                if isnan(largest):
+                    raise ValueError("A similarity is negative or not finite.")
+                if largest * self.per_unit > 65_000:  # the unit grows with the entries, so that one pass mostly does
+                    frexp(largest, &exponent)
+                    self.per_unit, n_outdated = ldexp(1, 14 - exponent), i
+                self.round_row(i)
+            for i in range(n_outdated):
+                self.round_row(i)
+
+    cdef void round_row(self, Py_ssize_t i) noexcept nogil:
+        loops.round_up(self.width, &self.similarities[i, 0], self.per_unit, &self.ceilings[i, 0])
+        self.first_bounds[i] = loops.rounded_excess(self.width, &self.ceilings[i, 0], self.floors) / self.per_unit
+
+    cdef double value(self) except? 1e300 nogil:
+        return add_up(self.width, self.best)
+
+    cdef double gain(self, Py_ssize_t i) except? 1e300 nogil:
+        cdef Py_ssize_t j, whole = self.width - self.width % MAX_LANES
+        cdef double gain = loops.excess(whole, &self.similarities[i, 0], self.best)
+        for j in range(whole, self.width):
+            gain += max(self.similarities[i, j] - self.best[j], 0)
+        return gain
+
+    cdef double gain_bound(self, Py_ssize_t i) except? 1e300 nogil:
+        if self.size[0] == 0:
+            return self.first_bounds[i]
+        return loops.rounded_excess(self.width, &self.ceilings[i, 0], self.floors) / self.per_unit
+
+    cdef int flip(self, Py_ssize_t i) except -1 nogil:
+        cdef Py_ssize_t j
+        self.toggle(i)
+        for j in range(self.width):
+            if self.similarities[i, j] > self.best[j]:
+                self.best[j], self.floors[j] = self.similarities[i, j], self.ceilings[i, j] - 1
+        return 0
+
+    cdef int load(self, const int64_t* items, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t k
+        self.set_members(NULL, 0)
+        memset(self.best, 0, 8 * self.width)
+        memset(self.floors, 0, 2 * self.width)
+        for k in range(count):
+            self.flip(items[k])
+        return 0
+
+    cdef double cost(self, Py_ssize_t size) noexcept nogil:
+        return 0.3 * self.width
 
 
 ctypedef struct Total:  # a running sum that keeps its rounding errors, so that it never drifts
@@ -140,17 +220,15 @@ cdef class SparseFacilityState(SetState):
         return self.entries[link - 1] if link else 0
 
     cdef double value(self) except? 1e300 nogil:
-        cdef double total = 0
-        cdef Py_ssize_t j
-        for j in range(self.width):
-            total += self.largest[j]
-        return total
+        return add_up(self.width, self.largest)
 
     cdef double gain(self, Py_ssize_t i) except? 1e300 nogil:
         cdef double gain = 0, rise
         cdef Py_ssize_t e
         for e in range(self.starts[i], self.starts[i + 1]):
-            if not self.mask[i]:
+            if self.size[0] == 0:  # `maximize` asks this of every item, and looking up the columns is the slow part
+                gain += self.entries[e]
+            elif not self.mask[i]:
                 rise = self.entries[e] - self.largest[self.columns[e]]
                 gain += 0.5 * rise + 0.5 * fabs(rise)  # a branch here would be unpredictable
             elif self.heads[self.columns[e]] == e + 1:

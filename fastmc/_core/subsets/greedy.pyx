@@ -13,7 +13,8 @@ cdef double NANOSECONDS_PER_LOOK = 2e7  # for Ctrl-C, by SetState.cost
 
 ctypedef struct Offer:
     double gain  # less the part that depends only on the size, which is the same for every item
-    int32_t item, size  # of the set for which the gain was found
+    int32_t item
+    int32_t stamp  # twice the size of the set for which the gain was found, plus one if it is more than a bound
 
 
 cdef inline bint precedes(Offer a, Offer b) noexcept nogil:
@@ -41,7 +42,8 @@ def greedy(SetState state, const double[::1] size_steps, Py_ssize_t most, double
     cdef Py_ssize_t[::1] items = np.empty(most, np.intp)
     cdef double[::1] gains = np.empty(most)
     cdef Py_ssize_t i, size = 0, shown = 0, count = state.n, unscored = state.n
-    cdef double work
+    cdef double work, gain
+    cdef bint is_exact
     for i in range(count):
         heap[i].item = i
     while size < most:
@@ -49,9 +51,11 @@ def greedy(SetState state, const double[::1] size_steps, Py_ssize_t most, double
         with nogil:
             while size < most and work < NANOSECONDS_PER_LOOK:
                 work += state.cost(size)
-                if unscored or heap[0].size != size:  # a full scan builds the heap from its leaves up
+                if unscored or heap[0].stamp != 2 * size + 1:  # a full scan builds the heap from its leaves up
+                    is_exact = not lazy or (not unscored and heap[0].stamp == 2 * size)
                     i = unscored = max(unscored - 1, 0)
-                    heap[i].gain, heap[i].size = state.gain(heap[i].item) - size_steps[size], size
+                    gain = state.gain(heap[i].item) if is_exact else state.gain_bound(heap[i].item)
+                    heap[i].gain, heap[i].stamp = gain - size_steps[size], 2 * size + is_exact
                     sink(heap, count, i)
                 elif heap[0].gain == -INFINITY or heap[0].gain + size_steps[size] <= floor:
                     most = size

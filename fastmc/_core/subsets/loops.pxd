@@ -1,5 +1,5 @@
 # The vector loops of set functions. Fetch the table with vector_table("subsets.loops_vector").
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t
 
 from fastmc._core.subsets.state cimport Scan
 
@@ -22,6 +22,10 @@ ctypedef struct Loops:
     # In place, in whole vectors: log(p / (1 - p)) for 0 <= p < 1, with -709 for 0; and its inverse.
     void (*logits)(Py_ssize_t n, double* values) noexcept nogil
     void (*sigmoids)(Py_ssize_t n, double* values) noexcept nogil
+    # These three take any width. The first is NaN if an entry is negative or not finite.
+    double (*largest_similarity)(Py_ssize_t width, const double* row) noexcept nogil
+    void (*round_up)(Py_ssize_t width, const double* row, double per_unit, uint16_t* out) noexcept nogil
+    int64_t (*rounded_excess)(Py_ssize_t width, const uint16_t* row, const uint16_t* floor) noexcept nogil
     # The sum of max(row - floor, 0).
     double (*excess)(Py_ssize_t width, const double* row, const double* floor) noexcept nogil
     double (*swap_excess)(const Leaders* top, const double* leaving, const double* joining) noexcept nogil

@@ -1,9 +1,9 @@
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport fabs
-from libc.stdint cimport int64_t, uint8_t
+from libc.math cimport NAN, fabs
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 
 from fastmc._core.simd.vector cimport (
-    LANES, vabs, vd, vexp, vif_less, vload, vlog, vmax, vmin, vset, vsqrt, vstore, vsum,
+    LANES, prefetch, vabs, vd, vexp, vif_less, vload, vlog, vmax, vmin, vset, vsqrt, vstore, vsum,
 )
 from fastmc._core.subsets.loops cimport TILE, Gram, Leaders, Loops
 from fastmc._core.subsets.state cimport Scan, list_members
@@ -23,6 +23,45 @@ cdef void sigmoids(Py_ssize_t n, double* values) noexcept nogil:
     while j < n:
         vstore(values + j, vset(1) / (vexp(-vload(values + j)) + 1.0))
         j += LANES
+
+
+cdef double largest_similarity(Py_ssize_t width, const double* row) noexcept nogil:
+    cdef vd faults = vset(0), tops = faults, entries
+    cdef double[LANES] lanes
+    cdef Py_ssize_t j, whole = width // LANES
+    for j in range(whole + width % LANES):
+        entries = vload(row + j * LANES) if j < whole else vset(row[whole * (LANES - 1) + j])
+        faults += vabs(entries) - entries  # NaN for an infinity
+        tops = vmax(tops, entries)
+    vstore(lanes, tops)
+    for j in range(LANES):
+        lanes[0] = max(lanes[0], lanes[j])
+    return lanes[0] if vsum(faults) == 0 else NAN
+
+
+cdef void round_up(Py_ssize_t width, const double* row, double per_unit, uint16_t* out) noexcept nogil:
+    cdef Py_ssize_t block, j
+    for block in range(width // 64):
+        for j in range(8):  # the next row arrives meanwhile
+            prefetch(row + width + 64 * block + 8 * j)
+        for j in range(64):
+            out[64 * block + j] = <int32_t> (row[64 * block + j] * per_unit) + 1
+    for j in range(width - width % 64, width):
+        out[j] = <int32_t> (row[j] * per_unit) + 1
+
+
+cdef int64_t rounded_excess(Py_ssize_t width, const uint16_t* row, const uint16_t* floor) noexcept nogil:
+    cdef int64_t total = 0
+    cdef uint32_t part  # narrow, so that the loop vectorises well; it holds 2**16 terms
+    cdef Py_ssize_t block, j
+    for j in range(min(width, 4096) // 32):  # rows come in no order, so ask for the start of one all at once
+        prefetch(row + 32 * j)
+    for block in range((width >> 16) + 1):
+        part = 0
+        for j in range(block << 16, min((block + 1) << 16, width)):
+            part += <uint16_t> (max(row[j], floor[j]) - floor[j])
+        total += part
+    return total
 
 
 cdef double excess(Py_ssize_t width, const double* row, const double* floor) noexcept nogil:
@@ -159,5 +198,8 @@ cdef void pivots(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const
             factor_tile(side, work, i * TILE, j * TILE, False, out)
 
 
-cdef Loops table = Loops(LANES, logits, sigmoids, excess, swap_excess, admit, dismiss, solve, rotate, pivots, scan)
+cdef Loops table = Loops(
+    LANES, logits, sigmoids, largest_similarity, round_up, rounded_excess, excess, swap_excess, admit, dismiss, solve,
+    rotate, pivots, scan,
+)
 TABLE = PyCapsule_New(&table, NULL, NULL)

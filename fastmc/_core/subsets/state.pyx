@@ -27,6 +27,9 @@ cdef class SetState(Arena):
         with gil:
             raise NotImplementedError(f"{type(self).__name__} does not define gain.")
 
+    cdef double gain_bound(self, Py_ssize_t i) except? 1e300 nogil:
+        return self.gain(i)
+
     cdef int flip(self, Py_ssize_t i) except -1 nogil:
         self.toggle(i)
         return 0
@@ -162,10 +165,19 @@ cdef class SumState(SetState):
         return total
 
     cdef double gain(self, Py_ssize_t i) except? 1e300 nogil:
+        return self.sum_gains(i, False)
+
+    cdef double gain_bound(self, Py_ssize_t i) except? 1e300 nogil:
+        return self.sum_gains(i, True)
+
+    cdef inline double sum_gains(self, Py_ssize_t i, bint bounds) except? 1e300 nogil:
         cdef Py_ssize_t t, others = self.size[0] - self.mask[i]
         cdef double total = self.utilities[i] + (self.by_size[others + 1] - self.by_size[others])
         for t in range(self.n_terms):
-            total += self.scales[t] * (<SetState> self.terms[t]).gain(i)
+            if bounds and self.scales[t] > 0:
+                total += self.scales[t] * (<SetState> self.terms[t]).gain_bound(i)
+            else:
+                total += self.scales[t] * (<SetState> self.terms[t]).gain(i)
         if not isfinite(total) and total != (INFINITY if self.mask[i] else -INFINITY):
             refuse_infinity()
         return total
