@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from bench.harness import have, report, time_calls
+from bench.harness import have, record, report, time_calls
 from fastmc.subsets import FacilityLocation, maximize
 
 
@@ -28,19 +28,17 @@ def neighbours(n, count=20):
     return sparse.csr_matrix((np.exp(-distances.ravel()), columns.ravel(), starts), (n, n)).sorted_indices()
 
 
-def compare(title, W, k):
+def compare(title, W, k, optimizers):
     from apricot import FacilityLocationSelection
 
-    F = FacilityLocation(W)
-    methods = {"fastmc": lambda: maximize(FacilityLocation(W), k).items}
-    for optimizer in ("lazy", "two-stage"):
+    F, methods = FacilityLocation(W), {"fastmc": lambda: maximize(W, k).items}
+    for optimizer in optimizers:
         selector = FacilityLocationSelection(k, metric="precomputed", optimizer=optimizer, n_jobs=1)
         methods[f"apricot, {optimizer}"] = lambda selector=selector: selector.fit(W).ranking
-    costs = time_calls(methods | {"fastmc, F already built": lambda: maximize(F, k)}, 5)
-    built, targets = costs.pop("fastmc, F already built"), dict.fromkeys(list(methods)[1:], 10)
-    report(f"{title}, k = {k}, from the matrix", costs, "s", targets=targets)
-    report("The same, once FacilityLocation has checked and copied it", costs | {"fastmc": built}, "s", targets=targets)
-    print("    F: " + "; ".join(f"{name} {F(set(method().tolist())):.6f}" for name, method in methods.items()))
+    costs = time_calls(methods | {"fastmc, with a copy": lambda: maximize(FacilityLocation(W), k)}, 7)
+    report(f"Greedy facility location, {title}, k = {k}", costs, "s", targets=dict.fromkeys(list(methods)[1:], 10))
+    ours, *theirs = (F(set(method().tolist())) for method in methods.values())
+    record(f"F over apricot's, {title}", ours / max(theirs), target=1)
 
 
 def main():
@@ -50,10 +48,12 @@ def main():
 
     W = dense(3000)
     shipped = peer.FacilityLocationSelection(100, metric="precomputed", optimizer="lazy", n_jobs=1)
-    methods = {"fastmc": lambda: maximize(FacilityLocation(W), 100), "apricot": lambda: shipped.fit(W)}
+    methods = {"fastmc": lambda: maximize(W, 100), "apricot": lambda: shipped.fit(W)}
     report("3,000 items, dense, k = 100, apricot as installed", time_calls(methods, 3), "s", targets={"apricot": 10})
     # apricot compiles its loops again in every fit, which takes seconds. Here it does so once, untimed.
     for name in ("calculate_gains", "calculate_gains_sparse", "calculate_gains_sieve"):
         setattr(peer, name, functools.cache(getattr(peer, name)))
-    compare("3,000 items, dense", W, 100)
-    compare("200,000 items, 20 neighbours each", neighbours(200_000), 1000)
+    compare("3,000 items, dense", W, 100, ["lazy", "two-stage"])
+    compare(
+        "200,000 items, 20 neighbours each", neighbours(200_000), 1000, ["lazy"]
+    )  # two-stage takes ten times as long

@@ -11,7 +11,7 @@ from scipy.special import erf
 from scipy.stats import qmc
 
 from bench.baseline import quadrature as baseline
-from bench.harness import have, interleave, report, seconds, time_calls
+from bench.harness import have, interleave, record, report, seconds, time_calls
 from fastmc.embedding import RandomVariable, mmd
 from fastmc.quadrature import RBF, Uniform, design, integrate
 
@@ -88,7 +88,7 @@ def time_integrate():
     medians = {name: statistics.median(values) for name, values in errors.items()}
     print("    median error: " + "; ".join(f"{name} {error:.1e}" for name, error in medians.items()))
     if "emukit" in medians:
-        print(f"    target no larger an error: {'met' if medians['fastmc'] <= medians['emukit'] else 'MISSED'}")
+        record("Median error of integrate over emukit's", medians["fastmc"] / medians["emukit"], target=1, at_most=True)
 
 
 def time_compression():
@@ -115,9 +115,9 @@ def time_compression():
         "16,384 autocorrelated draws in 4-D to 128 points", costs, "ms", milliseconds, {"NumPy": 1.5, "goodpoints": 5}
     )
     distances = {name: mmd(RandomVariable(*method()), draws, kernel) for name, method in methods.items()}
-    met = distances["fastmc"] <= min(distances.values()) * (1 + 1e-6)  # NumPy picks the same points
-    listed = ", ".join(f"{name} {distance:.4g}" for name, distance in distances.items())
-    print(f"    MMD: {listed}; target no higher: {'met' if met else 'MISSED'}")
+    print("    MMD: " + ", ".join(f"{name} {distance:.4g}" for name, distance in distances.items()))
+    excess = round(distances["fastmc"] / min(distances.values()), 6)  # NumPy picks the same points
+    record("MMD of the compressed draws over the best", excess, target=1, at_most=True)
 
 
 def time_many_draws():

@@ -7,7 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
-from bench.baseline.integrands import EXTREME, GAUSSIAN, GENZ, HEAVY, HEAVY_DRAWS, POLES, ROUGH, SMOOTH
+from bench.baseline.integrands import (
+    EXTREME,
+    GAUSSIAN,
+    GENZ,
+    HEAVY,
+    HEAVY_DRAWS,
+    POLES,
+    ROUGH,
+    SMOOTH,
+    UNTUNED,
+    UNTUNED_SMOOTH,
+)
+from bench.harness import record
 from fastmc import ConvergenceWarning
 from fastmc.quadrature import Gaussian, Uniform, design, integrate
 
@@ -60,7 +72,7 @@ def gaussian_study(dim, correlation, families, n=100, designs=40, each=5):
         result = quietly(rule.integrate, np.column_stack([f(standard) for f in functions]))
         rows.append([result.value - exact, result.interval()[1] - result.value])
     records = np.abs(rows).reshape(designs, 2, len(families), each).transpose(2, 1, 0, 3)
-    return {family: coverage_and_width(*record) for family, record in zip(families, records, strict=True)}
+    return {family: coverage_and_width(*pair) for family, pair in zip(families, records, strict=True)}
 
 
 def draws_study(dim, name, repeats=100):
@@ -88,15 +100,16 @@ def main():
     print("  100 nodes; 400 integrands a row, on 40 designs")
     print(f"    {'dim':<5}{'family':<15}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
     for dim in (1, 2, 5):
-        for family, cell in study(dim, GENZ + ROUGH + POLES).items():
-            line = f"    {dim:<5}{family.__name__:<15}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}"
-            if cell.coverage < LEAST_COVERAGE:
-                line += f"   target {LEAST_COVERAGE:.0%}: MISSED"
-            if family in SMOOTH:
-                line += f"   target width {WIDEST}: {'met' if cell.width < WIDEST else 'MISSED'}"
-            if family in SMOOTH and dim in LEAST_GAIN:
-                line += f"   target {LEAST_GAIN[dim]}x: {'met' if cell.gain >= LEAST_GAIN[dim] else 'MISSED'}"
-            print(line)
+        cells = study(dim, GENZ + ROUGH + POLES + UNTUNED)
+        for family, cell in cells.items():
+            print(f"    {dim:<5}{family.__name__:<15}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}")
+        record(f"Least coverage, {dim}-D", min(cell.coverage for cell in cells.values()), target=LEAST_COVERAGE)
+        for name, families in (("Genz's smooth families", SMOOTH), ("untuned smooth families", UNTUNED_SMOOTH)):
+            widest = max(cells[family].width for family in families)
+            record(f"Widest half-width over RMS error, {name}, {dim}-D", widest, target=WIDEST, at_most=True)
+        if dim in LEAST_GAIN:
+            gain = min(cells[family].gain for family in SMOOTH)
+            record(f"Least gain in error over Sobol points, smooth families, {dim}-D", gain, target=LEAST_GAIN[dim])
     print("  Under Gaussians; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
     for dim, correlation in ((1, 0), (2, 0), (5, 0), (20, 0), (2, 0.8), (5, 0.8)):
         cells = gaussian_study(dim, correlation, GAUSSIAN + HEAVY).items()

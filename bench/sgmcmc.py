@@ -7,7 +7,7 @@ import numpy as np
 
 import fastmc as mc
 from bench.baseline import sgmcmc as baseline
-from bench.harness import have, interleave, report, seconds
+from bench.harness import have, interleave, record, report, seconds
 from bench.problems import PRIOR_SD, logistic_data
 
 N_ROWS, DIM = 1_000_000, 20
@@ -126,6 +126,10 @@ def compare_topics(methods=("sgrhmc", "sgrld", "cir"), seeds=range(3)):
     for name, pairs in scores.items():
         (median, taken), found = np.median(pairs, axis=0), np.array(pairs)[:, 0]
         print(f"    {name:<28}{median:>12,.0f} ({found.min():,.0f} to {found.max():,.0f}) in {taken:.1f} s")
+    medians = {name: np.median(pairs, axis=0)[0] for name, pairs in scores.items()}
+    for method in methods:
+        ratio = medians[method] / min(medians[name] for name in PEER_SETTINGS)
+        record(f"LDA by {method}: perplexity over scikit-learn's in equal time", ratio, target=1, at_most=True)
 
 
 def main():

@@ -144,8 +144,8 @@ def variable_selection(particles=10_000):
     # sweep_below=0 is the published method, as the baseline runs it.
     works = {"fastmc": ours, "sweep_below=0": partial(ours, sweep_below=0), "NumPy": numpy}
     runs = harness.interleave({name: partial(timed, work) for name, work in works.items()}, 3)
-    title = "Variable-selection SMC, 104 columns"
-    for name in "fastmc", "sweep_below=0":
+    for name, method in (("fastmc", "by default"), ("sweep_below=0", "without sweeps")):
+        title = f"Variable-selection SMC, 104 columns, {method}"
         pair = {each: [seconds / count for _, count, seconds in runs[each]] for each in (name, "NumPy")}
         harness.report(title, pair, "evaluations/s", lambda s: 1 / s, {"NumPy": 10}, name)
     log_z = reference_log_z(plain, mc.sample(F, draws=3000, threads=1, rng=0).draws)

@@ -84,9 +84,8 @@ class RandomVariable(NDArrayOperatorsMixin):
         if is_result:  # equal results are one origin
             key = seed = digest(values, shares)
         else:  # equal arrays are independent; with the points in the seed, so are variables that share one rng=
-            contents = np.array(
-                [checksum, checked_copy(shares[: 1 if weights is None else None].view(np.uint64).copy())[1]], np.uint64
-            )
+            of_weights = checked_copy(np.array(shares[:1] if weights is None else shares).view(np.uint64))[1]
+            contents = np.array([checksum, of_weights], np.uint64)
             key, seed = uuid.uuid4().bytes, contents.tobytes() + check_rng(rng).bytes(16)
         origin = GridFactor(shares, values[:, 0], key, seed)
         if not is_result and np.ndim(points) == 3:

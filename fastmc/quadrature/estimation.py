@@ -155,7 +155,8 @@ def _outputs(
     # Each rival would need a pass over all pairs of draws, whose own error is mostly the larger part anyway.
     has_rivals = varies.any() and MIN_NODES <= n <= _MOST_FOR_RIVALS and not isinstance(measure, Draws)
     rivals = rival_kernels(measure) if has_rivals else []
-    opinions, outputs = np.full((2, len(best)), np.nan), {}
+    opinions = np.full((2, len(best)), np.nan)
+    outputs: dict[int, Output] = {}
     with progress_bar(len(tried) + len(rivals) + len(best), "Fitting", progress) as bar:
         if tried:
             best[varies] = 1 + _best_kernels(node_set, tried, columns[:n, varies], threads, bar.update)

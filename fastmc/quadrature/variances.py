@@ -42,7 +42,7 @@ def degrees_of_freedom(values: FloatArray, weights: FloatArray, left_out_errors:
     """Where nodes do not predict each other, this is plain Monte Carlo, and only those that dominate it count."""
     if (unresolved := unresolved_share(values, left_out_errors)) == 0:
         return len(values) - 1
-    return min(effective_count((weights * left_out_errors) ** 2) / unresolved, len(values) - 1)
+    return min(float(effective_count((weights * left_out_errors) ** 2)) / unresolved, len(values) - 1)
 
 
 def rival_kernels(measure: Measure) -> list[CovarianceFunction]:

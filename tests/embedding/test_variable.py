@@ -112,6 +112,7 @@ def test_seeds_repeat_results_and_never_pair_variables():
         normal(300) - normal(300)
 
 
+@pytest.mark.slow
 def test_the_grid_error_follows_its_formula():
     """For X + Y, E MMD**2 = (a + b) / m + (t - a - b) / m**2 in closed form. False alarms: 1 seed in 10,000."""
     rng, kernel, truth, m, squares = np.random.default_rng(0), RBF(1), Gaussian(0, 2), 6, []

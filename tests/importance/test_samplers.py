@@ -24,7 +24,6 @@ from tests.support.evidence import (
     bounded,
     by_quadrature,
     grouped_glm,
-    log_gamma,
     quietly,
     small_glm,
     two_modes,

@@ -33,6 +33,7 @@ def test_depth_50_classifies_circles_by_default(n):
     assert HighwayClassifier(depth=50, rng=0).fit(X, y).score(*fresh) >= 0.95
 
 
+@pytest.mark.slow
 def test_the_default_regressor_bends_where_it_should_and_does_not_overfit():
     x = np.random.default_rng(0).uniform(-3, 3, (400, 1))
     assert held_out_score(HighwayRegressor(rng=0), 1.7e9 + 86400 * x, 1e6 * np.sin(3 * x[:, 0]) + 1e9) > 0.9
@@ -119,6 +120,7 @@ def test_fitting_gives_way_to_ctrl_c():
         HighwayClassifier(depth=100, early_stopping=False).fit(X, y)
 
 
+@pytest.mark.slow
 def test_scikit_learn_is_not_imported():
     script = """
         import sys, fastmc as mc

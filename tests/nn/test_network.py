@@ -135,6 +135,7 @@ def test_the_start_follows_the_depth_and_the_init():
     np.testing.assert_allclose(control.split(control.initial_point(0))[1].weights, np.eye(4), atol=0.01)
 
 
+@pytest.mark.slow
 def test_at_depth_50_a_highway_network_trains_and_a_plain_one_does_not():
     """The limits are several times the spread over seeds away from both losses. False alarms: under 1 in 100."""
     pixels, labels = digits()

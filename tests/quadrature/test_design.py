@@ -85,6 +85,7 @@ def test_the_mmd_never_rises_with_more_nodes():
     assert (np.diff([design(SQUARE, n, candidates=POOL).mmd for n in range(1, 40)]) < 0).all()
 
 
+@pytest.mark.slow
 def test_the_methods_rank_as_in_the_paper():
     """Briol and others' simulation. The gaps are factors of three or more, so chance plays no part."""
     rng = np.random.default_rng(0)

@@ -145,6 +145,7 @@ def test_a_faint_rough_part_of_a_smooth_integrand_is_covered(rough):
     assert study(1, [family], designs=4, each=25)[family].coverage > 0.85
 
 
+@pytest.mark.slow
 def test_rough_integrands_that_look_smooth_on_many_axes_are_covered():
     """Coverage is near 99%, and 60% to 80% if smoothness earns a discount. False alarms: about 1 seed in 1,000."""
     for family, cell in study(5, [cusp, roots, faint_jump], 300, designs=3, each=20).items():

@@ -84,6 +84,7 @@ def test_defaults_match_nuts_on_a_glm(family, method):
     assert (posterior.stats["rows_read"] < 300 * posterior.stats["n_steps"]).all()
 
 
+@pytest.mark.slow
 def test_defaults_match_a_conjugate_posterior_from_a_distant_init():
     """False alarms: 1 seed in 1,000."""
     y = np.random.default_rng(0).normal(5e4, 1, 3000)
@@ -169,6 +170,7 @@ def test_exact_draws_from_a_density_with_kinks_pass():
     assert bias_problems(Estimator(model), draws, np.ones(1000), 0, rng) == []
 
 
+@pytest.mark.slow
 def test_a_small_textbook_step_is_not_reported():
     """False alarms: 1 seed in 1,000."""
     model = mc.GLM(*logistic_data(1100, 3, 0), "logistic")

@@ -116,6 +116,7 @@ def line_moment(shape, tilt=lambda x: 1):
     return integrate.quad(lambda x: x * x * weight(x), -9, 9)[0] / integrate.quad(weight, -9, 9)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [0, *(pytest.param(shape, marks=pytest.mark.slow) for shape in (1, 2))])
 @pytest.mark.parametrize("method", [SGLD, SGHMC, SGRLD, SGRHMC])
 def test_the_three_synthetic_targets_are_recovered(noisy, metrics, method, shape):
@@ -142,6 +143,7 @@ def test_leaving_out_gamma_samples_another_law_and_is_reported(noisy, metrics, m
     assert any("biased" in problem for problem in posterior.problems)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [pytest.param("SGRLD", marks=pytest.mark.slow), "SGRHMC", "Recipe"])
 def test_dense_state_dependent_matrices_keep_the_target(noisy, method):
     """Gamma is by differences, and its off-diagonal terms matter. False alarms: under 3 seeds in 10,000."""

@@ -48,6 +48,7 @@ def test_predictions_match_columns_by_name_and_refuse_other_results():
         VariableSelection(X[:, :3], y).coefficients(post)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "columns"), [(80, 300), pytest.param(200, 2000, marks=pytest.mark.slow)])
 def test_wide_selection_converges_by_default(rows, columns):
     rng, true = np.random.default_rng(0), [3, 20, 41]

@@ -62,6 +62,7 @@ def test_a_zero_kernel_gives_the_empty_set(method):
     assert not mc.sample(subsets.LogDet(np.zeros((3, 3))), method, rng=0).draws.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [subsets.Spectral(), subsets.Gibbs(3000)], ids=repr)
 def test_the_ill_conditioned_kernel(method):
     """The mean size at condition number 1e10. False alarms: 1 seed in 10,000."""
@@ -93,6 +94,7 @@ def digits():
     return subsets.LogDet(L), marginals(L)
 
 
+@pytest.mark.slow
 def test_a_thousand_marginals(digits):
     """False alarms: 1 seed in 50,000."""
     F, exact = digits
