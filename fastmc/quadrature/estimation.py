@@ -70,24 +70,10 @@ def estimate(
     worked: Any = np.isfinite(values).reshape(len(values), -1).all(axis=1)
     source, problems = (node_set, kernel, fits, values.copy()), list(node_set.measure.problems)
     if not worked.all():
-        first = np.argmin(worked)
-        failure = (
-            f"f {f'raised {error!r}' if error else f'is {values[first]}'} at node {first}, x = {points[first].tolist()}"
-        )
-        if 1 - worked.mean() > MOST_FAILED and not node_set.is_adapted:
-            raise ValueError(
-                f"{failure}, and failed at {(~worked).sum()} of {len(values)} nodes. "
-                "It must be finite wherever the measure has mass."
-            )
-        problems.append(
-            f"{failure}. The failures, {(~worked).sum()} in all, were left out and f was interpolated there, which is "
-            "wrong if it is really infinite or undefined."
-        )
+        problems.append(_describe_failures(points, values, worked, error, may_raise=not node_set.is_adapted))
         n_probes = int(worked[len(worked) - node_set.n_probes :].sum())
-        node_set, values = (
-            node_set._replace(nodes=node_set.nodes[worked], masses=None, n_probes=n_probes),
-            values[worked],
-        )
+        node_set = node_set._replace(nodes=node_set.nodes[worked], masses=None, n_probes=n_probes)
+        values = values[worked]
     n, shape, measure = len(values) - node_set.n_probes, values.shape[1:], node_set.measure
     columns = values.reshape(len(values), -1)
     # Centring on one of the values makes constants exact; scaling keeps squares in range.
@@ -107,16 +93,7 @@ def estimate(
         is_doubtful = bool((few | heavy).any() or not units.any())  # a constant among other outputs is just that
     sd = np.sqrt(variance + monte_carlo**2)
     if isinstance(measure, Draws):
-        if measure.n_chains and draws_freedom.min() < min(MIN_EFFECTIVE_DRAWS, len(measure.points) / 20):
-            problems.append(
-                f"For this f the {len(measure.points):,} draws are worth about {draws_freedom.min() + 1:.0f} "
-                "independent ones. Run the chains longer; if the draws are independent but sorted, shuffle them."
-            )
-        if wild_draws.any():
-            problems.append(
-                f"Over these draws a few extreme values of {_which(wild_draws, shape)} weigh so much that its mean may "
-                "lie far outside the interval, or not exist. Use more draws."
-            )
+        problems += _draws_problems(measure, draws_freedom.min(), wild_draws, shape)
         with np.errstate(invalid="ignore"):  # Welch and Satterthwaite's rule; NaN where sd is zero or infinite
             shares = variance / sd**2
             freedom = np.fmax(1 / (shares**2 / freedom + (1 - shares) ** 2 / draws_freedom), 1)
@@ -231,6 +208,35 @@ def _with_kernel(
             of_draws = measure.error_of(interpolant, np.average(errors**2, weights=np.abs(weights)))
         yield Output(
             estimates[k], variance, freedom, all_weights, kernel.lengthscale, tail.is_wild, of_draws, unseen[k]
+        )
+
+
+def _describe_failures(
+    points: FloatArray, values: FloatArray, worked: np.ndarray, error: Exception | None, may_raise: bool
+) -> str:
+    first, count = np.argmin(worked), (~worked).sum()
+    outcome = f"raised {error!r}" if error else f"is {values[first]}"
+    failure = f"f {outcome} at node {first}, x = {points[first].tolist()}"
+    if may_raise and count > MOST_FAILED * len(values):
+        raise ValueError(
+            f"{failure}, and failed at {count} of {len(values)} nodes. It must be finite wherever the measure has mass."
+        )
+    return (
+        f"{failure}. The failures, {count} in all, were left out and f was interpolated there, which is "
+        "wrong if it is really infinite or undefined."
+    )
+
+
+def _draws_problems(draws: Draws, freedom: float, wild: np.ndarray, shape: tuple[int, ...]) -> Iterator[str]:
+    if draws.n_chains and freedom < min(MIN_EFFECTIVE_DRAWS, len(draws.points) / 20):
+        yield (
+            f"For this f the {len(draws.points):,} draws are worth about {freedom + 1:.0f} "
+            "independent ones. Run the chains longer; if the draws are independent but sorted, shuffle them."
+        )
+    if wild.any():
+        yield (
+            f"Over these draws a few extreme values of {_which(wild, shape)} weigh so much that its mean may "
+            "lie far outside the interval, or not exist. Use more draws."
         )
 
 

@@ -105,6 +105,17 @@ def test_long_inputs_keep_their_size():
     assert len((normal(100_000) * normal(300)).points) >= 100_000
 
 
+@pytest.mark.parametrize("size", [16_385, 40_000, 100_003])
+def test_long_sorted_inputs_keep_their_values_and_are_independent(size):
+    """False alarms: under 1 seed in 10,000."""
+    values = np.linspace(0, 1, size)
+    X, Y = RandomVariable(values, rng=0), RandomVariable(values, rng=1)
+    uses = [apply(lambda x, y: np.column_stack([x, y]), X, Y).points for _ in range(3)]  # the last is remembered
+    np.testing.assert_array_equal(np.sort(uses[0], axis=0).T, [values, values])
+    np.testing.assert_array_equal(uses[1:], [uses[0], uses[0]])
+    assert abs(np.corrcoef(uses[0].T)[0, 1]) < 4.5 / np.sqrt(size)
+
+
 def test_seeds_repeat_results_and_never_pair_variables():
     assert_array_equal((normal(300) * normal(400)).points, (normal(300) * normal(400)).points)
     assert_allclose((normal(300, 0) - normal(300, 1)).var(), 2, rtol=0.1)

@@ -61,7 +61,7 @@ def test_closed_forms(measure, exact, method):
     assert_holds(integrate(wave, measure, method=method, rng=0), exact, 1e-2 if method == "sequential" else 4e-2)
 
 
-@pytest.mark.parametrize("dim", [20, 50, 200])
+@pytest.mark.parametrize("dim", [20, 50, pytest.param(200, marks=pytest.mark.slow)])
 def test_the_bias_of_few_nodes_in_many_dimensions_is_in_the_error_bar(dim):
     draws = np.random.default_rng(0).standard_normal((2000, dim))
     for measure, exact in ((Gaussian(np.zeros(dim), 1), dim), (Uniform(-np.ones(dim), 1), dim / 3), (draws, dim)):
@@ -147,7 +147,7 @@ def test_a_faint_rough_part_of_a_smooth_integrand_is_covered(rough):
 
 @pytest.mark.slow
 def test_rough_integrands_that_look_smooth_on_many_axes_are_covered():
-    """Coverage is near 99%, and 60% to 80% if smoothness earns a discount. False alarms: about 1 seed in 1,000."""
+    """Coverage is over 95%, and 60% to 80% if all errors are taken to cancel. False alarms: about 1 seed in 1,000."""
     for family, cell in study(5, [cusp, roots, faint_jump], 300, designs=3, each=20).items():
         assert cell.coverage >= 0.9, family
     assert gaussian_study(5, 0, [distances], 300, designs=3, each=20)[distances][0] >= 0.9

@@ -113,7 +113,6 @@ def test_a_refined_pole_is_covered_or_reported(dim):
             first = integrate(f, Uniform(np.zeros(dim), 1), 40, rng=rng)
             result = refine(first, f, exact / 5, max_nodes=250, rng=rng)
         misses += not (result.problems or result.interval()[0] <= exact <= result.interval()[1])
-    print(misses)
     assert misses < 5
 
 

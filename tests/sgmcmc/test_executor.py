@@ -35,7 +35,9 @@ def assert_matches_a_local_run(case, executor):
     assert_same(posterior, sample_quietly(*CASES[case], **OPTIONS | {"draws": 55}))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [name if name == "SGNHT" else pytest.param(name, marks=pytest.mark.slow) for name in CASES]
+)
 def test_a_chain_may_move_between_any_two_steps(case, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_SECONDS", 1e-4)
     for name, value in [("FIRST_PIECE_SECONDS", 0), ("_PIECE_BYTES", 1000)]:
