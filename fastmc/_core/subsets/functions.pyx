@@ -91,7 +91,7 @@ cdef class GrowingFacilityState(SetState):
     cdef uint16_t* floors  # of `best`
     cdef double* best
     cdef double* first_bounds  # at the empty set, found while each row is in the cache
-    cdef Py_ssize_t width
+    cdef Py_ssize_t width, expected
     cdef double per_unit
 
     def __init__(self, matrix):
@@ -117,7 +117,12 @@ cdef class GrowingFacilityState(SetState):
 
     cdef void round_row(self, Py_ssize_t i) noexcept nogil:
         loops.round_up(self.width, &self.similarities[i, 0], self.per_unit, &self.ceilings[i, 0])
-        self.first_bounds[i] = loops.rounded_excess(self.width, &self.ceilings[i, 0], self.floors) / self.per_unit
+        self.expected = i
+        self.first_bounds[i] = self.rounded_gain(i)
+
+    cdef double rounded_gain(self, Py_ssize_t i) noexcept nogil:
+        cdef const uint16_t* later = &self.ceilings[self.expected, 0]
+        return loops.rounded_excess(self.width, &self.ceilings[i, 0], self.floors, later) / self.per_unit
 
     cdef double value(self) except? 1e300 nogil:
         return add_up(self.width, self.best)
@@ -130,9 +135,10 @@ cdef class GrowingFacilityState(SetState):
         return gain
 
     cdef double gain_bound(self, Py_ssize_t i) except? 1e300 nogil:
-        if self.size[0] == 0:
-            return self.first_bounds[i]
-        return loops.rounded_excess(self.width, &self.ceilings[i, 0], self.floors) / self.per_unit
+        return self.rounded_gain(i) if self.size[0] else self.first_bounds[i]
+
+    cdef void expect(self, Py_ssize_t i) noexcept nogil:
+        self.expected = i
 
     cdef int flip(self, Py_ssize_t i) except -1 nogil:
         cdef Py_ssize_t j

@@ -54,6 +54,8 @@ def greedy(SetState state, const double[::1] size_steps, Py_ssize_t most, double
                 if unscored or heap[0].stamp != 2 * size + 1:  # a full scan builds the heap from its leaves up
                     is_exact = not lazy or (not unscored and heap[0].stamp == 2 * size)
                     i = unscored = max(unscored - 1, 0)
+                    if count > 2:
+                        state.expect(heap[1 + precedes(heap[2], heap[1])].item)
                     gain = state.gain(heap[i].item) if is_exact else state.gain_bound(heap[i].item)
                     heap[i].gain, heap[i].stamp = gain - size_steps[size], 2 * size + is_exact
                     sink(heap, count, i)

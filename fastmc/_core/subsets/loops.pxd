@@ -25,7 +25,8 @@ ctypedef struct Loops:
     # These three take any width. The first is NaN if an entry is negative or not finite.
     double (*largest_similarity)(Py_ssize_t width, const double* row) noexcept nogil
     void (*round_up)(Py_ssize_t width, const double* row, double per_unit, uint16_t* out) noexcept nogil
-    int64_t (*rounded_excess)(Py_ssize_t width, const uint16_t* row, const uint16_t* floor) noexcept nogil
+    int64_t (*rounded_excess)(Py_ssize_t width, const uint16_t* row, const uint16_t* floor,
+                              const uint16_t* later) noexcept nogil  # it fetches the row at `later` meanwhile
     # The sum of max(row - floor, 0).
     double (*excess)(Py_ssize_t width, const double* row, const double* floor) noexcept nogil
     double (*swap_excess)(const Leaders* top, const double* leaving, const double* joining) noexcept nogil

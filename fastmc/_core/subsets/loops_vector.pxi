@@ -50,17 +50,20 @@ cdef void round_up(Py_ssize_t width, const double* row, double per_unit, uint16_
         out[j] = <int32_t> (row[j] * per_unit) + 1
 
 
-cdef int64_t rounded_excess(Py_ssize_t width, const uint16_t* row, const uint16_t* floor) noexcept nogil:
+cdef int64_t rounded_excess(Py_ssize_t width, const uint16_t* row, const uint16_t* floor,
+                            const uint16_t* later) noexcept nogil:
     cdef int64_t total = 0
-    cdef uint32_t part  # narrow, so that the loop vectorises well; it holds 2**16 terms
+    cdef uint32_t part  # narrow, so that the loop vectorises well
     cdef Py_ssize_t block, j
-    for j in range(min(width, 4096) // 32):  # rows come in no order, so ask for the start of one all at once
-        prefetch(row + 32 * j)
-    for block in range((width >> 16) + 1):
+    for block in range(width // 128):
+        for j in range(4):
+            prefetch(later + 128 * block + 32 * j)
         part = 0
-        for j in range(block << 16, min((block + 1) << 16, width)):
-            part += <uint16_t> (max(row[j], floor[j]) - floor[j])
+        for j in range(128):
+            part += <uint16_t> (max(row[128 * block + j], floor[128 * block + j]) - floor[128 * block + j])
         total += part
+    for j in range(width - width % 128, width):
+        total += max(row[j], floor[j]) - floor[j]
     return total
 
 

@@ -33,6 +33,7 @@ cdef class SetState(Arena):
     cdef int load(self, const int64_t* items, Py_ssize_t count) except -1 nogil
     # At least gain(i), for an i outside S, and quicker to find.
     cdef double gain_bound(self, Py_ssize_t i) except? 1e300 nogil
+    cdef void expect(self, Py_ssize_t i) noexcept nogil  # a hint that gain_bound(i) will soon be asked for
     # F(S - leaving + joining) - F(S)
     cdef double swap_gain(self, Py_ssize_t leaving, Py_ssize_t joining) except? 1e300 nogil
     # F at `count` sets, each a row of n bytes that are 0 or 1. Afterwards S is undefined until a load.

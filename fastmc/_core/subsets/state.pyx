@@ -30,6 +30,9 @@ cdef class SetState(Arena):
     cdef double gain_bound(self, Py_ssize_t i) except? 1e300 nogil:
         return self.gain(i)
 
+    cdef void expect(self, Py_ssize_t i) noexcept nogil:
+        pass
+
     cdef int flip(self, Py_ssize_t i) except -1 nogil:
         self.toggle(i)
         return 0
@@ -169,6 +172,11 @@ cdef class SumState(SetState):
 
     cdef double gain_bound(self, Py_ssize_t i) except? 1e300 nogil:
         return self.sum_gains(i, True)
+
+    cdef void expect(self, Py_ssize_t i) noexcept nogil:
+        cdef Py_ssize_t t
+        for t in range(self.n_terms):
+            (<SetState> self.terms[t]).expect(i)
 
     cdef inline double sum_gains(self, Py_ssize_t i, bint bounds) except? 1e300 nogil:
         cdef Py_ssize_t t, others = self.size[0] - self.mask[i]
