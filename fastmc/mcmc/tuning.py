@@ -16,6 +16,7 @@ _SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
 
 # Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
 _EASY, _IDEAL = (20, 0.9), (9, 0.5)
+_BRIEF_STEPS = 10
 _MISFIT = 0.2  # Student's t with 4 degrees of freedom has 0.4
 _FEWEST_POINTS, _AMPLE_POINTS = 40, 150  # to call a posterior normal
 
@@ -95,7 +96,9 @@ class Tuning:
         # A short window may not have reached the tails, so it must fit more closely.
         limit = _MISFIT * min(len(points) / _AMPLE_POINTS, 1)
         is_normal = rotates and last - first >= _FEWEST_POINTS and bool(gaps.max() < limit)
-        has_settled = is_easy and last >= _EARLIEST_END and (metric is None or is_diagonal(metric))
+        # Short trajectories can get shorter only if the posterior is about to prove normal.
+        is_brief = effort[0] <= _BRIEF_STEPS and gaps.max() > 2 * _MISFIT
+        has_settled = last >= _EARLIEST_END and (is_brief or (is_easy and (metric is None or is_diagonal(metric))))
         stretch = _NORMAL_STRETCH if is_normal else _LAST_STRETCH
         skips = self.may_end_early and (is_normal or has_settled)
         return Review(metric, rotates, is_normal, self.warmup - stretch if skips else 0)
