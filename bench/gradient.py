@@ -26,7 +26,13 @@ def measure(n_rows, calls, targets, with_numpyro):
     if with_numpyro:
         functions["NumPyro"] = numpyro_gradient(X, y, beta)
     costs = time_calls(functions, rounds=15, calls=calls)
-    report(f"Logistic gradient, N = {n_rows:,}, d = {COLUMNS}", costs, "ns a row", lambda cost: 1e9 * cost / n_rows, targets)
+    report(
+        f"Logistic gradient, N = {n_rows:,}, d = {COLUMNS}",
+        costs,
+        "ns a row",
+        lambda cost: 1e9 * cost / n_rows,
+        targets,
+    )
 
 
 def main():

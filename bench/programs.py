@@ -61,7 +61,9 @@ def gradient_ratios(name, with_stan, with_jax):
         functions["NumPy"] = lambda: [logp(point)[1] for point in points]
         np.testing.assert_allclose(functions["NumPy"](), expected, rtol=1e-8, atol=1e-8)
     record(f"{name}: milliseconds to trace", 1e3 * statistics.median(builds), target=100, at_most=True)
-    ratios = report(f"{name}: {program.dim} parameters", time_calls(functions, 7), "us", lambda cost: 1e6 * cost / len(points))
+    ratios = report(
+        f"{name}: {program.dim} parameters", time_calls(functions, 7), "us", lambda cost: 1e6 * cost / len(points)
+    )
     return ratios | ({"stanli": min(ratios["stanli"], ratios["stanli fast"])} if with_stan else {})
 
 

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -79,13 +80,19 @@ class Run:
     def sample_until_mixed(self, draws: int) -> Posterior:
         """While the chains have not mixed, and a longer run could mend that, double the run and thin it to `draws`."""
         posterior = self._run_to(draws)
-        while len(self.kernels) * draws >= _ENOUGH_DRAWS and not self.interrupted and posterior.mixing_problems():
-            reached = np.fmin.reduce(smallest_ess(posterior.summary()))
-            if self.thin == MAX_GROWTH or not reached * MAX_GROWTH / self.thin >= MIN_ESS:
-                break
-            self._drop_alternate_draws()
-            posterior = self._run_to(draws)
+        with suppress(KeyboardInterrupt):  # the last result stands, with its problems
+            while not self.interrupted and self._gains_by_doubling(posterior):
+                self._drop_alternate_draws()
+                posterior = self._run_to(draws)
         return posterior
+
+    def _gains_by_doubling(self, posterior: Posterior) -> bool:
+        chains, draws, _ = posterior.draws.shape
+        if chains * draws < _ENOUGH_DRAWS or self.thin == MAX_GROWTH or not posterior.mixing_problems():
+            return False
+        reached = np.fmin.reduce(smallest_ess(posterior.summary()))
+        are_stuck = self.thin > 1 and reached < 2 * chains  # each such chain counts for a draw or two
+        return reached * MAX_GROWTH / self.thin >= MIN_ESS and not are_stuck
 
     def _drop_alternate_draws(self) -> None:
         is_total = [name in _TOTALS for name in self.kernels[0].stat_types]
@@ -139,7 +146,8 @@ class Run:
             return int(np.minimum(self.iterations, last).sum())
 
         shown = done()
-        with progress_bar(last * len(self.kernels), self.plan.method, self.progress, shown) as bar:
+        label = self.plan.method + f", thinned by {self.thin}" * (self.thin > 1)
+        with progress_bar(last * len(self.kernels), label, self.progress, shown) as bar:
             for _ in self._work_towards(last):
                 bar.update(done() - shown)
                 shown = done()
@@ -161,7 +169,7 @@ class Run:
             posterior.problems += posterior.mixing_problems()
         if not self.interrupted:
             posterior.problems += self.plan.final_problems(self.draws[:, :draws], stats)
-        posterior.resume = self.resume
+        posterior.resume, posterior.thin = self.resume, self.thin
         if self.witnessed is None and not self.interrupted:
             draw = posterior.draws[0, -1].copy()
             self.witnessed = draw, self.plan.model.witness(draw)

@@ -40,6 +40,7 @@ def _is_nearly_normal(density: Density, guess: Guess) -> bool:
 
 
 class HamiltonianSampler(Sampler):
+    max_depth = 0
     _may_rotate = False  # a fixed number of exact quarter turns could bring a chain back to where it was
 
     def __init__(self, step_size: float | None, target_accept: float | None, metric: str) -> None:
@@ -107,7 +108,9 @@ class HamiltonianPlan(StartedPlan):
                 f"{n_divergent:,} of {total:,} draws had a divergent trajectory, so part of the posterior may be "
                 "missed. Raise target_accept, declare any bounds, or reparameterise the model."
             )
-        if (n_saturated := stats["reached_max_treedepth"].sum()) > 0.01 * total:
+        # The flag covers the iterations that thinning dropped too, but the depth is the kept one's.
+        is_saturated = stats["reached_max_treedepth"] & (stats["tree_depth"] >= self.sampler.max_depth)
+        if (n_saturated := is_saturated.sum()) > 0.01 * total:
             posterior.problems.append(
                 f"{n_saturated:,} of {total:,} draws reached the maximum tree depth or trajectory length. "
                 "Reparameterise the model, and check that the posterior is not improper."
@@ -118,7 +121,7 @@ class HamiltonianPlan(StartedPlan):
 class NUTS(HamiltonianSampler):
     """The No-U-Turn sampler, with multinomial sampling. Exact.
 
-    Where warm-up finds the posterior close to normal, seven trajectories in eight stop after a quarter turn, which
+    Where warm-up finds the posterior close to normal, nine trajectories in ten stop after a quarter turn, which
     is far enough for an independent draw. Their ``tree_depth`` is 0.
 
     Parameters

@@ -58,7 +58,7 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
         if form == "diagonal" or n < _MIN_POINTS or dim == 1:
             return _Window(points, gradients, fallback).fit(None)
         half = n // 2
-        held_out = _centred(points[half:]), _centred(gradients[half:])
+        held_out = centred(points[half:]), centred(gradients[half:])
         present = _score(current, *held_out) if form == "auto" else math.inf
         if present < _NEAR_PERFECT * held_out[0].size:
             return None
@@ -78,22 +78,16 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
     return metric
 
 
-def misfits(metric: Metric, points: FloatArray, gradients: FloatArray) -> FloatArray:
-    """How far the posterior is from a normal with this metric's covariance, in which each gradient gives its point.
-
-    For each coordinate, it is the share of the variance that the gradients leave unexplained.
-    """
-    x, g = _centred(points), _centred(gradients)
-    if isinstance(metric, tuple):
-        scale, directions, stretch = metric
-        gaps = x + _stretched(g * scale, directions, stretch**2) * scale
-    else:
-        gaps = x + g @ metric @ metric.T
-    with np.errstate(all="ignore"):
-        return np.einsum("ij,ij->j", gaps, gaps) / np.einsum("ij,ij->j", x, x)
+def to_model(metric: Metric, rows: FloatArray) -> FloatArray:
+    """Whitened steps, in the model's coordinates."""
+    return _stretched(rows, *metric[1:]) * metric[0] if isinstance(metric, tuple) else rows @ metric.T
 
 
-def _centred(values: FloatArray) -> FloatArray:
+def to_whitened(metric: Metric, gradients: FloatArray) -> FloatArray:
+    return _stretched(gradients * metric[0], *metric[1:]) if isinstance(metric, tuple) else gradients @ metric
+
+
+def centred(values: FloatArray) -> FloatArray:
     return values - values.sum(axis=0) / len(values)
 
 
@@ -105,11 +99,10 @@ def _score(metric: Metric, points: FloatArray, gradients: FloatArray) -> float:
     """The Fisher divergence, with a handicap for the time that correlations add to every step."""
     if isinstance(metric, LowRank):
         whitened = _stretched(points / metric.scale, metric.directions, 1 / metric.stretch)
-        forces = _stretched(gradients * metric.scale, metric.directions, metric.stretch)
     else:
-        whitened, forces = np.linalg.solve(metric, points.T).T, gradients @ metric
+        whitened = np.linalg.solve(metric, points.T).T
     handicap = 1.0 if is_diagonal(metric) else 1.1 if points.shape[1] <= CHEAP_DIM else 2.0
-    divergence = float(np.vdot(gaps := whitened + forces, gaps))
+    divergence = float(np.vdot(gaps := whitened + to_whitened(metric, gradients), gaps))
     return math.inf if math.isnan(divergence) else handicap * divergence
 
 
@@ -117,7 +110,7 @@ class _Window:
     """Points and their gradients, centred, with the scale that suits each coordinate."""
 
     def __init__(self, points: FloatArray, gradients: FloatArray, fallback: FloatArray) -> None:
-        self.x, self.g = x, g = _centred(points - points[0]), _centred(gradients)
+        self.x, self.g = x, g = centred(points - points[0]), centred(gradients)
         spread, gradient_spread = (np.sqrt(np.einsum("ij,ij->j", each, each) / len(x)) for each in (x, g))
         # Where the log density is linear the gradient says nothing about scale.
         scale = np.where(gradient_spread > 1e-10 * np.abs(gradients[0]), np.sqrt(spread / gradient_spread), spread)

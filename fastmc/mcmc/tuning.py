@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, is_diagonal, learn_metric, misfits
+from fastmc._core.models.density import Density
+from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, is_diagonal, learn_metric
+from fastmc.mcmc.normality import has_light_tails, misfits
 
 _SHORT_WINDOW = 10
 _MIN_WARMUP = 40  # below this only the step size is tuned
@@ -80,7 +82,9 @@ class Tuning:
         """Trajectories are cut short before this iteration."""
         return 0 if self.is_whitened else min(3 * _SHORT_WINDOW, int(self.window_edges[-1]) // 8)
 
-    def review(self, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric) -> Review:
+    def review(
+        self, density: Density, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric
+    ) -> Review:
         first, last = self.window_edges[window : window + 2]
         effort = np.array([n_steps / (last - first), _largest_autocorrelation(points)])
         is_easy, is_ideal = (is_diagonal(current) and bool((effort <= limits).all()) for limits in (_EASY, _IDEAL))
@@ -96,6 +100,8 @@ class Tuning:
         # A short window may not have reached the tails, so it must fit more closely.
         limit = _MISFIT * min(len(points) / _AMPLE_POINTS, 1)
         is_normal = rotates and last - first >= _FEWEST_POINTS and bool(gaps.max() < limit)
+        if is_normal and not has_light_tails(density, current if metric is None else metric, points, gradients):
+            rotates = is_normal = False
         # Short trajectories can get shorter only if the posterior is about to prove normal.
         is_brief = effort[0] <= _BRIEF_STEPS and gaps.max() > 2 * _MISFIT
         has_settled = last >= _EARLIEST_END and (is_brief or (is_easy and (metric is None or is_diagonal(metric))))

@@ -46,6 +46,10 @@ class Chart(ContinuousModel):
     @abstractmethod
     def prior_density(self) -> Density: ...
 
+    def rounding_problems(self, points: FloatArray) -> list[str]:
+        """As a `Space`'s, for rows of points."""
+        return self.base.space.rounding_problems(self.to_base(points)[0])
+
     def _base_prior_density(self) -> Density:
         density = self.base.prior and self.base.prior.compile()
         assert density
@@ -98,6 +102,9 @@ class _ChartSpace(Space):
 
     def contains(self, thetas: FloatArray) -> np.ndarray:
         return self.chart.base.space.contains(thetas)
+
+    def rounding_problems(self, points: FloatArray) -> list[str]:
+        return self.chart.rounding_problems(points.reshape(-1, self.chart.dim))
 
 
 class _ChartPrior(CompiledDistribution):

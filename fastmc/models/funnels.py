@@ -22,11 +22,13 @@ from fastmc.geometry.peaks import WILD_POINT_ERRORS
 from fastmc.models.base import ContinuousModel
 from fastmc.models.charts import Chart
 
-MAX_NECKS = 12  # that are examined
+MAX_ROUNDS, MAX_NECKS = 3, 12  # the necks that a round examines
 MAX_EFFECTS = 512  # beyond this, the dense map would cost more than most gradients
 _DEPTH = 2.0  # between probes along the neck
 _RATES = (1, 2)  # of the growth, for the log of a variance and of an sd
 _TRIAL_DRAWS = 4
+_CHEAP_EFFECTS = 100  # the map of more than these must gain more
+_FINEST = 1e-11  # an effect's sd, over its size
 
 
 class Funnel(NamedTuple):
@@ -69,18 +71,36 @@ class Straight(Chart):
         points[:, f.places] = positions / sds - (f.steady_pull + f.growing_pull * growth) * sds
         return points
 
+    def rounding_problems(self, points: FloatArray) -> list[str]:
+        f, problems = self.funnel, super().rounding_problems(points)
+        deepest = np.quantile(f.rate * (points[:, f.neck] - f.level), 0.999)
+        width = np.abs(f.axes[:, -1]) * np.exp(-deepest / 2)  # along the axis that narrows first
+        if width.max() < _FINEST * (np.abs(f.centre) + np.abs(f.axes).max(axis=1))[width.argmax()]:
+            problems.append(
+                "A prior's scale came so near zero that its effects are within rounding of their centre, so mass that "
+                "lies nearer still is missed. The posterior may be improper. Give the scale a prior such as a "
+                "half-normal, or write the effects as the scale times standard normals."
+            )
+        return problems
+
 
 def straighten(model: ContinuousModel, peaks: Sequence[Peak]) -> tuple[ContinuousModel, FloatArray]:
     """The model without the funnels that show at the first peak, and the peaks' points in its coordinates."""
     rng, points, scale = np.random.default_rng(0), np.array([peak.point for peak in peaks]), peaks[0].scale.copy()
-    offsets = rng.uniform(0.5, 1.5, model.dim) * rng.choice([-1, 1], model.dim)  # at its centre an effect feels nothing
-    for neck in _suspects(model.density, points[0], offsets * scale):
-        with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
-            if growth := _find_growth(model.density, points[0] + offsets * scale, scale, neck):
-                chart = Straight(model, _measure(model.density, points[0], scale, neck, *growth))
-                if _helps(chart, points[0], rng):
-                    model, points = chart, chart.from_base(points)
-                    scale[chart.funnel.places] = 1
+    done = set[int]()
+    for _ in range(MAX_ROUNDS):  # a probe may miss a neck, and one funnel may hide another
+        n_before = len(done)
+        step = scale * rng.uniform(0.5, 1.5, model.dim) * rng.choice([-1, 1], model.dim)
+        for neck in (neck for neck in _suspects(model.density, points[0], step) if neck not in done):
+            with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
+                if growth := _find_growth(model.density, points[0] + step, scale, neck):
+                    chart = Straight(model, _measure(model.density, points[0], scale, neck, *growth))
+                    if _helps(chart, points[0], rng):
+                        model, points, places = chart, chart.from_base(points), chart.funnel.places
+                        step[places], scale[places] = step[places] / scale[places], 1
+                        done.add(neck)
+        if len(done) == n_before:
+            break
     return model, points
 
 
@@ -147,4 +167,4 @@ def _helps(chart: Straight, point: FloatArray, rng: np.random.Generator) -> bool
     curvature_left = 2 * evaluate(0, 0)[0] - evaluate(-width, 0)[0] - evaluate(width, 0)[0]
     draws = rng.standard_normal((_TRIAL_DRAWS, len(f.places)))
     misfits = (np.mean([(evaluate(k / f.rate, z)[1][f.places] + z) ** 2 for z in draws]) for k in (3, 0, -1))
-    return curvature_left < 2 and all(misfit < 1 for misfit in misfits)
+    return curvature_left < 2 * min(_CHEAP_EFFECTS / len(f.places), 1) and all(misfit < 1 for misfit in misfits)

@@ -55,6 +55,8 @@ class Posterior(Result):
         One for each of the last axis of ``draws``.
     method : str
         The sampler that ran.
+    thin : int
+        One iteration in this many was kept.
     exact : bool
         False if the sampler has a bias that longer runs do not remove.
     weights : array of shape (chain, draw), or None
@@ -69,6 +71,7 @@ class Posterior(Result):
     """
 
     kind: ClassVar[str] = "posterior"
+    thin = 1
     angles: Mapping[int, Sequence[float]] = MappingProxyType({})
 
     def __init__(
@@ -96,7 +99,9 @@ class Posterior(Result):
         return vars(self) | {"resume": None}
 
     def _size(self) -> str:
-        return f"{len(self.draws)} chains x {self.draws.shape[1]} draws"
+        return f"{len(self.draws)} chains x {self.draws.shape[1]} draws" + f" (thinned by {self.thin})" * (
+            self.thin > 1
+        )
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
@@ -142,7 +147,7 @@ class Posterior(Result):
     def extend(self, draws: int) -> Self:
         """Continue every chain for `draws` more draws, in place, and return this result.
 
-        The draws are those that one longer run would have given.
+        The draws are those that one longer run with the same `thin` would have given.
         """
         draws = check_count("draws", draws)
         if self.resume is None:
@@ -189,7 +194,7 @@ class Posterior(Result):
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header, arrays = super().to_archive()
-        arrays["draws"], header["angles"] = self.draws, list(self.angles.items())
+        arrays["draws"], header["angles"], header["thin"] = self.draws, list(self.angles.items()), self.thin
         if self.source is not None:
             header["source"], source_arrays = encode_source(self.source)
             arrays |= source_arrays
@@ -198,7 +203,7 @@ class Posterior(Result):
     @classmethod
     def from_archive(cls, header: Header, arrays: Arrays) -> Self:
         posterior = cls(arrays["draws"], weights=arrays.get("weights"), **shared_fields(header, arrays))
-        posterior.angles = dict(header.get("angles", ()))
+        posterior.angles, posterior.thin = dict(header.get("angles", ())), int(header.get("thin", 1))
         if "source" in header:
             posterior.source = decode_source(header["source"], arrays)
         return posterior

@@ -25,17 +25,17 @@ def test_slow_chains_run_longer_and_give_the_draws_of_a_thinned_run():
     posterior = mc.sample(SLOW, rng=0)
     assert posterior.draws.shape == (4, 1000, 1)
     assert_moments(posterior, 0, np.hypot(1, 2.5))
-    assert_same(posterior, mc.sample(SLOW, thin=posterior.resume.__self__.thin, rng=0))
+    assert_same(posterior, mc.sample(SLOW, thin=posterior.thin, rng=0))
     with PicklingThreads(1) as pool:
         assert_same(mc.sample(SLOW, executor=pool, rng=0), posterior)
 
 
 @pytest.mark.parametrize("options", [{"draws": 100}, {"method": mc.mcmc.NUTS()}, {"thin": 1}])
 def test_a_short_run_a_named_method_and_a_given_thinning_run_as_told(options):
-    assert sample_quietly(SLOW, rng=0, **options).resume.__self__.thin == 1
+    assert sample_quietly(SLOW, rng=0, **options).thin == 1
 
 
 def test_chains_that_will_never_meet_are_given_up_early():
     posterior = sample_quietly(mc.Target(lambda x: two_modes(x, 30), 1, grad="auto"), rng=0)
-    assert posterior.resume.__self__.thin <= 2
+    assert posterior.thin <= 2
     assert any("several modes" in problem for problem in posterior.problems)

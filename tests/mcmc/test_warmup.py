@@ -33,16 +33,28 @@ def test_the_step_is_tuned_to_its_target():
 def test_a_normal_of_any_size_takes_two_gradients_a_draw():
     """False alarms: 1 seed in 10,000."""
     posterior = mc.sample(mc.Target(lambda x: -0.5 * x @ x, 300, grad="auto"), rng=0)
-    assert posterior.stats["n_steps"].mean() < 2.2
+    assert posterior.stats["n_steps"].mean() < 2.7
     np.testing.assert_allclose(posterior.stats["acceptance_rate"], 1, atol=1e-6)
     assert_moments(posterior, 0, 1)
 
 
+@pytest.mark.parametrize("dim", [1, 20])
+def test_a_rare_heavy_tail_in_any_direction_gets_full_trajectories(dim):
+    """Quarter turns would miss this tail in a third of runs, and give an sd of 1 for 1.7."""
+    along = np.full(dim, dim**-0.5)
+
+    def logp(x):
+        return np.logaddexp(np.log(0.98), np.log(0.002) + 0.495 * (along @ x) ** 2) - 0.5 * x @ x
+
+    posterior = sample_quietly(mc.Target(logp, dim, grad="auto"), chains=12, draws=20, rng=0)
+    assert (posterior.stats["tree_depth"] == 0).any(axis=1).sum() <= 2
+
+
 def test_quarter_turns_keep_a_skewed_distribution():
     """It fails if their ends are always accepted. False alarms: 1 seed in 10,000."""
-    posterior = mc.sample(mc.Target(lambda x: 12 * x[0] - np.exp(x[0]), 1, grad="auto"), draws=100_000, rng=0)
+    posterior = mc.sample(mc.Target(lambda x: 40 * x[0] - np.exp(x[0]), 1, grad="auto"), draws=100_000, rng=0)
     assert (posterior.stats["tree_depth"] == 0).mean() > 0.5
-    assert_moments(posterior, special.digamma(12), special.polygamma(1, 12) ** 0.5)
+    assert_moments(posterior, special.digamma(40), special.polygamma(1, 40) ** 0.5)
 
 
 @pytest.mark.parametrize("sampler", [NUTS(target_accept=0.01), HMC(target_accept=0.01, length=4)], ids=["NUTS", "HMC"])

@@ -7,7 +7,7 @@ from scipy import stats
 import fastmc as mc
 from fastmc.models.charts import typical_place
 from fastmc.models.funnels import straighten
-from tests.support.checks import z_limit
+from tests.support.checks import sample_quietly, z_limit
 from tests.support.executors import PicklingThreads, assert_same
 from tests.support.targets import standard_normal
 
@@ -33,7 +33,7 @@ SCHOOLS = mc.Target(schools, 10, grad="auto", bounds=[(None, None), (0, None), *
 
 
 def assert_quantiles(posterior, column, cdf):
-    assert posterior.resume.__self__.thin == 1
+    assert posterior.thin == 1
     assert min(posterior.summary()["ess_tail"]) > 1000
     for share in (0.02, 0.5, 0.98):
         is_below = 1.0 * (cdf(posterior.draws[..., column]) < share)
@@ -71,6 +71,18 @@ def test_a_scale_that_data_hold_is_left_alone():
     held = mc.Target(lambda x: -300 * x[0] - 0.5 * np.sum((y - x[1:]) ** 2) * np.exp(-2 * x[0]), 4, grad="auto")
     for model in (held, standard_normal(5)):
         assert straighten(model, [typical_place(model)])[0] is model
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_neck_that_outlasts_floating_point_is_reported(seed):
+    """A flat prior on the log of the scale makes the posterior improper."""
+    model = mc.Target(lambda x: schools(np.concatenate([x[:1], np.exp(x[1:2]), x[2:]])), 10, grad="auto")
+    assert any("within rounding" in problem for problem in sample_quietly(model, thin=1, rng=seed).problems)
+
+
+def test_a_chart_still_reports_mass_within_rounding_of_a_bound():
+    model = mc.Target(lambda x: neal(x[1:]) - 0.9 * np.log1p(-x[0]), 11, grad="auto", bounds=[(0, 1), *[None] * 10])
+    assert any("rounding of a bound" in problem for problem in sample_quietly(model, thin=1, rng=0).problems)
 
 
 def test_the_chart_travels_with_the_chains():

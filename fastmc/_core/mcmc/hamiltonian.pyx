@@ -24,6 +24,7 @@ cdef enum:
     MAX_SEARCH_TRIALS = 200
 
 cdef double DAMPING = 0.2  # of dual averaging; with the customary 0.05 the step swings widely, and wastes gradients
+cdef double LONGEST_ROTATION = 0.86  # a seventh of a turn; a longer step would pass over the ends of an orbit
 cdef double HALVING_COST = 2  # in rejections, for a step that had to be halved
 
 
@@ -122,12 +123,13 @@ cdef class HamiltonianKernel(LeapfrogKernel):
         return FINISHED
 
     cdef double longest_step(self) noexcept nogil:
-        return sqrt(2) if self.stride.rotates else 1e130  # a quarter turn
+        return LONGEST_ROTATION if self.stride.rotates else 1e130
 
     cdef void begin_search(self) noexcept nogil:
         # From a steep start a unit step would land far enough out to overflow a user's function.
         cdef const double* force = self.current + FORCE * self.n
-        self.progress.step_size = max(1 / sqrt(1 + algebra.dot(self.dim, force, force) / self.dim), 1e-30)
+        cdef double step = 1 / sqrt(1 + algebra.dot(self.dim, force, force) / self.dim)
+        self.progress.step_size = min(max(step, 1e-30), self.longest_step())
         self.progress.phase = SEARCHING
 
     cdef int search_step_size(self, bitgen_t* rng) except -1 nogil:
@@ -185,7 +187,8 @@ cdef class HamiltonianKernel(LeapfrogKernel):
         cdef Progress* progress = self.progress
         window = view(self.stored, progress.n_stored * 2 * self.n).reshape(-1, 2, self.n)[..., :self.dim]
         review = self.tuning.review(
-            progress.window, window[:, POSITION], window[:, GRADIENT], self.stride.n_steps, read_metric(&self.metric)
+            self.density, progress.window, window[:, POSITION], window[:, GRADIENT], self.stride.n_steps,
+            read_metric(&self.metric),
         )
         progress.phase, progress.n_stored, self.stride.n_steps = BETWEEN_TRAJECTORIES, 0, 0
         progress.window += 1
@@ -194,9 +197,10 @@ cdef class HamiltonianKernel(LeapfrogKernel):
         if review.metric is not None:
             write_metric(&self.metric, review.metric)
             to_whitened(&self.metric, self.current + GRADIENT * self.n, self.current + FORCE * self.n)
-        if self.adapts_step and (review.metric is not None or review.rotates != self.stride.rotates):
-            self.begin_search()
+        cdef bint has_changed = review.metric is not None or review.rotates != self.stride.rotates
         self.stride.rotates, progress.is_normal = review.rotates, review.is_normal
+        if self.adapts_step and has_changed:
+            self.begin_search()
         return 0
 
     cdef void record(self, void* draw, double* stats) noexcept nogil:

@@ -19,8 +19,7 @@ from fastmc._core.random cimport uniform
 cdef const Phase* phase = <Phase*> vector_table("mcmc.phase_vector")
 
 cdef double QUARTER_TURN = 1.7  # a little over pi / 2, to offset the correlation that rejections leave
-cdef double FULL_SHARE = 0.125  # of trajectories go on to their U-turn even so, in case warm-up missed a tail
-cdef double MARGIN = 0.75  # of the tuned angle, since a fixed trajectory has only its end to offer
+cdef double FULL_SHARE = 0.1  # of trajectories go on to their U-turn even so, so that a chain can leave any far place
 
 ctypedef struct Tree:
     bint forward
@@ -49,7 +48,7 @@ cdef class NUTSKernel(HamiltonianKernel):
         cdef double n_steps
         progress.depth = 0
         if progress.is_normal and progress.iteration >= self.warmup and uniform(rng) > FULL_SHARE:
-            n_steps = ceil(QUARTER_TURN / (MARGIN * 2 * asin(progress.step_size / 2)))
+            n_steps = ceil(QUARTER_TURN / (2 * asin(progress.step_size / 2)))
             if n_steps < (<int64_t> 1) << self.max_depth:
                 self.begin_fixed(<int64_t> n_steps, 2 * sin(QUARTER_TURN / n_steps / 2))
                 return
