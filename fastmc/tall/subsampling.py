@@ -24,7 +24,6 @@ from fastmc.tall.tuning import AnyCorrection, Trajectories, misses_mass, try_ker
 
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
 MIN_ROWS = 1000  # with fewer, or under ten a parameter, the default is NUTS
-NUTS_PASSES = 8  # about what a draw of NUTS takes on an easy posterior
 _LONGEST_STAY = 30
 
 
@@ -142,9 +141,7 @@ def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: b
         trial = try_kernel(surrogate, correction, tune_trajectories(surrogate, request.rng), request.rng)
         if trial.kept >= rules.min_kept:
             break
-    # What makes these trajectories long would make those of NUTS long too.
-    passes = max(NUTS_PASSES, (trial.tuning.fewest_steps + trial.tuning.most_steps) / 2)
-    if must_beat_nuts and trial.cost > passes * splitter.pass_cost:
+    if must_beat_nuts and not trial.beats_nuts(splitter.pass_cost):
         raise SubsamplingError("A draw would read the data too many times.")
     if not model.linear and misses_mass(surrogate, trial.tuning):
         raise SubsamplingError("The posterior has mass far beyond its peak, where Subsampling would not reach it.")

@@ -23,6 +23,7 @@ _MAX_STEPS_PER_DRAW = 16
 _CHEAP_ROWS = 500  # a transition that reads fewer costs less than a draw's diagnostics
 _DRAWN_ROW_COST = 12  # in rows of a full-data gradient
 _PASS_ROW_COST = 4
+_NUTS_PASSES = 8  # about what a draw of NUTS takes on an easy posterior
 _FAR = 8 * 2.0 ** np.arange(12)  # in the sds that trajectories span
 _MOST_UNREACHED = 1e-3  # of the mass: about what a run of NUTS would notice
 
@@ -43,7 +44,14 @@ class Trial:
 
     tuning: Trajectories
     kept: float  # the share of the surrogate's moves that the correction accepted
-    cost: float  # of a draw, in rows of a full-data gradient
+    moving: float  # the cost of a draw's trajectories, in rows of a full-data gradient
+    correcting: float  # and that of its drawn rows and full passes
+
+    def beats_nuts(self, pass_cost: float) -> bool:
+        # What makes these trajectories long would make those of NUTS long too, though seldom as long. So their length
+        # excuses their own cost, but not the correction's.
+        steps = max(_NUTS_PASSES, (self.tuning.fewest_steps + self.tuning.most_steps) / 2)
+        return self.moving / steps + self.correcting / _NUTS_PASSES <= pass_cost
 
 
 def tune_trajectories(surrogate: TiltedNormal, rng: np.random.Generator) -> Trajectories:
@@ -85,14 +93,15 @@ def try_kernel(
     serve = (lambda _: correction.supply.serve({PILOT: kernel})) if isinstance(correction, StreamedCorrection) else None
     draws, stats = run_pilot(kernel, rng, _LONG_PILOT, serve=serve)
     passed_rows = stats["full_passes"] * (correction.n_rows if correction else 0)
-    cost = stats["rows_read"] + (_DRAWN_ROW_COST - 1) * stats["rows_drawn"] + (_PASS_ROW_COST - 1) * passed_rows
+    moving = stats["rows_read"] - stats["rows_drawn"] - passed_rows
+    correcting = _DRAWN_ROW_COST * stats["rows_drawn"] + _PASS_ROW_COST * passed_rows
     correlation = np.clip(max(_largest_correlation(draws), 1 - stats["acceptance_rate"]), 1e-3, 0.99)
     steps = math.ceil(math.log(_TARGET_CORRELATION) / math.log(correlation))
     if tuning.most_steps > tuning.fewest_steps:
         steps *= 2  # a heavy tail mixes more slowly than a short pilot shows
     steps = min(max(steps, 2 if stats["rows_read"] < _CHEAP_ROWS else 1), _MAX_STEPS_PER_DRAW)
     kept = stats["acceptance_rate"] / max(stats["surrogate_acceptance_rate"], 1e-9)
-    return Trial(replace(tuning, steps_per_draw=steps), kept, cost * steps)
+    return Trial(replace(tuning, steps_per_draw=steps), kept, moving * steps, correcting * steps)
 
 
 def _largest_correlation(draws: FloatArray) -> float:

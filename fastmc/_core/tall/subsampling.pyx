@@ -3,7 +3,7 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, M_PI, cos, exp, fabs, isfinite, log, sin, sqrt
+from libc.math cimport INFINITY, M_PI, NAN, cos, exp, fabs, isfinite, isnan, log, sin, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
@@ -37,6 +37,7 @@ ctypedef struct State:
     int phase
     int64_t left  # integrator steps, or rows, that this phase has yet to do
     double tilt, proposal_tilt  # log surrogate, less its standard normal
+    double whole, proposal_whole  # a traced log posterior, if a full pass has found it; otherwise NaN
     double angle, energy
     double bound  # M: row i's remainder changes by at most c_i M
     double log_ratio
@@ -84,6 +85,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
         self.tilt, self.centre = surrogate.tilt, self.copy_of(surrogate.centre)
         self.fewest_steps, self.most_steps = fewest_steps, most_steps
         self.state = <State*> self.reserve(sizeof(State))
+        self.state.whole = NAN
         self.momentum, self.force = self.doubles(self.width), self.doubles(self.width)
         self.proposal_force = self.doubles(self.width)
         if correction is not None:
@@ -154,7 +156,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
 
     cdef int settle(self, bint accepted) noexcept nogil:
         if accepted:
-            self.state.tilt = self.state.proposal_tilt
+            self.state.tilt, self.state.whole = self.state.proposal_tilt, self.state.proposal_whole
             memcpy(self.force, self.proposal_force, self.width * sizeof(double))
         self.state.phase = PROPOSE
         return self.conclude(accepted)
@@ -224,6 +226,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
 
     cdef int begin_correction(self, bitgen_t* rng) except -1 nogil:
         self.state.n_passed += 1
+        self.state.proposal_whole = NAN
         if not self.has_correction:
             return self.settle(True)
         self.state.bound = self.cubic_bound()
@@ -331,9 +334,10 @@ cdef class SubsamplingKernel(WhitenedKernel):
         )
         self.tally.full_passes += 1
         if self.is_traced and not self.is_streamed:
-            self.state.log_ratio += (
-                self.whole.logp(self.after, NULL, self.work) - self.whole.logp(self.before, NULL, self.work)
-            )
+            if isnan(self.state.whole):
+                self.state.whole = self.whole.logp(self.before, NULL, self.work)
+            self.state.proposal_whole = self.whole.logp(self.after, NULL, self.work)
+            self.state.log_ratio += self.state.proposal_whole - self.state.whole
             self.tally.rows_read += self.cumulative.shape[0]
             self.state.phase = DECIDE
             return UNFINISHED
