@@ -158,24 +158,26 @@ def take_rows(design: Design, response: Response, rows: np.ndarray) -> tuple[Des
     return replace(design, X=design.X[rows]), response.take(rows)
 
 
+def may_merge(design: Design, response: Response) -> bool:
+    """Whether `merge_repeats` is worth trying, as far as a sample shows."""
+    n_rows, count = len(design), int(20 * len(design) ** 0.5)
+    if not response.family.merges_rows or count >= n_rows // 4:
+        return response.family.merges_rows
+    rows, hashes = scattered_rows(n_rows, count), np.zeros(count, np.uint64)
+    hash_rows(design.X[rows], hashes)
+    if response.offset is not None:
+        hash_rows(response.offset[rows, None], hashes)
+    # Rows worth merging would show 160 repeats or more in this sample, on average.
+    return bool(np.count_nonzero(np.diff(np.sort(hashes)) == 0) >= 40)
+
+
 def merge_repeats(design: Design, response: Response, max_rows: int | None = None) -> tuple[Design, Response]:
     """Replace rows that share their predictors and offset by one row, if that saves enough and leaves `max_rows`.
 
     The merged row has the total weight and the mean response, and the family's dispersion comes from the originals.
     """
-    n_rows = len(design.X)
-    limit = min(int(_MERGE_BELOW * n_rows), n_rows if max_rows is None else max_rows)
-    if limit == 0 or not response.family.merges_rows:
-        return design, response
-    if (count := int(20 * n_rows**0.5)) < n_rows // 4:
-        # Rows worth merging would show 160 repeats or more in this sample, on average.
-        rows, hashes = scattered_rows(n_rows, count), np.zeros(count, np.uint64)
-        hash_rows(design.X[rows], hashes)
-        if response.offset is not None:
-            hash_rows(response.offset[rows, None], hashes)
-        if np.count_nonzero(np.diff(np.sort(hashes)) == 0) < 40:
-            return design, response
-    if not (repeats := _find_repeats(design, response, limit)):
+    limit = min(int(_MERGE_BELOW * len(design)), len(design) if max_rows is None else max_rows)
+    if limit == 0 or not may_merge(design, response) or not (repeats := _find_repeats(design, response, limit)):
         return design, response
     keys, (weights, totals, first_y) = repeats.keys[: repeats.count], repeats.totals[: repeats.count].T.copy()
     y = np.divide(totals, weights, out=first_y, where=weights > 0)

@@ -10,11 +10,12 @@ from fastmc._common.threads import map_blocks
 from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc._core.models.glm_base import Dispersion
-from fastmc.linear.design import SAMPLED_ROWS, Design, gram_matrix, merge_repeats, take_rows
+from fastmc.linear.design import SAMPLED_ROWS, Design, gram_matrix, may_merge, merge_repeats, take_rows
+from fastmc.linear.nonzeros import gradient_share
 from fastmc.linear.response import Response
 
 SUBSAMPLE_SHARE = 32  # a first fit reads one row in this many
-_MERGED_BYTES_PER_ROW, _MERGED_BYTES = 8, 2**26  # a merged copy for passes may take the larger of these
+_MERGED_SHARE, _MERGED_BYTES = 4, 2**26  # a merged copy for passes may have one row in 4, or else take these bytes
 _NUDGE = 1e-4
 
 RowSums = tuple[float, FloatArray, FloatArray]
@@ -55,18 +56,34 @@ class Likelihood(Rebuilt):
 
     @property
     def _most_merged(self) -> int:
-        return max(_MERGED_BYTES_PER_ROW * self.n_rows, _MERGED_BYTES) // (8 * self.design.n_coefficients)
+        return max(self.n_rows // _MERGED_SHARE, _MERGED_BYTES // (8 * self.design.n_coefficients))
 
     @cached_property
     def compact(self) -> tuple[Design, Response]:
         """The rows that passes read: with repeats merged if that pays and the copy is small, and otherwise in place."""
-        return merge_repeats(self.design, self.response, self._most_merged)
+        return (
+            merge_repeats(self.design, self.response, self._most_merged)
+            if self._may_merge
+            else (self.design, self.response)
+        )
+
+    @cached_property
+    def _may_merge(self) -> bool:
+        return may_merge(self.design, self.response)
+
+    @property
+    def _may_merge_more(self) -> bool:
+        return self._may_merge and self.compact[1] is self.response and self._most_merged < self.n_rows
 
     @cached_property
     def merged(self) -> tuple[Design, Response]:
         """The rows with repeats merged if that pays, for a method that will copy them anyway."""
-        may_merge_more = self.compact[1] is self.response and self._most_merged < self.n_rows
-        return merge_repeats(self.design, self.response) if may_merge_more else self.compact
+        return merge_repeats(self.design, self.response) if self._may_merge_more else self.compact
+
+    @property
+    def gradient_cost(self) -> float:
+        """At least what a gradient on the `merged` rows costs, in dense rows. It makes no copy of them."""
+        return gradient_share(self.compact[0]) * (self._most_merged if self._may_merge_more else len(self.compact[0]))
 
     @property
     def _fewest_sampled(self) -> int:

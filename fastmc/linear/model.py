@@ -14,6 +14,7 @@ from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
 from fastmc._core.models.density import Density, RowDensity
 from fastmc._core.models.glm_rows import GLMRows
+from fastmc._core.models.glm_sparse import SparseGLM
 from fastmc._core.models.packed import PackedGLM
 from fastmc.geometry.newton import Expansion, ModeNotFoundError, newton
 from fastmc.graph.array import Traced
@@ -22,6 +23,7 @@ from fastmc.linear.base import Peak, Regression
 from fastmc.linear.chunks import DesignChunks
 from fastmc.linear.design import Design
 from fastmc.linear.likelihood import Likelihood, Sums
+from fastmc.linear.nonzeros import gradient_share, nonzeros
 from fastmc.linear.priors import Priors
 from fastmc.linear.response import Response
 from fastmc.linear.scan import ChunkedLikelihood
@@ -71,6 +73,8 @@ class Linear(Regression):
     @cached_property
     def density(self) -> Density:
         design, response = self.likelihood.merged
+        if gradient_share(design) < 1:
+            return SparseGLM(design.rows(response), *nonzeros(design), self.prior_density, self.dispersion)
         return PackedGLM(design.rows(response), self.prior_density, self.dispersion)
 
     @cached_property

@@ -45,7 +45,7 @@ def survey_rows(design: Design, response: Response, expansion: Expansion, radius
             y, squares = response.y[start:stop], norms * norms
             third = remainder.third(eta, radius * norms, y, weights, curvatures)
             bounds[start:stop] = third * squares * (norms / 6)
-            reaches[start:stop] = np.minimum(remainder.rate * (1 + 1e-6) * norms, _LARGEST_REACH)
+            reaches[start:stop] = (remainder.rate * (1 + 1e-6) * norms).clip(0, _LARGEST_REACH)
             shares[start:stop] = curvatures * squares
         return skew
 

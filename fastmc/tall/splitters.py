@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.models.rows import Rows
+from fastmc._core.tall.survey import cumulative_bounds
 from fastmc.chains import Request
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.linear.design import Design
@@ -45,7 +46,7 @@ class MemorySplitter:
     def __init__(self, model: Linear, request: Request, radius: float, must_beat_nuts: bool) -> None:
         self.model, self.radius, self.threads, self.must_beat_nuts = model, radius, request.threads, must_beat_nuts
         self.design, self.response = model.likelihood.compact
-        self.n_rows = self.pass_cost = len(self.design.X)
+        self.n_rows, self.pass_cost = len(self.design), model.likelihood.gradient_cost
         self.expansion = _well_conditioned(model.expand(self.threads))
         self.survey = survey_rows(self.design, self.response, self.expansion, radius, self.threads)
 
@@ -62,8 +63,7 @@ class MemorySplitter:
         surrogate, shift = make_surrogate(self.model, design, response, chosen, self.expansion, skew, self.threads)
         if growth == 0:
             return surrogate, None
-        cumulative = np.where(exact, 0, survey.bounds)
-        np.cumsum(cumulative, out=cumulative)
+        cumulative = cumulative_bounds(survey.bounds, exact)
         most_draws = (self.n_rows - len(chosen)) / _FULL_PASS_SHARE
         return surrogate, Correction(design, response, cumulative, self.radius, growth, most_draws, shift)
 

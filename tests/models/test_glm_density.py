@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import fastmc as mc
 from bench.baseline.glm import logistic_posterior
+from fastmc._core.models.glm_sparse import SparseGLM
 from tests.support.targets import FAMILIES, extra_log_prior, glm_data, own_scale, printed_prior, row_log_likelihood
 
 pytestmark = pytest.mark.vector
@@ -20,14 +21,23 @@ def numerical_gradient(function, theta):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("n_rows", "n_columns"), [(3, 1), (64, 4), (333, 7)])
-@pytest.mark.parametrize("options", ["plain", "no intercept", "weights and offset", "repeated rows"])
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "options"),
+    [
+        (*shape, options)
+        for shape in [(3, 1), (64, 4), (333, 7)]
+        for options in ["plain", "no intercept", "weights and offset", "repeated rows"]
+    ]
+    + [(333, 120, "mostly zeros")],
+)
 def test_log_density_matches_scipy(family, n_rows, n_columns, options):
     rng = np.random.default_rng(1)
     X, y = glm_data(family, n_rows, n_columns)
     X = 2 + 3 * (X[np.arange(n_rows) % 2] if options == "repeated rows" else X)
+    if options == "mostly zeros":  # beside one column that is far from zero
+        X = np.column_stack([12 + X[:, 0] / 10, np.eye(n_columns)[rng.integers(n_columns, size=n_rows), 1:]])
     intercept, weights, offset, trials = options != "no intercept", None, None, None
-    if options in ("weights and offset", "repeated rows"):
+    if options in ("weights and offset", "repeated rows", "mostly zeros"):
         weights, offset = np.r_[1, 0.5, rng.integers(0, 4, n_rows - 2)], rng.integers(0, 2, n_rows) / 2
         if family in ("logistic", "probit"):
             trials = y + rng.integers(0, 5, n_rows)
@@ -58,6 +68,7 @@ def test_log_density_matches_scipy(family, n_rows, n_columns, options):
     np.testing.assert_allclose(gradient, numerical_gradient(expected, theta), rtol=1e-6, atol=1e-6)
     if options == "repeated rows" and n_rows > 3:
         assert model.density.n_rows <= 4
+    assert isinstance(model.density, SparseGLM) == (options == "mostly zeros" and family != "gaussian")
 
 
 def test_logistic_gradient_matches_the_numpy_baseline():

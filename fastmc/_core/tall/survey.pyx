@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from libc.stdint cimport uint8_t
+
 from fastmc._core.memory cimport Arena
 from fastmc._core.models.glm cimport Family, GLMVector, Tiles
 from fastmc._core.models.rows cimport Rows
@@ -14,13 +16,16 @@ cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 cdef double NUDGE = 1e-4
+cdef double SLIGHT = 1e-4  # sds, the most by which a tile of rows that may be skipped moves the mean
+cdef Py_ssize_t SKIP = 8
 
 
 def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const double[::1] point,
                  const double[:, ::1] lower):
     """Each row's predictor, norm |lower @ x| and weighted curvature f''; and the sum of f''' norm**2 x.
 
-    The sum only steers proposals, so a finite difference will do for the third derivative.
+    The sum only steers proposals, so a finite difference will do for the third derivative, and one tile
+    may stand for several that add little.
     """
     cdef Py_ssize_t p = rows.n_coefficients, n = stop - start, size = vector.tile_rows, done, i, j
     cdef Family family = Family(rows.kind, point[p] if point.shape[0] > p else 0)
@@ -38,7 +43,7 @@ def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const do
     cdef double* norms
     cdef double* curvatures
     cdef const double* y = data + p * size
-    cdef double unused = 0
+    cdef double unused = 0, times
     with nogil:
         # One tile at a time, so that the next arrives from memory during the arithmetic.
         for done from 0 <= done < n by size:
@@ -46,13 +51,28 @@ def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const do
             rows.load(start + done, min(start + done + size, stop), &tiles, data)
             passes.predict(&tiles, &point[0], eta)
             passes.whitened_norms(&tiles, &lower[0, 0], norms)
-            for i in range(size):
-                nudged[i] = eta[i] + NUDGE
             vector.terms(&family, size, eta, y, y + size, NULL, slopes, curvatures, &unused)
+            for i in range(size):
+                nudged[i], third[i] = eta[i] + NUDGE, norms[i] * norms[i] * norms[i]
+            times = SKIP if algebra.dot(size, curvatures, third) < SLIGHT else 1
+            if times > 1 and done // size % SKIP != SKIP // 2:
+                continue
             vector.terms(&family, size, nudged, y, y + size, NULL, slopes, third, &unused)
             for i in range(size):
                 third[i] = (third[i] - curvatures[i]) * norms[i] * norms[i]
             algebra.matvec(p, size, data, third, sums)
             for j in range(p):
-                total[j] += sums[j]
+                total[j] += times * sums[j]
     return columns[0, :n], columns[1, :n], columns[2, :n], skew / NUDGE
+
+
+def cumulative_bounds(const double[::1] bounds, const uint8_t[::1] exact):
+    """The running sum of the bounds of the rows that are not exact. NumPy's takes five times as long."""
+    cdef double[::1] cumulative = np.empty(bounds.shape[0])
+    cdef double total = 0
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(bounds.shape[0]):
+            total += 0 if exact[i] else bounds[i]
+            cumulative[i] = total
+    return np.asarray(cumulative)
