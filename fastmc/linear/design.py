@@ -59,6 +59,10 @@ class Design:
             self.scale,
         )
 
+    def values_at(self, rows: np.ndarray) -> FloatArray:
+        # take is twice as fast, but would first copy the whole of a matrix in any other order.
+        return self.X.take(rows, axis=0) if self.X.flags.c_contiguous else self.X[rows]
+
     def standardised(self, rows: slice | np.ndarray) -> FloatArray:
         """These rows as the model sees them, in C order, with a column of ones for any intercept."""
         chosen = self.X[rows]
@@ -155,7 +159,7 @@ def gram_matrix(design: Design, response: Response, threads: int) -> FloatArray:
 
 def take_rows(design: Design, response: Response, rows: np.ndarray) -> tuple[Design, Response]:
     """A copy of some rows, standardised as before. The response's constant is dropped."""
-    return replace(design, X=design.X[rows]), response.take(rows)
+    return replace(design, X=design.values_at(rows)), response.take(rows)
 
 
 def may_merge(design: Design, response: Response) -> bool:
@@ -164,7 +168,7 @@ def may_merge(design: Design, response: Response) -> bool:
     if not response.family.merges_rows or count >= n_rows // 4:
         return response.family.merges_rows
     rows, hashes = scattered_rows(n_rows, count), np.zeros(count, np.uint64)
-    hash_rows(design.X[rows], hashes)
+    hash_rows(design.values_at(rows), hashes)
     if response.offset is not None:
         hash_rows(response.offset[rows, None], hashes)
     # Rows worth merging would show 160 repeats or more in this sample, on average.

@@ -141,7 +141,7 @@ class _Binomial(Family):
 
 
 def _logistic_third(eta: FloatArray, distance: FloatArray, y: FloatArray, weights: FloatArray, _: Any) -> FloatArray:
-    return weights * np.exp(np.minimum(distance - np.abs(eta), -2.341))  # the peak is 1 / (6 sqrt(3)), rounded up
+    return weights * np.exp((distance - np.abs(eta)).clip(-np.inf, -2.341))  # the peak is 1 / (6 sqrt(3)), rounded up
 
 
 class _Logistic(_Binomial):

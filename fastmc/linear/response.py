@@ -111,7 +111,7 @@ class _Column:
         self.rows, own_name = labels_on(values), getattr(values, "name", None)
         self.name = repr(own_name) if self.rows is not None and isinstance(own_name, str) else argument
         self.values = as_vector(argument, values, n_rows, broadcast=argument != "y").copy()
-        self.check(np.abs(self.values) < limit, f"sizes from {limit:g} would overflow. Rescale it")
+        self.check((-limit < self.values) & (self.values < limit), f"sizes from {limit:g} would overflow. Rescale it")
 
     def check(self, valid: np.ndarray, requirement: str) -> None:
         check_each(self.name, self.values, valid, requirement, self.rows)
