@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 import fastmc as mc
-from bench.harness import ALL_CORES, CAN_PIN, have
+from bench.harness import ALL_CORES, CAN_PIN, have, record
 
 N_COLUMNS, CHUNK_ROWS = 20, 500_000
 TRUTH = np.append(-0.5, np.linspace(-0.4, 0.4, N_COLUMNS))
@@ -34,10 +34,6 @@ def generate(log, block_id=None):
 
 def peak_gb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-
-def verdict(met):
-    return "met" if met else "MISSED"
 
 
 def main(n_rows=100_000_000):
@@ -65,8 +61,8 @@ def main(n_rows=100_000_000):
     passes, summary, stats = len(reads) / n_chunks, posterior.summary(), posterior.stats
     errors = np.abs(summary["mean"] - TRUTH) / summary["sd"]
     print(f"  {n_rows:,} rows in {n_chunks} chunks, each read at most {max(Counter(reads[:, 0]).values())} times")
-    print(f"    passes         {passes:8.3f}      target {MAX_PASSES}: {verdict(passes <= MAX_PASSES)}")
-    print(f"    client's peak  {peak_gb():8.2f} GB   target {MAX_CLIENT_GB:g}: {verdict(peak_gb() < MAX_CLIENT_GB)}")
+    record("Dask, 1e8 rows: passes", passes, target=MAX_PASSES, at_most=True)
+    record("Dask, 1e8 rows: the client's peak, GB", peak_gb(), target=MAX_CLIENT_GB, at_most=True)
     print(f"    workers' peak  {workers:8.2f} GB")
     print(f"    wall time      {seconds:8.1f} s, of which each worker generated rows for {reads[:, 1].sum() / 2:.1f} s")
     print(f"    rows a step    {stats['rows_read'].sum() / stats['n_steps'].sum():8.2f}")

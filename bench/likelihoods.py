@@ -1,14 +1,16 @@
 """Exact subsampling of traced likelihoods, from the NumPy function to an ESS of 3,000."""
 
 import statistics
-import tracemalloc
+import warnings
+from functools import partial
 
 import numpy as np
 
 import fastmc as mc
 from bench.datasets.likelihoods import FUNCTIONS, simulate
-from bench.harness import have, interleave, report, seconds
-from bench.tall import MIN_ESS, verdict
+from bench.harness import have, interleave, record, report, seconds
+from bench.tall import MIN_ESS
+from fastmc import dist
 from fastmc.mcmc.hamiltonian import SHORTEST_WARMUP
 from fastmc.tall.traced import MIN_ROWS
 
@@ -73,24 +75,7 @@ def a_million_rows(name, rounds=3):
 
         contenders["statsmodels"] = lambda _: seconds(lambda: NegativeBinomial(data[1], data[0]).fit(disp=False))
     targets = {"our NUTS, estimated": 100, "300 JAX gradients": 1, "statsmodels": 1}
-    report(f"{name}; NUTS takes {count:,.0f} gradients", interleave(contenders, rounds), "s", targets=targets)
-
-
-def scaling(name, rounds=3):
-    large = simulate(name, 10 * N_ROWS)
-    small = [values[:N_ROWS] for values in large]
-    pairs = [(seconds(lambda: fit(name, large)), seconds(lambda: fit(name, small))) for _ in range(rounds)]
-    ratio = statistics.median(a / b for a, b in pairs)
-    print(f"  {name}, N = 1e7: {ratio:.1f}x the time of 1e6; at most 11x: {verdict(ratio <= 11)}")
-    tracemalloc.start()
-    model = mc.Program(FUNCTIONS[name], *large)
-    held, tracing = tracemalloc.get_traced_memory()
-    tracemalloc.reset_peak()
-    mc.sample(model, threads=1, rng=0)
-    peak = max(tracing, tracemalloc.get_traced_memory()[1]) / len(large[0])
-    tracemalloc.stop()
-    print(f"    peak bytes a row beyond the data: {peak:.0f}; at most 64: {verdict(peak <= 64)}")
-    print(f"    of which the model's copy of the data: {held / len(large[0]):.0f}")
+    report(f"Subsampling, {name}, N = 1e6", interleave(contenders, rounds), "s", targets=targets)
 
 
 def fewest_rows(name, rounds=3):
@@ -100,13 +85,27 @@ def fewest_rows(name, rounds=3):
         "fastmc": lambda seed: seconds(lambda: fit(name, data, seed)),
         "our NUTS": lambda seed: seconds(lambda: fit(name, data, seed, mc.mcmc.NUTS())),
     }
-    title = f"{name}, N = {MIN_ROWS:,}, by {fit(name, data).method}"
+    title = f"Default, {name}, N = {MIN_ROWS:,}, by {fit(name, data).method}"
     report(title, interleave(contenders, rounds), "s", targets={"our NUTS": 1 / 1.5})
 
 
+def spike_and_slab(m, t, y):
+    spare = m.param("spare", dist.Flat())
+    m.add(np.logaddexp(np.log(10) - 0.5 * (spare / 0.1) ** 2, -0.5 * spare**2))
+    m.observe("y", dist.StudentT(4, 2 * np.exp(-m.param("rate", dist.LogNormal()) * t), 0.3), y)
+
+
+def worst_choice(seeds=8):
+    """Chains in a slab often leave the ball, and each such move takes a full pass."""
+    run = partial(mc.sample, mc.Program(spike_and_slab, *simulate("decay", MIN_ROWS)), threads=1)
+    ours = max(seconds(partial(run, rng=seed)) for seed in range(seeds))
+    nuts = statistics.median(seconds(partial(run, mc.mcmc.NUTS(), rng=seed)) for seed in range(seeds))
+    record("Default on a spike and slab: its slowest seed's time over NUTS's", ours / nuts, target=1.5, at_most=True)
+
+
 def main():
+    warnings.simplefilter("ignore", mc.ConvergenceWarning)
+    worst_choice()
     for name in FUNCTIONS:
         fewest_rows(name)
         a_million_rows(name)
-    for name in ("decay", "student_t"):
-        scaling(name)

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pytest
 from scipy import stats
 
 import fastmc as mc
@@ -109,3 +110,9 @@ def assert_agree(first, second):
         for name, error in (("mean", "mcse"), ("sd", "mcse_sd"))
     ]
     assert np.abs(z).max() < z_limit(np.size(z)), z
+
+
+def quick_only(cases, *quick):
+    """These cases of a test, all but the `quick` ones marked slow."""
+    marks = ([] if case in quick else pytest.mark.slow for case in cases)
+    return [pytest.param(*(c if isinstance(c, tuple) else (c,)), marks=m) for c, m in zip(cases, marks, strict=True)]

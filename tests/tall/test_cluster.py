@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 
 import fastmc as mc
+from bench.datasets import likelihoods
 from bench.datasets.tall import simulate
 from bench.problems import flights
 from tests.support.checks import ignoring_problems, sample_quietly
 from tests.support.chunks import assert_same_model, many_chains, small_dask_model, uneven
 from tests.support.tall_grid import LIMIT, Forced, assert_agree, moment_errors, small_problem
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -29,11 +32,15 @@ def client():
         yield client
 
 
-def test_uneven_and_empty_chunks_give_the_draws_of_one_process(client):
-    X, y = simulate(5000, 3, "gamma")
+@pytest.mark.parametrize("kind", ["gamma", "negative_binomial", "program"])
+def test_uneven_and_empty_chunks_give_the_draws_of_one_process(client, kind):
+    data = likelihoods.simulate("student_t", 5000, 3) if kind == "program" else simulate(5000, 3, kind)
+    X, y = map(uneven, data)
 
     def fit():
-        return mc.sample(mc.GLM(uneven(X), uneven(y), "gamma"), rng=0).draws
+        return mc.sample(
+            mc.Program(likelihoods.student_t, X, y) if kind == "program" else mc.GLM(X, y, kind), rng=0
+        ).draws
 
     with distributed.get_task_stream(client) as tasks:
         draws = fit()
@@ -42,7 +49,6 @@ def test_uneven_and_empty_chunks_give_the_draws_of_one_process(client):
         np.testing.assert_equal(draws, fit())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("family", ["logistic", "gamma"])
 def test_exact_through_every_branch(client, family):
     """False alarms: 1 seed in 10,000."""
@@ -54,7 +60,6 @@ def test_exact_through_every_branch(client, family):
     assert posterior.stats["rows_drawn"].sum() > 0.1 * posterior.stats["n_steps"].sum()
 
 
-@pytest.mark.slow
 def test_flights_from_parquet_agree_with_memory(client, tmp_path):
     """The flights include a carrier with 29 rows. False alarms: 1 seed in 10,000."""
     X, y = flights()
@@ -84,7 +89,6 @@ def test_shards_on_the_cluster_give_a_local_runs_draws(client):
         mc.tall.consensus(model, 3, executor=client)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fatal_read", [1, 3], ids=["the first pass", "a Newton step"])
 def test_killing_a_worker_during_set_up_changes_nothing(client, tmp_path, fatal_read):
     X, y = simulate(40_000, 3)

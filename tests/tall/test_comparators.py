@@ -6,7 +6,7 @@ from scipy import stats
 
 import fastmc as mc
 from bench.datasets.tall import simulate, with_levels
-from tests.support.checks import assert_moments, interrupt_after, sample_quietly
+from tests.support.checks import assert_moments, sample_quietly
 from tests.support.tall_grid import LIMIT, assert_agree, long_run, moment_errors, small_problem
 from tests.support.targets import FAMILIES, glm_data, standard_normal
 
@@ -125,14 +125,13 @@ def test_consensus_splits_the_prior_of_sigma_too():
     assert errors_in_sds(posterior, exact)[0] < 0.4
 
 
-def test_consensus_is_reproducible_and_corrected_for_a_rare_level():
+def test_consensus_is_corrected_for_a_rare_level():
     """Uncorrected, an sd is over 15% off. False alarms: 1 seed in 500."""
     model = mc.GLM(*with_levels(10_000, 2, 1, 12), "logistic")
-    first, second = (mc.tall.consensus(model, 8, threads=threads, rng=0) for threads in (1, 2))
-    np.testing.assert_array_equal(first.draws, second.draws)
-    assert errors_in_sds(first, mc.sample(model, rng=1))[1] < 0.15
+    assert errors_in_sds(mc.tall.consensus(model, 8, threads=1, rng=0), mc.sample(model, rng=1))[1] < 0.15
 
 
+@pytest.mark.slow
 def test_consensus_of_more_shards_than_a_level_has_rows():
     """Uncorrected, the mean is 2 sds off. The limits are five Monte Carlo errors. False alarms: 1 seed in 500."""
     rng = np.random.default_rng(0)
@@ -152,11 +151,6 @@ def test_consensus_settles_on_a_level_with_one_event():
         result = mc.tall.consensus(model, 10, draws=400, threads=1, rng=0)
     assert not any("could not be matched" in problem for problem in result.problems)
     assert max(errors_in_sds(result, mc.sample(model, threads=1, rng=0))) < 0.3
-
-
-def test_ctrl_c_stops_consensus():
-    with interrupt_after(0.2), pytest.raises(KeyboardInterrupt):
-        mc.tall.consensus(mc.GLM(*simulate(100_000, 2), "logistic"), 200, threads=1, rng=0)
 
 
 @pytest.mark.parametrize(

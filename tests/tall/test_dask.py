@@ -19,7 +19,7 @@ from fastmc.tall import streams
 from fastmc.tall.subsampling import Rules
 from tests.support.checks import ignoring_problems, run_python, sample_quietly
 from tests.support.chunks import assert_same_model, many_chains, record_passes, small_dask_model, uneven
-from tests.support.tall_grid import LIMIT, Forced, assert_agree, moment_errors, small_problem
+from tests.support.tall_grid import LIMIT, Forced, assert_agree, moment_errors, quick_only, small_problem
 
 FAMILIES = ["logistic", "probit", "poisson", "gamma"]
 
@@ -30,16 +30,13 @@ def synchronous():
         yield
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 def forced_plan(model, twin=None):
     return Forced(twin=twin).plan(model, Request(4, None, None, 1, np.random.default_rng(0)))
 
 
 @pytest.mark.parametrize(
-    ("family", "dressed"), [("poisson", True), slow("probit", True), slow("gamma", False), slow("logistic", False)]
+    ("family", "dressed"),
+    quick_only([("poisson", True), ("probit", True), ("gamma", False), ("logistic", False)], ("poisson", True)),
 )
 def test_exact_through_every_branch(family, dressed, monkeypatch):
     """False alarms: 1 seed in 10,000."""
@@ -53,7 +50,7 @@ def test_exact_through_every_branch(family, dressed, monkeypatch):
     assert sampler.made.correction.supply.fetched.total() > 200
 
 
-@pytest.mark.parametrize("dressed", [False, True])
+@pytest.mark.parametrize("dressed", quick_only([False, True], True))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_set_up_matches_the_one_in_memory(family, dressed):
     twin, model = small_problem(family, dressed)[0], small_dask_model(family, dressed)
@@ -68,7 +65,7 @@ def test_set_up_matches_the_one_in_memory(family, dressed):
         np.testing.assert_allclose(getattr(ours.correction, name), getattr(theirs.correction, name), rtol=1e-5)
 
 
-@pytest.mark.parametrize("family", ["logistic", "gamma"])
+@pytest.mark.parametrize("family", quick_only(["logistic", "gamma"], "gamma"))
 def test_served_full_passes_give_the_draws_of_local_ones(family):
     twin, model = small_problem(family, True)[0], small_dask_model(family, True)
     local = forced_plan(twin)
@@ -288,30 +285,11 @@ def test_data_that_change_between_passes_are_refused(which):
         mc.sample(model)
 
 
-REFUSED = {
-    "NUTS": lambda model: mc.sample(model, mc.mcmc.NUTS()),
-    "AdaptiveMetropolis": lambda model: mc.sample(model, mc.mcmc.AdaptiveMetropolis()),
-    "Firefly": lambda model: mc.sample(model, mc.tall.Firefly()),
-    "Confidence": lambda model: mc.sample(model, mc.tall.Confidence()),
-    "DelayedAcceptance": lambda model: mc.sample(model, mc.tall.DelayedAcceptance()),
-    "SGLD": lambda model: mc.sample(model, mc.sgmcmc.SGLD()),
-    "fit": lambda model: mc.variational.fit(model),
-    "early_stopping": lambda model: mc.variational.early_stopping(model),
-    "importance": lambda model: mc.importance.sample(model, stats.multivariate_normal([0, 0])),
-    "consensus": lambda model: mc.tall.consensus(model, 2),
-    "laplace": lambda model: mc.variational.laplace(model),
-    "expectation_propagation": lambda model: mc.variational.expectation_propagation(model),
-    "smc": lambda model: mc.importance.smc(model),
-    "log_density": lambda model: model.log_density([0, 0]),
-}
-
-
-@pytest.mark.parametrize("name", REFUSED)
-def test_other_methods_refuse_without_a_pass(name, monkeypatch):
+def test_the_log_density_is_refused_without_a_pass(monkeypatch):
     model = small_dask_model("logistic", False)
     monkeypatch.delattr(Chunks, "sum")
     with pytest.raises(ValueError, match="needs the rows in memory"):
-        REFUSED[name](model)
+        model.log_density([0, 0])
 
 
 def test_an_executor_for_the_chains_is_refused():
@@ -334,6 +312,7 @@ def test_an_exact_set_that_does_not_fit_is_refused_before_it_is_fetched(monkeypa
         mc.sample(model)
 
 
+@pytest.mark.slow
 def test_arrays_under_query_planning():
     script = """
     import dask

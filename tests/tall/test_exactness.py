@@ -8,12 +8,12 @@ import pytest
 import fastmc as mc
 from fastmc.chains import Sampler
 from fastmc.tall.subsampling import Rules, make_plan
-from tests.support.tall_grid import LIMIT, Forced, long_run, moment_errors, small_problem
+from tests.support.tall_grid import LIMIT, Forced, long_run, moment_errors, quick_only, small_problem
 
 FAMILIES = ["logistic", "probit", "poisson", "gamma"]
 
 
-@pytest.mark.parametrize("dressed", [False, True])
+@pytest.mark.parametrize("dressed", quick_only([False, True], True))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_subsampling_is_exact_through_every_branch(family, dressed):
     """False alarms: 1 seed in 10,000."""
@@ -42,7 +42,7 @@ def test_each_form_of_the_correction_is_exact_alone(family, most_draws):
     assert moment_errors(posterior, moments).max() < LIMIT
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", quick_only(FAMILIES, "poisson"))
 def test_skipping_the_correction_is_caught(family):
     model, moments = small_problem(family)
     assert moment_errors(long_run(model, Forced(lambda correction: None), thin=2), moments).max() > 1.5 * LIMIT
@@ -80,7 +80,7 @@ def test_a_broken_bound_is_an_error():
         long_run(model, Forced(lambda correction: replace(correction, growth=0), margin=-1.4))
 
 
-@pytest.mark.parametrize("dressed", [False, True])
+@pytest.mark.parametrize("dressed", quick_only([False, True], True))
 def test_firefly_is_exact(dressed):
     """False alarms: 1 seed in 10,000."""
     model, moments = small_problem("logistic", dressed)
@@ -91,7 +91,7 @@ def test_firefly_is_exact(dressed):
 
 
 @pytest.mark.parametrize("safeguard", [0.02, 0.7])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", quick_only(FAMILIES, "gamma"))
 def test_delayed_acceptance_is_exact(family, safeguard):
     """False alarms: 1 seed in 10,000."""
     model, moments = small_problem(family, True)

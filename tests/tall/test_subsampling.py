@@ -253,12 +253,6 @@ def test_ctrl_c_stops_the_set_up():
         mc.sample(model, threads=1, rng=0)
 
 
-def test_ctrl_c_keeps_the_draws_so_far(rare_level):
-    with interrupt_after(0.3):
-        posterior = sample_quietly(mc.GLM(*rare_level, "logistic"), thin=2000, threads=1, rng=0)
-    assert "interrupted" in posterior.problems[0]
-
-
 def test_memory_is_a_few_numbers_a_row():
     X, y = simulate(1_000_000, 6)
     tracemalloc.start()

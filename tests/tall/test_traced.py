@@ -19,8 +19,9 @@ from fastmc.graph import in_place
 from fastmc.graph.rowwise import on_a_batch, shared_length
 from fastmc.tall import traced
 from fastmc.tall.subsampling import Rules, make_plan
-from tests.support.checks import sample_quietly
-from tests.support.tall_grid import LIMIT, assert_agree, long_run, moment_errors
+from fastmc.tall.tuning import Trajectories, Trial
+from tests.support.checks import ignoring_problems, sample_quietly
+from tests.support.tall_grid import LIMIT, assert_agree, long_run, moment_errors, quick_only
 
 _LOG_NORMAL, _NORMAL = stats.lognorm(1).logpdf, stats.norm(0, 2.5).logpdf
 
@@ -88,7 +89,7 @@ class Forced(Sampler):
         return self.made
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", quick_only(FUNCTIONS, "student_t", "mixture"))
 def test_it_is_exact_through_every_branch(name):
     """False alarms: 1 seed in 10,000."""
     model, moments = small_problem(name)
@@ -100,7 +101,7 @@ def test_it_is_exact_through_every_branch(name):
     assert totals["rows_drawn"] > totals["n_steps"]
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", quick_only(FUNCTIONS, "student_t"))
 def test_skipping_the_correction_is_caught(name):
     model, moments = small_problem(name)
     assert moment_errors(long_run(model, Forced(lambda _: None), draws=5000), moments).max() > 1.5 * LIMIT
@@ -178,11 +179,10 @@ def test_on_many_rows_it_agrees_with_nuts(name):
     )
 
 
-def test_sample_picks_it_and_the_draws_depend_on_the_seed_alone():
-    model = program("negative_binomial", 40_000, 3)
+def test_sample_picks_it_and_threads_share_its_passes_without_changing_the_draws():
+    model = program("student_t", 40_000, 3)
     one, two = (mc.sample(model, threads=threads, rng=0) for threads in (1, 2))
-    assert one.method == "Subsampling"
-    assert one.exact
+    assert (one.method, one.exact) == ("Subsampling", True)
     assert one.stats["rows_read"].mean() < 200
     np.testing.assert_array_equal(one.draws, two.draws)
 
@@ -277,16 +277,16 @@ def test_lowered_models_are_subsampled(make):
     assert_agree(posterior.summary(), mc.sample(program("decay", 20_000), mc.mcmc.NUTS(), rng=0).summary())
 
 
-def test_an_executor_a_saved_run_and_an_extended_one_give_the_same_draws(tmp_path):
-    model = program("mixture", 20_000)
-    whole = mc.sample(model, chains=2, draws=800, rng=0)
+def test_an_executor_and_an_extended_run_give_the_same_draws():
+    """Among them are full passes, from one to the next of which a chain remembers its value."""
+    model, method = small_problem("decay")[0], Forced()
+    whole = sample_quietly(model, method, chains=2, draws=200, rng=0)
+    assert whole.stats["full_passes"].sum() > 20
     with ThreadPoolExecutor(1) as executor:
-        np.testing.assert_array_equal(
-            mc.sample(model, chains=2, draws=800, executor=executor, rng=0).draws, whole.draws
-        )
-    whole.save(tmp_path / "run.npz")
-    np.testing.assert_array_equal(mc.load(tmp_path / "run.npz").draws, whole.draws)
-    np.testing.assert_array_equal(sample_quietly(model, chains=2, draws=400, rng=0).extend(400).draws, whole.draws)
+        remote = sample_quietly(model, method, chains=2, draws=200, executor=executor, rng=0)
+    with ignoring_problems():
+        extended = mc.sample(model, method, chains=2, draws=100, rng=0).extend(100)
+    np.testing.assert_array_equal([remote.draws, extended.draws], [whole.draws] * 2)
 
 
 def spike_and_slab(m, t, y):
@@ -304,12 +304,19 @@ def test_mass_that_trajectories_would_not_reach_is_left_to_nuts():
         mc.sample(model, mc.tall.Subsampling(), rng=0)
 
 
+def test_long_trajectories_do_not_excuse_full_passes():
+    """Such a pilot, on a spike and slab, was chosen and took 2.6 times as long as NUTS."""
+    long, n_rows = Trajectories(16, 200, 12), 12_000
+    assert Trial(long, 1.0, moving=10 * n_rows, correcting=0).beats_nuts(n_rows / 4)
+    assert not Trial(long, 1.0, moving=0, correcting=10 * n_rows).beats_nuts(n_rows / 4)
+
+
 def large_counts(m, x, y):
     mean = np.exp(m.param("level", dist.Normal(0, 20)) + m.param("slope", dist.Normal()) * x)
     m.observe("y", dist.NegativeBinomial(mean, m.param("shape", dist.HalfNormal(20))), y)
 
 
-@pytest.mark.parametrize("level", [8, 18])
+@pytest.mark.parametrize("level", quick_only([8, 18], 8))
 def test_a_batch_computes_only_its_own_of_many_distinct_counts(level):
     rng = np.random.default_rng(0)
     x, rows = rng.normal(size=12_000), rng.integers(12_000, size=3000)

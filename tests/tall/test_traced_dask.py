@@ -17,7 +17,7 @@ from fastmc.tall import streams, traced
 from fastmc.tall.subsampling import Rules, make_plan
 from tests.support.checks import sample_quietly
 from tests.support.chunks import record_passes, uneven
-from tests.support.tall_grid import LIMIT, assert_agree, moment_errors
+from tests.support.tall_grid import LIMIT, assert_agree, moment_errors, quick_only
 from tests.tall.test_traced import ORACLES, OTHERS, median, small_problem
 
 
@@ -50,11 +50,7 @@ MAKERS = {name: five(name) for name in FUNCTIONS} | {
 }
 
 
-def quick_or_slow(names, *quick):
-    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
-
-
-@pytest.mark.parametrize("name", quick_or_slow(MAKERS, "bounds", "GLM"))
+@pytest.mark.parametrize("name", quick_only(MAKERS, "GLM"))
 def test_the_surrogate_and_the_remainders_add_up_to_the_posterior_in_memory(name):
     model, twin, rng = MAKERS[name](uneven, 5000), MAKERS[name](np.asarray, 5000), np.random.default_rng(0)
     plan = mc.tall.Subsampling().plan(model, Request(1, None, None, 1, rng))
@@ -69,7 +65,7 @@ def test_the_surrogate_and_the_remainders_add_up_to_the_posterior_in_memory(name
     assert np.ptp(gaps) < 1e-6 < 1e-4 < np.ptp(left)
 
 
-@pytest.mark.parametrize("name", quick_or_slow(MAKERS, "student_t"))
+@pytest.mark.parametrize("name", quick_only(MAKERS, "bounds"))
 def test_default_settings_agree_with_memory_in_few_passes(name, monkeypatch, tmp_path):
     """False alarms: 1 seed in 10,000."""
     passes = record_passes(monkeypatch)

@@ -1,3 +1,5 @@
+import numpy as np
+
 from fastmc._common.types import FloatArray
 from fastmc._core.models.rows import Rows
 
