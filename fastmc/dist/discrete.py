@@ -121,8 +121,8 @@ class NegativeBinomial(Distribution):
 
     def _log_density(self, x: Any) -> Any:
         if self.shape.ndim == 0 and isinstance(self.shape, Traced) and not isinstance(x, Traced):
-            distinct, places = np.unique(x, return_inverse=True)  # counts repeat, and gammaln is dear
-            rising = log_rising_excess(self.shape, distinct)[places.reshape(x.shape)]
+            distinct = np.unique(x)  # counts repeat, and gammaln is dear
+            rising = log_rising_excess(self.shape, distinct)[np.searchsorted(distinct, x)]
         else:
             rising = log_rising_excess(self.shape, x)
         kernel = special.xlogy(x, self.mean) - (x + self.shape) * np.log1p(self.mean / self.shape)

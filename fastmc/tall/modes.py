@@ -20,6 +20,7 @@ from fastmc.models.base import ContinuousModel
 _ROWS_PER_PARAMETER = 500  # of a subsample that shows the curvature
 _N_PEAKS = 8
 _MAX_PASSES = 30
+_PLAIN_STEPS = 8
 _SEVERAL_MODES = (
     "The posterior has several modes that hold mass, and these draws are from one alone. Use fastmc.importance.smc, "
     "or constrain the model if the modes only swap labels."
@@ -29,7 +30,7 @@ _SEVERAL_MODES = (
 def find_modes(model: ContinuousModel, request: Request) -> list[Expansion]:
     """Those that climbs on a subsample lead to, or that the user's starts do."""
     if guess := model.guess(request.threads):
-        return [climb_to_mode(model.density, guess.mean, 1.0, model.names, guess.factor)]
+        return [_climb(model.density, guess.mean, guess.factor, model.names)]
     if request.init is None:
         points = [peak.point for peak in find_peaks(model, request.rng, True, _N_PEAKS)]
     else:
@@ -38,7 +39,7 @@ def find_modes(model: ContinuousModel, request: Request) -> list[Expansion]:
     for point in points:
         if not any(_leads_to(density, point, mode) for mode in modes):
             factor = _rough_factor(model, point, request.rng) if request.init is None else None
-            found = climb_to_mode(density, point, 1.0, model.names, factor)
+            found = _climb(density, point, factor, model.names)
             if not any(_leads_to(density, found.point, mode) for mode in modes):
                 modes.append(found)
     return modes
@@ -48,6 +49,26 @@ def heaviest(modes: list[Expansion]) -> tuple[Expansion, list[str]]:
     """The mode with most mass, and a problem if another holds mass too."""
     masses = np.array([mode.value - np.linalg.slogdet(mode.root)[1] for mode in modes])
     return modes[int(masses.argmax())], [_SEVERAL_MODES] * bool(np.count_nonzero(masses > masses.max() - NOTABLE) > 1)
+
+
+def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names: list[str]) -> Expansion:
+    """By plain steps if `factor` is good enough. On many rows, a line search spends its passes on rounding errors."""
+
+    def evaluate(points: FloatArray) -> FloatArray:
+        return np.array([np.append(*density.evaluate(point)) for point in points])
+
+    if factor is None:
+        return climb_to_mode(density, start, 1.0, names)
+    point, last = start, math.inf
+    with suppress(ModeNotFoundError), np.errstate(all="ignore"):
+        for _ in range(_PLAIN_STEPS):
+            value, gradient = density.evaluate(point)
+            if not (math.isfinite(value) and (shift := gradient @ factor) @ shift < last / 2):
+                break
+            if (last := shift @ shift) < 0.01:
+                return climb_by_passes(evaluate, point, factor)
+            point = point + factor @ shift
+    return climb_to_mode(density, start, 1.0, names, factor)
 
 
 def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:

@@ -90,7 +90,6 @@ def test_the_default_falls_back_to_nuts(make):
 def test_the_default_is_nuts_when_a_draw_would_cost_more(monkeypatch):
     model = mc.GLM(*with_levels(1000, 41, 40, 8), "logistic")
     assert sample_quietly(model, draws=5, warmup=5, rng=0).method == "Subsampling"
-    monkeypatch.setattr(subsampling, "NUTS_PASSES", 0)
     monkeypatch.setattr("fastmc.tall.tuning._DRAWN_ROW_COST", 1e6)
     assert sample_quietly(model, draws=5, warmup=5, rng=0).method == "NUTS"
 
