@@ -27,6 +27,7 @@ MIN_EFFECTIVE_DRAWS = 20
 # in tails that the nodes do not reach. bench/quadrature_coverage.py shows the effect of a change.
 _BOX_MARGINS, _TAIL_MARGINS = (1.5, 0.5), (3.0, 4.0)
 _PLAIN_MARGIN = 1.5  # on the jackknife alone; adapted nodes were placed by these very errors, which flatters them
+_NODES_PER_AXIS = 6
 _MOST_FOR_RIVALS = 1000  # nodes; beyond, the processes would take several times as long as the estimate
 _SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
 
@@ -194,6 +195,8 @@ def _with_kernel(
     # The processes spread the roughness evenly, and so overstate it where nodes crowd to it.
     plain = _PLAIN_MARGIN * jackknife(weights, left_out)
     variances = np.fmin(variances, np.where(np.isnan(variances) | node_set.is_adapted, plain, np.inf))
+    # On several axes, a few nodes to each cannot show that f is smooth.
+    variances = np.maximum(variances, min(_NODES_PER_AXIS * (measure.dim - 1) / n, 1) ** 3 * plain)
     variances += bias_margin * squared_biases(measure, nodes, system, weights, columns)
     spacing = n ** (-1 / measure.dim) if is_box and not node_set.is_adapted else 0
     all_weights = np.pad(weights, (0, len(probes)))

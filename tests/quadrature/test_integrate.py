@@ -22,6 +22,7 @@ from bench.baseline.integrands import (
     gaussian_peak,
     jump,
     kink,
+    least_axis,
     oscillatory,
     product_peak,
     roots,
@@ -159,6 +160,12 @@ def test_errors_that_cancel_are_not_counted_in_full(dim):
     for family, cell in study(dim, [oscillatory, gaussian_peak], designs=3, each=20).items():
         assert cell.coverage >= LEAST_COVERAGE, family
         assert cell.width < 7, family
+
+
+def test_a_few_nodes_to_an_axis_earn_no_discount():
+    """Coverage is near 99%, and 83% with the discount. False alarms: about 1 seed in 100."""
+    for family, cell in study(5, [roots, least_axis], 30, designs=12, each=6).items():
+        assert cell.coverage >= LEAST_COVERAGE, family
 
 
 def test_likelihoods_at_many_noises_match_a_factorisation_for_each():
