@@ -1,4 +1,4 @@
-"""Whole multilevel fits against point estimates, nutpie and fastmc's own NUTS. It takes about half an hour."""
+"""Whole multilevel fits against point estimates, nutpie and fastmc's own NUTS."""
 
 import shutil
 import time
@@ -34,7 +34,8 @@ def against_point_estimates(name, target, rounds=3, peer_rounds=1, **options):
         return seconds
 
     peers = {"GPBoost": gpboost_seconds} if have("gpboost") else {}
-    peers |= {"lme4": lme4_seconds} if shutil.which("Rscript") else {}
+    if not peers and shutil.which("Rscript"):  # lme4 is the slower on each of these, by minutes in all
+        peers = {"lme4": lme4_seconds}
     costs = {"fastmc": [np.median([ours(seed) for seed in range(rounds)])] * peer_rounds}
     costs |= interleave({key: lambda _, peer=peer: peer(name, rows) for key, peer in peers.items()}, peer_rounds)
     report(name, costs, "s", targets=dict.fromkeys(peers, target))

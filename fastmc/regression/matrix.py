@@ -76,7 +76,7 @@ def _by_formulaic(
                 block = formula.get_model_matrix(
                     pd.DataFrame(index=pd.RangeIndex(len(rows))), context=context, output="numpy", na_action="ignore"
                 )
-        except formulaic().errors.FormulaicError as error:
+        except (formulaic().errors.FormulaicError, LookupError) as error:  # as from odd contrasts
             raise ValueError(f"Cannot build the formula's columns: {error}") from error
         if start == 0:
             X = np.empty((n_rows, block.shape[1] - intercept))

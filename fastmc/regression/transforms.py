@@ -42,8 +42,8 @@ def namespace() -> dict[str, Any]:
 
 
 def categorical(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Labelled:
-    if isinstance(contrasts, pd.Series):
-        raise ValueError("C takes one column, and then contrasts such as Sum. For an interaction, write C(a):C(b)")
+    if np.isscalar(contrasts) or isinstance(contrasts, pd.Series):
+        raise ValueError("C takes one column, and then contrasts, such as Sum or Treatment('baseline')")
     own = as_labels(data)
     if levels is not None:
         own, levels = own.occurring(), [plain_label(level) for level in levels]

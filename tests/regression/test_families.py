@@ -431,7 +431,7 @@ def test_default_priors_give_way_to_a_strong_signal_and_tame_separation(family):
     else:
         name, peer = "3_x", sm.MNLogit(y, sm.add_constant(x)).fit(disp=0)
         best, error = peer.params[1, 2], peer.bse[1, 2]
-    # Under flat priors the mean is a little above the maximum. Priors that are not widened leave it 1.5 errors below.
+    # Under flat priors the mean is a little above the maximum. Priors that are not widened leave it well below.
     assert 0 < (regress("y ~ x", {"x": x, "y": y}, family)[name].mean() - best) / error < 1
     for n in (12, 400):
         fit = regress_briefly("y ~ x", {"x": x[:n], "y": np.searchsorted([-0.3, 0.4], x[:n])}, family)

@@ -128,13 +128,15 @@ FLATTER, QUICK = 1e4, mc.mcmc.NUTS(max_depth=6)
 
 
 def flattened(lines):
-    """Printed priors, with the coefficients' far wider. Flat ones would be improper for nu, and for a count's shape."""
+    """Printed priors, made far wider. Flat ones would be improper for nu, and for a count's shape."""
     priors = {}
     for name, prior in (line.split(" ~ ") for line in lines):
         kind, numbers = prior[:-1].split("(")
         if kind == "StudentT":
             _, mean, scale = map(float, numbers.split(","))
             priors[name] = dist.Normal(mean, FLATTER * scale)
+        elif kind == "Exponential":
+            priors[name] = dist.Exponential(1 / (FLATTER * float(numbers.removeprefix("mean "))))
         elif kind != "Beta":
             priors[name] = dist.LogNormal(1, 3) if name == "nu - 1" or kind == "InverseGamma" else dist.LogNormal(0, 50)
     return priors

@@ -114,6 +114,7 @@ def test_declared_labels_are_taken_as_they_are(declare, labels):
         ("y ~ I((c - c.min()) / (c.max() - c.min()))", {"c": np.resize([0.3, 0.1 + 0.2], N)}, "finite"),
         ("y ~ x + x**2", {}, r"I\(x\*\*2\)"),
         ("y ~ C(dose, bay)", {}, "C takes one column"),
+        ("y ~ C(bay, 'East Bay')", {}, "Treatment"),
         ("y ~ x + x^2", {}, r"I\(x\*\*2\)"),
     ],
 )
