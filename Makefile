@@ -14,7 +14,7 @@ demo: build
 	$(BIN)/python examples/flights.py
 
 test: build
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-slow: build $(VENV)/peers
 	$(BIN)/python -m pytest -m slow

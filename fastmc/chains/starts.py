@@ -66,7 +66,7 @@ class StartedPlan(Plan):
         return super().final_problems(draws, stats) + _missed_modes(self.start, draws) + blurred
 
 
-def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool) -> Start:
+def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool, may_straighten: bool = True) -> Start:
     model = model.prepare(request.threads, for_chains=True)
     guess, density = model.guess(request.threads), whole_density(model)
     if guess is not None or request.init is not None:
@@ -77,7 +77,7 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
     peaks = find_peaks(model, request.rng, needs_gradient, max(request.chains, _N_RANDOM))
     if _is_tall(model) and (exact := climb_from(density, [p.point for p in peaks[: request.chains]], peaks[0].scale)):
         peaks = holding_mass(exact, request.chains)
-    straight, points = straighten(model, peaks) if density.has_gradient else (model, np.empty(0))
+    straight, points = straighten(model, peaks) if may_straighten and density.has_gradient else (model, np.empty(0))
     if straight is not model and (moved := climb_from(straight.density, list(points), np.ones(model.dim))):
         model, density, peaks = straight, straight.density, holding_mass(moved, len(moved))
     return Start(model, _around(density, peaks, request), None, peaks)

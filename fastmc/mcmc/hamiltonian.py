@@ -53,8 +53,9 @@ class HamiltonianSampler(Sampler):
 
     def plan(self, model: Model, request: Request) -> Plan:
         real = require(model, type(self).__name__, "real", "density", "gradient")
-        start = find_start(real, request, needs_gradient=True)
-        is_scaled = start.peaks and self.metric != "fixed" and self.step_size is None
+        chooses_units = self.metric != "fixed" and self.step_size is None  # a user's settings are for the model's own
+        start = find_start(real, request, needs_gradient=True, may_straighten=chooses_units)
+        is_scaled = start.peaks and chooses_units
         factor = guess.factor if (guess := start.guess) else start.peaks[0].scale if is_scaled else np.ones(model.dim)
         if factor.ndim == 2 and self.metric == "diagonal":
             factor = np.linalg.norm(factor, axis=1)
@@ -73,7 +74,7 @@ class HamiltonianSampler(Sampler):
             self.metric,
             is_whitened,
             may_end_early=request.warmup is None and (guess is None or is_whitened),
-            may_rotate=self._may_rotate and self.step_size is None and self.metric != "fixed",
+            may_rotate=self._may_rotate and chooses_units,
         )
         return HamiltonianPlan(model, start, self, tuning, request, start.model.check_gradient(start.points))
 
