@@ -11,10 +11,10 @@ from bench.datasets.likelihoods import FUNCTIONS, simulate
 from bench.harness import have, interleave, record, report, seconds
 from bench.tall import MIN_ESS
 from fastmc import dist
-from fastmc.mcmc.hamiltonian import SHORTEST_WARMUP
 from fastmc.tall.traced import MIN_ROWS
 
 N_ROWS, PILOT_ROWS = 10**6, 5000
+WARMUP = 200  # about the iterations that NUTS spends on it before it ends early
 
 
 def fit(name, data, seed=0, method=None):
@@ -25,7 +25,7 @@ def nuts_run(name):
     """The gradients of a whole run on a short table, with warm-up at the same number an iteration."""
     posterior = fit(name, simulate(name, PILOT_ROWS), method=mc.mcmc.NUTS())
     steps = posterior.stats["n_steps"]
-    return steps.sum() + len(steps) * SHORTEST_WARMUP * steps.mean()
+    return steps.sum() + len(steps) * WARMUP * steps.mean()
 
 
 def jax_gradient(name, data):
@@ -97,7 +97,7 @@ def spike_and_slab(m, t, y):
 
 def worst_choice(seeds=8):
     """Chains in a slab often leave the ball, and each such move takes a full pass."""
-    run = partial(mc.sample, mc.Program(spike_and_slab, *simulate("decay", MIN_ROWS)), threads=1)
+    run = partial(mc.sample, mc.Program(spike_and_slab, *simulate("decay", MIN_ROWS)), thin=1, threads=1)
     ours = max(seconds(partial(run, rng=seed)) for seed in range(seeds))
     nuts = statistics.median(seconds(partial(run, mc.mcmc.NUTS(), rng=seed)) for seed in range(seeds))
     record("Default on a spike and slab: its slowest seed's time over NUTS's", ours / nuts, target=1.5, at_most=True)

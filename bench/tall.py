@@ -15,7 +15,7 @@ from bench.peers import numpyro_gradient
 from bench.problems import PRIOR_SD, flights, logistic_data
 
 MIN_ESS = 3000
-NUTS_GRADIENTS = 4 * (250 + 1000) * 7  # a default run on an easy posterior of 20 parameters
+NUTS_GRADIENTS = 11_000  # a default run on an easy posterior of 20 parameters
 
 
 def fit(X, y, seed=0):

@@ -46,9 +46,12 @@ class MemorySplitter:
     def __init__(self, model: Linear, request: Request, radius: float, must_beat_nuts: bool) -> None:
         self.model, self.radius, self.threads, self.must_beat_nuts = model, radius, request.threads, must_beat_nuts
         self.design, self.response = model.likelihood.compact
-        self.n_rows, self.pass_cost = len(self.design), model.likelihood.gradient_cost
+        self.n_rows = len(self.design)
         self.expansion = _well_conditioned(model.expand(self.threads))
-        self.survey = survey_rows(self.design, self.response, self.expansion, radius, self.threads)
+        self.survey = survey = survey_rows(self.design, self.response, self.expansion, radius, self.threads)
+        # A direction that rests on rows of long reach is far from normal, and NUTS then takes twice the passes or more.
+        is_skewed = survey.curvatures[survey.reaches > REACH_LIMITS[0]].sum() > 0.5
+        self.pass_cost = model.likelihood.gradient_cost * (2 if is_skewed else 1)
 
     def split(self, max_rate: float, max_skew: float) -> tuple[Surrogate, Correction | None]:
         """The correction is None if the surrogate is the posterior."""

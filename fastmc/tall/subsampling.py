@@ -16,7 +16,7 @@ from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.results import Posterior
 from fastmc.tall.common import SubsamplingError, first_zs, linear_of
-from fastmc.tall.splitters import bounded_form, make_splitter
+from fastmc.tall.splitters import bounded_form, has_own_bound, make_splitter
 from fastmc.tall.streams import StreamedCorrection
 from fastmc.tall.surrogate import TiltedNormal
 from fastmc.tall.traced import is_worth_trying
@@ -25,6 +25,7 @@ from fastmc.tall.tuning import AnyCorrection, Trajectories, misses_mass, try_ker
 DEFAULT_WARMUP = 25  # the pilots have done the tuning, and a start is forgotten in a few iterations
 MIN_ROWS = 1000  # with fewer, or under ten a parameter, the default is NUTS
 _LONGEST_STAY = 30
+_BATCH_ROW_COST = 4  # of a traced row in a batch, over one in a full gradient
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: b
         trial = try_kernel(surrogate, correction, tune_trajectories(surrogate, request.rng), request.rng)
         if trial.kept >= rules.min_kept:
             break
-    if must_beat_nuts and not trial.beats_nuts(splitter.pass_cost):
+    if must_beat_nuts and not trial.beats_nuts(splitter.pass_cost, 1 if has_own_bound(model) else _BATCH_ROW_COST):
         raise SubsamplingError("A draw would read the data too many times.")
     if not model.linear and misses_mass(surrogate, trial.tuning):
         raise SubsamplingError("The posterior has mass far beyond its peak, where Subsampling would not reach it.")

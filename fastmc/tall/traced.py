@@ -154,7 +154,7 @@ class TracedSplitter:
         if must_beat_nuts and not is_worth_trying(model, shared_length(taylor.terms)):
             raise SubsamplingError("A gradient reads few rows, beside those that every step would read.")
         self.n_rows, self.radius = taylor.n_rows, ball_radius(model.dim, margin)
-        self.pass_cost = model.terms.density_rows / 4  # rows cost more by batches than in a traced gradient
+        self.pass_cost = model.terms.density_rows
         self.expansion, self.problems = heaviest(find_modes(model, request))
         self.bounds = survey_terms(taylor, self.n_rows, self.expansion, self.radius, self.threads)
 

@@ -23,7 +23,8 @@ _MAX_STEPS_PER_DRAW = 16
 _CHEAP_ROWS = 500  # a transition that reads fewer costs less than a draw's diagnostics
 _DRAWN_ROW_COST = 12  # in rows of a full-data gradient
 _PASS_ROW_COST = 4
-_NUTS_PASSES = 8  # about what a draw of NUTS takes on an easy posterior
+_NUTS_PASSES = 2  # about what a draw of NUTS takes on a nearly normal posterior
+_NUTS_STEPS = 1.5  # and on any other, at least, for each step of the surrogate's trajectories
 _FAR = 8 * 2.0 ** np.arange(12)  # in the sds that trajectories span
 _MOST_UNREACHED = 1e-3  # of the mass: about what a run of NUTS would notice
 
@@ -44,14 +45,14 @@ class Trial:
 
     tuning: Trajectories
     kept: float  # the share of the surrogate's moves that the correction accepted
-    moving: float  # the cost of a draw's trajectories, in rows of a full-data gradient
-    correcting: float  # and that of its drawn rows and full passes
+    moving: float  # the rows that a draw's trajectories read
+    correcting: float  # the cost of its drawn rows and full passes, in rows of a full-data gradient
 
-    def beats_nuts(self, pass_cost: float) -> bool:
-        # What makes these trajectories long would make those of NUTS long too, though seldom as long. So their length
-        # excuses their own cost, but not the correction's.
-        steps = max(_NUTS_PASSES, (self.tuning.fewest_steps + self.tuning.most_steps) / 2)
-        return self.moving / steps + self.correcting / _NUTS_PASSES <= pass_cost
+    def beats_nuts(self, pass_cost: float, exact_row_cost: float) -> bool:
+        # What makes these trajectories long would make those of NUTS long too. So their length excuses their own cost,
+        # but not the correction's.
+        steps = max(_NUTS_PASSES, _NUTS_STEPS * (self.tuning.fewest_steps + self.tuning.most_steps) / 2)
+        return exact_row_cost * self.moving / steps + self.correcting / _NUTS_PASSES <= pass_cost
 
 
 def tune_trajectories(surrogate: TiltedNormal, rng: np.random.Generator) -> Trajectories:

@@ -296,19 +296,23 @@ def spike_and_slab(m, t, y):
 
 
 def test_mass_that_trajectories_would_not_reach_is_left_to_nuts():
-    """Chains that stay in the spike agree with one another, on an sd that is a twentieth of the truth."""
+    """Chains that stay in the spike agree with one another, on an sd that is a twentieth of the true 0.45.
+
+    An expansion that is as wide as the slab does reach it.
+    """
     model = mc.Program(spike_and_slab, *simulate("decay", 12_000))
     for seed in range(4):
-        assert sample_quietly(model, chains=1, draws=10, warmup=20, rng=seed).method == "NUTS"
+        posterior = sample_quietly(model, chains=1, draws=1000, warmup=20, thin=1, rng=seed)
+        assert posterior.method == "NUTS" or posterior["spare"].std() > 0.2
     with pytest.raises(ValueError, match=r"far beyond its peak.*use NUTS"):
-        mc.sample(model, mc.tall.Subsampling(), rng=0)
+        mc.sample(model, mc.tall.Subsampling(), init=[0.0, 0.7], rng=0)
 
 
 def test_long_trajectories_do_not_excuse_full_passes():
     """Such a pilot, on a spike and slab, was chosen and took 2.6 times as long as NUTS."""
     long, n_rows = Trajectories(16, 200, 12), 12_000
-    assert Trial(long, 1.0, moving=10 * n_rows, correcting=0).beats_nuts(n_rows / 4)
-    assert not Trial(long, 1.0, moving=0, correcting=10 * n_rows).beats_nuts(n_rows / 4)
+    assert Trial(long, 1.0, moving=10 * n_rows, correcting=0).beats_nuts(n_rows, 4)
+    assert not Trial(long, 1.0, moving=0, correcting=10 * n_rows).beats_nuts(n_rows, 4)
 
 
 def large_counts(m, x, y):
