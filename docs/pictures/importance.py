@@ -1,4 +1,6 @@
-"""The picture in importance.md."""
+"""Draws the picture of docs/importance.md: `python docs/pictures/importance.py`."""
+
+from pathlib import Path
 
 import numpy as np
 from scipy import stats
@@ -13,3 +15,7 @@ def draw():
 
     result = mc.importance.smc(mc.Target(rings, 2), start=stats.norm(0, 5), particles=4000, rng=0)
     return result.plot(kind="corner")
+
+
+if __name__ == "__main__":
+    draw().savefig(Path(__file__).with_suffix(".png"), dpi=80)

@@ -1,4 +1,6 @@
-"""The picture in optimize.md."""
+"""Draws the picture of docs/optimize.md: `python docs/pictures/optimize.py`."""
+
+from pathlib import Path
 
 import numpy as np
 
@@ -16,3 +18,7 @@ def draw():
         return mc.optimize.batch_moments(residuals**2 / 2, residuals[:, None] * X[rows])
 
     return mc.optimize.line_search(objective, np.zeros(3), learning_rate=0.1, rng=rng).plot()
+
+
+if __name__ == "__main__":
+    draw().savefig(Path(__file__).with_suffix(".png"), dpi=80)
