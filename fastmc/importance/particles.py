@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import Distribution, MultiNormal
-from fastmc.importance.ceiling import has_heavy_top, next_ceiling
+from fastmc.importance.ceiling import ceiling_gains, has_heavy_top, next_ceiling
 from fastmc.importance.evaluation import Job, evaluate
 from fastmc.importance.mixing import MEMORY_TOLERATED, Memory
 from fastmc.importance.mixture import Mixture, Sample
@@ -119,9 +119,11 @@ class Particles:
         """Fit the mixtures to the last stage's states, weighted for this temperature."""
         points = np.stack([states.points for states in self.pool], axis=1)
         heights = np.column_stack([states.tempered(beta, self.ceiling) for states in self.pool])
-        logs = heights - np.column_stack([states.tempered(self.beta, self.pool_ceiling) for states in self.pool])
-        logs = np.where(np.isfinite(logs), logs, -np.inf)
-        pooled = np.nan_to_num(np.exp(logs - logs.max()))
+        ratios = np.column_stack([states.target - states.start for states in self.pool])
+        ratios = np.where(np.isfinite(ratios), ratios, -np.inf)
+        capped = np.minimum(ratios, self.ceiling)
+        gains = ceiling_gains(ratios, self.beta, self.pool_ceiling, self.ceiling)
+        pooled = np.nan_to_num(np.exp((beta - self.beta) * (capped - capped.max()) + gains - gains.max()))
         samples = []
         for half in reversed(self.halves):
             half = half if pooled[half].any() else slice(None)
