@@ -6,7 +6,7 @@ from scipy import stats
 
 import fastmc as mc
 from bench.datasets.tall import simulate, with_levels
-from tests.support.checks import assert_moments, sample_quietly
+from tests.support.checks import assert_moments, ignoring_problems, sample_quietly
 from tests.support.tall_grid import LIMIT, assert_agree, long_run, moment_errors, small_problem
 from tests.support.targets import FAMILIES, glm_data, standard_normal
 
@@ -137,7 +137,10 @@ def test_consensus_of_more_shards_than_a_level_has_rows():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.standard_normal(20_000), np.arange(20_000) < 30])
     model = mc.GLM(X, X @ [1, -2] + rng.logistic(size=20_000) > 0, "logistic")
-    mean_error, sd_error = errors_in_sds(mc.tall.consensus(model, 32, threads=1, rng=1), mc.sample(model, rng=0))
+    with ignoring_problems():  # one of so many shards may have an R-hat just over its limit
+        result = mc.tall.consensus(model, 32, threads=1, rng=1)
+    assert not any("could not be matched" in problem for problem in result.problems)
+    mean_error, sd_error = errors_in_sds(result, mc.sample(model, rng=0))
     assert mean_error < 0.25
     assert sd_error < 0.15
 
