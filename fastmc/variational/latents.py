@@ -238,7 +238,7 @@ class Categorical(Latent):
         return {"probabilities": special.softmax(parameters, axis=1)}
 
     def moments(self, parameters: FloatArray) -> tuple[FloatArray, FloatArray]:
-        probabilities, values = special.softmax(parameters, axis=1), np.arange(self.n_categories)
+        probabilities, values = special.softmax(parameters, axis=1), np.arange(parameters.shape[1])
         mean = probabilities @ values
         return mean, np.sqrt((probabilities * np.square(values - mean[:, None])).sum(axis=1))
 

@@ -4,14 +4,12 @@ Any text must be refused with a ValueError or a TypeError, or give columns that 
 """
 
 import json
-import resource
-import sys
-import warnings
 
 import numpy as np
 import pandas as pd
 
-MEMORY_CAP = 4 << 30
+from tests.fuzz.engine import fuzz
+
 TABLE = pd.DataFrame(
     {
         "y": np.sin(np.arange(12)),
@@ -57,17 +55,5 @@ def check(data):
     assert [term.label for term in again.groups] == [term.label for term in fitted.groups], text
 
 
-def main():
-    import atheris
-
-    with atheris.instrument_imports(include=["fastmc.regression"]):
-        import fastmc.regression  # noqa: F401
-
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-    warnings.simplefilter("ignore")
-    atheris.Setup([sys.argv[0], "-max_len=48", "-len_control=0", "-timeout=30", *sys.argv[1:]], check)
-    atheris.Fuzz()
-
-
 if __name__ == "__main__":
-    main()
+    fuzz(check, "fastmc.regression")

@@ -10,7 +10,7 @@ from tests.support.graphs import assert_traces, traced_values
 pytestmark = pytest.mark.vector
 _rng = np.random.default_rng(0)
 A, WIDE, TALL = _rng.normal(size=(6, 6)), _rng.normal(size=(3, 60)), _rng.normal(size=(700, 15))
-SPARSE = sparse.random_array((300, 60), density=0.05, rng=0)
+SPARSE = sparse.random_array((300, 60), density=0.05, random_state=0)
 INDEX, SORTED, RAMPS = _rng.integers(0, 60, 700), np.sort(_rng.integers(0, 20, 700)), np.arange(700) % 50
 
 DOSES = np.repeat([0, 0.1, 1, 10], 5)

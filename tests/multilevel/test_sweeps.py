@@ -134,7 +134,7 @@ def one_hot(n_rows, n_levels):
 def test_sparse_columns_have_the_dense_models_density_and_mean(form, monkeypatch):
     X, _, _, y = one_hot(900, 150)
     X = X @ sparse.diags_array(np.linspace(1, 3, 151)) if form == "scaled" else X
-    X = X + sparse.random_array(X.shape, density=0.01, rng=0) if form == "scattered" else X
+    X = X + sparse.random_array(X.shape, density=0.01, random_state=0) if form == "scattered" else X
     options = {"prior_scale": np.linspace(1, 2, 152) if form == "scaled" else 1.5, "prior_mean": {"x3": 1}}
     dense = mc.GLM(X.toarray(), y, "gaussian", **options)
     monkeypatch.setattr("fastmc.glm.sparse.MOST_DENSE_LEVELS", 120)

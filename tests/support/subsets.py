@@ -16,7 +16,7 @@ def all_masks(n):
 
 
 def log_det(matrix):
-    return np.linalg.slogdet(matrix)[1] if np.linalg.matrix_rank(matrix) == len(matrix) else -np.inf
+    return np.linalg.slogdet(matrix)[1] if not len(matrix) or np.linalg.matrix_rank(matrix) == len(matrix) else -np.inf
 
 
 def g_prior(X, y, g):
