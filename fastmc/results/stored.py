@@ -109,5 +109,7 @@ def _decode(saved: Any, objects: list[Any], arrays: Arrays) -> Any:
         case {"bytes": text}:
             return bytes.fromhex(text)
         case {"csr": parts}:
-            return scipy.sparse.csr_array(*_decode(parts, objects, arrays))
+            matrix = scipy.sparse.csr_array(*_decode(parts, objects, arrays))
+            matrix.check_format()  # or a wrong index would be read past an array's end
+            return matrix
     return saved

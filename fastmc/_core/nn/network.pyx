@@ -28,6 +28,10 @@ cdef class Stack(Arena):
     def __init__(self, sizes, gated, int activation):
         cdef Py_ssize_t i, inputs = 0
         cdef Layer* layer
+        if not (len(sizes) == len(gated) + 1 > 1 and 0 < min(sizes) <= max(sizes) < 2**31) or any(
+            is_gated and n_in != n_out for is_gated, n_in, n_out in zip(gated, sizes, sizes[1:])
+        ):
+            raise ValueError("These sizes do not make a network.")  # as in a file that was edited
         self.n_layers, self.widest, self.n_tiles = len(sizes) - 1, max(sizes), sizes[0] * TILE_ROWS
         self.layers = <Layer*> self.reserve(self.n_layers * sizeof(Layer))
         self.last = &self.layers[self.n_layers - 1]
