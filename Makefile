@@ -27,7 +27,7 @@ lint: $(VENV)/tools
 	$(BIN)/lint-imports --no-logo
 
 docs: $(VENV)/tools
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build
 
 bench: build $(VENV)/peers
 	$(BIN)/python -m bench $(SUBJECT)

@@ -3,6 +3,8 @@ site_dir: build/site
 strict: true
 theme:
   name: readthedocs
+exclude_docs: "*.py"
+extra_css: [site.css]
 validation:
   anchors: warn
   omitted_files: warn
