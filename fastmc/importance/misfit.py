@@ -18,7 +18,7 @@ VALUES_PER_BLOCK = 1 << 21
 _CACHED_VALUES = 1 << 17
 NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws, above which this check may overrule Pareto k
 _FAR_SHARE = 0.125  # far draws of each kind for each plain one
-_MOST_TAILS = 500
+_MOST_TAILS, _IN_EACH_TAIL = 500, 12  # far draws; a few in a tail would pass a mode out there by
 _WIDEST = 40.0  # the most that a far draw stretches all coordinates together
 _NEAREST, _REACH = 3.0, 3.0  # in sds: a far draw puts one coordinate beyond the first, by an exponential with this mean
 _EDGE = 10.0  # sds, beyond which a density of zero may be mere overflow
@@ -58,11 +58,11 @@ class Probe:
         self.meets_an_edge = False  # beyond which the model's density is zero
 
     def draw(self, n: int) -> Self:
-        """Add n plain draws, and far ones: as far as n allows, at least one in each tail of each coordinate."""
+        """Add n plain draws, and far ones: up to a limit, several in each tail of each coordinate."""
         dim, rng = len(self.gaussian.mean), self.rng
         n_blocks = math.ceil(n / max(_CACHED_VALUES // dim, min(dim, VALUES_PER_BLOCK // dim), 1))
         n_wide = math.ceil(_FAR_SHARE * n / n_blocks)
-        n_tail = max(n_wide, math.ceil(min(2 * dim, _MOST_TAILS) / n_blocks))
+        n_tail = max(n_wide, math.ceil(min(2 * dim * _IN_EACH_TAIL, _MOST_TAILS) / n_blocks))
         for size in np.diff(np.arange(n_blocks + 1) * n // n_blocks):
             z = rng.standard_normal((size + n_tail + n_wide, dim))
             self._put_in_tails(z[size:-n_wide])

@@ -19,6 +19,7 @@ _SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
 # Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
 _EASY, _IDEAL = (20, 0.9), (9, 0.5)
 _BRIEF_STEPS = 10
+_MANY = 20  # coordinates; with fewer, rotating gains little, and its longer steps enter a narrow tail less often
 _MISFIT = 0.2  # Student's t with 4 degrees of freedom has 0.4
 _FEWEST_POINTS, _AMPLE_POINTS = 40, 150  # to call a posterior normal
 
@@ -96,10 +97,10 @@ class Tuning:
         metric = learn_metric(points, gradients, current, "diagonal" if skips_search else self.form)
 
         gaps = misfits(current, points, gradients)
-        rotates = self.may_rotate and bool(gaps.mean() < _MISFIT)
         # A short window may not have reached the tails, so it must fit more closely.
         limit = _MISFIT * min(len(points) / _AMPLE_POINTS, 1)
-        is_normal = rotates and last - first >= _FEWEST_POINTS and bool(gaps.max() < limit)
+        is_normal = self.may_rotate and last - first >= _FEWEST_POINTS and bool(gaps.max() < limit)
+        rotates = is_normal or (self.may_rotate and self.dim >= _MANY and bool(gaps.mean() < _MISFIT))
         if is_normal and not has_light_tails(density, current if metric is None else metric, points, gradients):
             rotates = is_normal = False
         # Short trajectories can get shorter only if the posterior is about to prove normal.

@@ -40,7 +40,8 @@ class PartModels:
             raise SubsamplingError(_NOT_BY_ROW)
         # Out of order, so that a term that depends on its place changes.
         rows = np.random.default_rng(0).permutation(scattered_rows(n_rows, min(n_rows, _REFERENCE_ROWS)))
-        self.build, self.join, self.reference = model.build, model.chunks.join, model.chunks.take(model.sample, rows)
+        self.build, self.join, self.take = model.build, model.chunks.join, model.chunks.take
+        self.reference = self.take(model.sample, rows)
         self.point, self.names, self.expected = point, sampled.names, _values(sampled, point, rows)
 
     def __call__(self, part: Part) -> Any:
@@ -51,9 +52,19 @@ class PartModels:
             raise SubsamplingError(f"the model differs from that of the other rows. {_NOT_BY_ROW}")
         return model
 
-    def sums(self, points: FloatArray, part: Part) -> FloatArray:
+    def _check_halves(self, model: Any, part: Part) -> None:
+        """The reference may lack the rare rows that depend on their company, such as those where a column is not 0."""
+        order = np.random.default_rng(0).permutation(len(part[0]))
+        for half in filter(len, np.array_split(order, 2)):
+            apart = _values(self(self.take(part, half)), self.point, np.arange(len(half)))
+            if not np.allclose(apart, _values(model, self.point, half), 1e-9, 1e-9, equal_nan=True):
+                raise SubsamplingError(f"a row's term changes with the other rows. {_NOT_BY_ROW}")
+
+    def sums(self, points: FloatArray, part: Part, *, checks: bool = False) -> FloatArray:
         """For each point, the part's log likelihood and then its gradient."""
-        rows = self(part).rows
+        rows = (model := self(part)).rows
+        if checks:
+            self._check_halves(model, part)
         with_prior = Subsample(rows, np.arange(len(part[0])))
         with np.errstate(invalid="ignore"):
             return np.array([np.append(*with_prior.evaluate(x)) - np.append(*rows.evaluate_prior(x)) for x in points])
@@ -102,6 +113,7 @@ class TracedChunkSplitter:
     def __init__(self, model: Any, request: Request, margin: float) -> None:
         self.model, self.request, self.radius = model, request, ball_radius(model.dim, margin)
         self.sampled = sampled = model.build(*model.sample) if model.linear else model.sampled
+        self.is_checked = bool(model.linear)  # to have terms that depend on their own rows alone
         row_taylor(sampled.prepare(request.threads, for_chains=True).for_subsampling)  # to refuse before any pass
         if guess := model.guess(request.threads):
             starts = [(guess.mean, guess.factor)]
@@ -116,7 +128,8 @@ class TracedChunkSplitter:
         self.expansion, self.problems = heaviest(modes)
 
     def _log_posteriors(self, points: FloatArray) -> FloatArray:
-        (sums,) = self.model.chunks.sum(partial(_sum_part, self.models, points))
+        (sums,) = self.model.chunks.sum(partial(_sum_part, self.models, points, not self.is_checked))
+        self.is_checked = True
         with np.errstate(invalid="ignore"):
             return sums + [np.append(*self.sampled.rows.evaluate_prior(point)) for point in points]
 
@@ -135,5 +148,5 @@ class TracedChunkSplitter:
         return surrogate, StreamedCorrection(supply, model.n_rows, totals.sum(), self.radius, supply.longest)
 
 
-def _sum_part(models: PartModels, points: FloatArray, k: int, *part: Any) -> tuple[FloatArray]:
-    return (models.sums(points, part),)
+def _sum_part(models: PartModels, points: FloatArray, checks: bool, k: int, *part: Any) -> tuple[FloatArray]:
+    return (models.sums(points, part, checks=checks),)

@@ -178,3 +178,13 @@ def test_bad_data_are_placed_and_changed_data_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             mc.Program(FUNCTIONS["decay"], *data)
+
+
+def test_a_statistic_of_a_mostly_zero_column_is_refused():
+    def scaled(m, z, y):
+        m.observe("y", dist.StudentT(4, m.param("b", dist.Normal()) * z / (1 + z.max()), 1), y)
+
+    z, y = np.zeros(100_000), np.random.default_rng(0).standard_normal(100_000)
+    z[::4999] = np.arange(21)
+    with pytest.raises(ValueError, match="depends on that row alone"):
+        mc.sample(mc.Program(scaled, da.from_array(z, 25_000), da.from_array(y, 25_000)), rng=0)
