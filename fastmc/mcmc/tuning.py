@@ -19,7 +19,7 @@ _SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
 # Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
 _EASY, _IDEAL = (20, 0.9), (9, 0.5)
 _BRIEF_STEPS = 10
-_MANY = 20  # coordinates; with fewer, rotating gains little, and its longer steps enter a narrow tail less often
+_MANY = 20  # coordinates; with fewer, rotating gains nothing unless all are normal
 _MISFIT = 0.2  # Student's t with 4 degrees of freedom has 0.4
 _FEWEST_POINTS, _AMPLE_POINTS = 40, 150  # to call a posterior normal
 
