@@ -110,6 +110,11 @@ class Law:
         return self.support in (_BINARY, _UNIT, _LEVELS)
 
     @property
+    def is_exponential(self) -> bool:
+        """Whether the mean is proportional to exp(eta)."""
+        return self.link == "log" and not (self.is_bounded or (self.is_discrete and self.name.startswith("hurdle_")))
+
+    @property
     def takes_censoring(self) -> bool:
         return self.support in (_REAL, _POSITIVE, _UNIT)
 

@@ -24,7 +24,7 @@ from fastmc.regression.effects import Counterfactuals
 from fastmc.regression.encoding import Encoder, Predictors
 from fastmc.regression.families import CUTPOINT, LAWS, Law, read_law
 from fastmc.regression.observations import Observations
-from fastmc.regression.prediction import Predictive, describe
+from fastmc.regression.prediction import ESTIMATES, Predictive, describe, warn_of_lost_means
 from fastmc.regression.storage import encoder_header, read_encoder
 from fastmc.results import Posterior, Summary, archive, export
 from fastmc.results.base import Arrays, Header
@@ -33,7 +33,6 @@ from fastmc.results.summary import MAX_ROWS_SHOWN
 from fastmc.results.weighted import systematic_resample
 
 _SAVED = ("family", "link", "priors", "notes", "n_rows", "trials", "success", "levels", "precisions", "errors")
-_BOUNDS = ["mean", "lower", "upper"]
 _KINDS = ["forest", "trace", "corner", "effect", "predictive", "prior_predictive"]
 
 
@@ -209,17 +208,17 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            On the index of `new`: "mean", and "lower" and "upper" for that mean. For the binomial families it
-            is the probability of success. For the spread of new responses, see `predict_draws`. For a response
-            with levels, each of the three has a column for the probability of each level. "mean" is the average
-            over the draws, or their median where a few extreme draws would set that average.
+            On the index of `new`: the posterior "mean" of the mean response, "lower" and "upper" for its interval, and
+            its "median". For the binomial families it is the probability of success. For the spread of new responses,
+            see `predict_draws`. For a response with levels, each of the four has a column for the probability of each
+            level. "mean" is NaN, with a warning, where a tail is too heavy for the draws to give it.
         """
         level = check_positive("level", level, below=1)
         index, complete, model = self._encode(new, groups, rng, None, threads, progress)
-        values = np.full((len(index), 3, *self._level_axis), np.nan)
+        values = np.full((len(index), len(ESTIMATES), *self._level_axis), np.nan)
         if model:
-            values[complete] = model.means(level)
-        columns = pd.MultiIndex.from_product([_BOUNDS, self.levels]) if self.levels else _BOUNDS
+            values[complete] = warn_of_lost_means(model.means(level))
+        columns = pd.MultiIndex.from_product([ESTIMATES, self.levels]) if self.levels else ESTIMATES
         return pd.DataFrame(values.reshape(len(index), len(columns)), index, columns)
 
     def mean_draws(
@@ -257,7 +256,7 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            "mean", "lower" and "upper", for each contrast, each value of `by` and each level of the response.
+            "mean", "lower", "upper" and "median", for each contrast, each value of `by` and each level of the response.
             They summarise the draws as in `predict`.
         """
         level, worlds = check_positive("level", level, below=1), self._counterfactuals(name, draws, threads, progress)
@@ -269,9 +268,9 @@ class Fit:
         axes |= {self._response: self.levels} if self.levels else {}
         found = worlds.effects(strata)
         values = describe(np.concatenate(list(found.values())), level, self._law.is_bounded)
-        values = np.moveaxis(values, 1, -1).reshape(-1, 3)
+        values = warn_of_lost_means(np.moveaxis(values, 1, -1).reshape(-1, len(ESTIMATES)))
         index = pd.MultiIndex.from_product([found, *axes.values()], names=[name, *axes])
-        return pd.DataFrame(values, index if axes else index.get_level_values(0), _BOUNDS)
+        return pd.DataFrame(values, index if axes else index.get_level_values(0), ESTIMATES)
 
     def predict_draws(
         self,

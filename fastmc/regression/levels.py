@@ -7,6 +7,7 @@ other small ways may be one level or two, so they are refused unless the column 
 import numbers
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,17 +19,10 @@ from fastmc._common.labels import Labels, describe_row
 from fastmc._common.types import FloatArray
 
 _MOST_CODES = 12
-_CODE = re.compile(r"\d+\+?")  # the last of some counts is often open, as in "3+"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-# One number among symbols, such as "1,5" or "12%", but no range or bound, such as "18-24" or "65+".
-_ONE_NUMBER = re.compile(r"[^\w<>=\u2264\u2265\[]*\d+([.,'\s]\d+)*([eE][-+]?\d+)?[^\w+\]]*")
-_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*[^\d]{1,8}")
-_CURRENCY = re.compile(
-    r"[A-Z]{1,3}\$|(?<![^\W\d])(?i:usd|eur|gbp|jpy|cny|rmb|chf|cad|aud|nzd|hkd|sgd|twd|krw|inr|idr|myr|php|thb|vnd|pkr"
-    r"|sek|nok|dkk|pln|czk|huf|ron|rub|uah|try|ils|aed|sar|egp|zar|ngn|kes|brl|mxn|ars|clp|cop|rs|rp|kr|zł|kč"
-    r"|dollars?|euros?|pounds?|yen|yuan|rupees?|pesos?)(?![^\W\d])\.?"
-)
-_AMONG_WORDS = re.compile(r"\D*?(?<![^\W\d])(\d+(?:[.,]\d+)*)\D*")  # as in "about 1.5 hours", but not "E11.9"
+_ONE_NUMBER = re.compile(r"(\D*)(\d+(?:[.,'\s]\d+)*(?:[eE][-+]?\d+)?)(\D*)")  # with what is before and after it
+_CENTS_OR_THOUSANDS = re.compile(r"[.,]\d\d$|[,'\s]\d{3}")
+_LETTER, _ORDINAL = re.compile(r"[^\W\d]|#"), re.compile(r"(st|nd|rd|th)\b")
 _MAY_BE_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d:\d\d|\d\W*[A-Za-z]{3,9}\W*\d|^[A-Za-z]{3,9}\W+\d+\W+\d")
 _AS_THEY_ARE = "wrap it in C(...), or give it a categorical type"
 
@@ -144,9 +138,7 @@ class Labelled:
     def refuse_quantities(self, name: str, index: Labels) -> None:
         """Numbers or dates that were read as text would otherwise get a coefficient for every value."""
         labels = self.occurring().labels
-        is_few = len(labels) <= _MOST_CODES
-        are_codes = is_few and not self.was_tidied and all(_CODE.fullmatch(str(label)) for label in labels)
-        if self.is_declared or len(labels) <= 2 or are_codes:
+        if self.is_declared or len(labels) <= 2:
             return
         remedy = f"To give each value its own coefficient, {_AS_THEY_ARE}."
         if (is_time := _are_times(labels)).mean() > 0.5:
@@ -154,24 +146,35 @@ class Labelled:
                 f"{name!r} looks like dates or times, such as {self.cell(labels[is_time.argmax()], index)}. Convert it "
                 f"with pandas.to_datetime, and then to a number such as days since the first. {remedy}"
             )
-        if 2 * self._count_amounts(labels) >= len(labels):
+        if self._are_amounts(labels):
             odd = [label for label in labels if not _NUMBER.fullmatch(label)] or labels
             raise ValueError(
                 f"{name!r} looks like numbers, but holds text, such as {self.cell(odd[0], index)}. Correct it, and "
                 f"convert the column with pandas.to_numeric. {remedy}"
             )
 
-    def _count_amounts(self, labels: list[str]) -> int:
-        """How many of the labels look like a number, with a symbol, a currency, a unit or words beside it."""
-        count = sum(bool(_ONE_NUMBER.fullmatch(_CURRENCY.sub("", label))) for label in labels)
-        if len(labels) <= _MOST_CODES:  # a few doses, such as "10 mg", may well be meant as levels
-            return count
-        count = max(count, sum(bool(_ONE_NUMBER.fullmatch(x) or _WITH_UNIT.fullmatch(x)) for x in labels))
-        # Words and a number name a level, as "site 12" does, unless the numbers have fractions or seldom repeat.
-        numbers = [found[1] for found in map(_AMONG_WORDS.fullmatch, labels) if found]
-        whole = [float(number) for number in numbers if number.isdecimal()]
-        are_scattered = 2 * len(labels) > len(self) and len(whole) > 0 and max(whole) - min(whole) > 2 * len(whole)
-        return max(count, len(numbers)) if are_scattered or 2 * len(whole) < len(numbers) else count
+    def _are_amounts(self, labels: list[str]) -> bool:
+        """Whether most labels are one number that measures something, and does not name a level as in "site 12"."""
+        seldom_repeat = 2 * len(labels) > len(self)
+        if len(labels) <= _MOST_CODES and (not seldom_repeat or all(x.removesuffix("+").isdecimal() for x in labels)):
+            # A few doses or prices may well be meant as levels, but not plain numbers that a "-" or a blank spoilt.
+            is_spoilt = self.was_tidied or not all(any(map(str.isalnum, label)) for label in labels)
+            return is_spoilt and 2 * sum(bool(_NUMBER.fullmatch(label)) for label in labels) >= len(labels)
+        parts = [found.groups() for found in map(_ONE_NUMBER.fullmatch, labels) if found]
+        whole, endings = [float(x) for _, x, _ in parts if x.isdecimal()], Counter(after for _, _, after in parts)
+        are_scattered = 2 * len(whole) < len(parts) or (bool(whole) and max(whole) - min(whole) > 2 * len(whole))
+
+        def is_amount(before: str, number: str, after: str) -> bool:
+            if not _LETTER.search(before + after) or any(unicodedata.category(x) == "Sc" for x in before + after):
+                return True  # among symbols alone, or with a currency's sign
+            if len(labels) <= _MOST_CODES or before[-1:].isalpha() or _ORDINAL.match(after):  # "E11.9", "14th"
+                return False
+            has_unit = bool(_LETTER.search(after)) and 2 * endings[after] > len(parts)
+            if has_unit and not (_LETTER.search(before) and number.isdecimal()):
+                return True
+            return bool(_CENTS_OR_THOUSANDS.search(number)) or (seldom_repeat and are_scattered)
+
+        return 2 * sum(is_amount(*part) for part in parts) >= len(labels)
 
 
 def _are_times(labels: list[str]) -> np.ndarray:

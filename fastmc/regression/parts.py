@@ -80,6 +80,18 @@ class Part:
         if self.absorbing is not None:
             self.level_means = pd.DataFrame(self.X).groupby(self.groups[self.absorbing].codes).mean().to_numpy()
         free = [term for term in self.groups if not term.fixed_sd]
+        self.far_sds = {}  # by statement: a small value, and one that lets the slopes be those within the groups
+        if free:
+            from fastmc.linear.grouped.reference import reaches  # on use: scipy.sparse is slow to import
+
+            places = [k for k, term in enumerate(self.groups) if not term.fixed_sd]
+            times = dict(zip(places, reaches(design, response, free), strict=True))
+            self.far_sds = {
+                f"{prefix}block {block.start} sd {k - block.start}": (unit / 10, unit * times[k])
+                for block in blocks_of(self.groups)
+                for k in block
+                if times.get(k, 1) > 1
+            }
         choices.state([prefix + line for line in prior_lines(free)])
         scalars = [*encoder.names, *(term.sd().name for term in free), *correlation_names(free)]
         self.scalars = [*self.head, *(Variable(prefix + name) for name in scalars)]

@@ -49,8 +49,8 @@ def effect_plot(worlds: Counterfactuals, is_bounded: bool, response: str, levels
     places, means = worlds.curve(_EFFECT_ROWS, _EFFECT_POINTS)
     figure, axes = pyplot().subplots(figsize=(7, 4.5), layout="constrained")
     curves, marks = np.atleast_3d(describe(means, 0.95, is_bounded)).T, []
-    if not np.allclose(curves[:, 0], np.atleast_2d(means.mean(axis=1).T)):  # a mixture with medians would have kinks
-        curves[:, 0] = np.median(means, axis=1)
+    lacks_mean = np.isnan(curves[:, 0]).any()  # then all of the curve is the median, since a mixture would jump
+    curves = curves[:, [3 if lacks_mean else 0, 1, 2]]
     colours = pyplot().get_cmap("tab10" if len(curves) <= 10 else "viridis", max(len(curves), 10))
     for k, (mean, low, high) in enumerate(curves):
         if isinstance(places, list):
@@ -74,7 +74,8 @@ def effect_plot(worlds: Counterfactuals, is_bounded: bool, response: str, levels
         for text in figure.legend(marks, [shorten(str(x)) for x in levels], loc="outside center right").get_texts():
             text.update(PLAIN_TEXT)
     axes.set_xlabel(shorten(worlds.name), **PLAIN_TEXT)
-    axes.set_ylabel(f"{'probability of' if levels else 'mean'} {shorten(response)}, with 95% interval", **PLAIN_TEXT)
+    quantity = "probability of" if levels else "median of mean" if lacks_mean else "mean"
+    axes.set_ylabel(f"{quantity} {shorten(response)}, with 95% interval", **PLAIN_TEXT)
     figure.suptitle(_wrapped(title), **PLAIN_TEXT)
     return figure
 

@@ -10,7 +10,9 @@ import numpy as np
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
+from fastmc._common.warn import warn_caller
 from fastmc._core.models.rows import hash_rows
+from fastmc.diagnostics.pareto import lacks_moments
 from fastmc.linear.correlations import correlation_factor
 from fastmc.linear.families import FAMILIES
 from fastmc.linear.priors import INTERCEPT
@@ -20,7 +22,8 @@ from fastmc.regression.families import CUTPOINT, Given, Law, gather, prefixes
 from fastmc.regression.observations import Observations
 
 _VALUES_PER_BLOCK = 1 << 17
-_HEAVY_TAILS = 6.0  # an sd, in interquartile ranges, at which 4,000 draws leave the average unsure by a tenth of one
+ESTIMATES = ["mean", "lower", "upper", "median"]
+_LIGHT_TAILS = 12.0  # a range, in interquartile ranges, within which no few draws can set the average
 _HUGE = 1e200
 
 
@@ -46,7 +49,8 @@ class LinearPredictor:
                 self.factors[block] = stacked(term.sd().name for term in terms).T[..., None] * np.nan_to_num(factor)
         self.seed = rng.integers(2**63, size=2).tolist()
 
-    def __call__(self, rows: np.ndarray) -> FloatArray:
+    def __call__(self, rows: np.ndarray, new_levels: str = "apart") -> FloatArray:
+        """New levels' effects are drawn "apart", or "alike" for all such levels, or are "zero"."""
         eta = self.predictors.X[rows] @ self.slopes
         eta += self.intercept
         if self.predictors.offset is not None:
@@ -57,18 +61,32 @@ class LinearPredictor:
                 if term.codes is None:
                     eta += term.values @ self.effects[k]
                 else:
-                    chosen = self._effects_of(term.codes, block, k)
+                    chosen = self._effects_of(term.codes, block, k, new_levels)
                     eta += chosen if term.is_intercept else chosen * term.values[:, None]
         return eta
 
-    def _effects_of(self, codes: np.ndarray, block: range, k: int) -> FloatArray:
+    def _effects_of(self, codes: np.ndarray, block: range, k: int, new_levels: str) -> FloatArray:
         n_known = len(self.effects[k])
         chosen = self.effects[k][np.minimum(codes, n_known - 1)]
+        if new_levels == "zero":
+            chosen[codes >= n_known] = 0
+            return np.asarray(chosen)
+        codes = np.minimum(codes, n_known) if new_levels == "alike" else codes
         # A new level has a stream of its own, so its rows share one effect whichever blocks they are in.
         for code in np.unique(codes[codes >= n_known]).tolist():
             scores = self.stream(1 + block.start, code).standard_normal((self.n_draws, len(block)))
             chosen[codes == code] = (self.factors[block][:, k - block.start] * scores).sum(axis=1)
         return np.asarray(chosen)
+
+    def new_variance(self, rows: np.ndarray) -> FloatArray:
+        """Of what the effects of new levels add to eta."""
+        variance = np.zeros((len(rows), self.n_draws))
+        for block, factor in self.factors.items():
+            terms = [self.predictors.groups[k].take(rows) for k in block]
+            values = np.column_stack([np.ones(len(rows)) if term.is_intercept else term.values for term in terms])
+            values[np.asarray(terms[0].codes) < len(terms[0].levels)] = 0
+            variance += np.square(np.tensordot(values, factor, (1, 1))).sum(axis=2)
+        return variance
 
     def stream(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, purpose, number])
@@ -90,8 +108,9 @@ class Predictive:
         self.shape = (self.n_draws, len(levels)) if levels else (self.n_draws,)
         self.family: Any = FAMILIES[law.name] if law.has_kernel and not self.others else None  # whose forms are quicker
 
-    def _given(self, rows: np.ndarray, trials: Any = 1.0, precisions: Any = 1.0) -> Given:
-        main, others = [own(rows) for own in self.main], {name: own(rows) for name, own in self.others.items()}
+    def _given(self, rows: np.ndarray, trials: Any = 1.0, precisions: Any = 1.0, new_levels: str = "apart") -> Given:
+        main = [own(rows, new_levels) for own in self.main]
+        others = {name: own(rows, new_levels) for name, own in self.others.items()}
         return gather(self.law, main, self.constants, others, trials=trials, precisions=precisions)
 
     def _own(self, precisions: FloatArray) -> FloatArray:
@@ -153,8 +172,19 @@ class Predictive:
 
     def means(self, level: float) -> FloatArray:
         """For each row, `describe` of its mean response."""
-        (first, kind), shape, is_bounded = self.distinct_rows(), (3, *self.shape[1:]), self.law.is_bounded
-        return self.fill(shape, lambda rows: describe(self.mean(rows), level, is_bounded), rows=first)[kind]
+        first, kind = self.distinct_rows()
+        return self.fill((len(ESTIMATES), *self.shape[1:]), self._describe, level, rows=first)[kind]
+
+    @np.errstate(all="ignore")
+    def _describe(self, rows: np.ndarray, level: float) -> FloatArray:
+        """Each row is described by itself, so new levels can share draws, and none then differs by chance."""
+        given, main, integrated = self._given(rows, new_levels="alike"), self.main[0], None
+        values = self.law.mean(given)
+        if main.factors and self.law.is_exponential:  # draws of exp(effect) would give its mean poorly
+            given.eta = main(rows, "zero") + main.new_variance(rows) / 2
+            given.mu = np.exp(given.eta)
+            integrated = self.law.mean(given)
+        return describe(values, level, self.law.is_bounded, integrated)
 
     def totals(self, weights: FloatArray, strata: np.ndarray) -> FloatArray:
         """In each stratum, the weighted sum of the rows' mean responses."""
@@ -172,22 +202,34 @@ class Predictive:
 
 
 @np.errstate(all="ignore")
-def describe(values: FloatArray, level: float, is_bounded: bool) -> FloatArray:
-    """Along the second axis, which is sorted in place: an estimate, and the ends of the central interval.
+def describe(values: FloatArray, level: float, is_bounded: bool, integrated: FloatArray | None = None) -> FloatArray:
+    """The `ESTIMATES` along the second axis, which is sorted in place. `integrated` has the same mean, with less noise.
 
-    The estimate is the draws' average, or their median if a few of them would set the average. A mean response such
-    as a log-normal's, exp(eta + sigma**2 / 2), has no finite posterior mean for the average to tend to.
+    The mean is NaN if a few draws would set it. A mean response such as a log-normal's, exp(eta + sigma**2 / 2), may
+    have no finite posterior mean for their average to tend to.
     """
-
-    def quantile(probability: float) -> FloatArray:
-        x = probability * (values.shape[1] - 1)
-        return values[:, math.floor(x)] * (1 - x % 1) + values[:, math.ceil(x)] * (x % 1)
-
     values.sort(axis=1)  # several times quicker than np.quantile
-    estimates = values.mean(axis=1)
+    averaged = values if integrated is None else np.sort(integrated, axis=1)
+    means = averaged.mean(axis=1)
     if not is_bounded:
-        limit = _HEAVY_TAILS * (quantile(0.75) - quantile(0.25))
-        is_heavy = ~(values[:, -1] - values[:, 0] <= 2 * limit)  # few rows pass this, so few need an sd
-        is_heavy[is_heavy] = ~(values[is_heavy].std(axis=1) <= limit[is_heavy])
-        estimates = np.where(is_heavy, quantile(0.5), estimates)
-    return np.stack([estimates, quantile((1 - level) / 2), quantile((1 + level) / 2)], axis=1)
+        limit = _LIGHT_TAILS * (_quantile(averaged, 0.75) - _quantile(averaged, 0.25))
+        for row in np.flatnonzero(~(averaged[:, -1] - averaged[:, 0] <= limit)):
+            # Draws that span hundreds of powers of ten leave no tail to fit, but drag the average beyond the rest.
+            low, high = (_quantile(averaged[row, None], probability)[0] for probability in (0.01, 0.99))
+            if not (low <= means[row] <= high < np.inf) or lacks_moments(averaged[row])[0]:
+                means[row] = np.nan
+    return np.stack([means, *(_quantile(values, x) for x in ((1 - level) / 2, (1 + level) / 2, 0.5))], axis=1)
+
+
+def _quantile(ascending: FloatArray, probability: float) -> FloatArray:
+    x = probability * (ascending.shape[1] - 1)
+    return ascending[:, math.floor(x)] * (1 - x % 1) + ascending[:, math.ceil(x)] * (x % 1)
+
+
+def warn_of_lost_means(estimates: FloatArray) -> FloatArray:
+    if n_lost := np.count_nonzero(np.isnan(estimates[:, 0])):
+        warn_caller(
+            f'"mean" is NaN in {n_lost:,} of {len(estimates):,} rows, whose tails are too heavy for the draws to give '
+            'it. Read the column "median".'
+        )
+    return estimates

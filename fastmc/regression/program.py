@@ -7,6 +7,7 @@ Heavy tails alone would still pull at a strong signal, so a search under nearly 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,19 +19,23 @@ from fastmc._common.variables import Variable, make_variables
 from fastmc.geometry.newton import ModeNotFoundError
 from fastmc.linear.defaults import needed_sds
 from fastmc.models import Program
+from fastmc.models.base import ContinuousModel
+from fastmc.models.centring import Recentred, recentre
 from fastmc.optimize.mode import find_mode
 from fastmc.regression.encoding import Encoder
 from fastmc.regression.families import CUTPOINT, LINKS, Law, gather, prefixes, read_law
 from fastmc.regression.observations import Observations
 from fastmc.regression.parts import Part
 from fastmc.regression.priors import HORSESHOE, Choices
+from fastmc.regression.starts import with_heavier_start
 
 _FLAT, _UNDETERMINED = (
     1000.0,
     30.0,
 )  # in scales of a narrow prior: a flat one's sd, and a standard error that says nothing
 _MOST_SEARCHED = 500  # parameters
-_STEP = 1e-3  # in sds
+_STEP, _FAR = 1e-3, 10.0  # in sds
+_BOUNDING = 2.0  # the fall in log likelihood that ends a 95% interval
 
 
 class _Terms(dist.Distribution):
@@ -96,8 +101,6 @@ class TracedRegression(Program):
                     floor,
                     choices.take(f"{name} - {floor}" if floor else name, own.prior(spread), is_scale=True),
                 )
-        if law.takes_censoring and law.own and not any(choices.has(own.name) for own in law.own):
-            _check_noise(law, data, main[0].X)
         self.parts = parts = [*main, *others.values()]
         rows = {"trials": data.trials, "precisions": 1.0 if (data.precisions == 1).all() else data.precisions}
         spelt = law.name, law.link, data.errors is not None
@@ -107,12 +110,30 @@ class TracedRegression(Program):
         make_variables(variables, size)
         super().__init__(_Statements(spelt, main, others, constants, data.y, data.sides, data.counts, rows))
         self._first = 1 + sum(variable.size for variable in self.variables) - size
+        self._declared = self.variables
         self.variables, self.n_parameters, self.source = tuple(variables), len(variables), None
         self._problems = list(dict.fromkeys(problem for part in parts for problem in part.problems))
 
     @property
     def problems(self) -> list[str]:
         return self._problems
+
+    @cached_property
+    def _recentred(self) -> ContinuousModel:
+        chart, sds = recentre(self), {name: ends for part in self.parts for name, ends in part.far_sds.items()}
+        if not (sds and isinstance(chart, Recentred)):
+            return chart
+        # Statements do not say which coordinates they take, so a point whose own all differ shows that.
+        probe = np.linspace(-1, 1, self.dim)
+        names = np.repeat(
+            [variable.name for variable in self._declared], [variable.size for variable in self._declared]
+        )
+        values = dict(zip(names, self._forward(probe[None], slice(1, None))[0], strict=True))
+        places = {
+            name: j for name in sds for j in np.flatnonzero(np.abs(np.exp(probe) - values[name]) < 1e-12).tolist()
+        }
+        ends = np.log([sds[name] for name in places]).T
+        return with_heavier_start(chart, list(places.values()), *ends) if places else chart
 
     def _values(self, points: FloatArray, *, is_whole: bool) -> FloatArray:
         return self._forward(points, slice(self._first, None))
@@ -125,6 +146,7 @@ def trace_regression(
     law: Law, levels: list[Any] | None, encoders: Mapping[str, Encoder], data: Observations, priors: Any
 ) -> tuple[TracedRegression, list[str]]:
     """The model, and its priors as they are printed."""
+    check_noise(law, encoders[""], data, priors)
     narrow, needed = dict[str, dist.StudentT](), dict[str, float]()
 
     def flatten(name: str, default: dist.StudentT) -> dist.Distribution:
@@ -154,14 +176,27 @@ def _needed_scales(pilot: TracedRegression, narrow: Mapping[str, dist.StudentT])
     names, values = zip(*((name, row) for name in narrow for row in found[name]), strict=True)
     means, scales = np.array([(narrow[name].loc, narrow[name].scale) for name in names], float).T
     estimates, factor = np.array(values)[:, 0], (np.array(values)[:, 1:] - np.array(values)[:, :1]) / _STEP
-    known = np.linalg.norm(factor, axis=1) < _UNDETERMINED * scales
+
+    def log_likelihood(step: FloatArray) -> float:
+        strains = (estimates + factor @ step - means) / (_FLAT * scales)  # which take the flat priors back out
+        return float(pilot.density.evaluate(peak.point + peak.factor @ step)[0] + strains @ strains / 2)
+
+    errors, least = np.linalg.norm(factor, axis=1), log_likelihood(np.zeros(pilot.dim)) - _BOUNDING
+    if log_likelihood(np.linalg.solve(peak.factor, peak.point)) > least + _BOUNDING:
+        return {}  # it is higher still at twice the estimates, as under complete separation, which bounds nothing
+    known = errors < _UNDETERMINED * scales
+    for j in np.flatnonzero(known):  # at the edge of a plateau, as cloglog's is, the curvature can still be high
+        known[j] = not any(log_likelihood(far * factor[j] / errors[j]) > least for far in (_FAR, -_FAR))
     needed = np.where(known, needed_sds(estimates - means, factor, known), 0)
     return dict(pd.Series(needed).groupby(list(names)).max())
 
 
-def _check_noise(law: Law, data: Observations, X: FloatArray) -> None:
+def check_noise(law: Law, encoder: Encoder, data: Observations, priors: Any) -> None:
     """A continuous response needs some, or the likelihood grows without end as its spread goes to zero."""
-    seen = data.counts * (1 if data.sides is None else data.sides == 0)
+    spreads = [own.name for own in law.own if own.name != "zero"]
+    if law.is_discrete or not spreads or any(map(Choices(priors, lambda _, default: default).has, spreads)):
+        return
+    seen = data.counts * (1 if data.sides is None else data.sides == 0) * (data.y > 0 if law.is_positive else 1)
     totals = pd.Series(seen).groupby(data.y).sum() if law.most_ties < 1 else pd.Series([0])
     if totals.max() - 1 > law.most_ties * (data.counts.sum() - 1):
         raise ValueError(
@@ -169,13 +204,18 @@ def _check_noise(law: Law, data: Observations, X: FloatArray) -> None:
             f"{law.name} fit would take the rest for outliers and its sigma would collapse to 0. Use a family for "
             "counts, a hurdle or 'ordinal', or pass censored=."
         )
-    rows, offset = np.flatnonzero(seen), data.predictors[""].offset
+    rows, X, offset = np.flatnonzero(seen), data.predictors[""].X, data.predictors[""].offset
     with np.errstate(all="ignore"):
         target = (LINKS[law.link].forward(data.y) - (0 if offset is None else offset))[rows]
     if X.shape[1] + 2 < len(rows) and X.shape[1] < _MOST_SEARCHED and np.isfinite(target).all():
         few = slice(None, None, max(len(rows) // (4 * _MOST_SEARCHED), 1))
-        slopes = np.linalg.lstsq(X[rows[few]] - X[rows[0]], target[few] - target[0])[0]
-        if np.ptp(target - (X @ slopes)[rows]) <= 1e-7 * np.ptp(target):
+        has_level = encoder.formula.intercept or any(term.is_intercept for term in data.predictors[""].groups)
+        origin, rises = X[rows[0]] * has_level, target - target[0] * has_level
+        columns = X[rows[few]] - origin
+        sizes = np.maximum(np.abs(columns).max(axis=0), 1e-300)
+        slopes = np.linalg.lstsq(columns / sizes, rises[few])[0] / sizes
+        misfit = np.abs(rises - (X @ slopes)[rows] + origin @ slopes).max()
+        if misfit <= 1e-7 * np.ptp(target) + 1e-14 * np.abs(target).max():
             raise ValueError(
                 f"The columns fit the response to seven digits, so its spread about a {law.name} fit would collapse "
                 "to 0. Check whether it is constant, or is computed from them."

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 import fastmc as mc
 from tests.support.checks import ignoring_problems
+from tests.support.regression import regress_briefly
 
 LAWS = {"logistic": sm.families.Binomial(), "poisson": sm.families.Poisson(), "gaussian": sm.families.Gaussian()}
 
@@ -211,3 +212,31 @@ def test_precision_weights_give_weighted_least_squares():
 def test_fractional_weights_of_no_stated_kind_are_refused():
     with pytest.raises(ValueError, match="weight_kind='sampling'"):
         mc.regress("y ~ x", survey(), weights="w")
+
+
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_a_level_with_one_outcome_keeps_its_narrow_prior(outcome):
+    def scale_for(level):
+        table = {"d": [1] * 10 + [0] * 190, "y": level + [0, 1] * 95}
+        return regress_briefly("y ~ d", table, "logistic", link="cloglog").priors[1]
+
+    assert scale_for([outcome] * 10) == scale_for([0, 1] * 5)
+
+
+def test_complete_separation_keeps_the_narrow_intercept():
+    x = np.random.default_rng(2).normal(size=60)
+    assert regress_briefly("y ~ x", {"x": x, "y": x > 0}, "logistic", link="cloglog").priors[0].endswith(", 2.5)")
+
+
+@pytest.mark.parametrize(("family", "seeds"), [("gaussian", 1), ("student_t", 3)])
+@pytest.mark.parametrize(("spread", "slope"), [(0.1, 20), (0.05, 60)])
+def test_the_slope_within_groups_is_found_when_that_between_them_differs(family, seeds, spread, slope):
+    """By quadrature, the slope's mean is within 7% of the truth, and the mode near 0 has under e^-40 of the mass."""
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(20), 10)
+    x = rng.normal(size=20)[g] + spread * rng.normal(size=200)
+    table = {"g": g, "x": x, "y": slope * (x - np.bincount(g, x)[g] / 10) + rng.normal(size=200)}
+    for seed in range(seeds):
+        assert mc.regress("y ~ x + (1 | g)", table, family, rng=seed)["x"].mean() == pytest.approx(slope, rel=0.12)
+    with pytest.warns(mc.ConvergenceWarning, match="A prior conflicts"):  # and rules that mode out
+        tight = mc.regress("y ~ x + (1 | g)", table, "gaussian", priors={"sd(g)": 0.3}, rng=0)
+    assert abs(tight["x"].mean()) < 1

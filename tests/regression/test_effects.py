@@ -30,7 +30,7 @@ def by_hand(table, groups=True):
 
 
 def described(draws):
-    return [draws.mean(), *np.quantile(draws, [0.025, 0.975])]
+    return [draws.mean(), *np.quantile(draws, [0.025, 0.975, 0.5])]
 
 
 def test_means_with_and_without_groups():
@@ -144,16 +144,22 @@ def test_a_slope_at_a_far_origin():
     assert fit.effect("x")["mean"].item() == pytest.approx(fit["x"].mean(), rel=0.02)
 
 
-def test_a_mean_response_with_no_posterior_mean_is_summarised_by_its_median():
+def test_a_mean_response_with_no_posterior_mean_is_nan_beside_its_median():
     """Far out in x, sigma is unsure, and exp(sigma**2 / 2) is beyond 1e100 in a few draws."""
     rng = np.random.default_rng(0)
     x = rng.lognormal(size=60)
     fit = mc.regress(["y ~ x", "sigma ~ s(x)"], {"x": x, "y": rng.lognormal(0.1 * x)}, "lognormal", rng=0)
-    means, found = fit.mean_draws(), fit.predict()["mean"]
+    with pytest.warns(UserWarning, match='Read the column "median"'):
+        means, found = fit.mean_draws(), fit.predict()
     assert means[:, x.argmax()].max() > 1e100
-    assert found[x.argmax()] == pytest.approx(np.median(means[:, x.argmax()]))
-    assert found[usual := np.argsort(x)[30]] == pytest.approx(means[:, usual].mean())
-    assert abs(fit.effect("x")["mean"].item()) < 2  # the truth is 0.2
+    assert np.isnan(found["mean"][x.argmax()])
+    np.testing.assert_allclose(found["median"], np.median(means, axis=0))
+    np.testing.assert_allclose(found["mean"].dropna(), means[:, found["mean"].notna()].mean(axis=0))
+    assert found["mean"].count() > 40
+    with pytest.warns(UserWarning, match='Read the column "median"'):
+        effect = fit.effect("x")
+    assert np.isnan(effect["mean"].item())
+    assert abs(effect["median"].item()) < 2  # the truth is 0.2
 
 
 @pytest.mark.usefixtures("close_figures")

@@ -114,9 +114,13 @@ def test_likelihoods_means_and_simulations_are_those_of_scipy(family):
         means = expected = means / (base.sf(0) if "hurdle" in family else 1)
         zeros = np.exp(log_density(family, 0 * y, predictor(), own)) if family in ZEROS else 0 * means
     np.testing.assert_allclose(fit.mean_draws(table), means, rtol=1e-8)
-    is_heavy = (means.std(axis=0) > 6 * stats.iqr(means, axis=0)) & (family not in ("beta", "ordinal", "multinomial"))
-    estimates = np.where(is_heavy, np.median(means, axis=0), means.mean(axis=0))
-    np.testing.assert_allclose(fit.predict(table)["mean"], estimates, rtol=1e-8)
+    with warnings.catch_warnings(action="ignore"):
+        found = fit.predict(table)
+    is_given = np.asarray(found["mean"].notna())
+    assert is_given.mean() > 0.8
+    assert (means.max(axis=0) > 5 * np.median(means, axis=0))[~is_given].all()
+    np.testing.assert_allclose(np.asarray(found["mean"])[is_given], means.mean(axis=0)[is_given], rtol=1e-8)
+    np.testing.assert_allclose(found["median"], np.median(means, axis=0), rtol=1e-8)
     tree = fit.to_arviz(log_likelihood=True)
     np.testing.assert_allclose(tree["log_likelihood"]["y"][0], logs * table.w.to_numpy(), rtol=1e-7, atol=1e-9)
     new = fit.predict_draws(table, rng=0)
@@ -126,6 +130,7 @@ def test_likelihoods_means_and_simulations_are_those_of_scipy(family):
 
 @pytest.mark.parametrize("family", EVERY)
 @pytest.mark.filterwarnings("ignore::fastmc.ConvergenceWarning")
+@pytest.mark.filterwarnings('ignore:"mean" is NaN')
 def test_each_family_saves_cross_validates_and_has_effects(family, tmp_path):
     table, fit = grouped(family)
     new = {"x": [0.5, np.nan, 1.0], "g": [1, 2, 99]}
@@ -436,3 +441,17 @@ def test_default_priors_give_way_to_a_strong_signal_and_tame_separation(family):
     for n in (12, 400):
         fit = regress_briefly("y ~ x", {"x": x[:n], "y": np.searchsorted([-0.3, 0.4], x[:n])}, family)
         assert max(float(line[:-1].split()[-1]) for line in fit.priors) < 5
+
+
+def test_an_exact_fit_is_refused_in_every_continuous_family_and_only_then():
+    x = np.linspace(-1, 1, 40)
+    for family, y in (
+        ("gamma", np.exp(x)),
+        ("gamma", 0 * x + 3),
+        ("hurdle_lognormal", np.exp(x) * (np.arange(40) % 3 > 0)),
+    ):
+        with pytest.raises(ValueError, match="to seven digits"):
+            regress_briefly("y ~ x", {"x": x, "y": y}, family)
+    with pytest.raises(ValueError, match="to seven digits"):
+        regress_briefly("y ~ 0 + x", {"x": x, "y": 2 * x}, "student_t")
+    assert regress("y ~ 0 + x", {"x": x, "y": 2 * x + 5}, "student_t")["sigma"].mean() == pytest.approx(5, rel=0.2)

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import fastmc as mc
 from tests.support.checks import FALSE_ALARM
 from tests.support.regression import FAMILIES, grouped_data, policies, regress_briefly, response_law
 
@@ -22,7 +23,9 @@ def test_means_equal_those_computed_by_hand(fit):
     eta += sum(post[f"zone[T.{zone}]"] * (NEW.zone == zone).to_numpy() for zone in ("farm", "town"))
     mu = NEW.years.to_numpy() * np.exp(eta + np.hstack([post[f"1|agent[{agent}]"] for agent in NEW.agent]))
     expected = pd.DataFrame(
-        np.vstack([mu.mean(0), np.quantile(mu, [0.1, 0.9], axis=0)]).T, NEW.index, ["mean", "lower", "upper"]
+        np.vstack([mu.mean(0), np.quantile(mu, [0.1, 0.9, 0.5], axis=0)]).T,
+        NEW.index,
+        ["mean", "lower", "upper", "median"],
     )
     pd.testing.assert_frame_equal(fit.predict(NEW, level=0.8), expected, rtol=1e-12)
 
@@ -56,7 +59,7 @@ def test_order_and_subsets_change_nothing(fit):
     )
     pd.testing.assert_frame_equal(fit.predict(NEW[1:2]), expected[1:2])
     np.testing.assert_allclose(fit.predict(pd.concat([NEW] * 3)), np.tile(expected, (3, 1)))
-    assert fit.predict(NEW[:0]).shape == (0, 3)
+    assert fit.predict(NEW[:0]).shape == (0, 4)
     assert fit.predict_draws(NEW[:0], draws=2).shape == (2, 0)
 
 
@@ -171,3 +174,25 @@ def test_names_stay_text_in_html():
     fit = regress_briefly("claims ~ `<b>`", TABLE.rename(columns={"age": "<b>"}))
     assert "<b>" not in fit._repr_html_()
     assert "&lt;b&gt; ~ Normal" in fit._repr_html_()
+
+
+@pytest.mark.parametrize("family", ["poisson", "hurdle_poisson"])
+def test_new_groups_have_one_mean(family):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(60), 5)
+    table = {"g": g, "y": rng.poisson(np.exp(1 + 1.5 * rng.normal(size=60))[g])}
+    fit = mc.regress("y ~ (1 | g)", table, family, rng=0)
+    found = fit.predict({"g": np.append(0, 100 + np.arange(100))}, rng=0)
+    assert found["mean"][0] == pytest.approx(fit.mean_draws({"g": [0]}).mean())
+    assert (found[1:] == found.iloc[1]).all(axis=None)
+    assert found["mean"][1] > 1.5 * found["median"][1]
+    if family == "poisson":
+        assert found["mean"][1] == pytest.approx(np.exp(fit["Intercept"] + fit["sd(g)"] ** 2 / 2).mean())
+
+
+def test_a_new_groups_correlated_slope_is_integrated_out():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(30), 8)
+    table = {"g": g, "x": rng.normal(size=240), "y": rng.poisson(np.exp(1 + 0.5 * rng.normal(size=30))[g])}
+    fit = regress_briefly("y ~ x + (x | g)", table, "poisson", draws=100)
+    a, b = fit["sd(g)"], 2 * fit["sd(x|g)"]
+    expected = np.exp(fit["Intercept"] + 2 * fit["x"] + (a * a + b * b) / 2 + fit["cor(1,x|g)"] * a * b).mean()
+    assert fit.predict({"g": "new", "x": [2]})["mean"].item() == pytest.approx(expected)

@@ -59,7 +59,8 @@ def test_a_prediction_is_nan_only_where_a_value_is_missing_or_infinite(fit, valu
     with warnings.catch_warnings(action="ignore"):
         found, draws = fit.predict(new, rng=0), fit.predict_draws(new, draws=3, rng=0)
     absent = ~np.isfinite(values).all(axis=1)
-    np.testing.assert_array_equal(found.isna(), np.tile(absent[:, None], 3))
+    assert found["mean"][absent].isna().all()  # as it also is for a heavy tail
+    np.testing.assert_array_equal(found.drop(columns="mean").isna(), np.tile(absent[:, None], 3))
     np.testing.assert_array_equal(np.isnan(draws), [absent] * 3)
 
 

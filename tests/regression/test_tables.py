@@ -123,11 +123,34 @@ def test_what_is_ambiguous_is_refused(formula, changes, message):
         fit(formula, TABLE.assign(**changes))
 
 
-@pytest.mark.parametrize("spelling", ["USD {}", "{} EUR", "R$ {},50", "Rs. {}", "kr{}", "US${}.00", "CHF -1'{}"])
-@pytest.mark.parametrize("n_distinct", [4, 40])
-def test_money_held_as_text_is_refused(spelling, n_distinct):
+@pytest.mark.parametrize(
+    "spelling",
+    ["USD {}.99", "{} EUR", "R$ {},50", "US${}.00", "CHF -1'{}", "${}k", "${}/hr", "${} per month", "£{}m", "$2.{}M"],
+)
+def test_money_held_as_text_is_refused_unless_it_has_a_few_values(spelling):
     with pytest.raises(ValueError, match="'price' looks like numbers"):
-        fit("y ~ price", TABLE.assign(price=[spelling.format(100 + k % n_distinct) for k in range(N)]))
+        fit("y ~ price", TABLE.assign(price=[spelling.format(100 + k % 40) for k in range(N)]))
+    assert design("y ~ price", TABLE.assign(price=[spelling.format(100 + k % 4) for k in range(N)])).shape[1] == 3
+
+
+@pytest.mark.parametrize("spelling", ["USD {}", "Rs. {}", "KSh {}"])
+def test_scattered_numbers_after_a_word_are_refused(spelling):
+    with pytest.raises(ValueError, match="'price' looks like numbers"):
+        fit("y ~ price", TABLE.assign(price=[spelling.format(37 * k) for k in range(N)]))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["rs123", "rs4567", "rs7412"],
+        *([f"{word}{k}" for k in (1, 2, 3)] for word in ("Try ", "RP", "KR", "CAD", "COP2", "PHP ", "#", "0.")),
+        [f"{a}{b}" for a in range(1, 6) for b in "ABC"],
+        ["1st", "2nd", "3rd", *(f"{k}th" for k in range(4, 15))],
+        *([f"{word} {a}.{b}" for a in range(14, 18) for b in range(4)] for word in ("Plot", "iOS")),
+    ],
+)
+def test_labels_with_a_number_in_them_are_levels(labels):
+    assert design("y ~ v", TABLE.assign(v=np.resize(labels, N))).shape[1] == len(labels) - 1
 
 
 def test_words_and_a_number_are_amounts_unless_they_number_the_levels():

@@ -41,7 +41,7 @@ def answers(thing):
     if hasattr(thing, "lesions"):
         return [thing.predict(X[:3]), list(thing.lesions().values())]
     if hasattr(thing, "predict"):
-        return [thing.predict(table()[:7], rng=0), thing.summary()["mean"]]
+        return [thing.predict(table()[:7], rng=0)[["mean", "lower", "upper"]], thing.summary()["mean"]]
     if hasattr(thing, "nodes"):
         integral = thing.integrate(lambda x: np.cos(x.sum(axis=1)))
         return [thing.weights, thing.mmd, integral.value]

@@ -18,7 +18,7 @@ from fastmc.geometry.normal import CompiledDistribution, Distribution, MultiNorm
 from fastmc.linear.base import Peak, Recoordinated, Regression
 from fastmc.linear.design import Design
 from fastmc.linear.grouped.conditionals import Conditional
-from fastmc.linear.grouped.reference import Reference
+from fastmc.linear.grouped.reference import Reference, reaches
 from fastmc.linear.grouped.space import ConditionalSpace
 from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.priors import Priors
@@ -27,6 +27,8 @@ from fastmc.linear.terms import Grouping, effect_spans, effects_matrix
 from fastmc.linear.varying import VaryingSpace
 from fastmc.models.base import Guess
 from fastmc.models.traced import trace_functions
+
+_CLOSELY, _APART = 0.02, 1.0  # changes in a log scale: one that ends a search, and one that tells two modes apart
 
 
 class Grouped(Regression):
@@ -129,14 +131,39 @@ class Grouped(Regression):
         point[self.space.positive][self.n_own :] -= np.log(spreads)
         return point
 
-    def find_reference(self, tolerance: float = 0.02) -> tuple[Reference, list[Conditional], FloatArray]:
-        reference = Reference(self)
-        return reference, *reference.find(self.null_point if self.start is None else self.start, tolerance)
+    @cached_property
+    def _reaches(self) -> FloatArray:
+        return reaches(*self.merged)
+
+    def find_reference(self, roughly: float | None = None) -> tuple[Reference, list[Conditional], FloatArray]:
+        """A search that may stop `roughly` is one for the default priors, in which those of the sds give way.
+
+        Where slopes within groups differ from those between them, one mode has each, and no small step joins them.
+        """
+        reference, tolerance = Reference(self), roughly or _CLOSELY
+        best = reference, *reference.find(self.null_point if self.start is None else self.start, tolerance)
+        if not (self._reaches > 1).any():
+            return best
+        sds, far, loose = slice(self.space.positive.start + self.n_own, self.space.positive.stop), self.null_point, self
+        far[sds] += np.log(self._reaches)
+        if roughly:
+            times = [1.0] * self.n_own + self._reaches.tolist()
+            scales = tuple(replace(s, scale=s.scale * k) for s, k in zip(self.priors.scales, times, strict=True))
+            loose = Grouped(self.likelihood, replace(self.priors, scales=scales), self.variables, self.merged)
+        for other, start in [(Reference(loose), far)] if roughly else [(reference, far), (reference, self.null_point)]:
+            with suppress(ModeNotFoundError):
+                blocks, point = other.find(start, tolerance)
+                is_apart = np.abs(point - best[2])[sds].max() > _APART
+                if is_apart and other.log_mass(blocks, point) > best[0].log_mass(*best[1:]):
+                    best = other, blocks, point
+        return best
 
     @property
     def typical_point(self) -> FloatArray:
-        """With no further search, if one under other priors has been made."""
-        return self.prepare(1).point if self.start is None or self._standardised else self.start
+        """With no further search, if one under other priors has been made and these cannot favour another mode."""
+        if self.start is None or self._standardised or (self._reaches > 1).any():
+            return self.prepare(1).point
+        return self.start
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> "StandardisedGroups":
         if self._standardised is None:
