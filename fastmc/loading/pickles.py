@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from fastmc._common.extras import import_extra
+from fastmc.embedding.origins import GridFactor
 from fastmc.geometry.normal import MultiNormal
 from fastmc.glm import GLM
 from fastmc.glm.posteriors import Specification
@@ -61,6 +62,7 @@ class _DataTarget(DataTarget):
 
 _MOVED = {"fastmc.models.design": "fastmc.linear.design", "fastmc.models.groups": "fastmc.linear.terms"}
 _CHANGED: dict[tuple[str, str], Any] = {
+    ("fastmc.embedding.origins", "Origin"): GridFactor,
     ("fastmc.importance.proposals", "Gaussian"): _Gaussian,
     ("fastmc.variational.approximation", "GaussianApproximation"): _Fit,
     ("fastmc.models.data_target", "DataTarget"): _DataTarget,

@@ -18,7 +18,7 @@ _SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
 
 # Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
 _EASY, _IDEAL = (20, 0.9), (9, 0.5)
-_BRIEF_STEPS = 10
+_BRIEF = (10, 0.7)  # the same for any metric
 _MANY = 20  # coordinates; with fewer, rotating gains nothing unless all are normal
 _MISFIT = 0.2  # Student's t with 4 degrees of freedom has 0.4
 _FEWEST_POINTS, _AMPLE_POINTS = 40, 150  # to call a posterior normal
@@ -104,7 +104,7 @@ class Tuning:
         if is_normal and not has_light_tails(density, current if metric is None else metric, points, gradients):
             rotates = is_normal = False
         # Short trajectories can get shorter only if the posterior is about to prove normal.
-        is_brief = effort[0] <= _BRIEF_STEPS and gaps.max() > 2 * _MISFIT
+        is_brief = bool((effort <= _BRIEF).all()) and gaps.max() > 2 * _MISFIT
         has_settled = last >= _EARLIEST_END and (is_brief or (is_easy and (metric is None or is_diagonal(metric))))
         stretch = _NORMAL_STRETCH if is_normal else _LAST_STRETCH
         skips = self.may_end_early and (is_normal or has_settled)

@@ -43,7 +43,7 @@ def read_encoder(header: Mapping[str, Any], version: int) -> Encoder:
     def read(*texts: str) -> tuple[Expression, ...]:
         return tuple(Expression(text, columns) for text in texts)
 
-    terms = [Term()] * parts["intercept"] + [Term(read(*texts)) for texts in parts["terms"]]
+    terms = [Term()] * bool(parts["intercept"]) + [Term(read(*texts)) for texts in parts["terms"]]
     terms += [Term(read(text), is_offset=True) for text in parts["offsets"]]
     blocks: Any = chain(parts.get("varying", ()), repeat(([[]], True)))  # format 1 has intercepts alone
     for texts, (varying, is_correlated) in zip(parts["groupings"], blocks, strict=False):

@@ -89,5 +89,5 @@ def rebuild(cls: Any, path: object, header: Mapping[str, Any], arrays: Mapping[s
     """The object of this class that a file holds."""
     try:
         return cls.from_archive(header, arrays)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error!r} while reading it.") from error

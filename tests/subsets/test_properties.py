@@ -42,7 +42,7 @@ def marginal_kernel(A):
 
 def from_marginals(K, S):
     determinant = abs(np.linalg.det(K - np.diag(~S)) / np.linalg.det(np.eye(len(K)) - K))
-    return np.log(determinant) if np.linalg.matrix_rank(K[S][:, S]) == S.sum() else -np.inf
+    return np.log(determinant) if not S.any() or np.linalg.matrix_rank(K[S][:, S]) == S.sum() else -np.inf
 
 
 # The argument that is made from a matrix, the function of that argument, and its formula.
