@@ -31,6 +31,7 @@ class Traced(NDArrayOperatorsMixin):
     """Its elements are a node's until it is indexed. From then on they are `references`, which views share."""
 
     __pandas_priority__ = 5000  # so that pandas leaves the arithmetic to this class
+    _caused_refusal = False
 
     def __init__(self, trace: Trace, content: Node | np.ndarray, shape: tuple[int, ...], is_bool: bool = False) -> None:
         self.tracing, self._content, self.shape, self.is_bool = trace, content, shape, is_bool
@@ -135,6 +136,7 @@ class Traced(NDArrayOperatorsMixin):
         )
 
     def __index__(self) -> NoReturn:
+        self._caused_refusal = self.tracing.refusal is None
         self.tracing.refuse(
             "it uses a parameter as a whole number, an index or a mask",
             "Choose with np.where(condition, a, b), and sum over discrete choices with np.logaddexp.",
@@ -163,6 +165,8 @@ class Traced(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, out: Any = None, **options: Any) -> Any:
         name = ufunc.__name__
+        if name == "power" and self._caused_refusal:  # older NumPy first asks if an exponent is a whole number
+            self.tracing.refusal, self._caused_refusal = None, False
         if method == "reduce" and name in REDUCTIONS:
             name, options = REDUCTIONS[name], {"axis": 0} | options
         elif method == "outer":

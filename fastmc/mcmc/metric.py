@@ -7,7 +7,7 @@ Gaussian that is exact after dim + 1 points.
 """
 
 import math
-from functools import cached_property
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastmc._common.types import FloatArray
 
 DENSE_LIMIT = 256  # above this dimension, a learnt metric is diagonal plus low rank
 MAX_RANK = 64
-_LEADING = 48  # directions of the points, and of the gradients, in which such a metric is sought
+_LEADING, _FOREMOST = 48, 4  # directions of the points, and of the gradients, in which such a metric is sought
 _NEAR_PERFECT = 0.02  # a divergence, for each coordinate of each point
 _MIN_POINTS = 16  # for anything but a diagonal
 _MIN_STRETCH = 1.3  # a low-rank direction must be at least this far from 1
@@ -64,15 +64,16 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
             return None
         first = _Window(points[:half], gradients[:half], fallback)
         # Almost no shrinkage suits a nearly Gaussian posterior; much suits a noisy estimate.
-        scores = {
-            shrinkage: _score(first.fit(shrinkage), *held_out)
-            for shrinkage in [None] * (form == "auto") + [1e-9, min(dim / half, 1.0)]
-        }
+        choices: list[tuple[float | None, int]] = [(None, 0)] if form == "auto" else []
+        choices += [(1e-9, _LEADING), (min(dim / half, 1.0), _LEADING)]
+        if dim > DENSE_LIMIT:  # the noise in many directions can hide the gain in a few very strong ones
+            choices.append((1e-9, _FOREMOST))
+        scores = {choice: _score(first.fit(*choice), *held_out) for choice in choices}
         best = min(scores, key=scores.__getitem__)
         # A fit to the whole window beats one to half of it, so the current metric needs a clear lead.
         if present < _CLEAR_LEAD * scores[best]:
             return None
-        metric = _Window(points, gradients, fallback).fit(best)
+        metric = _Window(points, gradients, fallback).fit(*best)
     if dim <= DENSE_LIMIT and 3 * len(metric.stretch) > dim:
         return np.ascontiguousarray(_stretched(np.eye(dim), metric.directions, metric.stretch) * metric.scale[:, None])
     return metric
@@ -115,24 +116,24 @@ class _Window:
         # Where the log density is linear the gradient says nothing about scale.
         scale = np.where(gradient_spread > 1e-10 * np.abs(gradients[0]), np.sqrt(spread / gradient_spread), spread)
         self.scale = np.where((scale > 0) & (scale < np.inf), scale, fallback)
+        self._moments = cache(self._find_moments)
         self.variance = spread @ gradient_spread / len(scale)
 
-    @cached_property
-    def _moments(self) -> tuple[FloatArray, FloatArray, FloatArray | None]:
+    def _find_moments(self, leading: int) -> tuple[FloatArray, FloatArray, FloatArray | None]:
         x, g, basis = self.x / self.scale, self.g * self.scale, None
-        if x.shape[1] > DENSE_LIMIT and len(x) > _LEADING:  # only the widest and the narrowest directions
-            basis = np.linalg.qr(np.hstack([each.T @ np.linalg.qr(each @ each[:_LEADING].T)[0] for each in (x, g)]))[0]
+        if x.shape[1] > DENSE_LIMIT and len(x) > leading:  # only the widest and the narrowest directions
+            basis = np.linalg.qr(np.hstack([each.T @ np.linalg.qr(each @ each[:leading].T)[0] for each in (x, g)]))[0]
             x, g = x @ basis, g @ basis
         elif x.shape[1] > 2 * len(x):  # nothing is known outside the span of the window
             basis = np.linalg.qr(np.vstack([x, g]).T)[0]
             x, g = x @ basis, g @ basis
         return x.T @ x / len(x), g.T @ g / len(x), basis
 
-    def fit(self, shrinkage: float | None) -> LowRank:
+    def fit(self, shrinkage: float | None, leading: int = _LEADING) -> LowRank:
         """With the correlations that remain, unless shrinkage is None."""
         if shrinkage is None:
             return diagonal(self.scale)
-        of_points, of_gradients, basis = self._moments
+        of_points, of_gradients, basis = self._moments(leading)
         ridge = shrinkage * self.variance * np.eye(len(of_points))
         try:
             lower = np.linalg.cholesky(of_gradients + ridge)
@@ -143,9 +144,16 @@ class _Window:
             return diagonal(self.scale)
         if not variances[0] > 0:
             return diagonal(self.scale)
-        stretch = np.sqrt(variances)
+        scale, stretch = self.scale, np.sqrt(variances)
         if len(self.scale) > DENSE_LIMIT:
+            # A very long axis inflates the scale of every coordinate, so take that from the other directions.
+            others = [
+                np.vdot(each, each) / len(each) - np.trace(within)
+                for each, within in [(self.x / scale, of_points), (self.g * scale, of_gradients)]
+            ]
+            common = (others[0] / others[1]) ** 0.25 if min(others) > 0.01 * len(scale) else 1.0
+            scale, stretch = scale * common, stretch / common
             strength = np.abs(np.log(stretch))
             kept = np.argsort(-strength)[: min(MAX_RANK, np.count_nonzero(strength > np.log(_MIN_STRETCH)))]
             stretch, directions = stretch[kept], directions[:, kept]
-        return LowRank(self.scale, (directions if basis is None else basis @ directions).T, stretch)
+        return LowRank(scale, (directions if basis is None else basis @ directions).T, stretch)

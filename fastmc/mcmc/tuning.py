@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
-from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, is_diagonal, learn_metric
+from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, centred, is_diagonal, learn_metric
 from fastmc.mcmc.normality import has_light_tails, misfits
 
 _SHORT_WINDOW = 10
@@ -18,7 +18,7 @@ _SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
 
 # Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
 _EASY, _IDEAL = (20, 0.9), (9, 0.5)
-_BRIEF = (10, 0.7)  # the same for any metric
+_BRIEF = (10, 0.9)  # the same for any metric
 _MANY = 20  # coordinates; with fewer, rotating gains nothing unless all are normal
 _MISFIT = 0.2  # Student's t with 4 degrees of freedom has 0.4
 _FEWEST_POINTS, _AMPLE_POINTS = 40, 150  # to call a posterior normal
@@ -112,7 +112,13 @@ class Tuning:
 
 
 def _largest_autocorrelation(points: FloatArray) -> float:
-    """At lag one. NaN if a coordinate is stuck."""
+    """At lag one, over the coordinates and the widest direction. NaN if a coordinate is stuck."""
     with np.errstate(all="ignore"):
-        moves, offsets = points[1:] - points[:-1], points - points.sum(axis=0) / len(points)
+        offsets = centred(points)
+        offsets /= np.sqrt(np.einsum("ij,ij->j", offsets, offsets))
+        widest = np.linspace(-1, 1, len(points))  # a drift that is spread over many coordinates shows in none
+        for _ in range(3):
+            widest = offsets @ (widest @ offsets)
+        offsets = np.column_stack([offsets, widest])
+        moves = offsets[1:] - offsets[:-1]
         return float(np.max(1 - np.einsum("ij,ij->j", moves, moves) / (2 * np.einsum("ij,ij->j", offsets, offsets))))

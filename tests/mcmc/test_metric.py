@@ -44,3 +44,10 @@ def test_a_low_rank_metric_serves_hundreds_of_dimensions():
     posterior = sample_quietly(mc.Target(logp, 300, grad=True), chains=2, rng=0)
     assert posterior.stats["n_steps"].mean() < 20
     assert_moments(posterior, 0, np.sqrt(10))
+
+
+def test_every_chain_finds_a_long_axis_that_no_coordinate_shows():
+    """A chain that misses it has an ESS under 30. False alarms: none in 14 seeds."""
+    model = mc.Target(lambda x: 0.5 * (x.sum() ** 2 * 9 / 2701 - x @ x), 300, grad="auto")
+    along = sample_quietly(model, chains=6, thin=1, rng=0).draws.sum(axis=2)
+    assert min(mc.diagnostics.ess_bulk(chain) for chain in along) > 150
