@@ -36,9 +36,9 @@ def main():
     figure, axes = plt.subplots(figsize=(9, 1 + 0.19 * len(labels)), layout="constrained")
     colours = [AHEAD if ratio >= 1 else BEHIND for ratio in ratios]
     bars = axes.barh(labels, [ratio - 1 for ratio in ratios], 0.65, left=1, color=colours)
-    axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=2)
+    axes.bar_label(bars, [f"{float(f'{ratio:.2g}'):,g}x" for ratio in ratios], padding=2)
     axes.axvline(1, color="0.3", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.5, 3 * max(ratios)), ylim=(len(labels) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(0.25, 5 * max(ratios)), ylim=(len(labels) - 0.4, -0.6))
     axes.set_xlabel("fastmc's speed over the closest other library's")
     axes.xaxis.set_major_formatter("{x:g}x")
     figure.savefig(CHART, metadata={"Date": None, "Creator": None})
