@@ -28,7 +28,8 @@ _DEPTH = 2.0  # between probes along the neck
 _RATES = (1, 2)  # of the growth, for the log of a variance and of an sd
 _TRIAL_DRAWS = 4
 _CHEAP_EFFECTS = 100  # the map of more than these must gain more
-_FINEST = 1e-11  # an effect's sd, over its size
+_FINEST = 1e-11  # an effect's sd, over its centre
+_DEEPEST = 1e-8  # over its sd where the funnel was measured; a sum of squares keeps only half of the digits
 
 
 class Funnel(NamedTuple):
@@ -75,7 +76,7 @@ class Straight(Chart):
         f, problems = self.funnel, super().rounding_problems(points)
         deepest = np.quantile(f.rate * (points[:, f.neck] - f.level), 0.999)
         width = np.abs(f.axes[:, -1]) * np.exp(-deepest / 2)  # along the axis that narrows first
-        if width.max() < _FINEST * (np.abs(f.centre) + np.abs(f.axes).max(axis=1))[width.argmax()]:
+        if width.max() < (_FINEST * np.abs(f.centre) + _DEEPEST * np.abs(f.axes).max(axis=1))[width.argmax()]:
             problems.append(
                 "A prior's scale came so near zero that its effects are within rounding of their centre, so mass that "
                 "lies nearer still is missed. The posterior may be improper. Give the scale a prior such as a "

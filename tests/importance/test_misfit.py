@@ -92,7 +92,7 @@ def test_a_close_fit_is_checked_with_few_draws_and_a_doubtful_one_with_many():
         calls, inner = [], Regression().model() if shape is None else log_gamma(shape, 10)[0]
         model = mc.Target(lambda x, f=inner.density.evaluate, c=calls: c.append(0) or f(x), inner.dim, grad=True)
         quietly(mc.variational.laplace, model, check_draws=100, rng=0)
-        n_before_check = len(calls) - 150
+        n_before_check = len(calls) - (100 + 13 + min(24 * inner.dim, 500))  # plain, wide and tail draws
         calls.clear()
         quietly(mc.variational.laplace, model, rng=0)
         assert least < len(calls) - n_before_check < most
