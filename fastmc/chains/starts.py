@@ -77,9 +77,10 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
     peaks = find_peaks(model, request.rng, needs_gradient, max(request.chains, _N_RANDOM))
     if _is_tall(model) and (exact := climb_from(density, [p.point for p in peaks[: request.chains]], peaks[0].scale)):
         peaks = holding_mass(exact, request.chains)
-    straight, points = straighten(model, peaks) if may_straighten and density.has_gradient else (model, np.empty(0))
-    if straight is not model and (moved := climb_from(straight.density, list(points), np.ones(model.dim))):
-        model, density, peaks = straight, straight.density, holding_mass(moved, len(moved))
+    if may_straighten and density.has_gradient:
+        straight, points = straighten(model, peaks)
+        if straight is not model and (moved := climb_from(straight.density, list(points), np.ones(model.dim))):
+            model, density, peaks = straight, straight.density, holding_mass(moved, len(moved))
     return Start(model, _around(density, peaks, request), None, peaks)
 
 

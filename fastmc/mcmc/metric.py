@@ -7,7 +7,6 @@ Gaussian that is exact after dim + 1 points.
 """
 
 import math
-from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -116,7 +115,7 @@ class _Window:
         # Where the log density is linear the gradient says nothing about scale.
         scale = np.where(gradient_spread > 1e-10 * np.abs(gradients[0]), np.sqrt(spread / gradient_spread), spread)
         self.scale = np.where((scale > 0) & (scale < np.inf), scale, fallback)
-        self._moments = cache(self._find_moments)
+        self._moments: dict[int, tuple[FloatArray, FloatArray, FloatArray | None]] = {}
         self.variance = spread @ gradient_spread / len(scale)
 
     def _find_moments(self, leading: int) -> tuple[FloatArray, FloatArray, FloatArray | None]:
@@ -133,7 +132,9 @@ class _Window:
         """With the correlations that remain, unless shrinkage is None."""
         if shrinkage is None:
             return diagonal(self.scale)
-        of_points, of_gradients, basis = self._moments(leading)
+        if leading not in self._moments:
+            self._moments[leading] = self._find_moments(leading)
+        of_points, of_gradients, basis = self._moments[leading]
         ridge = shrinkage * self.variance * np.eye(len(of_points))
         try:
             lower = np.linalg.cholesky(of_gradients + ridge)
