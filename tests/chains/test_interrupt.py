@@ -32,12 +32,6 @@ def test_with_no_draws_the_interrupt_is_raised(sampler, warmup, threads):
         mc.sample(MODEL, sampler, warmup=warmup, threads=threads, rng=0)
 
 
-def test_set_up_can_be_interrupted():
-    model = mc.GLM(*glm_data("logistic", 20_000, 700), "logistic")
-    with interrupt_after(0.1), pytest.raises(KeyboardInterrupt):
-        mc.sample(model, threads=1, rng=0)
-
-
 def test_an_interrupt_inside_a_callback_leaves_the_chains_whole():
     def target(interrupt_at):
         calls = iter(range(10**9))

@@ -1,9 +1,6 @@
 """PyMC is the oracle for densities and its own sampler for posteriors. Compiling makes every test slow."""
 
-import multiprocessing
-import pickle
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +8,7 @@ from scipy import sparse, stats
 
 import fastmc as mc
 from fastmc._common.variables import Variable
-from tests.support.checks import assert_moments, ignoring_problems, interrupt_after, sample_quietly, z_limit
+from tests.support.checks import assert_moments, ignoring_problems, sample_quietly, z_limit
 
 pytestmark = pytest.mark.slow
 
@@ -120,22 +117,6 @@ def test_changed_data_are_refused_until_they_are_set_back(pm, shapes):
     with ignoring_problems():
         posterior.extend(5)
     np.testing.assert_array_equal(posterior.draws, sample_quietly(compiled, draws=15, warmup=50, rng=0).draws)
-
-
-def test_draws_do_not_depend_on_threads_or_process(shapes):
-    options = {"draws": 100, "warmup": 100, "rng": 3}
-    compiled = shapes[1]
-    alone = sample_quietly(compiled, threads=1, **options).draws
-    np.testing.assert_array_equal(sample_quietly(compiled, threads=4, **options).draws, alone)
-    np.testing.assert_array_equal(sample_quietly(pickle.loads(pickle.dumps(compiled)), **options).draws, alone)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        np.testing.assert_array_equal(sample_quietly(compiled, executor=pool, **options).draws, alone)
-
-
-def test_ctrl_c_keeps_the_draws(shapes):
-    with interrupt_after(0.3):
-        posterior = sample_quietly(shapes[1], draws=10**5, warmup=100, thin=10, threads=1, rng=0)
-    assert "interrupted" in posterior.problems[0]
 
 
 def test_a_bad_gradient_after_a_simplex_names_its_variable(pm):

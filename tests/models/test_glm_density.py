@@ -1,7 +1,5 @@
 """The compiled GLM against SciPy, on every vector build."""
 
-import pickle
-
 import mpmath
 import numpy as np
 import pytest
@@ -153,13 +151,6 @@ def test_the_printed_default_priors_are_those_in_force(family):
 
 def test_a_response_with_no_events_is_kept_half_an_event_off_the_boundary():
     assert f"Normal({special.logit(0.5 / 20):.4g}, 2.5)" in repr(mc.GLM(np.arange(20), np.zeros(20), "logistic"))
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_model_pickles_after_use(family):
-    model = mc.GLM(*glm_data(family, 40, 2), family)
-    theta = np.full(model.dim, 0.3)
-    assert model.log_density(theta)[0] == pickle.loads(pickle.dumps(model)).log_density(theta)[0]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fastmc as mc
 from fastmc.nn import HighwayClassifier, HighwayRegressor
-from tests.support.checks import ignoring_problems, interrupt_after, run_python
+from tests.support.checks import ignoring_problems, run_python
 from tests.support.training import digits
 
 SMALL = {"depth": 3, "width": 8, "max_evaluations": 400, "rng": 0}
@@ -112,12 +112,6 @@ def test_misuse_is_named():
         HighwayClassifier().set_params(dept=3)
     with pytest.raises(ValueError, match="max_evaluations"):
         HighwayClassifier(max_evaluations=0).fit([[0], [1]], [0, 1])
-
-
-def test_fitting_gives_way_to_ctrl_c():
-    X, y = digits()
-    with interrupt_after(0.2), pytest.raises(KeyboardInterrupt):
-        HighwayClassifier(depth=100, early_stopping=False).fit(X, y)
 
 
 @pytest.mark.slow

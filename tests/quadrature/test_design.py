@@ -1,5 +1,3 @@
-import pickle
-
 import mpmath
 import numpy as np
 import pytest
@@ -7,9 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 
 from bench.baseline import quadrature as baseline
-from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design
+from fastmc.quadrature import RBF, GaussianMixture, Matern, Uniform, design
 from fastmc.quadrature.rule import METHODS
-from tests.support.checks import interrupt_after
 from tests.support.quadrature import SMOOTHNESSES, dense_mmd, gram, make_kernel
 
 SQUARE = Uniform([0, 0], [1, 1])
@@ -108,27 +105,6 @@ def test_extreme_length_scales_and_repeated_candidates_give_a_sound_rule(kernel,
     assert method != "sequential" or len(rule.nodes) == 200
     assert_allclose(rule.weights.sum(), 1, rtol=1e-12)
     assert 1e-8 < rule.mmd < 2
-
-
-def test_seeds_fix_the_rule_and_it_pickles():
-    rule = design(Gaussian([0, 1], 2), 20, rng=1)
-    copy = pickle.loads(pickle.dumps(design(Gaussian([0, 1], 2), 20, rng=np.random.default_rng(1))))
-    assert_array_equal(copy.integrate(np.sin).value, rule.integrate(np.sin).value)
-    assert (design(Gaussian([0, 1], 2), 20, rng=2).nodes != rule.nodes).any()
-
-
-@pytest.mark.parametrize(
-    "work",
-    [
-        lambda: design(Uniform(np.zeros(5), 1), 2000, rng=0),
-        lambda: design(Uniform(np.zeros(5), 1), 3000, method="frank_wolfe", candidates=2**18, kernel=RBF(), rng=0),
-        lambda: design(np.random.default_rng(0).random((32_000, 40)), 10, threads=1),
-    ],
-    ids=["sequential", "frank_wolfe", "draws"],
-)
-def test_ctrl_c_stops_a_long_design(work):
-    with interrupt_after(0.4), pytest.raises(KeyboardInterrupt):
-        work()
 
 
 @pytest.mark.parametrize(

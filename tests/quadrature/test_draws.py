@@ -129,12 +129,6 @@ def test_a_rule_does_not_see_later_changes_to_the_draws():
     assert rule.integrate(first).value == before
 
 
-def test_threads_do_not_change_the_result():
-    points = np.random.default_rng(0).normal(size=(3000, 3))
-    results = [integrate(first, points, 40, threads=threads) for threads in (1, 2, 8)]
-    assert len({(result.value, result.sd) for result in results}) == 1
-
-
 def test_a_subsample_chooses_the_nodes_but_the_weights_fit_every_draw(monkeypatch):
     """The reported MMD is a random estimate, biased upwards; the limits are over four of its sds away."""
     monkeypatch.setattr(draws, "MAX_EXACT", 1000)

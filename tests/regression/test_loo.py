@@ -9,7 +9,7 @@ from scipy import stats
 import fastmc as mc
 from fastmc.linear.families import read_family
 from fastmc.regression import compare, regress
-from tests.support.checks import interrupt_after, psis_as_in_r
+from tests.support.checks import psis_as_in_r
 from tests.support.regression import FAMILIES, grouped_data, log_likelihood, policies, regress_briefly
 
 TABLE = policies()
@@ -99,19 +99,6 @@ def test_compare_refuses_other_rows_or_responses():
             compare([regress_briefly(*first), regress_briefly(*second)])
     with pytest.raises(TypeError, match=r"from fastmc\.regress"):
         compare([1, 2])
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("method", ["loo", "predict"])
-def test_ctrl_c_stops_a_pass_over_the_rows(method, threads, long_fit):
-    with interrupt_after(0.1), pytest.raises(KeyboardInterrupt):
-        getattr(long_fit, method)(threads=threads)
-
-
-@pytest.fixture(scope="module")
-def long_fit():
-    x, y = np.random.default_rng(0).normal(size=(2, 100_000))
-    return regress_briefly("y ~ x", {"x": x, "y": y}, "gaussian", draws=4000)
 
 
 def peak_bytes(function):

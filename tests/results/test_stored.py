@@ -38,14 +38,6 @@ def test_a_saved_estimator_holds_no_training_rows_unless_asked(tmp_path):
         loaded.lesions()
 
 
-def test_saved_topics_transform_documents_as_before(tmp_path):
-    counts = pd.DataFrame(np.random.default_rng(0).poisson(1, (30, 5)), columns=list("abcde"))
-    lda = mc.sgmcmc.LDA(2, steps=20).fit(counts, rng=0)
-    lda.save(tmp_path / "lda")
-    loaded = mc.load(tmp_path / "lda")
-    np.testing.assert_array_equal(loaded.transform(counts.iloc[:, ::-1], rng=0), lda.transform(counts, rng=0))
-
-
 def test_a_fit_with_many_crossed_groups_survives(tmp_path):
     rng = np.random.default_rng(0)
     groups = {"a": rng.integers(0, 310, 2000), "b": rng.integers(0, 320, 2000)}

@@ -1,6 +1,5 @@
 """Control variates, the automatic settings, the bias checks, and the contract with the driver."""
 
-import pickle
 import re
 
 import numpy as np
@@ -12,7 +11,7 @@ from bench.problems import flights, logistic_data
 from fastmc._core.sgmcmc.gradient import BatchGradient
 from fastmc.optimize import ModeNotFoundError
 from fastmc.optimize.mode import find_mode
-from fastmc.sgmcmc import SGHMC, SGLD, SGNHT, SGRLD, Decay, DivergenceError
+from fastmc.sgmcmc import SGHMC, SGLD, SGNHT, Decay, DivergenceError
 from fastmc.sgmcmc.bias import bias_problems
 from fastmc.sgmcmc.estimator import Estimator
 from fastmc.sgmcmc.variates import make_variates
@@ -195,18 +194,6 @@ def test_decreasing_steps_weight_the_summary(tmp_path, close_figures):
     posterior.save(tmp_path / "run")
     copy = mc.load(tmp_path / "run")
     np.testing.assert_array_equal(copy.summary()["mean"], summary["mean"])
-
-
-@pytest.mark.parametrize("sampler", [SGHMC(), SGNHT(1e-4, 9, False, schedule=Decay()), SGRLD(1e-6, inverse_metric=2)])
-def test_draws_depend_on_neither_threads_nor_extension(sampler):
-    model, copied = glm("poisson"), pickle.loads(pickle.dumps(sampler))
-    whole = sample_quietly(model, sampler, draws=60, threads=1, rng=3)
-    parts = sample_quietly(model, copied, draws=20, threads=2, rng=3)
-    with pytest.warns(mc.ConvergenceWarning):
-        parts.extend(40)
-    np.testing.assert_allclose(whole.draws, parts.draws, rtol=1e-13)
-    assert whole.problems == parts.problems
-    assert not np.array_equal(whole.draws[0], whole.draws[1])
 
 
 def test_a_network_is_sampled_with_a_given_step():

@@ -1,7 +1,5 @@
 """The Gibbs and swap chains, and their result."""
 
-import pickle
-
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -108,17 +106,6 @@ def test_init():
     ]:
         with pytest.raises(ValueError, match=message):
             mc.sample(F, init=init)
-
-
-@pytest.mark.parametrize(("name", "size"), [("sum", None), ("sum", 4), ("log det", None), ("log det", 4)])
-def test_draws_depend_on_the_seed_alone(name, size):
-    F = case(name, size)[0]
-    whole = sample_quietly(F, draws=1500, threads=1, rng=3)
-    for threads in (2, 8):
-        parts = sample_quietly(pickle.loads(pickle.dumps(F)), threads=threads, rng=3).extend(500)
-        np.testing.assert_array_equal(parts.draws, whole.draws)
-        np.testing.assert_array_equal(parts.inclusion, whole.inclusion)
-    assert (whole.draws[0] != whole.draws[1]).any()
 
 
 @pytest.mark.parametrize(("name", "size"), [("sum", None), ("g-prior", 4), ("log det", 4)])

@@ -12,7 +12,7 @@ from fastmc import subsets
 from fastmc._core.subsets.conditionals import Conditionals
 from fastmc._core.subsets.sweeps import sweep
 from fastmc.subsets.proposal import ConditionalsFitter
-from tests.support.checks import interrupt_after, sample_quietly
+from tests.support.checks import sample_quietly
 from tests.support.subsets import (
     CASES,
     N,
@@ -182,15 +182,6 @@ def test_the_fit_learns_dependence_and_survives_separation():
     )
 
 
-@pytest.mark.parametrize("size", [None, 10])
-def test_threads_change_nothing(size):
-    F = dpp(40)[0] if size is None else dpp(40)[0].with_size(size)
-    one, *others = (subsets.smc(F, particles=2500, ess_fraction=0.6, threads=t, rng=1) for t in (1, 2, 8))
-    for other in others:
-        np.testing.assert_array_equal(other.points, one.points)
-        assert other.log_evidence == one.log_evidence
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [({"particles": 10}, "at least 40"), ({"particles": 10**13}, "GB"), ({"ess_fraction": 1}, "below 1")],
@@ -198,17 +189,6 @@ def test_threads_change_nothing(size):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         subsets.smc(case("cut")[0], **settings)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("work", ["smc", "gibbs", "eigenvalues"])
-def test_ctrl_c(work):
-    rng = np.random.default_rng(0)
-    F = subsets.FacilityLocation(rng.random((3000, 2000)))
-    L = np.eye(1800) + 0.1 * np.cov(rng.random((1800, 50)))
-    run = {"smc": lambda: subsets.smc(F), "gibbs": lambda: mc.sample(F), "eigenvalues": lambda: subsets.LogDet(L)}
-    with interrupt_after(0.2), pytest.raises(KeyboardInterrupt):
-        run[work]()
 
 
 @pytest.mark.slow

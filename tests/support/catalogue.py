@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit
 
 import fastmc as mc
-from fastmc import dist, importance, mcmc, multilevel, optimize, sgmcmc, subsets, tall, variational
+from fastmc import dist, importance, mcmc, multilevel, optimize, quadrature, sgmcmc, subsets, tall, variational
 
 _rng = np.random.default_rng(0)
 N = 2000
@@ -91,7 +91,7 @@ def _on_batches(sampler, **settings):
 
     def run(model, **options):
         given = settings | {"precondition": False} if isinstance(model, mc.nn.HighwayNetwork) else {}
-        return mc.sample(model, sampler(batch_size=500, **given), draws=1000 if given else 300, **options)
+        return mc.sample(model, sampler(batch_size=500, **given), **{"draws": 1000 if given else 300} | options)
 
     return run
 
@@ -138,4 +138,57 @@ METHODS = {
     "minimize": (optimize.minimize, ROWS),
     "Gibbs": (_sampler(subsets.Gibbs), {"sets"}),
     "subset SMC": (subsets.smc, {"sets"}),
+}
+
+
+def _on(make_model, method, **settings):
+    make_model = functools.cache(make_model)
+    return lambda **options: method(make_model(), **settings | options)
+
+
+def _determinants(size=None):
+    points = np.random.default_rng(0).random((40, 2))
+    F = subsets.LogDet(np.exp(-np.square(points[:, None] - points).sum(axis=2) / 0.05) + 0.01 * np.eye(40))
+    return F if size is None else F.with_size(size)
+
+
+def _crossed():
+    return mc.GLM(X[:200], COUNTS[:200], "negative_binomial", groups={"a": GROUP[:200] % 4, "b": np.arange(200) % 110})
+
+
+def _classify(rng=None, progress=None):
+    return mc.nn.HighwayClassifier(2, 3, max_evaluations=200, rng=rng, progress=progress).fit(X, BINARY)
+
+
+def _topics(rng=None, progress=None):
+    return sgmcmc.LDA(2, steps=20).fit(COUNTS.reshape(-1, 10), rng=rng, progress=progress)
+
+
+def _first(points):
+    return points[:, 0]
+
+
+_LOGISTIC, _BRIEF = MODELS["logistic"], {"draws": 60}
+
+# Settings that have a kernel or a random stream of their own, and calls that take no model.
+OTHER_CHAINS = {
+    "SGNHT": _on(_LOGISTIC, _sampler(lambda: sgmcmc.SGNHT(1e-4, 9, False, schedule=sgmcmc.Decay())), **_BRIEF),
+    "SGRLD": _on(_LOGISTIC, _sampler(lambda: sgmcmc.SGRLD(1e-6, inverse_metric=2)), **_BRIEF),
+    "Confidence, refreshed": _on(_LOGISTIC, _sampler(lambda: tall.Confidence(refresh=7)), **_BRIEF),
+    "crossed groups": _on(_crossed, mc.sample, **_BRIEF),
+    "Gibbs at one size": _on(lambda: subsets.Modular(REAL[:9]).with_size(4), mc.sample),
+    "Gibbs on determinants": _on(_determinants, _sampler(subsets.Gibbs), **_BRIEF),
+    "Gibbs on determinants at one size": _on(lambda: _determinants(10), _sampler(subsets.Gibbs), **_BRIEF),
+}
+OTHER_CALLS = {
+    "Spectral": _on(_determinants, _sampler(subsets.Spectral)),
+    "subset SMC in blocks": _on(_determinants, subsets.smc, particles=2500, ess_fraction=0.6),
+    "subset SMC at one size": _on(lambda: _determinants(10), subsets.smc, particles=2500, ess_fraction=0.6),
+    "linear early stopping": _on(_LOGISTIC, variational.early_stopping, estimator="linear", max_steps=20),
+    "regress": _on(lambda: "y ~ x", mc.regress, table={"x": X[:, 0], "y": BINARY}),
+    "design": _on(lambda: quadrature.Gaussian([0, 1], 2), quadrature.design, n=20),
+    "integrate": _on(lambda: _first, quadrature.integrate, measure=quadrature.Gaussian([0, 1], 2), n=20),
+    "integrate over draws": _on(lambda: _first, quadrature.integrate, measure=np.c_[X, REAL, POSITIVE], n=40),
+    "LDA": _topics,
+    "classifier": _classify,
 }

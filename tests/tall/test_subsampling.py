@@ -14,7 +14,7 @@ from bench.datasets.tall import AWKWARD, awkward_model, fertility, simulate, wit
 from bench.problems import flights
 from fastmc.tall import subsampling
 from fastmc.tall.common import run_pilot
-from tests.support.checks import ignoring_problems, interrupt_after, sample_quietly
+from tests.support.checks import sample_quietly
 from tests.support.tall_grid import assert_agree
 from tests.support.targets import glm_data, standard_normal
 
@@ -164,20 +164,6 @@ def test_draws_depend_on_neither_threads_nor_layout(repeats, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "method",
-    [None, mc.tall.Confidence(refresh=7), mc.tall.Firefly(), mc.tall.DelayedAcceptance()],
-    ids=lambda method: type(method).__name__,
-)
-def test_thin_and_extend_give_the_draws_of_one_longer_run(rare_level, method):
-    model, method = mc.GLM(*rare_level, "logistic"), pickle.loads(pickle.dumps(method))
-    whole = sample_quietly(model, method, draws=30, warmup=3, threads=1, rng=0)
-    with ignoring_problems():
-        thinned = mc.sample(model, method, draws=4, thin=3, warmup=3, threads=2, rng=0).extend(6)
-    np.testing.assert_array_equal(thinned.draws, whole.draws[:, 2::3])
-    assert thinned.stats["rows_read"].sum() == whole.stats["rows_read"].sum() > 0
-
-
-@pytest.mark.parametrize(
     ("family", "method"),
     [
         ("logistic", mc.tall.Subsampling()),
@@ -244,12 +230,6 @@ def test_a_long_stay_is_a_problem(rare_level):
     assert not plan.result(draws, {"acceptance_rate": rates}, []).problems
     rates[1, :50] = 0
     assert "stayed at one point for 51 draws" in plan.result(draws, {"acceptance_rate": rates}, []).problems[0]
-
-
-def test_ctrl_c_stops_the_set_up():
-    model = mc.GLM(*simulate(20_000, 400), "logistic")
-    with interrupt_after(0.1), pytest.raises(KeyboardInterrupt):
-        mc.sample(model, threads=1, rng=0)
 
 
 def test_memory_is_a_few_numbers_a_row():

@@ -185,9 +185,7 @@ def test_a_smooth_network_is_bounded_and_a_relu_one_refused():
 
 def test_each_run_of_the_linear_estimator_has_its_own_stream():
     model, _, _ = logistic()
-    one, two = (early_stopping(model, estimator="linear", runs=300, threads=n, rng=1) for n in (1, 2))
-    np.testing.assert_array_equal(one.log_weights, two.log_weights)
-    assert len(set(one.log_weights)) == 300
+    assert len(set(early_stopping(model, estimator="linear", runs=300, rng=1).log_weights)) == 300
 
 
 @pytest.mark.parametrize(
