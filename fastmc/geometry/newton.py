@@ -65,6 +65,11 @@ class Expansion(Rebuilt):
         return MultiNormal(self.mode, self.factor)
 
     @property
+    def rounding(self) -> float:
+        """The relative error that rounding leaves in a Hessian which is summed first, and whitened afterwards."""
+        return np.finfo(float).eps * np.square(np.linalg.norm(self.root, axis=0)[:, None] * self.factor).sum()
+
+    @property
     def shortfall(self) -> float:
         """The squared distance from `point` to `mode`, in sds."""
         return float(np.square(self.shift).sum())

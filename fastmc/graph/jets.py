@@ -49,8 +49,8 @@ def fixed(values: Any) -> Jet:
 
 def outwards(low: Any, high: Any, *derivatives: Any) -> Jet:
     """The derivatives' bounds are sums of positive terms, so one margin at the end covers their rounding."""
-    margin = _ROUNDING * np.maximum(-low, high)
-    return Jet(low - margin, high + margin, *derivatives)
+    size = np.maximum(-low, high)
+    return Jet(low + -_ROUNDING * size, high + _ROUNDING * size, *derivatives)
 
 
 def products(*terms: tuple[Any, ...]) -> Any:
@@ -80,15 +80,26 @@ def _negative(x: Jet) -> Jet:
     return fixed(-x.low) if x.is_fixed else Jet(-x.high, -x.low, *x[2:])
 
 
+def _product_ends(a: Jet, b: Jet) -> tuple[Any, Any]:
+    """If one factor is a number of known sign, each end of the product comes from one end of the other."""
+    a, b = (b, a) if isinstance(b.low, float) and not a.is_fixed else (a, b)
+    lows = highs = [b.low, b.high]
+    if isinstance(a.low, float) and (a.low > 0 or a.high < 0):
+        lows, highs = ([b.low], [b.high]) if a.low > 0 else ([b.high], [b.low])
+    ends = a[: 2 - a.is_fixed]
+    low = reduce(np.minimum, [u * v for u in ends for v in lows])
+    return low, reduce(np.maximum, [u * v for u in ends for v in highs])
+
+
 def _mul(a: Jet, b: Jet) -> Jet:
     if a is b:
         return _chain(a, a.least**2, (largest := a.largest) ** 2, 2 * largest, 2, 0)
     a, b = (b, a) if b.is_fixed else (a, b)
-    corners = [u * v for u in a[: 2 - a.is_fixed] for v in b[:2]]
+    if a.is_fixed and isinstance(a.low, float) and a.low == -1:  # as in every subtraction
+        return _negative(b)
     a0, b0 = a.largest, 0 if a.is_fixed else b.largest
     return outwards(
-        reduce(np.minimum, corners),
-        reduce(np.maximum, corners),
+        *_product_ends(a, b),
         products((a0, b.first), (a.first, b0)),
         products((a0, b.second), (2, a.first, b.first), (a.second, b0)),
         products((a0, b.third), (3, a.first, b.second), (3, a.second, b.first), (a.third, b0)),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,10 @@ from fastmc.graph.nodes import Node
 
 _TOLERANCE = 1e-9
 _NUDGES = 10.0 ** np.arange(-15, -11)
+_FIXED = (
+    "It must be a fixed function of its parameters: with no random numbers, changing state or test of a type, no "
+    "exception that it catches, and no missing values that pandas skips."
+)
 
 
 def trial_points(dim: int) -> FloatArray:
@@ -23,12 +28,27 @@ def trial_points(dim: int) -> FloatArray:
     return np.array([0.3 * near, 2 * far, np.abs(other)])
 
 
-class Replay:
-    """`real` runs the function on numbers, `value` is its trace, and `density` is that, compiled."""
+class Excerpt(NamedTuple):
+    """The function on a few of its rows, and the trace's prior with the same rows."""
 
-    def __init__(self, real: Callable[[FloatArray], float], value: Node, density: Density) -> None:
-        self.real, self.value, self.density = real, value, density
+    real: Callable[[FloatArray], float]
+    density: Density
+
+
+class Replay:
+    """`real` runs the function on numbers, `value` is its trace, and `density` is that, compiled.
+
+    On tall data that is much of a fit. So if there is an `excerpt`, all rows are compared only before a run and at
+    one point after it. Any other point is tried on the excerpt, and on all rows unless that settles it.
+    """
+
+    def __init__(
+        self, real: Callable[[FloatArray], float], value: Node, density: Density, excerpt: Excerpt | None = None
+    ) -> None:
+        self.real, self.value, self.density, self.excerpt = real, value, density, excerpt
         self.first: tuple[FloatArray, float] | None = None  # a finite value, which later calls must repeat
+        self.is_first_real = True  # or else it is the trace's, and the function has yet to give it
+        self.excerpt_agrees = False
 
     @cached_property
     def _as_written(self) -> Function:
@@ -45,22 +65,46 @@ class Replay:
                 raise
             return math.nan
 
-    def check(self, points: FloatArray) -> None:
+    def begin(self, points: FloatArray) -> None:
+        """The first check, as the model is built."""
         for point in points:
-            real, traced = self._real(point), self.density.evaluate(point)[0]
-            if not (math.isfinite(real) or math.isfinite(traced)):
-                continue
-            if not abs(real - traced) <= _TOLERANCE * (1 + abs(traced)) < math.inf and not self._is_rounding(
-                point, real, traced
-            ):
-                raise TraceError(
-                    f"The function gives {real:.10g} at a point where its trace gives {traced:.10g}. It must be a "
-                    "fixed function of its parameters: with no random numbers, changing state or test of a type, no "
-                    "exception that it catches, and no missing values that pandas skips. If its data have changed, "
-                    "build the model again."
-                )
-            if self.first is None and math.isfinite(real):
-                self.first = point.copy(), real
+            if not self._agrees_on_excerpt(point):
+                self._check_all_rows(point)
+            elif self.first is None:
+                if math.isfinite(traced := self.density.evaluate(point)[0]):
+                    self.first, self.is_first_real = (point.copy(), traced), False
+                else:
+                    self._check_all_rows(point)
+
+    def check(self, points: FloatArray) -> None:
+        for k, point in enumerate(points):
+            if k == 0 or not self._agrees_on_excerpt(point):
+                self._check_all_rows(point)
+
+    def _agrees_on_excerpt(self, point: FloatArray) -> bool:
+        if self.excerpt is None or not math.isfinite(traced := self.excerpt.density.evaluate(point)[0]):
+            return False
+        try:
+            with np.errstate(all="ignore"):
+                self.excerpt_agrees = _is_close(float(self.excerpt.real(point.copy())), traced)
+        except Exception:  # it may need all its rows, and otherwise it will raise on those too
+            self.excerpt_agrees = False
+        if not self.excerpt_agrees:
+            self.excerpt = None
+        return self.excerpt_agrees
+
+    def _check_all_rows(self, point: FloatArray) -> None:
+        real, traced = self._real(point), self.density.evaluate(point)[0]
+        if (math.isfinite(real) or math.isfinite(traced)) and not self._agree(point, real, traced):
+            raise TraceError(
+                f"The function gives {real:.10g} at a point where its trace gives {traced:.10g}. {_FIXED} If its data "
+                "have changed, build the model again."
+            )
+        if self.first is None and math.isfinite(real):
+            self.first = point.copy(), real
+
+    def _agree(self, point: FloatArray, real: float, traced: float) -> bool:
+        return _is_close(real, traced) or self._is_rounding(point, real, traced)
 
     def _is_rounding(self, point: FloatArray, real: float, traced: float) -> bool:
         """Rewrites may keep digits, or stay finite, where the function does not. It may also be ill-conditioned."""
@@ -76,8 +120,18 @@ class Replay:
     def check_data(self) -> None:
         for matrix in borrowed_matrices(self.value):
             matrix.check()
-        if self.first and not math.isclose(self._real(self.first[0]), self.first[1], rel_tol=1e-13):
+        if self.first is None:
+            return
+        point, value = self.first
+        real = self._real(point)
+        if not (math.isclose(real, value, rel_tol=1e-13) if self.is_first_real else self._agree(point, real, value)):
             raise ValueError(
-                "The function no longer gives the value that it gave when it was traced, so its data have changed. "
-                "Build the model again."
+                "The function no longer gives the value that it gave when it was traced. If its data have changed, "
+                f"build the model again. {_FIXED}"
             )
+        if math.isfinite(real):
+            self.first, self.is_first_real = (point, real), True
+
+
+def _is_close(real: float, traced: float) -> bool:
+    return abs(real - traced) <= _TOLERANCE * (1 + abs(traced)) < math.inf

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import NamedTuple
 
 from fastmc._common.types import FloatArray
 from fastmc._core.graph.routine import TracedRows
 from fastmc.graph.algebra import Simplifier, factors, guarded
 from fastmc.graph.compiled import compile_batch
 from fastmc.graph.jets import RULES
+from fastmc.graph.matrices import Matrix
 from fastmc.graph.nodes import ROWS, Builder, Node, ancestors
 from fastmc.graph.operations import OPERATIONS
 from fastmc.graph.rowwise import on_a_batch
@@ -36,9 +38,9 @@ class _LogSimplifier(Simplifier):
         return self.add(a, b) if x.op == "mul" else self.sub(a, b)
 
 
-def tangents(g: Builder, outputs: Sequence[Node], dim: int) -> list[Node]:
-    """Their derivatives in the first `dim` inputs, along the direction that the next `dim` hold."""
-    found: dict[Node, Node] = {}
+def tangents(g: Builder, outputs: Sequence[Node], dim: int, by: Node | None = None) -> list[Node]:
+    """Their derivatives in the first `dim` inputs, along the direction that the next `dim` hold; and `by` a node."""
+    found: dict[Node, Node] = {by: g.broadcast(g.number(1), by.size)} if by else {}
 
     def of(node: Node) -> Node:
         return found.get(node) or g.broadcast(g.number(0), node.size)
@@ -64,6 +66,14 @@ def tangents(g: Builder, outputs: Sequence[Node], dim: int) -> list[Node]:
         if parts:
             found[node] = g.broadcast(reduce(g.add, parts), node.size)
     return [of(node) for node in outputs]
+
+
+class Predictor(NamedTuple):
+    """A matrix times some parameters, which the rows read in no other way."""
+
+    matrix: Matrix
+    parameters: slice
+    curvatures: TracedRows  # each row's second derivative in that product
 
 
 class RowTaylor:
@@ -93,6 +103,18 @@ class RowTaylor:
     def slopes(self) -> TracedRows:
         """Of a point and a direction. So its gradient is the Hessian times the direction, and then the gradient."""
         return compile_batch(self.g, self._slopes(self.terms), 2 * self.dim, self.n_rows)
+
+    def predictor(self) -> Predictor | None:
+        """The widest one."""
+        assert self.terms is not None
+        uses = [(node, arg) for node in ancestors([self.terms]) for arg in node.args if arg.op == "input"]
+        for node, x in sorted(uses, key=lambda use: -use[1].size):
+            overlaps = sum(x.data - other.size < other.data < x.data + x.size for _, other in uses)
+            if node.op == "matvec" and node.size == ROWS and overlaps == 1:
+                (second,) = tangents(self.g, tangents(self.g, [self.terms], 0, node), 0, node)
+                curvatures = compile_batch(self.g, second, self.dim, self.n_rows, has_gradient=False)
+                return Predictor(node.data, slice(x.data, x.data + x.size), curvatures)
+        return None
 
     def remainders(self, point: FloatArray) -> tuple[TracedRows, TracedRows]:
         """Of a step from the point: each row's quadratic less its term, and a bound on the rounding error in that."""

@@ -13,7 +13,7 @@ from fastmc._core.models.density import Density
 from fastmc.geometry.normal import CompiledDistribution, Distribution
 from fastmc.graph.array import Traced
 from fastmc.graph.compiled import compile_density
-from fastmc.graph.replay import Replay, trial_points
+from fastmc.graph.replay import Excerpt, Replay, trial_points
 from fastmc.models.base import ContinuousModel
 from fastmc.models.centring import Effect, recentre
 from fastmc.models.charts import Circles
@@ -55,10 +55,13 @@ class GraphedModel(DeclaredModel):
     def _posterior(self) -> TracedPosterior:
         return TracedPosterior(self._graph.prior + self._graph.added, self._graph.terms, self.dim)
 
+    def _excerpt(self) -> Excerpt | None:
+        return None
+
     @cached_property
     def _replay(self) -> Replay:
-        replay = Replay(self._real, self._posterior.value, self._posterior.in_place)
-        replay.check(trial_points(self.dim))
+        replay = Replay(self._real, self._posterior.value, self._posterior.in_place, self._excerpt())
+        replay.begin(trial_points(self.dim))
         return replay
 
     @property

@@ -19,6 +19,7 @@ from fastmc.dist.supports import Shape
 from fastmc.graph.array import Traced
 from fastmc.graph.compiled import Function, compile_density
 from fastmc.graph.errors import ModelError
+from fastmc.graph.replay import Excerpt
 from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
 from fastmc.models.chunked import takes_dask
@@ -66,7 +67,7 @@ class Program(GraphedModel):
             self.function(statements, *arguments.args[1:], **arguments.kwargs)
         return statements
 
-    def _on_numbers(self, point: FloatArray | None, on_users_scale: bool = False) -> Evaluation:
+    def _on_numbers(self, point: FloatArray | None, arguments: inspect.BoundArguments | None = None) -> Evaluation:
         place = 0
 
         def take(shape: Shape) -> Any:
@@ -74,7 +75,7 @@ class Program(GraphedModel):
             place += (size := math.prod(shape))
             return (np.full(size, 0.1) if point is None else point[place - size : place]).reshape(shape)[()]
 
-        return self._run(Evaluation(take, on_users_scale=on_users_scale))
+        return self._run(Evaluation(take), arguments)
 
     def _traced(self, outputs: Callable[[Evaluation], Mapping[str, Any]], on_users_scale: bool) -> Any:
         """One run's statements, the outputs merged over every path, and the number of inputs."""
@@ -125,8 +126,18 @@ class Program(GraphedModel):
     def _real(self, point: FloatArray) -> float:
         return self._on_numbers(point).log_density
 
+    @cached_property
+    def _cut_arguments(self) -> inspect.BoundArguments:
+        cut, named = self._posterior.cut, self.arguments.kwargs
+        named = dict(zip(named, cut(named.values()), strict=True))
+        return self.arguments.signature.bind(*cut(self.arguments.args), **named)
+
+    def _excerpt(self) -> Excerpt | None:
+        return self._posterior.excerpt(lambda point: self._on_numbers(point, self._cut_arguments).log_density)
+
     def _prior_points(self, n: int, rng: np.random.Generator) -> FloatArray:
-        runs = (self._run(Simulation(rng, None, observes=False)) for _ in range(n))
+        arguments = self._cut_arguments if self._replay.excerpt_agrees else None  # which then have the same prior
+        runs = (self._run(Simulation(rng, None, observes=False), arguments) for _ in range(n))
         pairs = (zip(run.supports, run.values.values(), strict=True) for run in runs)
         return np.array([np.concatenate([np.ravel(each.unconstrain(x)) for each, x in pair]) for pair in pairs])
 

@@ -1,23 +1,28 @@
 """A log density that was traced: a prior, and any terms for rows."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmc._common.subsamples import scattered_rows
 from fastmc._common.types import FloatArray
 from fastmc._core.graph.routine import TracedDensity, TracedRows
+from fastmc._core.models.subsample import Subsample
 from fastmc.graph.array import Traced, lift
 from fastmc.graph.compiled import compile_density, compile_rows
 from fastmc.graph.errors import ModelError
 from fastmc.graph.in_place import borrowed_matrices, with_copies
 from fastmc.graph.nodes import Node, ancestors
-from fastmc.graph.replay import Replay
+from fastmc.graph.replay import Excerpt, Replay
 from fastmc.graph.substitution import substitute
 from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
+from fastmc.models.chunks import at_rows
+
+_MANY_ROWS, _EXCERPT_ROWS = 50_000, 4096
 
 
 class Terms(NamedTuple):
@@ -57,6 +62,19 @@ class TracedPosterior:
             return None
         return compile_rows(self.in_place, self.prior, functools.reduce(np.add, self._terms).node)
 
+    @cached_property
+    def _excerpt_rows(self) -> np.ndarray:
+        return scattered_rows(self.n_rows, _EXCERPT_ROWS)
+
+    def cut(self, data: Iterable[Any]) -> list[Any]:
+        """With only the excerpt's rows of whatever has one for each term."""
+        return [at_rows(x, self._excerpt_rows) if getattr(x, "shape", ())[:1] == (self.n_rows,) else x for x in data]
+
+    def excerpt(self, real: Callable[[FloatArray], float]) -> Excerpt | None:
+        """For tall data. `real` is the log density from data that were `cut`."""
+        is_tall = self.n_rows > _MANY_ROWS
+        return Excerpt(real, Subsample(self.rows, self._excerpt_rows)) if is_tall and self.rows else None
+
     def terms(self, constrain: Callable[[Traced], Traced] | None = None) -> Terms | None:
         """`constrain` gives the inputs that were traced, from the unconstrained point."""
         if not self._terms:
@@ -68,11 +86,14 @@ class TracedPosterior:
 
 
 class TracedFunctions(TracedPosterior):
-    """With `real`, the same log density from numbers, to check it against."""
+    """With `real(data, point)`, the same log density from numbers, to check it against."""
 
-    def __init__(self, prior: Traced, terms: Sequence[Any], dim: int, real: Callable[[FloatArray], float]) -> None:
+    def __init__(
+        self, prior: Traced, terms: Sequence[Any], dim: int, real: Callable[..., float], data: Sequence[np.ndarray]
+    ) -> None:
         super().__init__(prior, terms, dim)
-        self.replay = Replay(real, self.value, self.in_place)
+        excerpt = self.excerpt(lambda point: real(self.cut(data), point))
+        self.replay = Replay(functools.partial(real, data), self.value, self.in_place, excerpt)
 
 
 def trace_functions(
@@ -81,7 +102,7 @@ def trace_functions(
     """Of a vector of parameters. The trace is replayed at these points."""
     dim, name = points.shape[1], "logprior" if loglik else "logp"
 
-    def evaluate(theta: Any) -> dict[str, Any]:
+    def evaluate(data: Sequence[np.ndarray], theta: Any) -> dict[str, Any]:
         prior = logprior(theta.copy())
         if isinstance(prior, tuple) or prior is None or np.size(prior) != 1:
             raise ModelError(f"With grad='auto', {name} must return one number, not {prior!r}.")
@@ -93,16 +114,17 @@ def trace_functions(
             raise ModelError(f"With grad='auto', loglik must return {len(data[0]):,} numbers alone, one for each row.")
         return {"prior": prior, "terms": terms}
 
-    def real(theta: FloatArray) -> float:
-        return sum(np.sum(part) for part in evaluate(theta).values())
+    def real(data: Sequence[np.ndarray], theta: FloatArray) -> float:
+        return sum(np.sum(part) for part in evaluate(data, theta).values())
 
     def traced(g: Trace) -> dict[str, Any]:
-        return evaluate(Traced(g, g.input(0, dim), (dim,)))
+        return evaluate(data, Traced(g, g.input(0, dim), (dim,)))
 
-    outputs = trace(traced, lambda: real(points[0].copy()), data)
+    outputs = trace(traced, lambda: real(data, points[0].copy()), data)
     prior = outputs.pop("prior")
-    posterior = TracedFunctions(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim, real)
-    posterior.replay.check(points)
+    terms = [lift(prior.tracing, each) for each in outputs.values()]
+    posterior = TracedFunctions(prior.sum(), terms, dim, real, data)
+    posterior.replay.begin(points)
     constants = [node.data for node in ancestors([posterior.replay.value]) if node.op == "constant" and node.size > 1]
     for missing in map(np.isnan, constants if posterior.replay.first is None else []):
         if missing.any() and np.isnan(posterior.in_place.evaluate(points[0])[0]):

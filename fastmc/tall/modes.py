@@ -13,7 +13,7 @@ from fastmc._core.models.subsample import Subsample
 from fastmc.chains import Request
 from fastmc.chains.starts import find_peaks, starting_points, whole_density
 from fastmc.geometry.lbfgs import climb_to_mode
-from fastmc.geometry.newton import Expansion, ModeNotFoundError
+from fastmc.geometry.newton import Expansion, ModeNotFoundError, newton
 from fastmc.geometry.peaks import NOTABLE, are_parted
 from fastmc.models.base import ContinuousModel
 
@@ -21,6 +21,7 @@ _ROWS_PER_PARAMETER = 500  # of a subsample that shows the curvature
 _N_PEAKS = 8
 _MAX_PASSES = 30
 _PLAIN_STEPS = 8
+_SMALL_ERROR = 0.2  # relative, in the curvature. It slows the chains a little, and never biases them.
 _SEVERAL_MODES = (
     "The posterior has several modes that hold mass, and these draws are from one alone. Use fastmc.importance.smc, "
     "or constrain the model if the modes only swap labels."
@@ -32,7 +33,10 @@ def find_modes(model: ContinuousModel, request: Request) -> list[Expansion]:
     if guess := model.guess(request.threads):
         return [_climb(model.density, guess.mean, guess.factor, model.names)]
     if request.init is None:
-        points = [peak.point for peak in find_peaks(model, request.rng, True, _N_PEAKS)]
+        points = list[FloatArray]()
+        for point, scale, _ in find_peaks(model, request.rng, True, _N_PEAKS):
+            if all((np.abs(point - other) > scale).any() for other in points):  # or else two climbs met
+                points.append(point)
     else:
         points = list(starting_points(model, request, None))
     density, modes = whole_density(model), list[Expansion]()
@@ -52,7 +56,11 @@ def heaviest(modes: list[Expansion]) -> tuple[Expansion, list[str]]:
 
 
 def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names: list[str]) -> Expansion:
-    """By plain steps if `factor` is good enough. On many rows, a line search spends its passes on rounding errors."""
+    """By plain steps if `factor` is good enough. On many rows, a line search spends its passes on rounding errors.
+
+    Each plain step multiplies the distance left by the error in the curvature, as in a power iteration. So if the
+    steps keep shrinking fast, the curvature need not be measured, which takes two passes for each parameter.
+    """
 
     def evaluate(points: FloatArray) -> FloatArray:
         return np.array([np.append(*density.evaluate(point)) for point in points])
@@ -61,14 +69,20 @@ def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names
         return climb_to_mode(density, start, 1.0, names)
     point, last = start, math.inf
     with suppress(ModeNotFoundError), np.errstate(all="ignore"):
-        for _ in range(_PLAIN_STEPS):
+        for n_steps in range(_PLAIN_STEPS):
             value, gradient = density.evaluate(point)
-            if not (math.isfinite(value) and (shift := gradient @ factor) @ shift < last / 2):
+            if not (math.isfinite(value) and (left := math.hypot(*(shift := gradient @ factor))) < 0.7 * last):
                 break
-            if (last := shift @ shift) < 0.01:
+            if left < 0.1:
+                if n_steps > 1 and left < _SMALL_ERROR * last:
+                    return _expansion(point, value, gradient, factor)
                 return climb_by_passes(evaluate, point, factor)
-            point = point + factor @ shift
+            point, last = point + factor @ shift, left
     return climb_to_mode(density, start, 1.0, names, factor)
+
+
+def _expansion(point: FloatArray, value: float, gradient: FloatArray, factor: FloatArray) -> Expansion:
+    return Expansion(point, value, gradient, triangular_root(np.linalg.inv(factor)))
 
 
 def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
@@ -93,19 +107,21 @@ def climb_by_passes(evaluate: Callable[[FloatArray], FloatArray], point: FloatAr
 
     `evaluate` gives each point's value and then its gradient. The curvature is measured over one sd each way.
     """
-    best, dim = None, len(point)
-    for _ in range(_MAX_PASSES):
-        sums = evaluate(point + np.vstack([np.zeros(dim), factor.T, -factor.T]))
-        if best and not sums[0, 0] >= best.value - 1e-13 * abs(best.value):
-            point = (point + best.point) / 2
-        elif not np.isfinite(sums).all():
+    dim, passes, is_settled = len(point), iter(range(_MAX_PASSES)), False
+
+    def expand_at(point: FloatArray, at_least: float) -> Expansion | None:
+        nonlocal factor, is_settled
+        for _ in passes:
+            sums = evaluate(point + np.vstack([np.zeros(dim), factor.T, -factor.T]))
+            if not sums[0, 0] >= at_least:
+                return None
+            if np.isfinite(sums).all():
+                hessian = (sums[1 + dim :, 1:] - sums[1 : 1 + dim, 1:]) @ factor / 2
+                curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+                factor = factor @ axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-6))
+                is_settled = 0.5 < curvatures[0] <= curvatures[-1] < 2
+                return _expansion(point, sums[0, 0], sums[0, 1:], factor)
             factor = factor / 4
-        else:
-            hessian = (sums[1 + dim :, 1:] - sums[1 : 1 + dim, 1:]) @ factor / 2
-            curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-            factor = factor @ axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-6))
-            best = Expansion(point, sums[0, 0], sums[0, 1:], triangular_root(np.linalg.inv(factor)))
-            if 0.5 < curvatures[0] <= curvatures[-1] < 2 and best.shortfall < 1:
-                return best
-            point = best.mode
-    raise ModeNotFoundError(f"No mode with a settled, positive curvature was found in {_MAX_PASSES} passes.")
+        raise ModeNotFoundError(f"No mode with a settled, positive curvature was found in {_MAX_PASSES} passes.")
+
+    return next(found for found in newton(expand_at, expand_at(point, -np.inf)) if is_settled and found.shortfall < 1)

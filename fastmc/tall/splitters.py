@@ -141,8 +141,7 @@ def _count(
 
 def _well_conditioned(expansion: Expansion) -> Expansion:
     # The correction trusts the Hessian, so it could not see an error in it.
-    amplified = np.linalg.norm(expansion.root, axis=0)[:, None] * expansion.factor
-    if np.finfo(float).eps * np.square(amplified).sum() > _MAX_ROUNDING:
+    if expansion.rounding > _MAX_ROUNDING:
         raise SubsamplingError("The columns of X are too nearly collinear, for this prior, to trust the Hessian.")
     return expansion
 

@@ -17,6 +17,8 @@ from fastmc._common.types import FloatArray
 from fastmc._core.graph.instructions import Size
 from fastmc._core.graph.routine import TracedRows
 from fastmc._core.models.density import Density
+from fastmc._core.models.glm_base import KERNELS
+from fastmc._core.models.rows import Rows
 from fastmc._core.models.subsample import Subsample
 from fastmc._core.tall.surrogate import PartialPosterior, Quadratic
 from fastmc._core.tall.survey import cumulative_bounds
@@ -38,6 +40,7 @@ MIN_ROWS = 10_000  # with fewer, or under 100 a parameter, the default is NUTS
 _BLOCK = 16384  # rows that stay in the cache for every direction
 _WIDER = 1.5  # than a GLM's radius, since a move beyond it takes a full pass
 _FULL_PASS_SHARE = 25  # a drawn row costs as much as this many rows of a full pass
+_SLIGHT_ROUNDING = 1e-9
 _MOST_EXACT = 1 / 8  # of the rows, if NUTS is to be beaten
 # Rows whose curvature changes by more than this share in an sd may make a heavy tail, where Gaussian proposals stick.
 _MOST_SKEW = REACH_LIMITS[-1]
@@ -49,8 +52,8 @@ class TracedSurrogate(TiltedNormal):
         if not np.isfinite(sums).all():
             raise SubsamplingError("The rows' curvature is not finite at the mode.")
         self.model, self.chosen, self.whitening, self.centre = model, chosen, expansion.whitening, expansion.shift
-        hessian = sums[:, : model.dim] @ expansion.factor
-        self.gradient, self.curvature = sums[0, model.dim :] @ expansion.factor, -0.5 * (hessian + hessian.T)
+        whitened = sums @ expansion.factor
+        self.gradient, self.curvature = whitened[0], -0.5 * (whitened[1:] + whitened[1:].T)
 
     @cached_property
     def tilt(self) -> Density:
@@ -132,18 +135,45 @@ def survey_terms(taylor: RowTaylor, n_rows: int, expansion: Expansion, radius: f
 
 
 def quadratic_sums(taylor: RowTaylor, exact: np.ndarray, expansion: Expansion, threads: int) -> FloatArray:
-    """Over the rows that are not exact: for each axis of z, the Hessian times that axis and then the gradient."""
-    slopes, inputs = taylor.slopes(), np.hstack([np.tile(expansion.point, (taylor.dim, 1)), expansion.factor.T])
+    """Over the rows that are not exact: the gradient, and then the Hessian times each axis of z.
+
+    Each axis takes a pass. But the coefficients of a linear predictor share one, where that keeps enough digits.
+    """
+    slopes, point, dim = taylor.slopes(), expansion.point, taylor.dim
+    predictor = taylor.predictor() if expansion.rounding < _SLIGHT_ROUNDING else None
+    own = predictor.parameters if predictor else slice(0)
+    # The first of a predictor's coefficients keeps its own pass if no other would give the gradient.
+    others = np.delete(np.arange(dim), own).tolist() or [0]
+    axes = np.eye(dim)[others] if predictor else expansion.factor.T
 
     def block_sum(start: int, stop: int) -> FloatArray:
+        sums = np.zeros((1 + dim, dim))
         if not len(rows := np.flatnonzero(~exact[start:stop])):
-            return np.zeros(inputs.shape)
-        # Unbroken runs go first, where they stay aligned, and are read much faster.
-        is_broken = np.bincount(runs := rows // int(Size.BLOCK))[runs] < int(Size.BLOCK)
-        part = Subsample(slopes, start + np.concatenate([rows[~is_broken], rows[is_broken]]))
-        return np.array([part.evaluate(each)[1] for each in inputs])
+            return sums
+        if len(rows) < stop - start:  # unbroken runs go first, where they stay aligned, and are read much faster
+            is_broken = np.bincount(runs := rows // int(Size.BLOCK))[runs] < int(Size.BLOCK)
+            rows = np.concatenate([rows[~is_broken], rows[is_broken]])
+        part, hessian = Subsample(slopes, start + rows), sums[1:]
+        products = np.array([part.evaluate(np.append(point, axis))[1] for axis in axes])
+        sums[0], hessian[others] = products[0, dim:], products[:, :dim]
+        if predictor:
+            weights = np.zeros(stop - start)
+            weights[rows] = predictor.curvatures.evaluate_rows(point, start + rows)
+            hessian[:, others] = products[:, :dim].T
+            hessian[own, own] = _weighted_gram(predictor.matrix.rows(slice(start, stop)), weights)
+        return sums
 
-    return sum(map_blocks(block_sum, len(exact), _BLOCK, threads), np.zeros(inputs.shape))
+    sums = sum(map_blocks(block_sum, len(exact), _BLOCK, threads), np.zeros((1 + dim, dim)))
+    return np.vstack([sums[0], expansion.factor.T @ sums[1:]]) if predictor else sums
+
+
+def _weighted_gram(x: FloatArray, weights: FloatArray) -> FloatArray:
+    """x' diag(weights) x, as the Hessian of Gaussian rows, which is quicker than BLAS for few columns."""
+    zeros = np.zeros(x.shape[1])
+    lower = Rows(KERNELS["gaussian"], False, x, weights, weights, None, zeros, zeros + 1).sums(0, len(x), zeros, True)[
+        2
+    ]
+    return lower + np.tril(lower, -1).T
 
 
 class TracedSplitter:

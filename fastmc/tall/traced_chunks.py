@@ -7,71 +7,28 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastmc._common.subsamples import scattered_rows
 from fastmc._common.types import FloatArray
 from fastmc._core.models.subsample import Subsample
 from fastmc.chains import Request
 from fastmc.geometry.newton import Expansion
+from fastmc.geometry.normal import MultiNormal
 from fastmc.models.chunks import Part
-from fastmc.tall.common import SubsamplingError
 from fastmc.tall.modes import climb_by_passes, find_modes, heaviest
+from fastmc.tall.parts import PartModels
 from fastmc.tall.streams import StreamedCorrection, Supply, check_room
 from fastmc.tall.surrogate import largest_bound
 from fastmc.tall.traced import TracedSurrogate, ball_radius, quadratic_sums, row_taylor, survey_terms
 
-_REFERENCE_ROWS = 4096
 _APART = 5  # sds between two modes
-_NOT_BY_ROW = (
-    "On Dask the function is given some rows at a time, so it must give one term for each row, which depends on that "
-    "row alone, and the same parameters and prior for any rows. Compute means, codes of groups and lags beforehand."
-)
 
 
-class PartModels:
-    """Builds the model of any rows, followed by some reference rows.
-
-    Those keep a few rows from being traced as scalars. They also show if a row's term depends on its company, as it
-    does after x - x.mean(), since their terms at `point` must stay what they were in the client's sample.
-    """
-
-    def __init__(self, model: Any, sampled: Any, point: FloatArray) -> None:
-        n_rows = len(model.sample[0])
-        if sampled.count_rows() != n_rows:
-            raise SubsamplingError(_NOT_BY_ROW)
-        # Out of order, so that a term that depends on its place changes.
-        rows = np.random.default_rng(0).permutation(scattered_rows(n_rows, min(n_rows, _REFERENCE_ROWS)))
-        self.build, self.join, self.take = model.build, model.chunks.join, model.chunks.take
-        self.reference = self.take(model.sample, rows)
-        self.point, self.names, self.expected = point, sampled.names, _values(sampled, point, rows)
-
-    def __call__(self, part: Part) -> Any:
-        model = self.build(*self.join([part, self.reference]))
-        rows = len(part[0]) + np.arange(len(self.reference[0]))
-        is_alike = model.names == self.names and model.count_rows() == rows[-1] + 1 and model.rows is not None
-        if not (is_alike and np.allclose(_values(model, self.point, rows), self.expected, 1e-9, 1e-9, equal_nan=True)):
-            raise SubsamplingError(f"the model differs from that of the other rows. {_NOT_BY_ROW}")
-        return model
-
-    def _check_halves(self, model: Any, part: Part) -> None:
-        """The reference may lack the rare rows that depend on their company, such as those where a column is not 0."""
-        order = np.random.default_rng(0).permutation(len(part[0]))
-        for half in filter(len, np.array_split(order, 2)):
-            apart = _values(self(self.take(part, half)), self.point, np.arange(len(half)))
-            if not np.allclose(apart, _values(model, self.point, half), 1e-9, 1e-9, equal_nan=True):
-                raise SubsamplingError(f"a row's term changes with the other rows. {_NOT_BY_ROW}")
-
-    def sums(self, points: FloatArray, part: Part, *, checks: bool = False) -> FloatArray:
-        """For each point, the part's log likelihood and then its gradient."""
-        rows = (model := self(part)).rows
-        if checks:
-            self._check_halves(model, part)
-        with_prior = Subsample(rows, np.arange(len(part[0])))
-        with np.errstate(invalid="ignore"):
-            return np.array([np.append(*with_prior.evaluate(x)) - np.append(*rows.evaluate_prior(x)) for x in points])
-
-
-def _values(model: Any, point: FloatArray, rows: np.ndarray) -> FloatArray:
-    return np.append(model.rows.evaluate_batch(point, rows)[0], model.rows.evaluate_prior(point)[0])
+def _sum_part(models: PartModels, points: FloatArray, checks: bool, k: int, *part: Any) -> tuple[Any, ...]:
+    """For each point, the part's log likelihood and then its gradient; and what any check leaves to be added up."""
+    rows = (model := models(part)).rows
+    with_prior = Subsample(rows, np.arange(len(part[0])))
+    with np.errstate(invalid="ignore"):
+        sums = np.array([np.append(*with_prior.evaluate(x)) - np.append(*rows.evaluate_prior(x)) for x in points])
+    return (sums, models.check(model, part)) if checks else (sums,)
 
 
 @dataclass(frozen=True)
@@ -99,7 +56,7 @@ class TracedLine:
         return self._survey(part)[1:]
 
     def log_likelihoods(self, points: FloatArray, part: Part) -> FloatArray:
-        return self.models.sums(points, part)[:, 0]
+        return _sum_part(self.models, points, False, 0, *part)[0][:, 0]
 
     def for_kernel(self, part: Part) -> Any:
         return row_taylor(self.models(part)).remainders(self.expansion.point)
@@ -120,7 +77,7 @@ class TracedChunkSplitter:
         else:
             shrinkage = math.sqrt(sampled.count_rows() / model.n_rows)
             starts = [(mode.point, mode.factor * shrinkage) for mode in find_modes(sampled, request)]
-        self.models, modes = PartModels(model, sampled, starts[0][0]), list[Expansion]()
+        self.models, modes = PartModels(model, sampled, MultiNormal(*starts[0])), list[Expansion]()
         for point, factor in starts:
             found = climb_by_passes(self._log_posteriors, point, factor)
             if all(np.linalg.norm(mode.root @ (found.point - mode.point)) > _APART for mode in modes):
@@ -128,7 +85,7 @@ class TracedChunkSplitter:
         self.expansion, self.problems = heaviest(modes)
 
     def _log_posteriors(self, points: FloatArray) -> FloatArray:
-        (sums,) = self.model.chunks.sum(partial(_sum_part, self.models, points, not self.is_checked))
+        sums = self.model.chunks.sum(partial(_sum_part, self.models, points, not self.is_checked))[0]
         self.is_checked = True
         with np.errstate(invalid="ignore"):
             return sums + [np.append(*self.sampled.rows.evaluate_prior(point)) for point in points]
@@ -146,7 +103,3 @@ class TracedChunkSplitter:
         if n_exact == model.n_rows:
             return surrogate, None
         return surrogate, StreamedCorrection(supply, model.n_rows, totals.sum(), self.radius, supply.longest)
-
-
-def _sum_part(models: PartModels, points: FloatArray, checks: bool, k: int, *part: Any) -> tuple[FloatArray]:
-    return (models.sums(points, part, checks=checks),)

@@ -15,9 +15,12 @@ import fastmc as mc
 from bench.datasets.likelihoods import FUNCTIONS, program, simulate
 from fastmc import dist
 from fastmc.chains import Request, Sampler
+from fastmc.geometry.newton import Expansion
 from fastmc.graph import in_place
+from fastmc.graph.errors import TraceError
 from fastmc.graph.rowwise import on_a_batch, shared_length
 from fastmc.tall import traced
+from fastmc.tall.modes import find_modes
 from fastmc.tall.subsampling import Rules, make_plan
 from fastmc.tall.tuning import Trajectories, Trial
 from tests.support.checks import ignoring_problems, sample_quietly
@@ -377,3 +380,110 @@ def test_subsampling_makes_no_copy_of_a_large_matrix():
     tracemalloc.stop()
     assert posterior.method == "Subsampling"
     assert peak < X.nbytes
+
+
+def _tall(function, as_program):
+    """Of a rate and a curve's rows, on enough of those for an excerpt."""
+    t, y = simulate("decay", 60_000)
+    if as_program:
+        return mc.Program(
+            lambda m, t, y: m.observe("y", dist.Normal(function(m.param("r", dist.Normal()), t)), y), t, y
+        )
+    terms = lambda p, t, y: dist.Normal(function(p[0], t)).logpdf(y)  # noqa: E731
+    return mc.DataTarget(terms, (t, y), 1, logprior=lambda p: -p @ p, grad="auto")
+
+
+def _curve(rate, t):
+    return 2 * np.exp(-rate * t)
+
+
+@pytest.mark.parametrize("as_program", [True, False])
+def test_the_function_reads_all_of_tall_data_only_to_be_traced_and_before_and_after_a_run(as_program):
+    lengths = []
+    mc.sample(_tall(lambda rate, t: lengths.append(len(t)) or _curve(rate, t), as_program), rng=0)
+    assert lengths.count(60_000) == 3 < len(lengths)
+
+
+@pytest.mark.parametrize("as_program", [True, False])
+def test_a_trace_of_tall_data_that_differs_from_the_function_is_caught(as_program):
+    """Far from the posterior, as the model is built; in one row, before the run; in one row near the mode, after it."""
+    longest = simulate("decay", 60_000)[0].max()
+
+    def differing(where):
+        return _tall(lambda rate, t: _curve(rate, t) + (isinstance(rate, float) and where(rate, t)), as_program)
+
+    with pytest.raises(TraceError, match="its trace gives"):
+        differing(lambda rate, t: rate < -0.5)
+    with pytest.raises(ValueError, match="no longer gives"):
+        differing(lambda rate, t: t == longest).check_data()
+    model = differing(lambda rate, t: (t == longest) * (abs(rate - 0.7) < 0.05))
+    model.check_data()
+    with pytest.raises(TraceError, match="its trace gives"):
+        mc.sample(model, rng=0)
+
+
+def test_one_changed_or_missing_value_of_tall_data_is_refused():
+    t, y = simulate("decay", 60_000)
+    model = mc.Program(FUNCTIONS["decay"], t, y)
+    y[7] += 0.01
+    with pytest.raises(ValueError, match="data have changed"):
+        mc.sample(model)
+    t[7] = np.nan
+    with pytest.raises(ValueError, match="'t' is nan at row 7"):
+        mc.Program(FUNCTIONS["decay"], t, y)
+
+
+def test_a_prior_that_reads_tall_data_is_drawn_with_all_their_rows():
+    def function(m, t, y):
+        m.observe("y", dist.Normal(m.param("level", dist.Normal(t.sum(), 1)) * t), y)
+
+    t, y = simulate("decay", 60_000)
+    assert abs(mc.Program(function, t, y).prior.points(1, np.random.default_rng(0))[0, 0] - t.sum()) < 6
+
+
+def two_predictors(m, X, y):
+    mean = m.param("a", dist.Normal()) + X[:, 1:] @ m.param("b", dist.Normal(), shape=3)
+    m.observe("y", dist.StudentT(4, mean, np.exp(X[:, :2] @ m.param("c", dist.Normal(), shape=2))), y)
+
+
+def shared_coefficient(m, X, y):
+    beta = m.param("beta", dist.Normal(), shape=4)
+    m.observe("y", dist.StudentT(4, X @ beta, np.exp(beta[1])), y)
+
+
+def known_scale(m, X, y):
+    m.observe("y", dist.StudentT(4, X @ m.param("beta", dist.Normal(0, 1e6), shape=4), 1), y)
+
+
+@pytest.mark.parametrize(
+    ("function", "shift", "n_shared"),
+    [(two_predictors, 0, 3), (shared_coefficient, 0, 0), (known_scale, 0, 4), (known_scale, 1e6, 4)],
+)
+def test_the_rows_quadratic_is_that_of_their_gradients(function, shift, n_shared):
+    """A column far from zero would leave few digits in a Hessian that was summed before it was whitened."""
+    X, y = simulate("student_t", 20_000, 4)
+    X[:, 3] += shift
+    model, exact = mc.Program(function, X, y), np.arange(20_000) % 1000 == 3
+    taylor, others = traced.row_taylor(model), np.flatnonzero(~exact)
+    predictor = taylor.predictor()
+    assert (predictor.matrix.shape[1] if predictor else 0) == n_shared
+    root = np.linalg.qr(X, mode="r") if shift else 100 * np.eye(model.dim)
+    expansion = Expansion(np.full(model.dim, 0.1 * (not shift)), 0, np.zeros(model.dim), root)
+    sums, factor = traced.quadratic_sums(taylor, exact, expansion, 1) @ expansion.factor, expansion.factor
+
+    def gradient(step):
+        return model.rows.evaluate_batch(expansion.point + step, others)[1] @ factor
+
+    np.testing.assert_allclose(sums[0], gradient(0), atol=1e-6)
+    np.testing.assert_allclose(sums[1:], [5 * (gradient(a / 10) - gradient(-a / 10)) for a in factor.T], atol=1e-5)
+
+
+def test_a_curvature_that_a_subsample_misjudges_is_measured_on_all_rows():
+    """The last column is nonzero in 30 rows, of which a subsample has none or one."""
+    X, y = simulate("student_t", 100_000, 3)
+    X[:, 2] = np.arange(100_000) % 3334 == 0
+    model = mc.Program(FUNCTIONS["student_t"], X, y)
+    for seed in range(3):
+        (mode,) = find_modes(model, Request(1, None, None, 1, np.random.default_rng(seed)))
+        slopes = [[model.rows.evaluate(mode.point + a)[1] for a in sign * mode.factor.T] for sign in (-1, 1)]
+        assert np.abs(np.linalg.eigvals(np.subtract(*slopes) @ mode.factor / 2) - 1).max() < 0.35

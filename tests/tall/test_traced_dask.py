@@ -13,6 +13,7 @@ import fastmc as mc
 from bench.datasets.likelihoods import FUNCTIONS, simulate
 from fastmc import dist
 from fastmc.chains import Request, Sampler
+from fastmc.models import chunked
 from fastmc.tall import streams, traced
 from fastmc.tall.subsampling import Rules, make_plan
 from tests.support.checks import sample_quietly
@@ -180,11 +181,41 @@ def test_bad_data_are_placed_and_changed_data_refused():
             mc.Program(FUNCTIONS["decay"], *data)
 
 
-def test_a_statistic_of_a_mostly_zero_column_is_refused():
-    def scaled(m, z, y):
-        m.observe("y", dist.StudentT(4, m.param("b", dist.Normal()) * z / (1 + z.max()), 1), y)
+RARE_STATISTICS = {
+    "greatest": lambda z, x: z / (1 + z.max()),
+    "total": lambda z, x: (z > 0) / max(np.count_nonzero(z), 1),
+    "hidden in a sum": lambda z, x: x + z / (1 + z.max()),
+    "of a product": lambda z, x: (rare := (np.abs(x - 1) < 1e-9) * (z + 1)) / (1 + rare.max()),
+}
 
-    z, y = np.zeros(100_000), np.random.default_rng(0).standard_normal(100_000)
-    z[::4999] = np.arange(21)
+
+@pytest.mark.parametrize("n_nonzero", [1, 5])
+@pytest.mark.parametrize("name", RARE_STATISTICS)
+def test_a_statistic_of_a_mostly_zero_column_is_refused(name, n_nonzero, monkeypatch):
+    """With one nonzero row in a chunk, only rows of other chunks can show it. The client's sample has none."""
+
+    def function(m, z, x, y):
+        m.observe("y", dist.StudentT(4, m.param("b", dist.Normal()) * RARE_STATISTICS[name](z, x), 1), y)
+
+    monkeypatch.setattr(chunked, "_SAMPLE_ROWS", 300)
+    z, (x, y) = np.zeros(15_000), np.random.default_rng(0).standard_normal((2, 15_000))
+    z[7 :: 5000 // n_nonzero] = 1 + np.arange(3 * n_nonzero)
+    x[z > 0] = 1
+    if name == "of a product":  # whose rows are extreme in no column of the data
+        z[1::1000], z[2::1000] = -100, 100
+    model = mc.Program(function, da.from_array(z, 5000), x, y)
+    assert not (model.sample[1] == 1).any()
     with pytest.raises(ValueError, match="depends on that row alone"):
-        mc.sample(mc.Program(scaled, da.from_array(z, 25_000), da.from_array(y, 25_000)), rng=0)
+        mc.sample(model, rng=0)
+
+
+def test_a_mostly_zero_column_is_accepted():
+    """False alarms: 1 seed in 10,000."""
+
+    def function(m, z, y):
+        m.observe("y", dist.StudentT(4, m.param("a", dist.Normal()) + m.param("b", dist.Normal()) * z, 1), y)
+
+    z, y = np.zeros(6000), np.random.default_rng(0).standard_t(4, 6000)
+    z[7::2000] = [1, 2, 3]
+    ours, twin = mc.Program(function, da.from_array(z, 2000), y), mc.Program(function, z, y)
+    assert_agree(mc.sample(ours, rng=0).summary(), mc.sample(twin, mc.mcmc.NUTS(), rng=1).summary())

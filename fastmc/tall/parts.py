@@ -1,0 +1,104 @@
+"""The model of some rows of a Dask collection, and the checks that a row's term does not depend on its company."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastmc._common.subsamples import scattered_rows
+from fastmc._common.types import FloatArray
+from fastmc.geometry.normal import MultiNormal
+from fastmc.graph.nodes import ancestors
+from fastmc.models.chunks import Part
+from fastmc.tall.common import SubsamplingError
+
+_REFERENCE_ROWS = 4096
+_NOT_BY_ROW = (
+    "On Dask the function is given some rows at a time, so it must give one term for each row, which depends on that "
+    "row alone, and the same parameters and prior for any rows. Compute means, codes of groups and lags beforehand."
+)
+
+
+class PartModels:
+    """Builds the model of any rows, followed by some reference rows.
+
+    Those keep a few rows from being traced as scalars. They also show if a row's term depends on its company, as it
+    does after x - x.mean(), since their terms must stay what they were in the client's sample.
+    """
+
+    def __init__(self, model: Any, sampled: Any, near: MultiNormal) -> None:
+        n_rows, rng = len(model.sample[0]), np.random.default_rng(0)
+        if sampled.count_rows() != n_rows:
+            raise SubsamplingError(_NOT_BY_ROW)
+        # Out of order, so that a term that depends on its place changes.
+        rows = rng.permutation(scattered_rows(n_rows, min(n_rows, _REFERENCE_ROWS)))
+        self.build, self.join, self.take = model.build, model.chunks.join, model.chunks.take
+        self.reference, self.names = self.take(model.sample, rows), sampled.names
+        # Off the mode, where a column that is zero throughout the sample may have a coefficient of zero.
+        self.point = near.place(rng.standard_normal(sampled.dim)).tolist()
+        self.expected = self._values(sampled, rows)
+
+    def __call__(self, part: Part) -> Any:
+        model = self.build(*self.join([part, self.reference]))
+        rows = len(part[0]) + np.arange(len(self.reference[0]))
+        is_alike = model.names == self.names and model.count_rows() == rows[-1] + 1 and model.rows is not None
+        if not (is_alike and _are_close(self._values(model, rows), self.expected)):
+            raise SubsamplingError(f"the model differs from that of the other rows. {_NOT_BY_ROW}")
+        return model
+
+    def _values(self, model: Any, rows: np.ndarray) -> FloatArray:
+        """The rows' terms, and then the prior."""
+        return np.append(model.rows.evaluate_batch(self.point, rows)[0], model.rows.evaluate_prior(self.point)[0])
+
+    def rebuilt(self, part: Part, terms: FloatArray) -> Any:
+        """The model of rows that must keep the terms which they had in other company."""
+        if not _are_close(self._values(model := self(part), np.arange(len(terms)))[:-1], terms):
+            raise SubsamplingError(f"A row's term changes with the other rows. {_NOT_BY_ROW}")
+        return model
+
+    def check(self, model: Any, part: Part) -> "Extremes":
+        """The reference may lack the rare rows that depend on their company, such as those where a column is not 0.
+
+        So a chunk's rows are parted here, and its rarest go on to meet those of the other chunks.
+        """
+        model.check_data()
+        terms = self._values(model, np.arange(len(part[0])))[:-1]
+        for half in filter(len, np.array_split(np.random.default_rng(0).permutation(len(terms)), 2)):
+            self.rebuilt(self.take(part, half), terms[half])
+        return Extremes.of(self, model, part, terms)
+
+
+def _are_close(values: FloatArray, expected: FloatArray) -> bool:
+    return np.allclose(values, expected, 1e-9, 1e-9, equal_nan=True)
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The rows with each column's least and greatest value, and their terms. Adding two sets checks them together."""
+
+    models: PartModels
+    part: Part
+    terms: FloatArray
+
+    @classmethod
+    def of(cls, models: PartModels, model: Any, part: Part, terms: FloatArray) -> "Extremes":
+        tables = (np.nan_to_num(values[: len(terms)].reshape(len(terms), -1)) for values in _columns(model, part))
+        rows = np.unique(np.concatenate([[*table.argmin(axis=0), *table.argmax(axis=0), 0] for table in tables]))
+        return cls(models, models.take(part, rows), terms[rows])
+
+    def __add__(self, other: "Extremes") -> "Extremes":
+        part, terms = self.models.join([self.part, other.part]), np.append(self.terms, other.terms)
+        return self.of(self.models, self.models.rebuilt(part, terms), part, terms)
+
+
+def _columns(model: Any, part: Part) -> Iterator[np.ndarray]:
+    """The numbers in the data, and those that the function computed from the data."""
+    for values in part:
+        if hasattr(values, "columns"):
+            yield values.select_dtypes(["number", "bool"], "timedelta").to_numpy(float, na_value=0)
+        elif values.dtype.kind in "biuf":
+            yield values
+    for node in ancestors([model.terms.node]):
+        if node.size == model.count_rows() and node.op in ("constant", "gather", "matvec"):
+            yield node.data.rows(slice(None)) if node.op == "matvec" else node.data
