@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,23 +11,22 @@ from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
 from fastmc.linear.base import Regression
-from fastmc.linear.conflicts import conflict_problems, level_problems, may_have_two_modes, with_main_mode
+from fastmc.linear.conflicts import conflict_problems, level_problems, may_have_two_modes
 from fastmc.linear.decoupled import GaussianLinear
 from fastmc.linear.defaults import Wishes, final_priors, narrow_priors, tame_priors
 from fastmc.linear.design import Columns
 from fastmc.linear.estimates import Estimate, estimate, flat_priors
 from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.model import ChunkedLinear, Linear
+from fastmc.linear.modes import holding_mass, mode_problems
 from fastmc.linear.priors import Priors
 from fastmc.linear.scan import ChunkedLikelihood
 from fastmc.linear.structure import Structure, collinear_among, examine
-from fastmc.linear.terms import Grouping, hidden_by_groups, merge_grouped
+from fastmc.linear.terms import Grouping, merge_grouped
 from fastmc.results.problems import name_some
 
 _LOOSE = 10.0  # times as wide as a prior that tames
-_ROUGHLY = 0.2  # the change in a log scale at which a search for priors and starts may stop
 _MOST_WIDENINGS = 8
-_HIDDEN = 3.0  # a slope's spread over its spread within groups, from which there may be a second mode
 _DECISIVE = 10.0  # a difference of log evidence
 
 
@@ -58,11 +57,10 @@ class Specification:
         narrow = narrow_priors(likelihood, self.columns, structure, self.groups)
         found = estimate(self.without_groups(narrow), structure.is_collinear, threads)
         narrow, untamed = self._tamed(narrow, found, structure, threads)
-        found, candidates = (self._grouped if self.groups else self._ungrouped)(narrow, found, threads)
-        model, problems = with_main_mode(candidates, threads) if len(candidates) > 1 else (candidates[0], [])
+        found, model = (self._grouped if self.groups else self._ungrouped)(narrow, found, threads)
         conflicts = conflict_problems(model, self.wishes, found, threads) if found else []
         conflicts += level_problems(model, self.groups, found) if found else []
-        model.problems = [*self._collinearity_problems(structure), *untamed, *conflicts, *problems]
+        model.problems = [*self._collinearity_problems(structure), *untamed, *conflicts, *mode_problems(model.modes)]
         return model
 
     def _priors(self, narrow: Priors, found: Estimate | None) -> Priors:
@@ -80,7 +78,7 @@ class Specification:
         if found.n_open == np.count_nonzero(
             (~found.is_determined & ~structure.is_collinear)[self.likelihood.design.intercept :]
         ):
-            kept, wide = (self.without_groups(self._priors(each, found)).find_peak(threads) for each in (tame, narrow))
+            kept, wide = (self.without_groups(self._priors(each, found)).find_mode(threads) for each in (tame, narrow))
             if kept and wide and wide.log_mass < kept.log_mass + _DECISIVE:
                 return tame, []
         names = name_some([variable.name for variable in self.variables], is_loose)
@@ -89,23 +87,22 @@ class Specification:
             "Centre the columns that enter products and powers, or give them priors of your own."
         ]
 
-    def _ungrouped(
-        self, narrow: Priors, found: Estimate | None, threads: int
-    ) -> tuple[Estimate | None, list[Regression]]:
-        """The estimate, and the model once for each place from which its search for a mode should start."""
+    def _ungrouped(self, narrow: Priors, found: Estimate | None, threads: int) -> tuple[Estimate | None, Regression]:
+        """The estimate, and the model with a start near its heaviest mode."""
         model = self.without_groups(self._priors(narrow, found))
         if not (found and found.visited):
-            return found, [model]
+            return found, model
         if not may_have_two_modes(model, self.wishes, found):
             model.start = max(found.visited, key=model.value_with_prior)
-            return found, [model]
+            return found, model
         other = model.with_()
         model.start, other.start = found.visited[0], self.likelihood.sums(_near_prior(model), threads)
-        return found, [model, other]
+        if modes := holding_mass(filter(None, (x.find_mode(threads) for x in (model, other))), model.space.positive):
+            model = modes[0].model
+            model.modes = modes if modes[1:] else ()
+        return found, model
 
-    def _grouped(
-        self, narrow: Priors, found: Estimate | None, threads: int
-    ) -> tuple[Estimate | None, list[Regression]]:
+    def _grouped(self, narrow: Priors, found: Estimate | None, threads: int) -> tuple[Estimate | None, Regression]:
         """The fit without groups says what is determined, and one with them says where."""
         from fastmc.linear.grouped.conditionals import coefficient_factor  # on use: scipy.sparse is slow to import
         from fastmc.linear.grouped.model import Grouped
@@ -113,39 +110,23 @@ class Specification:
         merged = merge_grouped(self.likelihood.design, self.likelihood.response, self.groups)
         with_priors = partial(Grouped, self.likelihood, variables=self.variables, merged=merged)
         is_determined = np.zeros(len(narrow.mean), bool) if found is None else found.is_determined
-        start = found.point[: len(narrow.mean)] if found and is_determined.all() else None
-
-        def fitted(times: FloatArray) -> tuple[Estimate | None, Grouped]:
-            """From sds so many times their ordinary size."""
-            base = _with_sds(narrow, times)
-            free = with_priors(flat_priors(with_priors(base), is_determined))
-            free.start = point = free.null_point
-            sds = slice(free.space.positive.stop - len(times), free.space.positive.stop)
-            point[sds] += np.log(times)
-            if start is not None and not self.likelihood.family.is_least_squares:
-                point[: len(start)] = start
-            result = None
-            with suppress(ValueError):  # the search under the final priors will say what is wrong, if it fails too
-                for _ in range(
-                    _MOST_WIDENINGS
-                ):  # an sd's prior cannot be flat, so it gives way wherever it is strained
-                    _, blocks, point = free.find_reference(_ROUGHLY)
-                    result = Estimate(point, coefficient_factor(blocks), is_determined)
-                    strains = np.exp(point[sds] - [scale.peak for scale in free.priors.scales[free.n_own :]])
-                    if not (strains > 2).any():
-                        break
-                    free = with_priors(_with_sds(free.priors, np.where(strains > 2, 10 * strains, 1)), start=point)
-            return result, with_priors(self._priors(base, result), start=result.point if result else None)
-
-        hidden = hidden_by_groups(self.groups)
-        found, model = fitted(np.ones(len(hidden)))
-        if (hidden > _HIDDEN).any():  # steep slopes then need far-flung intercepts, and no small step leads to both
-            steep = fitted(hidden)
-            usual, other = model.find_peak(threads), steep[1].find_peak(threads)
-            found, model = steep if usual and other and other.log_mass > usual.log_mass else (found, model)
+        free = with_priors(flat_priors(with_priors(narrow), is_determined))
+        free.start, sds = free.null_point, slice(len(narrow.mean) + free.n_own, free.space.positive.stop)
+        if found and is_determined.all() and not self.likelihood.family.is_least_squares:
+            free.start[: len(narrow.mean)] = found.point[: len(narrow.mean)]
+        found = None
+        with suppress(ValueError):  # the search under the final priors will say what is wrong, if it fails too
+            for _ in range(_MOST_WIDENINGS):  # an sd's prior cannot be flat, so it gives way wherever it is strained
+                rough = free.find_roughly()
+                found = Estimate(rough.point, coefficient_factor(rough.plain.blocks), is_determined)
+                strains = np.exp(found.point[sds] - [scale.peak for scale in free.priors.scales[free.n_own :]])
+                if not (strains > 2).any():
+                    break
+                free = with_priors(free.priors.with_sds(np.where(strains > 2, 10 * strains, 1)), start=found.point)
+        model = with_priors(self._priors(narrow, found), start=found.point if found else None)
         if found and may_have_two_modes(model, self.wishes, found):
-            return found, [model, with_priors(model.priors, start=_near_prior(model))]
-        return found, [model]
+            model.rivals.append(_near_prior(model))
+        return found, model
 
     def _collinearity_problems(self, structure: Structure) -> list[str]:
         if structure.gram is None or not structure.is_collinear.any():
@@ -158,14 +139,6 @@ class Specification:
             "combination of the others, so the default prior alone sets it. Drop a column, centre those that enter "
             "products and powers, or give them priors of your own."
         ]
-
-
-def _with_sds(priors: Priors, times: FloatArray) -> Priors:
-    """With the scales of the groups' sds, which come last, so many times as large."""
-    factors = [1.0] * (len(priors.scales) - len(times)) + times.tolist()
-    return replace(
-        priors, scales=tuple(replace(s, scale=s.scale * k) for s, k in zip(priors.scales, factors, strict=True))
-    )
 
 
 def _near_prior(model: Regression) -> FloatArray:

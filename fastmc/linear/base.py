@@ -1,10 +1,9 @@
 """What every form of a GLM's posterior shares: its parameters, their space and their prior."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +15,7 @@ from fastmc._common.variables import Variable
 from fastmc._core.models.glm_base import Dispersion, GLMPrior
 from fastmc.geometry.normal import CompiledDistribution, Distribution
 from fastmc.linear.likelihood import Likelihood
+from fastmc.linear.modes import Mode
 from fastmc.linear.priors import Priors
 from fastmc.models.base import ContinuousModel
 from fastmc.models.space import Space
@@ -81,19 +81,12 @@ class _Prior(CompiledDistribution):
         return points, self.log_density(points)
 
 
-class Peak(NamedTuple):
-    """A mode, by the logs of the scales there, their sds, and its Laplace approximation up to a constant."""
-
-    log_scales: FloatArray
-    sds: FloatArray
-    log_mass: float
-
-
 class Regression(ContinuousModel):
     """A likelihood and its priors."""
 
     is_users_code = False
     problems: Sequence[str] = ()
+    modes: Sequence[Mode] = ()  # if several hold mass
 
     def __init__(self, likelihood: Likelihood, priors: Priors, variables: tuple[Variable, ...]) -> None:
         self.likelihood, self.priors, self.variables = likelihood, priors, variables
@@ -145,10 +138,6 @@ class Regression(ContinuousModel):
 
     def initial_point(self, rng: np.random.Generator) -> FloatArray:
         return self.null_point + 0.1 * self.units * rng.standard_normal(self.dim)
-
-    @abstractmethod
-    def find_peak(self, threads: int) -> Peak | None:
-        """The mode that its search reaches, if any."""
 
     @property
     def has_many_rows(self) -> bool:

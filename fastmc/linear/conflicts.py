@@ -15,8 +15,6 @@ from fastmc.results.problems import name_some
 
 _CONFLICT = 4.0  # sds of the gap between prior and data, which chance exceeds once in 16,000 times
 _BY_CHANCE = 1e-6
-_APART = 3.0  # sds of a log scale, between modes
-_NEGLIGIBLE_LOG_MASS = 7.0
 
 
 def _gaps(model: Regression, wishes: Wishes, found: Estimate) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -101,20 +99,3 @@ def may_have_two_modes(model: Regression, wishes: Wishes, found: Estimate) -> bo
     strain = math.hypot(*((estimates - model.priors.mean) / model.priors.sd)[is_judged])
     # Where the second is the greater, its square is over the rows' number divided by the log of the scales' ratio.
     return bool(model.priors.scales) and strain > math.sqrt(min(len(estimates) + 25, model.response.n_observed / 30))
-
-
-def with_main_mode(candidates: Sequence[Regression], threads: int) -> tuple[Regression, list[str]]:
-    """Of copies of a model that start their searches apart, the one that finds most mass; and any problem."""
-    peaks = [(peak, model) for model in candidates if (peak := model.find_peak(threads)) is not None]
-    if not peaks:
-        return candidates[0], []
-    best, model = max(peaks, key=lambda pair: pair[0].log_mass)
-    for peak, _ in peaks:
-        is_apart = (np.abs(peak.log_scales - best.log_scales) > _APART * np.maximum(peak.sds, best.sds)).any()
-        if is_apart and (gap := best.log_mass - peak.log_mass) < _NEGLIGIBLE_LOG_MASS:
-            return model, [
-                "The prior conflicts with the data, so that the posterior has two modes: one near each. Methods that "
-                f"start at a mode keep to the heavier, and leave out about {100 / (1 + np.exp(gap)):.2g}% of the mass. "
-                "Check the priors, or use importance.smc."
-            ]
-    return model, []

@@ -10,6 +10,7 @@ from fastmc._common.linalg import interruptibly, triangular_root
 from fastmc._common.threads import single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.models.gaussian import DecoupledDensity
+from fastmc.geometry.normal import MultiNormal
 from fastmc.linear.design import Design
 from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.priors import Priors
@@ -115,8 +116,8 @@ class DecoupledRegression:
         return np.array([value for value, _ in results]), np.array([gradient[-1] for _, gradient in results])
 
     @cached_property
-    def peaks(self) -> list[tuple[float, float]]:
-        """The place and sd of each mode of log sigma that has any mass, heaviest first.
+    def peaks(self) -> list[tuple[MultiNormal, float]]:
+        """A normal at each mode that has any mass, and its log mass, heaviest first.
 
         A prior at odds with the data gives two: one believes the data, and one calls them noise.
         """
@@ -130,9 +131,6 @@ class DecoupledRegression:
         curvature = (self.marginal(places - 1e-3)[1] - self.marginal(places + 1e-3)[1]) / 2e-3
         sds = np.maximum(curvature, 1.0) ** -0.5
         log_masses = self.marginal(places)[0] + np.log(sds)
-        return [(places[k], sds[k]) for k in np.argsort(-log_masses) if log_masses[k] > log_masses.max() - 20]
-
-    def mode(self) -> tuple[FloatArray, FloatArray]:
-        """The heaviest mode in these coordinates, and each one's sd by the curvature there."""
-        log_sigma, sd = self.peaks[0]
-        return np.append(np.zeros(len(self.data_root)), log_sigma), np.append(np.ones(len(self.data_root)), sd)
+        kept = [k for k in np.argsort(-log_masses) if log_masses[k] > log_masses.max() - 20]
+        zeros, ones = np.zeros(len(self.data_root)), np.ones(len(self.data_root))
+        return [(MultiNormal(np.append(zeros, places[k]), np.append(ones, sds[k])), log_masses[k]) for k in kept]

@@ -19,15 +19,16 @@ from fastmc._core.models.packed import PackedGLM
 from fastmc.geometry.newton import Expansion, ModeNotFoundError, newton
 from fastmc.graph.array import Traced
 from fastmc.graph.trace import Trace
-from fastmc.linear.base import Peak, Regression
+from fastmc.linear.base import Regression
 from fastmc.linear.chunks import DesignChunks
 from fastmc.linear.design import Design
 from fastmc.linear.likelihood import Likelihood, Sums
+from fastmc.linear.modes import Mode, Overlay
 from fastmc.linear.nonzeros import gradient_share, nonzeros
 from fastmc.linear.priors import Priors
 from fastmc.linear.response import Response
 from fastmc.linear.scan import ChunkedLikelihood
-from fastmc.models.base import Guess
+from fastmc.models.base import ContinuousModel, Guess
 from fastmc.models.needs import require
 from fastmc.models.traced import Terms
 
@@ -95,6 +96,9 @@ class Linear(Regression):
         weighted = values if response.weights is None else response.weights * values
         return Terms(weighted.node, len(self.likelihood.merged[0].X), 0)
 
+    def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
+        return Overlay(self.modes, self.space.positive) if for_chains and self.modes else self
+
     def count_rows(self) -> int:
         return self.n_rows
 
@@ -117,11 +121,11 @@ class Linear(Regression):
                 break
         return closest
 
-    def find_peak(self, threads: int) -> Peak | None:
+    def find_mode(self, threads: int) -> Mode | None:
+        """The one that its search reaches, if any."""
         with suppress(ModeNotFoundError):
-            found, scales = self.expand(threads), self.space.positive
-            precisions = np.diag(found.root)
-            return Peak(found.point[scales], 1 / precisions[scales], found.value - np.log(precisions).sum())
+            found = self.expand(threads)
+            return Mode(self, found.whitening, found.value - np.log(np.diag(found.root)).sum())
         return None
 
     def climb(self, start: RowsExpansion | None, threads: int) -> RowsExpansion:

@@ -71,6 +71,12 @@ class Priors:
     scales: tuple[Scale, ...]
     of_effects: tuple[str, ...] = ()  # printed lines for the parameters that follow the scales
 
+    def with_sds(self, times: FloatArray) -> "Priors":
+        """With the scales of the groups' sds, which come last, so many times as large."""
+        factors = [1.0] * (len(self.scales) - len(times)) + times.tolist()
+        scales = (replace(each, scale=each.scale * k) for each, k in zip(self.scales, factors, strict=True))
+        return replace(self, scales=tuple(scales))
+
     def standardised(self, design: "Design") -> tuple[FloatArray, FloatArray, FloatArray]:
         """Means and sds for the standardised coefficients u, the first of which describe first_row @ u."""
         first_row = np.eye(1, len(self.mean))[0]

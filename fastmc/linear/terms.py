@@ -82,17 +82,6 @@ def group_sds(groups: Sequence[Grouping]) -> list[Scale]:
     return [term.sd() for term in groups if not term.fixed_sd]
 
 
-def hidden_by_groups(groups: Sequence[Grouping]) -> FloatArray:
-    """For each sd: how many times larger it could be, if its block's slopes were judged within the groups alone."""
-    ratios = np.ones(len(groups))
-    for block in blocks_of(groups):
-        for term in (groups[k] for k in block[1:]):
-            means = np.bincount(term.codes, term.values) / np.maximum(np.bincount(term.codes), 1)
-            within = np.std(term.values - means[term.codes])
-            ratios[block] = np.maximum(ratios[block], term.spread / within if within > 1e-6 * term.spread else 1)
-    return ratios[: len(group_sds(groups))]
-
-
 def blocks_of(groups: Sequence[Grouping]) -> list[range]:
     """The runs of terms that are correlated with each other. Most are of one term."""
     return [range(*ends) for ends in pairwise([*(k for k, term in enumerate(groups) if not term.joins), len(groups)])]

@@ -1,6 +1,7 @@
 """The sampler, its pilot, and the choice between it and NUTS."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.starts import starting_points
 from fastmc.diagnostics.chains import ess_of_halves, split_chains
 from fastmc.linear.grouped.model import Grouped
+from fastmc.linear.modes import Overlay, choose
 from fastmc.mcmc import NUTS
 from fastmc.models.base import Model
 from fastmc.models.needs import require
@@ -85,9 +87,10 @@ class SweepsPlan(Plan):
         starts = None if request.init is None else starting_points(model, request, None)
         draws = model.typical_point[None]
         self.surrogate, self.tables = Surrogate(layout, draws), None
+        self.jump = partial(_jump, Overlay(model.modes, model.space.scales)) if model.modes else None
 
         def pilot(n_sweeps: int, n_uncorrected: int) -> tuple[FloatArray, float, float]:
-            kernel = SweepKernel(self.surrogate, self.tables, draws[-1], n_sweeps, n_uncorrected, 1)
+            kernel = SweepKernel(self.surrogate, self.tables, self.jump, draws[-1], n_sweeps, n_uncorrected, 1)
             accepted, rows_read = kernel.run(rng, out := np.empty((n_sweeps, model.dim)))
             return out[n_sweeps // 8 :], accepted, rows_read
 
@@ -113,8 +116,18 @@ class SweepsPlan(Plan):
         return draws if self.surrogate.layout.is_plain else super().users_draws(draws)  # see SweepKernel.record
 
     def kernel(self, chain: int) -> Kernel:
-        n_sweeps = self.warmup * self.repeats
-        return SweepKernel(self.surrogate, self.tables, self.starts[chain], n_sweeps, n_sweeps // 4, self.repeats)
+        n_sweeps, start = self.warmup * self.repeats, self.starts[chain]
+        return SweepKernel(self.surrogate, self.tables, self.jump, start, n_sweeps, n_sweeps // 4, self.repeats)
+
+
+def _jump(overlay: Overlay, point: FloatArray, first: float, second: float) -> bool:
+    """A Gibbs draw of the mode, from two uniforms, with the place in the overlay held. Says if it moved the point."""
+    model, normal, _ = overlay.modes[old := choose(overlay.log_shares(point)[0], first)]
+    z = normal.whiten(model.space.from_base(point[None])[0] - normal.mean)
+    if (new := choose(overlay.log_chances(z), second)) != old:
+        model, normal, _ = overlay.modes[new]
+        point[:] = model.space.to_base(normal.place(z[None]))[0][0]
+    return new != old
 
 
 def _sweeps_per_ess(model: Grouped, draws: FloatArray) -> float:

@@ -14,6 +14,7 @@ from fastmc.linear.defaults import ordinary_sizes
 from fastmc.linear.design import make_design
 from fastmc.linear.families import FAMILIES
 from fastmc.linear.gaussian import make_likelihood
+from fastmc.linear.modes import SMALL_SD
 from fastmc.linear.priors import CENTRED_INTERCEPT, DEFAULT_SCALE, INTERCEPT
 from fastmc.linear.response import Response
 from fastmc.linear.structure import examine
@@ -87,7 +88,7 @@ class Part:
             places = [k for k, term in enumerate(self.groups) if not term.fixed_sd]
             times = dict(zip(places, reaches(design, response, free), strict=True))
             self.far_sds = {
-                f"{prefix}block {block.start} sd {k - block.start}": (unit / 10, unit * times[k])
+                f"{prefix}block {block.start} sd {k - block.start}": (unit * SMALL_SD, unit * times[k])
                 for block in blocks_of(self.groups)
                 for k in block
                 if times.get(k, 1) > 1

@@ -17,22 +17,22 @@ from fastmc import dist
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable, make_variables
 from fastmc.geometry.newton import ModeNotFoundError
+from fastmc.graph.nodes import ancestors
 from fastmc.linear.defaults import needed_sds
+from fastmc.linear.modes import Mode, Overlay, mode_problems
 from fastmc.models import Program
 from fastmc.models.base import ContinuousModel
-from fastmc.models.centring import Recentred, recentre
+from fastmc.models.centring import Recentred
 from fastmc.optimize.mode import find_mode
 from fastmc.regression.encoding import Encoder
 from fastmc.regression.families import CUTPOINT, LINKS, Law, gather, prefixes, read_law
 from fastmc.regression.observations import Observations
 from fastmc.regression.parts import Part
 from fastmc.regression.priors import HORSESHOE, Choices
-from fastmc.regression.starts import with_heavier_start
+from fastmc.regression.starts import find_modes
 
-_FLAT, _UNDETERMINED = (
-    1000.0,
-    30.0,
-)  # in scales of a narrow prior: a flat one's sd, and a standard error that says nothing
+_FLAT = 1000.0  # in scales of a narrow prior: a flat one's sd
+_UNDETERMINED = 30.0  # and a standard error that says nothing
 _MOST_SEARCHED = 500  # parameters
 _STEP, _FAR = 1e-3, 10.0  # in sds
 _BOUNDING = 2.0  # the fall in log likelihood that ends a 95% interval
@@ -110,30 +110,29 @@ class TracedRegression(Program):
         make_variables(variables, size)
         super().__init__(_Statements(spelt, main, others, constants, data.y, data.sides, data.counts, rows))
         self._first = 1 + sum(variable.size for variable in self.variables) - size
-        self._declared = self.variables
         self.variables, self.n_parameters, self.source = tuple(variables), len(variables), None
         self._problems = list(dict.fromkeys(problem for part in parts for problem in part.problems))
 
     @property
     def problems(self) -> list[str]:
-        return self._problems
+        return self._problems + mode_problems(self._modes)
 
     @cached_property
-    def _recentred(self) -> ContinuousModel:
-        chart, sds = recentre(self), {name: ends for part in self.parts for name, ends in part.far_sds.items()}
-        if not (sds and isinstance(chart, Recentred)):
-            return chart
-        # Statements do not say which coordinates they take, so a point whose own all differ shows that.
-        probe = np.linspace(-1, 1, self.dim)
-        names = np.repeat(
-            [variable.name for variable in self._declared], [variable.size for variable in self._declared]
-        )
-        values = dict(zip(names, self._forward(probe[None], slice(1, None))[0], strict=True))
-        places = {
-            name: j for name in sds for j in np.flatnonzero(np.abs(np.exp(probe) - values[name]) < 1e-12).tolist()
-        }
-        ends = np.log([sds[name] for name in places]).T
-        return with_heavier_start(chart, list(places.values()), *ends) if places else chart
+    def _far_sds(self) -> dict[int, tuple[float, float]]:
+        """The parts' own, by the coordinate that each statement takes."""
+        values, sds = self._trace[0].values, [item for part in self.parts for item in part.far_sds.items()]
+        return {node.data: ends for name, ends in sds for node in ancestors([values[name].node]) if node.op == "input"}
+
+    @cached_property
+    def _modes(self) -> list[Mode]:
+        if not (self._far_sds and isinstance(self._recentred, Recentred)):
+            return []
+        return find_modes(self._recentred, list(self._far_sds), *np.log(list(self._far_sds.values())).T)
+
+    def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
+        if for_chains and self._modes[1:]:
+            return Overlay(self._modes, list(self._far_sds))
+        return self._modes[0].model if self._modes else self._recentred
 
     def _values(self, points: FloatArray, *, is_whole: bool) -> FloatArray:
         return self._forward(points, slice(self._first, None))

@@ -1,28 +1,35 @@
-"""A start at the fit within groups, where that differs from the fit between them and holds the mass."""
+"""The fits within groups and between them, where a traced regression has a mode at each."""
+
+from contextlib import suppress
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.geometry.climb import Peak
 from fastmc._core.models.callbacks import PythonDensity
-from fastmc.geometry.peaks import NOTABLE, are_parted, climb_from
+from fastmc.geometry.lbfgs import climb_to_mode
+from fastmc.geometry.newton import ModeNotFoundError
+from fastmc.geometry.normal import MultiNormal
+from fastmc.geometry.peaks import are_parted, climb_from
+from fastmc.linear.modes import Mode, holding_mass
 from fastmc.models.base import Guess
 from fastmc.models.centring import Recentred
 
 _HELD = 0.01  # how far a log sd may stray while the rest settle
+_MOST_MEASURED = 500  # parameters, for a dense Hessian
 
 
 class _Guided(Recentred):
-    def __init__(self, chart: Recentred, best: Peak) -> None:
+    def __init__(self, chart: Recentred, near: MultiNormal) -> None:
         super().__init__(chart.base, chart.observed)
-        self.peak, self.best = chart.peak, best
+        self.peak, self.near = chart.peak, near
 
     def guess(self, threads: int) -> Guess:
-        return Guess(self.best.point, self.best.scale, False)
+        return Guess(self.near.mean, self.near.factor, False)
 
 
-def with_heavier_start(chart: Recentred, places: list[int], small: FloatArray, large: FloatArray) -> Recentred:
-    """The log sds are at these places. Climbs from ordinary starts find the mode with large ones only by luck."""
+def find_modes(chart: Recentred, places: list[int], small: FloatArray, large: FloatArray) -> list[Mode]:
+    """Those that hold mass, if a valley parts two. Ordinary climbs find the one with large log sds only by luck."""
 
     def climb_with(log_sds: FloatArray) -> list[Peak]:
         def held(point: FloatArray) -> tuple[float, FloatArray]:
@@ -35,7 +42,12 @@ def with_heavier_start(chart: Recentred, places: list[int], small: FloatArray, l
         settled = climb_from(PythonDensity(held, True, chart.dim), [start], ones)
         return climb_from(chart.density, [peak.point for peak in settled], ones)
 
-    for near, far in zip(climb_with(small), climb_with(large), strict=False):
-        if far.log_mass > near.log_mass + NOTABLE and are_parted(chart.density, near.point, far.point):
-            return _Guided(chart, far)
-    return chart
+    peaks = climb_with(small) + climb_with(large)
+    if len(peaks) < 2 or not are_parted(chart.density, peaks[0].point, peaks[1].point):
+        return []
+    found = [(MultiNormal(peak.point, peak.scale), peak.log_mass) for peak in peaks]
+    if chart.dim <= _MOST_MEASURED:  # a climb's own estimate of mass is low by as much as it ignores of correlations
+        with suppress(ModeNotFoundError):
+            expansions = [climb_to_mode(chart.density, peak.point, 0.01, chart.names) for peak in peaks]
+            found = [(each.whitening, each.value - each.whitening.log_peak) for each in expansions]
+    return holding_mass((Mode(_Guided(chart, normal), normal, log_mass) for normal, log_mass in found), slice(None))

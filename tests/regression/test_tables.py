@@ -133,16 +133,30 @@ def test_money_held_as_text_is_refused_unless_it_has_a_few_values(spelling):
     assert design("y ~ price", TABLE.assign(price=[spelling.format(100 + k % 4) for k in range(N)])).shape[1] == 3
 
 
-@pytest.mark.parametrize("spelling", ["USD {}", "Rs. {}", "KSh {}"])
-def test_scattered_numbers_after_a_word_are_refused(spelling):
+@pytest.mark.parametrize("spelling", ["USD {}", "Rs. {}", "KSh {}", "about {}"])
+@pytest.mark.parametrize("numbers", [37 * np.arange(N), np.arange(10, 200, 10), np.arange(100, 120)])
+def test_numbers_after_a_word_are_refused_unless_they_count_the_levels(spelling, numbers):
     with pytest.raises(ValueError, match="'price' looks like numbers"):
-        fit("y ~ price", TABLE.assign(price=[spelling.format(37 * k) for k in range(N)]))
+        fit("y ~ price", TABLE.assign(price=[spelling.format(k) for k in np.resize(numbers, N)]))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *([spelling.format(k) for k in range(1, 21)] for spelling in ("USD {}", "usd{}", "EUR {} each")),
+        *(["5", "10", "20", stray] for stray in ("USD 10", "USD 15", "$15", "KSh 10", "10 kg")),
+    ],
+)
+def test_repeated_amounts_do_not_become_levels(cells):
+    with pytest.raises(ValueError, match="'price' looks like numbers"):
+        fit("y ~ price", TABLE.assign(price=np.resize(cells, N)))
 
 
 @pytest.mark.parametrize(
     "labels",
     [
         ["rs123", "rs4567", "rs7412"],
+        *(["1", "2", "3", last] for last in ("4 or more", "3b", "other")),
         *([f"{word}{k}" for k in (1, 2, 3)] for word in ("Try ", "RP", "KR", "CAD", "COP2", "PHP ", "#", "0.")),
         [f"{a}{b}" for a in range(1, 6) for b in "ABC"],
         ["1st", "2nd", "3rd", *(f"{k}th" for k in range(4, 15))],

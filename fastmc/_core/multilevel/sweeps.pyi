@@ -6,6 +6,6 @@ from fastmc._core.chains.kernel import Kernel
 
 class SweepKernel(Kernel):
     def __init__(
-        self, surrogate: Any, tables: Any, start: Any, warmup: int, uncorrected: int, repeats: int
+        self, surrogate: Any, tables: Any, jump: Any, start: Any, warmup: int, uncorrected: int, repeats: int
     ) -> None: ...
     def run(self, rng: np.random.Generator, draws: Any) -> Any: ...

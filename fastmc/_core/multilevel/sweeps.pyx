@@ -14,6 +14,7 @@ from libc.string cimport memcpy, memset
 from numpy.random cimport bitgen_t
 
 from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED, Kernel
+from fastmc._core.memory cimport view
 from fastmc._core.multilevel.rows cimport CHUNK, Coded, GroupedRows
 from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport exponential, index_below, normal, stream_of, uniform
@@ -50,6 +51,7 @@ cdef class SweepKernel(Kernel):
     cdef GroupedRows rows
     cdef Thinning thinning  # or None, and then corrections are passes
     cdef list kept
+    cdef object jump  # between modes, or None
     cdef Py_ssize_t p, first_effect, n_blocks, n_terms, n_nests, n_axes, n_columns
     cdef int64_t warmup, uncorrected, repeats
     cdef bint is_gaussian, records_plainly
@@ -87,9 +89,9 @@ cdef class SweepKernel(Kernel):
     cdef double* products
     cdef double* work
 
-    def __init__(self, surrogate, tables, start, int64_t warmup, int64_t uncorrected, int64_t repeats):
+    def __init__(self, surrogate, tables, jump, start, int64_t warmup, int64_t uncorrected, int64_t repeats):
         """A draw is `repeats` sweeps. The first `warmup` sweeps tune the slices, and `uncorrected` accept any move."""
-        layout, self.kept = surrogate.layout, []
+        layout, self.kept, self.jump = surrogate.layout, [], jump
         self.rows, self.is_gaussian, self.squares_at_origin = layout.rows, layout.is_gaussian, surrogate.squares
         self.warmup, self.uncorrected, self.repeats = warmup, uncorrected, repeats
         self.width, self.stat_types = len(start), {"acceptance_rate": np.float64, "rows_read": np.int64}
@@ -129,12 +131,18 @@ cdef class SweepKernel(Kernel):
         self.moved, self.ratios = self.doubles(most), self.doubles(most)
         self.L, self.products = self.doubles(q * q), self.doubles(q * q)
         self.work = self.doubles(max(CHUNK + self.rows.n_dense, r * r + r, 2 * q * q + 2 * q))
-        self.state.weight = exp(-2 * self.x[self.p]) if self.is_gaussian else 1
         self.thinning = None if tables is None else Thinning(self.rows, tables, surrogate.origin)
         if not self.is_gaussian and tables is None:
             self.eta, self.values = self.doubles(2 * self.rows.n_padded), self.doubles(2 * self.rows.n_padded)
+        self.arrive()
+
+    cdef void arrive(self) noexcept nogil:
+        # Brings all that is kept up to date with an x that no sweep led to.
+        self.state.weight = exp(-2 * self.x[self.p]) if self.is_gaussian else 1
+        if self.eta != NULL:
             self.try_rows(True)
-            self.state.side = 1
+            self.state.side = 1 - self.state.side
+        self.refresh()
 
     cdef const double* reals(self, values) except? NULL:
         if values is None or np.size(values) == 0:
@@ -540,6 +548,10 @@ cdef class SweepKernel(Kernel):
 
     cdef int step(self, bitgen_t* rng) except -1 nogil:
         cdef Py_ssize_t k
+        if self.jump is not None:
+            with gil:
+                if self.jump(view(self.x, self.width), uniform(rng), uniform(rng)):
+                    self.arrive()
         if self.state.sweeps % REFRESH == 0:
             self.refresh()
         if self.is_gaussian:

@@ -1,6 +1,6 @@
 """The posterior of a GLM with varying effects or smooths, as it is written and in its good coordinates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,27 +15,27 @@ from fastmc._core.models.glm_base import GLMPrior
 from fastmc._core.models.grouped import GroupedGLM, SumOfParts
 from fastmc.geometry.newton import ModeNotFoundError
 from fastmc.geometry.normal import CompiledDistribution, Distribution, MultiNormal
-from fastmc.linear.base import Peak, Recoordinated, Regression
+from fastmc.linear.base import Recoordinated, Regression
 from fastmc.linear.design import Design
-from fastmc.linear.grouped.conditionals import Conditional
 from fastmc.linear.grouped.reference import Reference, reaches
 from fastmc.linear.grouped.space import ConditionalSpace
 from fastmc.linear.likelihood import Likelihood
+from fastmc.linear.modes import SMALL_SD, Mode, Overlay, holding_mass
 from fastmc.linear.priors import Priors
 from fastmc.linear.response import Response
 from fastmc.linear.terms import Grouping, effect_spans, effects_matrix
 from fastmc.linear.varying import VaryingSpace
-from fastmc.models.base import Guess
+from fastmc.models.base import ContinuousModel, Guess
 from fastmc.models.traced import trace_functions
 
-_CLOSELY, _APART = 0.02, 1.0  # changes in a log scale: one that ends a search, and one that tells two modes apart
+_CLOSELY, _ROUGHLY = 0.02, 0.2  # changes in a log scale that end a search: for coordinates, and for default priors
 
 
 class Grouped(Regression):
     """It is what a model offers as `multilevel`. `merged` has the rows and terms that passes read.
 
     The parameters are the coefficients, the family's own, the terms' sds, their angles, and their effects, which lie
-    at `spans`. The search for typical values of them begins at `start`.
+    at `spans`. The search for typical values of them begins at `start`, and any others at `rivals`.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Grouped(Regression):
         super().__init__(likelihood, priors, variables)
         self.merged, self.start = merged, start
         self.groups, self.spans = merged[2], effect_spans(merged[2], self.dim)
-        self._standardised: StandardisedGroups | None = None
+        self.rivals: list[FloatArray] = []
 
     @cached_property
     def space(self) -> VaryingSpace:
@@ -135,75 +135,76 @@ class Grouped(Regression):
     def _reaches(self) -> FloatArray:
         return reaches(*self.merged)
 
-    def find_reference(self, roughly: float | None = None) -> tuple[Reference, list[Conditional], FloatArray]:
-        """A search that may stop `roughly` is one for the default priors, in which those of the sds give way.
+    @property
+    def _extremes(self) -> list[FloatArray]:
+        """Points with very large sds and very small ones, if slopes within groups may differ from those between them.
 
-        Where slopes within groups differ from those between them, one mode has each, and no small step joins them.
+        One mode then has each, and no small step joins them.
         """
-        reference, tolerance = Reference(self), roughly or _CLOSELY
-        best = reference, *reference.find(self.null_point if self.start is None else self.start, tolerance)
-        if not (self._reaches > 1).any():
-            return best
-        sds, far, loose = slice(self.space.positive.start + self.n_own, self.space.positive.stop), self.null_point, self
-        far[sds] += np.log(self._reaches)
-        if roughly:
-            times = [1.0] * self.n_own + self._reaches.tolist()
-            scales = tuple(replace(s, scale=s.scale * k) for s, k in zip(self.priors.scales, times, strict=True))
-            loose = Grouped(self.likelihood, replace(self.priors, scales=scales), self.variables, self.merged)
-        for other, start in [(Reference(loose), far)] if roughly else [(reference, far), (reference, self.null_point)]:
+        far, near = self.null_point, self.null_point
+        far[self.space.positive][self.n_own :] += np.log(self._reaches)
+        near[self.space.positive][self.n_own :] += np.log(SMALL_SD) * (self._reaches > 1)
+        return [far, near] if (self._reaches > 1).any() else []
+
+    def _search(self, tolerance: float, others: Iterable[tuple["Grouped", FloatArray]]) -> list[Mode]:
+        """From `start`, and from other points under their models' priors."""
+        found = [StandardisedGroups(self, self.null_point if self.start is None else self.start, tolerance)]
+        for model, start in others:
             with suppress(ModeNotFoundError):
-                blocks, point = other.find(start, tolerance)
-                is_apart = np.abs(point - best[2])[sds].max() > _APART
-                if is_apart and other.log_mass(blocks, point) > best[0].log_mass(*best[1:]):
-                    best = other, blocks, point
-        return best
+                found.append(StandardisedGroups(model, start, tolerance))
+        return holding_mass((Mode(x, MultiNormal(x.centre, x.spread), x.log_mass) for x in found), self.space.scales)
+
+    def find_roughly(self) -> "StandardisedGroups":
+        """A search for the default priors, in which those of the sds give way."""
+        loose = Grouped(self.likelihood, self.priors.with_sds(self._reaches), self.variables, self.merged)
+        return self._search(_ROUGHLY, [(loose, far) for far in self._extremes[:1]])[0].model
+
+    @property
+    def _other_starts(self) -> list[FloatArray]:
+        return self.rivals + self._extremes
+
+    @cached_property
+    def _modes(self) -> list[Mode]:
+        return self._search(_CLOSELY, [(self, start) for start in self._other_starts])
+
+    @property
+    def modes(self) -> list[Mode]:  # type: ignore[override]
+        return self._modes if self._other_starts and self._modes[1:] else []
 
     @property
     def typical_point(self) -> FloatArray:
         """With no further search, if one under other priors has been made and these cannot favour another mode."""
-        if self.start is None or self._standardised or (self._reaches > 1).any():
-            return self.prepare(1).point
-        return self.start
+        return self._modes[0].model.point if self.start is None or self._other_starts else self.start
 
-    def prepare(self, threads: int, *, for_chains: bool = False) -> "StandardisedGroups":
-        if self._standardised is None:
-            self._standardised = StandardisedGroups(self)
-        return self._standardised
-
-    def find_peak(self, threads: int) -> Peak | None:
-        with suppress(ModeNotFoundError):
-            found, scales = self.prepare(threads), self.space.positive
-            log_mass = found.density.evaluate(found.centre)[0] + np.log(found.spread).sum()
-            return Peak(found.centre[scales], found.spread[scales], log_mass)
-        return None
+    def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
+        return Overlay(self.modes, self.space.scales) if for_chains and self.modes else self._modes[0].model
 
 
 class StandardisedGroups(Recoordinated):
-    """In the coordinates of `conditionals`. `point` is the reference, in those of the base."""
+    """In the coordinates of `conditionals`. `point` is the reference that a search finds, in those of the base."""
 
     base: Grouped
 
-    def __init__(self, base: Grouped) -> None:
+    def __init__(self, base: Grouped, start: FloatArray, tolerance: float) -> None:
         super().__init__(base)
-        reference, blocks, self.point = base.find_reference()
-        scales, none = base.space.scales, np.empty((0, self.dim))
+        reference, scales, none = Reference(base), base.space.scales, np.empty((0, self.dim))
+        blocks, self.point = reference.find(start, tolerance)
         self.centre, self.spread = np.zeros(self.dim), np.ones(self.dim)
         self.centre[scales], self.spread[scales] = self.point[scales], reference.scale_sds(blocks, self.point)
-        leans = [
-            1
-            / (
-                1
-                + np.exp(2 * self.point[block.sds, None])
-                * reference.elimination.curvatures[block.span].reshape(block.q, -1)
-            )
-            for block in base.space.correlated
-        ]
-        plain = ConditionalSpace(base.space, blocks, self.point[scales], reference.powers, none, np.empty(0), leans)
-        self._space = self._along_ridges(plain)
+        curvatures, leans = reference.elimination.curvatures, []
+        for block in base.space.correlated:
+            variances = np.exp(2 * self.point[block.sds, None])
+            leans.append(1 / (1 + variances * curvatures[block.span].reshape(block.q, -1)))
+        self.plain = ConditionalSpace(
+            base.space, blocks, self.point[scales], reference.powers, none, np.empty(0), leans
+        )
 
     @property
-    def space(self) -> ConditionalSpace:
-        return self._space
+    def log_mass(self) -> float:
+        """Laplace's estimate for this mode, but for a constant."""
+        precisions = np.concatenate([block.information + block.prior_precision for block in self.plain.blocks])
+        volume = self.plain.log_volume - np.log(precisions).sum() / 2 + np.log(self.spread).sum()
+        return float(self.base.uncorrelated_density.evaluate(self.point)[0] + volume)
 
     @cached_property
     def density(self) -> Density:
@@ -226,12 +227,14 @@ class StandardisedGroups(Recoordinated):
     def guess(self, threads: int) -> Guess:
         return Guess(self.centre, self.spread, self.base.has_many_rows and not self.base.space.correlated)
 
-    def _along_ridges(self, plain: ConditionalSpace) -> ConditionalSpace:
+    @cached_property
+    def space(self) -> ConditionalSpace:
         """With the directions that the blocks leave too wide stretched by the posterior sd along each.
 
         Raising one large grouping's effects and lowering another's changes no row's fit, which the blocks of
         independent levels cannot express.
         """
+        plain = self.plain
         intercepts = [span for term, span in zip(self.base.groups, self.base.spans, strict=True) if term.is_intercept]
         spans = [block.span for block in plain.blocks if block.basis is None and block.span in intercepts]
         if len(spans) < 2:

@@ -10,23 +10,30 @@ from fastmc.geometry.newton import newton
 from fastmc.linear.design import Design
 from fastmc.linear.grouped.conditionals import Conditional, Elimination
 from fastmc.linear.response import Response
-from fastmc.linear.terms import Grouping, effects_matrix
+from fastmc.linear.terms import Grouping, blocks_of, effects_matrix
 
 if TYPE_CHECKING:
     from fastmc.linear.grouped.model import Grouped
 
 _MAX_ROUNDS = 60
 _MOSTLY_BETWEEN, _ROUNDING = 1 / 3, 1e-10  # shares of a column's variance that lie within groups
+_HIDDEN = 3.0  # a varying slope's spread over its spread within groups, from which there may be a second mode
 _LEAST_SIGMA = 1e-7  # relative to the sd of y; below it the information loses all its digits
 
 
 def reaches(design: Design, response: Response, groups: Sequence[Grouping]) -> FloatArray:
     """For each sd, how many times its ordinary size it may be if the slopes are those within its groups.
 
-    It is 1 unless some combination of the columns varies within the groups, but mostly between them.
+    It is 1 unless a varying slope's column, or some combination of the fixed ones, varies within the groups but mostly
+    between them. Steep slopes then need far-flung intercepts.
     """
     free, n = [term for term in groups if not term.fixed_sd], len(response.y)
     found, weights = np.ones(len(free)), np.ones(n) if response.weights is None else response.weights
+    for block in blocks_of(free):
+        for term in (free[k] for k in block[1:]):
+            means = np.bincount(term.codes, term.values) / np.maximum(np.bincount(term.codes), 1)
+            if 1e-6 < (inner := np.std(term.values - means[term.codes]) / term.spread) < 1 / _HIDDEN:
+                found[block] = np.maximum(found[block], 1 / inner)
     members = {k: effects_matrix([term]).tocsr() for k, term in enumerate(free) if term.is_intercept}
     if not (members and design.X.shape[1]):
         return found
@@ -42,7 +49,7 @@ def reaches(design: Design, response: Response, groups: Sequence[Grouping]) -> F
         between = sums[k] @ axes[:, is_used] / np.sqrt(np.outer(np.maximum(weights @ each, 1e-300), sizes[is_used]))
         within = 1 - np.linalg.eigvalsh(between.T @ between)
         if (least := within[within > _ROUNDING].min(initial=1)) < _MOSTLY_BETWEEN:
-            found[k] = 2 / np.sqrt(least)
+            found[k] = max(found[k], 2 / np.sqrt(least))
     return found
 
 
@@ -114,12 +121,6 @@ class Reference:
                 trial[p] += np.copysign(half_width, slope)
             scales[0] = trial[p]
         return scales
-
-    def log_mass(self, blocks: list[Conditional], point: FloatArray) -> float:
-        """Laplace's estimate for the mode at this point, but for a constant."""
-        volume = sum(np.linalg.slogdet(block.basis)[1] for block in blocks if block.basis is not None)
-        volume -= sum(np.log(block.information + block.prior_precision).sum() for block in blocks) / 2
-        return float(self.density.evaluate(point)[0] + volume + np.log(self.scale_sds(blocks, point)).sum())
 
     def scale_sds(self, blocks: list[Conditional], point: FloatArray) -> FloatArray:
         curvature = np.zeros(len(self.powers))
