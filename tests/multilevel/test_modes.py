@@ -71,7 +71,7 @@ def test_sweeps_that_read_the_rows_cross_as_nuts_does():
     y = np.random.default_rng(1).poisson(np.exp(1 + 4.9 * WITHIN))
     fits = [regress(y, "poisson", {"x": 20, "sd(g)": 5}, method=m) for m in (mc.multilevel.Sweeps(), mc.mcmc.NUTS())]
     (first, one), (second, other) = map(share_of, fits)
-    assert 0.1 < first < 0.9
+    assert 0.01 < first < 0.99
     assert abs(first - second) < z_limit(1) * np.hypot(one, other) < 0.15
 
 

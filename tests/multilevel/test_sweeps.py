@@ -97,7 +97,7 @@ def test_thinning_reads_few_of_many_rows_and_matches_passes(draws, request):
 @pytest.mark.slow
 def test_a_chain_that_skips_the_correction_is_caught(monkeypatch):
     def uncorrected(plan, chain):
-        return sampler.SweepKernel(plan.surrogate, None, plan.starts[chain], 40, 2**60, plan.repeats)
+        return sampler.SweepKernel(plan.surrogate, None, None, plan.starts[chain], 40, 2**60, plan.repeats)
 
     monkeypatch.setattr(sampler.SweepsPlan, "kernel", uncorrected)
     assert gap_from_nuts("crossed", 15_000)[0] > 1.5

@@ -1,19 +1,21 @@
 """Gradient ascent on a log density, tracking the volume that each step takes from the distribution of runs."""
 
 from libc.math cimport INFINITY, NAN, fabs, isfinite, log, sqrt
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
 
 from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED, Kernel
 from fastmc._core.models.density cimport Density
-from fastmc._core.models.glm cimport Family, GLMVector, Tiles
+from fastmc._core.models.glm cimport GLMVector
 from fastmc._core.models.packed cimport PackedGLM
 from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport uniform
 from fastmc._core.simd.algebra cimport Algebra
+from fastmc._core.variational.curvature cimport MOST_TILES, CurvedSum
 
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
+cdef CurvedSum curved_sum = <CurvedSum> vector_table("variational.curvature_vector")
 
 # Lengths are in units of sqrt(step size), which no width of the density is much below, plus a share of the
 # coordinate itself for rounding.
@@ -24,7 +26,6 @@ cdef double RUNAWAY = 100  # a reversal gives up when its moves have grown this 
 
 cdef enum:
     MAX_REVERSAL = 200  # enough for step size x curvature up to 0.9
-    TILES_AT_ONCE = 16
 
 cdef enum:  # stages
     STARTING, MEASURING, REVERSING, DROPPED
@@ -41,53 +42,20 @@ cdef class CurvedGLM(Density):
 
     cdef PackedGLM glm
     cdef double* prior_precision
+    cdef Py_ssize_t n_square
 
     def __init__(self, PackedGLM glm not None, prior_precision):
         self.glm, self.prior_precision = glm, self.copy_of(prior_precision.ravel())
         self.dim, self.n_rows, self.has_gradient = glm.dim, glm.n_rows, True
-        self.n_work = 2 * self.square() + 4 * TILES_AT_ONCE * vector.tile_rows + glm.n_work
-
-    cdef Py_ssize_t square(self) noexcept nogil:
-        return (self.dim * self.dim + 7) // 8 * 8  # which keeps what follows aligned
+        self.n_square = (self.dim * self.dim + 7) // 8 * 8  # which keeps what follows aligned
+        self.n_work = self.n_square + MOST_TILES * vector.tile_rows + 3 * (self.dim + 1) * vector.lanes
 
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
-        # Only the lower triangle of the Hessian is written.
-        cdef Tiles tiles = self.glm.tiles
-        cdef Family family = Family(self.glm.kind, 0)
-        cdef Py_ssize_t d = self.dim, p = tiles.n_columns, size = vector.tile_rows, n_left = tiles.count, i, j
-        cdef double value = 0, unused = 0
-        cdef double* of_columns = work + self.square()
-        cdef double* curvatures = of_columns + self.square()
-        cdef double* spare = curvatures + TILES_AT_ONCE * size
+        # Only the lower triangle of the Hessian is right.
+        cdef double value = 0
         self.glm.begin_sums(1, x, &value, grad)
-        memcpy(work, self.prior_precision, d * d * sizeof(double))
-        memset(of_columns, 0, p * p * sizeof(double))
-        while n_left:
-            tiles.count = min(n_left, <Py_ssize_t> TILES_AT_ONCE)
-            n_left -= tiles.count
-            tiles.last_weights = NULL
-            if n_left == 0:
-                tiles.last_weights = self.glm.tiles.last_weights
-            value += vector.tile_sum(&family, &tiles, x, grad, &unused, curvatures, spare)
-            vector.add_hessian(&tiles, curvatures, of_columns, spare)
-            if tiles.intercept:
-                self.add_intercept(&tiles, curvatures, work, spare)
-            tiles.data += tiles.count * tiles.stride
-        for i in range(p):
-            for j in range(i + 1):
-                work[(i + d - p) * d + j + d - p] += of_columns[i * p + j]
-        return value
-
-    cdef void add_intercept(self, const Tiles* tiles, const double* curvatures, double* hessian,
-                            double* sums) noexcept nogil:
-        # The intercept has no column in the tiles.
-        cdef Py_ssize_t size = vector.tile_rows, t, j
-        for t in range(tiles.count):
-            algebra.matvec(tiles.n_columns, size, tiles.data + t * tiles.stride, curvatures + t * size, sums)
-            for j in range(tiles.n_columns):
-                hessian[(j + 1) * self.dim] += sums[j]
-        for j in range(tiles.count * size):
-            hessian[0] += curvatures[j]
+        memcpy(work, self.prior_precision, self.dim * self.dim * sizeof(double))
+        return value + curved_sum(self.glm.kind, &self.glm.tiles, x, grad, work, work + self.n_square)
 
 
 cdef class EntropyKernel(Kernel):
