@@ -32,9 +32,8 @@ cdef inline double tile_terms(int kind, const Tiles* tiles, Py_ssize_t t, const 
     if tiles.weighted:
         weights = tile + (p + 1) * TILE
     if kind != LOGISTIC or weights != NULL:
-        return terms(
-            &family, TILE, <double*> eta, tile + p * TILE, weights, NULL, <double*> slopes, <double*> curvatures, &unused
-        )
+        return terms(&family, TILE, <double*> eta, tile + p * TILE, weights, NULL, <double*> slopes,
+                     <double*> curvatures, &unused)
     add_logistic(TILE, <double*> eta, tile + p * TILE, logistic, <double*> slopes, True, tile, 0)
     for k in range(VECTORS):
         eta[k] = vload(tile + p * TILE + k * LANES) - slopes[k]  # now the mean
