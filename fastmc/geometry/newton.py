@@ -14,7 +14,7 @@ from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import MultiNormal
 
-_MAX_TRIALS = 300
+_MAX_TRIALS, _MAX_PLAIN_STEPS = 300, 8
 
 
 class ModeNotFoundError(ValueError):
@@ -73,6 +73,24 @@ class Expansion(Rebuilt):
     def shortfall(self) -> float:
         """The squared distance from `point` to `mode`, in sds."""
         return float(np.square(self.shift).sum())
+
+
+def plain_steps(
+    evaluate: Callable[[FloatArray], tuple[float, FloatArray]], point: FloatArray, root: FloatArray
+) -> Iterator[tuple[Expansion, float]]:
+    """Newton's steps with one rough curvature, for as long as each halves the shortfall.
+
+    Each expansion comes with the share of the last shortfall that it has left. As in a power iteration, that tends to
+    the square of the curvature's largest relative error.
+    """
+    last = np.inf
+    for _ in range(_MAX_PLAIN_STEPS):
+        value, gradient = evaluate(point)
+        found = Expansion(point, value, gradient, root)
+        if not (np.isfinite(value + gradient.sum()) and found.shortfall < last / 2):
+            return
+        yield found, found.shortfall / last
+        point, last = found.mode, found.shortfall
 
 
 class _Quadratic(Protocol):

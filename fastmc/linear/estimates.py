@@ -15,7 +15,7 @@ from fastmc.geometry.newton import ModeNotFoundError, newton
 from fastmc.linear.base import Regression
 from fastmc.linear.gaussian import LeastSquares
 from fastmc.linear.likelihood import Sums
-from fastmc.linear.model import NEAR, Linear, RowsExpansion
+from fastmc.linear.model import Linear, RowsExpansion
 from fastmc.linear.priors import Priors
 
 _FLAT = 1e4  # times an ordinary value: a prior this wide does no more than keep the Hessian invertible
@@ -105,7 +105,7 @@ class _Search:
             previous = None
             for current in newton(self._expand_at, start, self.model.aim):
                 if (leap := self._leap(previous, current)) is None:
-                    if current.shortfall < NEAR and (previous or not n_leaps):  # a leap may land on a second slope
+                    if current.is_near and (previous or not n_leaps):  # a leap may land on a second slope
                         return current
                 elif start := self._expand_at(leap, current.value):
                     break

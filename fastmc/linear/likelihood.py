@@ -9,7 +9,9 @@ from fastmc._common.subsamples import scattered_rows
 from fastmc._common.threads import map_blocks
 from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
+from fastmc._core.models.density import Density
 from fastmc._core.models.glm_base import Dispersion
+from fastmc.geometry.newton import Expansion, plain_steps
 from fastmc.linear.design import SAMPLED_ROWS, Design, gram_matrix, may_merge, merge_repeats, take_rows
 from fastmc.linear.nonzeros import gradient_share
 from fastmc.linear.response import Response
@@ -17,6 +19,8 @@ from fastmc.linear.response import Response
 SUBSAMPLE_SHARE = 32  # a first fit reads one row in this many
 _MERGED_SHARE, _MERGED_BYTES = 4, 2**26  # a merged copy for passes may have one row in 4, or else take these bytes
 _NUDGE = 1e-4
+_DETERMINED = 0.1  # the most of its prior's sd that the subsample may leave to any direction
+_SLACK = 0.05  # in the shortfall for each parameter, which is a fifth of an sd
 
 RowSums = tuple[float, FloatArray, FloatArray]
 
@@ -29,6 +33,7 @@ class Sums(NamedTuple):
     gradient: FloatArray
     hessian: FloatArray  # the lower triangle of minus the Hessian in the coefficients
     own_curvature: float  # the same in the log of the family's own parameter
+    slack: float = 0.0  # a shortfall that does no harm, since the posterior is known to be nearly normal
 
 
 def sum_rows(point: FloatArray, with_hessian: bool, threads: int, design: Design, response: Response) -> RowSums:
@@ -111,6 +116,30 @@ class Likelihood(Rebuilt):
         first, middle, last = (part._sum_rows(point, False, 1)[1] for point in (start, (start + end) / 2, end))
         with np.errstate(all="ignore"):
             return 2 * (first - 2 * middle + last) * self.response.total_weight / part.response.total_weight
+
+    def sums_near_mode(self, rough: Expansion, prior: Density, prior_sds: FloatArray, threads: int) -> Sums:
+        """From the expansion of the `subsample`, whose curvature serves for the first steps if it can.
+
+        For that, the subsample must determine every direction. Otherwise its curvature misleads, and a search needs
+        Hessians from two points to tell whether the rows are separated.
+        """
+        p, point, part = self.design.n_coefficients, rough.mode, self.subsample
+        if part is None or np.linalg.norm(rough.factor[:p, :p] / prior_sds[:, None], 2) > _DETERMINED:
+            return self.sums(point, threads)
+
+        def evaluate(point: FloatArray) -> tuple[float, FloatArray]:
+            value, gradient, _ = self._sum_rows(point, False, threads)
+            gradient[p:] += self.dispersion.evaluate(point[p:])[1]
+            return value, gradient + prior.evaluate(point)[1]
+
+        root, slack = rough.root * np.sqrt(self.response.total_weight / part.response.total_weight), 0.0
+        with np.errstate(all="ignore"):
+            for found, share in plain_steps(evaluate, point, root):
+                # Before a second step shows it, the share left is what sampling error should leave.
+                if max(share, 2 * p / part.n_rows) * found.shortfall < _SLACK * p:
+                    point, slack = found.mode, _SLACK * p
+                    break
+        return self.sums(point, threads)._replace(slack=slack)
 
     def sums(self, point: FloatArray, threads: int) -> Sums:
         p, own_curvature = self.design.n_coefficients, 0.0

@@ -32,7 +32,7 @@ from fastmc.models.base import ContinuousModel, Guess
 from fastmc.models.needs import require
 from fastmc.models.traced import Terms
 
-NEAR = 0.1  # the shortfall at which a search stops: a third of a posterior sd from the mode
+_NEAR = 0.1  # the shortfall at which a search stops: a third of a posterior sd from the mode
 _MAX_OWN_STEP = 2.0
 _MAX_POLISHES = 20
 _MAX_BEND = 0.1  # of a step
@@ -41,6 +41,10 @@ _MAX_BEND = 0.1  # of a step
 @dataclass(frozen=True)
 class RowsExpansion(Expansion):
     sums: Sums
+
+    @property
+    def is_near(self) -> bool:
+        return self.shortfall < _NEAR + self.sums.slack
 
 
 def linear_offers(response: Response, need: str, *, in_memory: bool = True) -> bool:
@@ -114,7 +118,7 @@ class Linear(Regression):
         return found
 
     def expand_at_mode(self, threads: int) -> Expansion:
-        """`expand` stops up to a third of an sd short, where the curvature can still differ."""
+        """`expand` stops up to a third of an sd short in each direction, where the curvature can still differ."""
         closest = self.expand(threads)
         for closest in islice(newton(partial(self.expand_at, threads=threads), closest), _MAX_POLISHES):  # noqa: B020
             if closest.shortfall < 1e-6:
@@ -129,7 +133,7 @@ class Linear(Regression):
         return None
 
     def climb(self, start: RowsExpansion | None, threads: int) -> RowsExpansion:
-        return next(e for e in newton(partial(self.expand_at, threads=threads), start, self.aim) if e.shortfall < NEAR)
+        return next(e for e in newton(partial(self.expand_at, threads=threads), start, self.aim) if e.is_near)
 
     def aim(self, expansion: RowsExpansion) -> FloatArray:
         """Newton's step, corrected for third derivatives where that is a small change. It often saves a pass."""
@@ -143,12 +147,13 @@ class Linear(Regression):
         return expansion.mode
 
     def first_expansion(self, threads: int) -> RowsExpansion | None:
-        """At the mode of a subsample, which saves most of Newton's passes, or else with no effects."""
+        """From the mode of a subsample, which saves most of Newton's passes, or else with no effects."""
         guess, part = None, self.likelihood.subsample
         if part is not None:
             with suppress(ModeNotFoundError):
-                mode = Linear(part, self.priors, self.variables).expand(threads).mode
-                guess = self.expand_at(mode, -np.inf, threads)
+                rough = Linear(part, self.priors, self.variables).expand(threads)
+                sds = self.priors.standardised(self.design)[1]
+                guess = self.with_prior(self.likelihood.sums_near_mode(rough, self.prior_density, sds, threads))
             if guess and guess.shortfall < 10 * self.dim * self.n_rows / part.n_rows:
                 return guess
         # Rows that the subsample missed can make its mode worse than no fit at all.

@@ -10,7 +10,9 @@ import numpy as np
 from fastmc._common.linalg import triangular_root
 from fastmc._common.subsamples import scattered_rows
 from fastmc._common.types import FloatArray
+from fastmc._core.models.density import Density
 from fastmc._core.models.glm_base import Dispersion
+from fastmc.geometry.newton import Expansion
 from fastmc.linear.chunks import DesignChunks
 from fastmc.linear.design import (
     SAMPLED_ROWS,
@@ -22,7 +24,7 @@ from fastmc.linear.design import (
     take_rows,
 )
 from fastmc.linear.gaussian import LeastSquares, factor_rows
-from fastmc.linear.likelihood import SUBSAMPLE_SHARE, Likelihood, RowSums, sum_rows
+from fastmc.linear.likelihood import SUBSAMPLE_SHARE, Likelihood, RowSums, Sums, sum_rows
 from fastmc.linear.response import NO_DATA, Response
 
 _SUBSAMPLE_BYTES = 2**25
@@ -61,6 +63,10 @@ class ChunkedLikelihood(Likelihood):
     def subsample(self) -> Likelihood | None:
         design, response = self.sample
         return Likelihood(design, response) if len(design.X) >= self._fewest_sampled and response.total_weight else None
+
+    def sums_near_mode(self, rough: Expansion, prior: Density, prior_sds: FloatArray, threads: int) -> Sums:
+        """A pass over chunks is little cheaper without the Hessian."""
+        return self.sums(rough.mode, threads)
 
     def gram(self, threads: int) -> FloatArray:
         return self._gram

@@ -44,9 +44,9 @@ def survey_rows(design: Design, response: Response, expansion: Expansion, radius
         with np.errstate(over="ignore", under="ignore"):
             y, squares = response.y[start:stop], norms * norms
             third = remainder.third(eta, radius * norms, y, weights, curvatures)
-            bounds[start:stop] = third * squares * (norms / 6)
-            reaches[start:stop] = (remainder.rate * (1 + 1e-6) * norms).clip(0, _LARGEST_REACH)
-            shares[start:stop] = curvatures * squares
+            np.multiply(third * squares, norms * (1 / 6), out=bounds[start:stop])
+            np.minimum(remainder.rate * (1 + 1e-6) * norms, _LARGEST_REACH, out=reaches[start:stop])
+            np.multiply(curvatures, squares, out=shares[start:stop])
         return skew
 
     skew = sum(map_blocks(fill, rows.n_rows, min(design.block_rows, _BLOCK), threads), np.zeros(p))

@@ -13,14 +13,13 @@ from fastmc._core.models.subsample import Subsample
 from fastmc.chains import Request
 from fastmc.chains.starts import find_peaks, starting_points, whole_density
 from fastmc.geometry.lbfgs import climb_to_mode
-from fastmc.geometry.newton import Expansion, ModeNotFoundError, newton
+from fastmc.geometry.newton import Expansion, ModeNotFoundError, newton, plain_steps
 from fastmc.geometry.peaks import NOTABLE, are_parted
 from fastmc.models.base import ContinuousModel
 
 _ROWS_PER_PARAMETER = 500  # of a subsample that shows the curvature
 _N_PEAKS = 8
 _MAX_PASSES = 30
-_PLAIN_STEPS = 8
 _SMALL_ERROR = 0.2  # relative, in the curvature. It slows the chains a little, and never biases them.
 _SEVERAL_MODES = (
     "The posterior has several modes that hold mass, and these draws are from one alone. Use fastmc.importance.smc, "
@@ -58,8 +57,7 @@ def heaviest(modes: list[Expansion]) -> tuple[Expansion, list[str]]:
 def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names: list[str]) -> Expansion:
     """By plain steps if `factor` is good enough. On many rows, a line search spends its passes on rounding errors.
 
-    Each plain step multiplies the distance left by the error in the curvature, as in a power iteration. So if the
-    steps keep shrinking fast, the curvature need not be measured, which takes two passes for each parameter.
+    If those steps show that its error is small, the curvature is not measured, which takes two passes a parameter.
     """
 
     def evaluate(points: FloatArray) -> FloatArray:
@@ -67,22 +65,16 @@ def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names
 
     if factor is None:
         return climb_to_mode(density, start, 1.0, names)
-    point, last = start, math.inf
     with suppress(ModeNotFoundError), np.errstate(all="ignore"):
-        for n_steps in range(_PLAIN_STEPS):
-            value, gradient = density.evaluate(point)
-            if not (math.isfinite(value) and (left := math.hypot(*(shift := gradient @ factor))) < 0.7 * last):
-                break
-            if left < 0.1:
-                if n_steps > 1 and left < _SMALL_ERROR * last:
-                    return _expansion(point, value, gradient, factor)
-                return climb_by_passes(evaluate, point, factor)
-            point, last = point + factor @ shift, left
+        for n_steps, (found, share) in enumerate(plain_steps(density.evaluate, start, _root(factor))):
+            if found.shortfall < 0.01:
+                is_accurate = n_steps > 1 and share < _SMALL_ERROR**2
+                return found if is_accurate else climb_by_passes(evaluate, found.point, factor)
     return climb_to_mode(density, start, 1.0, names, factor)
 
 
-def _expansion(point: FloatArray, value: float, gradient: FloatArray, factor: FloatArray) -> Expansion:
-    return Expansion(point, value, gradient, triangular_root(np.linalg.inv(factor)))
+def _root(factor: FloatArray) -> FloatArray:
+    return triangular_root(np.linalg.inv(factor))
 
 
 def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
@@ -120,7 +112,7 @@ def climb_by_passes(evaluate: Callable[[FloatArray], FloatArray], point: FloatAr
                 curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
                 factor = factor @ axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-6))
                 is_settled = 0.5 < curvatures[0] <= curvatures[-1] < 2
-                return _expansion(point, sums[0, 0], sums[0, 1:], factor)
+                return Expansion(point, sums[0, 0], sums[0, 1:], _root(factor))
             factor = factor / 4
         raise ModeNotFoundError(f"No mode with a settled, positive curvature was found in {_MAX_PASSES} passes.")
 

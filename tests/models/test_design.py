@@ -34,9 +34,10 @@ def test_merging_matches_numpy_across_blocks(order):
     assert merge_repeats(model.design, model.response, len(first) - 1)[0] is model.design
 
 
+@pytest.mark.vector
 def test_the_checksum_ignores_layout_but_not_order_or_sign():
-    X, _ = glm_data("logistic", 70_000, 3)
-    tables = [X, np.asfortranarray(X), X[::-1], X[:, ::-1], X * [1, -1, 1]]
+    X, _ = glm_data("logistic", 70_003, 11)
+    tables = [X, np.asfortranarray(X), X[::-1], X[:, ::-1], X * np.where(np.arange(11) == 1, -1, 1)]
     first, same, *others = (checksum(table) for table in tables)
     assert first == same
     assert first not in others

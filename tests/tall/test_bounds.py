@@ -4,7 +4,9 @@ import pytest
 from scipy import special, stats
 
 import fastmc as mc
+from fastmc.linear.estimates import estimate
 from fastmc.linear.families import FAMILIES
+from fastmc.linear.likelihood import Likelihood
 from fastmc.optimize import expand
 from fastmc.tall.bounds import survey_rows
 from tests.support.targets import glm_data
@@ -66,3 +68,24 @@ def test_the_survey_matches_dense_algebra(family):
     np.testing.assert_allclose(survey.skew, third * norms**2 @ whitened, atol=1e-4)
     excess = survey.reaches[weights > 0] / (REMAINDERS[family].rate * norms[weights > 0]) - 1
     assert 0 < excess.min() < excess.max() < 2e-6
+
+
+@pytest.mark.parametrize("has_empty_level", [False, True])
+def test_passes_leave_out_the_hessian_only_if_a_subsample_determines_every_direction(has_empty_level, monkeypatch):
+    """Three rows with no events start within reach of their mode, and only a second Hessian shows them separated."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((100_000, 4))
+    y = (rng.random(len(X)) < 1 / (1 + np.exp(4 - X[:, 0]))).astype(float)
+    if has_empty_level:
+        X[:, 3], X[:3, 3], X[:3, 0], y[:3] = 0, 1, -1, 0
+    sum_rows, hessians = Likelihood._sum_rows, []
+
+    def recorded(self, point, with_hessian, threads):
+        hessians.extend([with_hessian] * (self.n_rows == len(X)))
+        return sum_rows(self, point, with_hessian, threads)
+
+    monkeypatch.setattr(Likelihood, "_sum_rows", recorded)
+    model = mc.GLM(X, y, "logistic").linear
+    assert model.expand(1).shortfall < 0.35
+    assert all(hessians) if has_empty_level else sum(hessians) == 1
+    assert estimate(model, np.zeros(5, bool), 1).is_determined[-1] != has_empty_level

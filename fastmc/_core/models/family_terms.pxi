@@ -120,9 +120,10 @@ cdef inline const double* prefetch_lines(const double* start, Py_ssize_t n_lines
 
 
 cdef inline void add_logistic(Py_ssize_t n, const double* eta, const double* y, LogisticSum* sum, double* slopes,
-                              bint wants_slopes, const double* ahead, Py_ssize_t lines) noexcept nogil:
-    # slopes is scratch even when they are not wanted.
-    cdef vd product = sum.product, total = sum.total, linear, small, response
+                              bint wants_slopes, double* curvatures, const double* ahead,
+                              Py_ssize_t lines) noexcept nogil:
+    # slopes is scratch even when they are not wanted. curvatures may be NULL.
+    cdef vd product = sum.product, total = sum.total, linear, small, response, likely, unlikely
     cdef vd group[GROUP]
     cdef Py_ssize_t i = 0, k
     while i + GROUP * LANES <= n:
@@ -142,7 +143,12 @@ cdef inline void add_logistic(Py_ssize_t n, const double* eta, const double* y, 
         linear, small, response = vload(eta + i), vload(slopes + i), vload(y + i)
         product *= 1.0 + small
         total += response * linear - vmax(vset(0), linear)
-        if wants_slopes:
+        if curvatures != NULL:  # for Newton's method, which needs the digits of a row that is fitted almost perfectly
+            likely = vset(1) / (1.0 + small)
+            unlikely = small * likely
+            vstore(slopes + i, vif_less(linear, vset(0), response - unlikely, (response - 1.0) + unlikely))
+            vstore(curvatures + i, likely * unlikely)
+        elif wants_slopes:
             vstore(slopes + i, response - vif_less(linear, vset(0), small, vset(1)) / (1.0 + small))
         i += LANES
     sum[0] = LogisticSum(total, product)
@@ -185,7 +191,7 @@ cdef inline double prefetching_terms(const Family* family, Py_ssize_t n, const d
 cdef double terms(const Family* family, Py_ssize_t n, const double* eta, const double* y, const double* weights,
                   double* values, double* slopes, double* curvatures, double* extra_slope) noexcept nogil:
     cdef LogisticSum sum = LogisticSum(vset(0), vset(1))
-    if family.kind == LOGISTIC and weights == NULL and values == NULL and curvatures == NULL and n <= MAX_FACTORS:
-        add_logistic(n, eta, y, &sum, slopes, True, eta, 0)
+    if family.kind == LOGISTIC and weights == NULL and values == NULL and n <= MAX_FACTORS:
+        add_logistic(n, eta, y, &sum, slopes, True, curvatures, eta, 0)
         return take_logistic(&sum)
     return prefetching_terms(family, n, eta, y, weights, values, slopes, curvatures, extra_slope, eta, 0)

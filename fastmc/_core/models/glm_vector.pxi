@@ -87,21 +87,23 @@ cdef void sum_tiles(const Tiles* tiles, Py_ssize_t count, PointSum* points, doub
                 ahead += p * PREDICT_LINES * LINE
             else:
                 predict(tiles, tile, points[c].coefficients, eta, ahead, 0)
-            if points[c].family.kind == LOGISTIC and weights == NULL and curvatures == NULL:
+            if points[c].family.kind == LOGISTIC and weights == NULL:
                 add_logistic(TILE, <double*> eta, tile + p * TILE, &logistic[c], <double*> slopes, wants_gradient,
-                             ahead, lines)
+                             curvatures, ahead, lines)
                 if (t + 1) % (MAX_FACTORS // VECTORS) == 0:
                     points[c].value += take_logistic(&logistic[c])
             else:
                 points[c].value += prefetching_terms(
                     &points[c].family, TILE, <double*> eta, tile + p * TILE, weights, NULL, <double*> slopes,
-                    curvatures + t * TILE if curvatures != NULL else NULL, &points[c].extra_slope, ahead, lines,
+                    curvatures, &points[c].extra_slope, ahead, lines,
                 )
             ahead += VECTORS * lines * LINE
             if is_alone:
                 add_gradient(p, tile, slopes, work, ahead, GRADIENT_LINES)
             elif wants_gradient:
                 add_gradient(p, tile, slopes, work + c * n_partial, ahead, 0)
+        if curvatures != NULL:
+            curvatures += TILE
     for c in range(count):
         if points[c].family.kind == LOGISTIC:
             points[c].value += take_logistic(&logistic[c])
@@ -166,23 +168,26 @@ cdef void add_hessian(const Tiles* tiles, const double* curvatures, double* hess
 
 
 cdef void scan_columns(const Tiles* tiles, double* moments) noexcept nogil:
+    # Odd and even vectors have their own sums, since each addition waits for the last.
     cdef Py_ssize_t p = tiles.n_columns, j, t, k
-    cdef vd x, weighted, total, squares, least, greatest
+    cdef vd x, weighted, least, greatest
+    cdef vd totals[2]
+    cdef vd squares[2]
     cdef const double* tile
     for j in range(p):
-        total = squares = vset(0)
+        totals[0] = totals[1] = squares[0] = squares[1] = vset(0)
         least, greatest = vset(INFINITY), vset(-INFINITY)
         for t in range(tiles.count):
             tile = tiles.data + t * tiles.stride
             for k in range(VECTORS):
-                x = vload(tile + j * TILE + k * LANES)
+                x = vheld(vload(tile + j * TILE + k * LANES))
                 weighted = x * vload(tile + (p + 1) * TILE + k * LANES)
-                total += weighted
-                squares += weighted * x
-                least = vmin(least, vif_less(vset(0), vabs(weighted), x, vset(INFINITY)))
-                greatest = vmax(greatest, vif_less(vset(0), vabs(weighted), x, vset(-INFINITY)))
-        moments[4 * j] += vsum(total)
-        moments[4 * j + 1] += vsum(squares)
+                totals[k % 2] += weighted
+                squares[k % 2] += weighted * x
+                x = vif_less(vset(0), vabs(weighted), x, vset(NAN))  # which vmin and vmax pass over
+                least, greatest = vmin(x, least), vmax(x, greatest)
+        moments[4 * j] += vsum(totals[0] + totals[1])
+        moments[4 * j + 1] += vsum(squares[0] + squares[1])
         for k in range(LANES):
             moments[4 * j + 2] = min(moments[4 * j + 2], (<double*> &least)[k])
             moments[4 * j + 3] = max(moments[4 * j + 3], (<double*> &greatest)[k])

@@ -15,6 +15,7 @@ cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
 
 cdef enum:
     CHUNK = 256  # rows standardised at a time; a multiple of every tile size
+    GROUP = 64  # the same, of rows that are read between two spells of arithmetic
     HASH_CHUNK = 32
 
 
@@ -76,21 +77,23 @@ cdef class Rows:
         gradient, hessian = np.zeros(p + 1), np.zeros((p * with_hessian, p))
         cdef double[::1] grad = gradient
         cdef double[:, ::1] hess = hessian
-        cdef Tiles tile = self.layout(True, True), chunk = tile
+        cdef Tiles tile = self.layout(True, False), chunk = tile
         cdef Arena scratch = Arena()
         cdef double* data = scratch.doubles(CHUNK // size * tile.stride)
         cdef double* curvatures = scratch.doubles(CHUNK)
         cdef double* work = scratch.doubles(3 * CHUNK + (p + 1) * vector.lanes)
+        cdef double* last_weights = scratch.copy_of(np.arange(size) < (stop - start) % size)
         cdef double value = 0
         chunk.data = data
         with nogil:
             while start < stop:
-                # One tile at a time, so that the next arrives from memory during the arithmetic.
+                # A few tiles at a time, so that the next arrive from memory during the arithmetic.
                 chunk.count = (min(<Py_ssize_t> CHUNK, stop - start) + size - 1) // size
-                for t in range(chunk.count):
-                    self.load(start, min(start + size, stop), &tile, data + t * tile.stride)
+                for t from 0 <= t < chunk.count by GROUP // size:
+                    self.load(start, min(start + GROUP, stop), &tile, data + t * tile.stride)
+                    tile.last_weights = last_weights if start + tile.count * size > stop else NULL
                     value += vector.tile_sum(&family, &tile, &point[0], &grad[0], &grad[p], curvatures + t * size, work)
-                    start += size
+                    start += GROUP
                 if with_hessian:
                     vector.add_hessian(&chunk, curvatures, &hess[0, 0], work)
         return value, gradient[:p + has_extra], hessian

@@ -10,6 +10,7 @@ from fastmc._core.simd.vector cimport LANES, prefetch, vd, vload, vset, vsqrt, v
 cdef enum:
     VECTORS = 8  # per tile column, as in glm_vector.pxi
     TILE = VECTORS * LANES
+    RUN = 4  # rows that the checksum takes at a time
 
 include "fastmc/_core/models/strided.pxi"
 
@@ -33,22 +34,42 @@ cdef double* load_vector(const double* values, Py_ssize_t count, double* column)
     return column + TILE
 
 
+cdef inline uint64_t folded(const double* value) noexcept nogil:
+    cdef uint64_t bits = 0
+    memcpy(&bits, value, sizeof(double))
+    return bits ^ (bits >> 32)
+
+
 cdef uint64_t checksum(const Strided* x, Py_ssize_t start, Py_ssize_t stop, const uint64_t* column_factors,
                        double* work) noexcept nogil:
-    cdef uint64_t by_row[64]
-    cdef uint64_t total = 0, bits = 0, factor
-    cdef Py_ssize_t first, count, i, j
-    for first from start <= first < stop by <Py_ssize_t> TILE:
-        count = min(<Py_ssize_t> TILE, stop - first)
-        load_tile(x, first, NULL, count, TILE, NULL, NULL, work)
-        memset(by_row, 0, TILE * sizeof(uint64_t))
-        for j in range(x.n_columns):
-            factor = column_factors[j] | 1
-            for i in range(TILE):
-                memcpy(&bits, work + j * TILE + i, sizeof(double))
-                by_row[i] += (bits ^ (bits >> 32)) * factor
-        for i in range(count):
-            total += by_row[i] * (2 * (first + i) + 1)
+    # A running sum of running sums weights each row by its place, with no multiplication.
+    cdef Py_ssize_t p = x.n_columns, step = x.row_step, first = start, i, j, k
+    cdef uint64_t* sums = <uint64_t*> work
+    cdef uint64_t* weighted = sums + p
+    cdef uint64_t total = 0, own_sum, own_weighted
+    cdef const double* rows
+    memset(sums, 0, 2 * p * sizeof(uint64_t))
+    while x.column_step == 1 and first + RUN <= stop:
+        rows, first = x.data + first * step, first + RUN
+        for j from 0 <= j < RUN * p by 8:
+            prefetch(rows + DOUBLES_AHEAD + j)
+        for j in range(p):
+            own_sum, own_weighted = sums[j], weighted[j]
+            for k in range(RUN):
+                own_sum += folded(rows + k * step + j)
+                own_weighted += own_sum
+            sums[j], weighted[j] = own_sum, own_weighted
+    while first < stop:
+        k = min(first + 256, stop)
+        for j in range(p):
+            own_sum, own_weighted = sums[j], weighted[j]
+            for i in range(first, k):
+                own_sum += folded(x.data + i * step + j * x.column_step)
+                own_weighted += own_sum
+            sums[j], weighted[j] = own_sum, own_weighted
+        first = k
+    for j in range(p):
+        total += ((2 * stop + 1) * sums[j] - 2 * weighted[j]) * (column_factors[j] | 1)
     return total
 
 

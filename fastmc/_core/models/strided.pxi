@@ -3,51 +3,52 @@
 from libc.stdint cimport int64_t
 
 from fastmc._core.models.rows_table cimport Strided
-from fastmc._core.simd.registers cimport vtranspose
+from fastmc._core.simd.registers cimport vload_transposed
 from fastmc._core.simd.vector cimport LANES, prefetch, vd, vload, vset, vstore
 
 cdef enum:
     DOUBLES_AHEAD = 2048  # how far ahead rows are fetched; without that, the copy is several times slower
 
 
-cdef inline vd standardised(vd v, const double* centre, const double* inverse_scale, Py_ssize_t j) noexcept nogil:
-    return v if centre == NULL else (v - centre[j]) * inverse_scale[j]
-
-
 cdef inline void load_tile(const Strided* x, Py_ssize_t first, const int64_t* chosen, Py_ssize_t count, Py_ssize_t size,
                            const double* centre, const double* inverse_scale, double* tile) noexcept nogil:
     # Takes `count` rows from the `first`, or chosen[:count] if that is not NULL, and repeats the last of them
-    # up to `size` rows.
+    # up to `size` rows. Values are standardised unless centre is NULL.
     cdef Py_ssize_t row_step = x.row_step, column_step = x.column_step, p = x.n_columns, i, j, k, left
-    cdef Py_ssize_t ahead = max(DOUBLES_AHEAD, LANES * row_step)
-    cdef const double* rows[8]
-    cdef vd square[8]
+    cdef const double* ahead
     cdef bint is_run
+    cdef const double* rows[64]
+    cdef vd square[8]
+    cdef vd column = vset(0)
+    cdef double[8] centres, factors  # copies, which no store to the tile can change
     if row_step == 1 and count == TILE and chosen == NULL:
         for j in range(p):
             for i from 0 <= i < TILE by LANES:
                 prefetch(x.data + first + j * column_step + i + 2 * TILE)
-                square[0] = vload(x.data + first + j * column_step + i)
-                vstore(tile + j * TILE + i, standardised(square[0], centre, inverse_scale, j))
+                column = vload(x.data + first + j * column_step + i)
+                vstore(tile + j * TILE + i, column if centre == NULL else (column - centre[j]) * inverse_scale[j])
         return
-    for i from 0 <= i < size by LANES:
-        for k in range(LANES):
-            j = min(i + k, count - 1)
-            rows[k] = x.data + row_step * (first + j if chosen == NULL else chosen[j])
-        is_run = rows[LANES - 1] - rows[0] == (LANES - 1) * row_step
-        if column_step != 1 or p < LANES:
+    for i in range(TILE):
+        k = min(i, count - 1)
+        rows[i] = x.data + row_step * (first + k if chosen == NULL else chosen[k])
+    is_run = rows[TILE - 1] - rows[0] == (TILE - 1) * row_step  # only then is it known which rows come next
+    if column_step != 1 or p < LANES:
+        for i from 0 <= i < size by LANES:
             for j in range(p):
-                prefetch(rows[0] + j * column_step + is_run * (32 * LANES * row_step))
-                square[0] = vset(0)
+                prefetch(rows[i] + j * column_step + is_run * (32 * LANES * row_step))
                 for k in range(LANES):
-                    (<double*> square)[k] = rows[k][j * column_step]
-                vstore(tile + j * TILE + i, standardised(square[0], centre, inverse_scale, j))
-            continue
-        for j from 0 <= j < p by LANES:
-            left = min(j, p - LANES)  # the last square overlaps the one before
+                    (<double*> &column)[k] = rows[i + k][j * column_step]
+                vstore(tile + j * TILE + i, column if centre == NULL else (column - centre[j]) * inverse_scale[j])
+        return
+    ahead = rows[0] + is_run * max(DOUBLES_AHEAD, TILE * row_step)
+    for j from 0 <= j < p by LANES:
+        left = min(j, p - LANES)  # the last square overlaps the one before
+        for k in range(LANES if centre != NULL else 0):
+            centres[k], factors[k] = centre[left + k], inverse_scale[left + k]
+        for i from 0 <= i < size by LANES:
+            for k from 0 <= k < LANES * LANES by 8:
+                prefetch(ahead + left * TILE + i * LANES + k)
+            vload_transposed(rows + i, left, square)
             for k in range(LANES):
-                prefetch(rows[0] + is_run * (ahead + (left + k) * LANES))
-                square[k] = vload(rows[k] + left)
-            vtranspose(square)
-            for k in range(LANES):
-                vstore(tile + (left + k) * TILE + i, standardised(square[k], centre, inverse_scale, left + k))
+                column = square[k] if centre == NULL else (square[k] - centres[k]) * factors[k]
+                vstore(tile + (left + k) * TILE + i, column)

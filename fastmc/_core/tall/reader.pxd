@@ -30,6 +30,9 @@ cdef class RowReader(Arena):
     cdef double* curvatures
     cdef double* work
 
+    # Ask for rows that will be fetched soon.
+    cdef void prefetch(self, const int64_t* chosen, Py_ssize_t count) noexcept nogil
+
     # Read rows chosen[:count]. centre is a vector of coefficients; before and after are steps from it.
     cdef void fetch(self, Py_ssize_t count, const double* centre, const double* before,
                     const double* after) noexcept nogil

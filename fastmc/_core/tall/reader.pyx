@@ -30,18 +30,21 @@ cdef class RowReader(Arena):
         self.curvatures = self.doubles(CHUNK)
         self.work = self.doubles(3 * CHUNK + (rows.n_coefficients + 1) * vector.lanes)
 
+    cdef void prefetch(self, const int64_t* chosen, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t per_line = 8 if self.rows.x.strides[1] == sizeof(double) else 1, k, j
+        for k in range(count):
+            j = self.rows.n_columns - 1
+            __builtin_prefetch(&self.rows.y[chosen[k]])
+            while j > -per_line:
+                __builtin_prefetch(&self.rows.x[chosen[k], max(j, 0)])
+                j -= per_line
+
     cdef void fetch(self, Py_ssize_t count, const double* centre, const double* before,
                     const double* after) noexcept nogil:
         cdef Py_ssize_t p = self.rows.n_coefficients, n_columns = self.rows.n_columns, k, j
-        cdef Py_ssize_t per_line = 8 if self.rows.x.strides[1] == sizeof(double) else 1
         cdef double* columns = self.row + self.rows.intercept
         cdef int64_t i
-        for k in range(count):
-            i, j = self.chosen[k], n_columns - 1
-            __builtin_prefetch(&self.rows.y[i])
-            while j > -per_line:
-                __builtin_prefetch(&self.rows.x[i, max(j, 0)])
-                j -= per_line
+        self.prefetch(self.chosen, count)
         self.count = count
         self.row[0] = 1
         for k in range(count):

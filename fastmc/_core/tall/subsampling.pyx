@@ -19,9 +19,6 @@ from fastmc._core.simd.algebra cimport Algebra
 from fastmc._core.tall.reader cimport BATCH, RowReader
 from fastmc._core.tall.whitened cimport WhitenedKernel
 
-cdef extern from *:
-    void __builtin_prefetch(const void* address) nogil
-
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 
 cdef enum:  # what the next call of step does
@@ -42,6 +39,7 @@ ctypedef struct State:
     double bound  # M: row i's remainder changes by at most c_i M
     double log_ratio
     int64_t n_passed, rows_drawn
+    int64_t n_unused  # of the rows that were drawn ahead
 
 
 @cython.final
@@ -58,8 +56,9 @@ cdef class SubsamplingKernel(WhitenedKernel):
     cdef RowReader reader
     cdef const double[::1] cumulative
     cdef bint has_correction, is_streamed, is_traced
-    cdef const int64_t[::1] stream  # the reader's rows, in the order drawn
-    cdef Py_ssize_t n_coefficients, n_unused
+    cdef const int64_t[::1] stream  # rows drawn ahead, which are used from the last
+    cdef int64_t* drawn  # the stream's memory, if the kernel draws its own
+    cdef Py_ssize_t n_coefficients
     cdef int64_t fewest_steps, most_steps
     cdef double total, radius, growth, most_draws
     cdef State* state
@@ -109,6 +108,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
             self.growth = correction.growth
         if not self.is_streamed:
             self.read_from(correction.rows, correction.cumulative)
+            self.drawn = <int64_t*> self.reserve(BATCH * sizeof(int64_t))
+            self.stream = <int64_t[:BATCH]> self.drawn
 
     cdef read_from(self, rows, cumulative):
         self.cumulative = cumulative
@@ -122,7 +123,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
     def take_stream(self, rows, cumulative, stream):
         """Each entry of `stream` is an independent draw of a row in proportion to its bound, and is used once."""
         self.read_from(rows, cumulative)
-        self.stream, self.n_unused = stream, len(stream)
+        self.stream, self.state.n_unused = stream, len(stream)
 
     def awaited_pass(self):
         """The two points between which it needs the rows' change in log likelihood, or None."""
@@ -247,33 +248,32 @@ cdef class SubsamplingKernel(WhitenedKernel):
     cdef int decide(self, bitgen_t* rng) noexcept nogil:
         return self.settle(-self.state.log_ratio < exponential(rng))
 
-    cdef void draw_rows(self, bitgen_t* rng, Py_ssize_t count) noexcept nogil:
-        # The first row whose cumulative bound exceeds a uniform target. The searches advance together,
-        # so that their cache misses overlap.
+    cdef void draw_rows(self, bitgen_t* rng) noexcept nogil:
+        # The first row whose cumulative bound exceeds a uniform target. A step needs few, but the draws do not depend
+        # on the state, so a batch of searches advances together and their cache misses overlap.
         cdef Py_ssize_t length = self.cumulative.shape[0], half, k
-        cdef int64_t* chosen = self.chosen
-        for k in range(count):
-            chosen[k], self.targets[k] = 0, uniform(rng) * self.cumulative[length - 1]
+        cdef int64_t* drawn = self.drawn
+        for k in range(BATCH):
+            drawn[k], self.targets[k] = 0, uniform(rng) * self.cumulative[length - 1]
         while length > 1:
             half = length // 2
-            for k in range(count):
-                chosen[k] += half * (self.cumulative[chosen[k] + half - 1] <= self.targets[k])
-                __builtin_prefetch(&self.cumulative[0] + chosen[k] + half // 4)  # two steps on, either way
-                __builtin_prefetch(&self.cumulative[0] + chosen[k] + 3 * half // 4)
+            for k in range(BATCH):
+                drawn[k] += half * (self.cumulative[drawn[k] + half - 1] <= self.targets[k])
             length -= half
+        self.state.n_unused = BATCH
+        if not self.is_traced:
+            self.reader.prefetch(drawn, BATCH)
 
     cdef int subsample(self, bitgen_t* rng) except -1 nogil:
         # Thinning keeps row i Poisson(forward) times, and the reverse move would at the rate forward - change.
         # The ratio of the two laws brings in exp(-change) for every row, drawn or not.
-        cdef Py_ssize_t count = min(self.state.left, BATCH), k
-        if not self.is_streamed:
-            self.draw_rows(rng, count)
-        elif self.n_unused == 0:
-            return PAUSED
-        else:
-            count = min(count, self.n_unused)
-            self.n_unused -= count
-            memcpy(self.chosen, &self.stream[self.n_unused], count * sizeof(int64_t))
+        if self.state.n_unused == 0:
+            if self.is_streamed:
+                return PAUSED
+            self.draw_rows(rng)
+        cdef Py_ssize_t count = min(self.state.left, self.state.n_unused, BATCH), k
+        self.state.n_unused -= count
+        memcpy(self.chosen, &self.stream[self.state.n_unused], count * sizeof(int64_t))
         cdef double limit, change, forward
         cdef int64_t i
         self.find_changes(count)

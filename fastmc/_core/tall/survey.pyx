@@ -43,6 +43,7 @@ def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const do
     cdef double* norms
     cdef double* curvatures
     cdef const double* y = data + p * size
+    cdef const double* weights
     cdef double unused = 0, times
     with nogil:
         # One tile at a time, so that the next arrives from memory during the arithmetic.
@@ -51,13 +52,16 @@ def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const do
             rows.load(start + done, min(start + done + size, stop), &tiles, data)
             passes.predict(&tiles, &point[0], eta)
             passes.whitened_norms(&tiles, &lower[0, 0], norms)
-            vector.terms(&family, size, eta, y, y + size, NULL, slopes, curvatures, &unused)
+            weights = NULL if rows.weights is None and done + size <= n else y + size  # padding has weight zero
+            vector.terms(&family, size, eta, y, weights, NULL, slopes, curvatures, &unused)
             for i in range(size):
-                nudged[i], third[i] = eta[i] + NUDGE, norms[i] * norms[i] * norms[i]
+                third[i] = norms[i] * norms[i] * norms[i]
             times = SKIP if algebra.dot(size, curvatures, third) < SLIGHT else 1
             if times > 1 and done // size % SKIP != SKIP // 2:
                 continue
-            vector.terms(&family, size, nudged, y, y + size, NULL, slopes, third, &unused)
+            for i in range(size):
+                nudged[i] = eta[i] + NUDGE
+            vector.terms(&family, size, nudged, y, weights, NULL, slopes, third, &unused)
             for i in range(size):
                 third[i] = (third[i] - curvatures[i]) * norms[i] * norms[i]
             algebra.matvec(p, size, data, third, sums)

@@ -34,7 +34,7 @@ cdef inline double tile_terms(int kind, const Tiles* tiles, Py_ssize_t t, const 
     if kind != LOGISTIC or weights != NULL:
         return terms(&family, TILE, <double*> eta, tile + p * TILE, weights, NULL, <double*> slopes,
                      <double*> curvatures, &unused)
-    add_logistic(TILE, <double*> eta, tile + p * TILE, logistic, <double*> slopes, True, tile, 0)
+    add_logistic(TILE, <double*> eta, tile + p * TILE, logistic, <double*> slopes, True, NULL, tile, 0)
     for k in range(VECTORS):
         eta[k] = vload(tile + p * TILE + k * LANES) - slopes[k]  # now the mean
         curvatures[k] = eta[k] * (1.0 - eta[k])
