@@ -1,5 +1,6 @@
 """What every distribution shares: its arguments, their checks, and the guard around its log density."""
 
+import copy
 import functools
 import operator
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from fastmc.dist.supports import REAL, Shape, Support, both, is_certain
 from fastmc.graph.array import Traced
 from fastmc.graph.errors import ModelError
 from fastmc.graph.sequences import as_array, trace_of
+
+_BLOCK = 2**15  # values, whose temporary arrays stay in the cache
 
 Check = tuple[str, Any, Any, str]  # what is checked, its values, which of them are valid, and what they must be
 
@@ -113,6 +116,17 @@ class Distribution:
         shape = np.broadcast_shapes(shape, self.batch_shape) if self.batch_shape else shape
         return value if np.shape(value) == shape else np.broadcast_to(value, shape).copy()
 
+    def _blocks(self, x: Any) -> list[tuple["Distribution", Any]]:
+        """Of itself and of a vector; or none, unless all that it holds is numbers, and arrays like that vector."""
+        held = {name: value for name, value in vars(self).items() if name not in ("_arguments", "batch_shape")}
+        is_plain = all(isinstance(v, np.ndarray | np.float64) and v.shape in ((), x.shape) for v in [x, *held.values()])
+        parts = []
+        for start in range(0, len(x) * is_plain, _BLOCK):
+            rows, part = slice(start, start + _BLOCK), copy.copy(self)
+            vars(part).update({name: v[rows] for name, v in held.items() if v.ndim}, batch_shape=x[rows].shape)
+            parts.append((part, x[rows]))
+        return parts
+
     def logpdf(self, x: Any) -> Any:
         """The log density, or log probability, with every constant. It is -inf for an invalid argument.
 
@@ -123,6 +137,8 @@ class Distribution:
         x = read("x", x)
         if x.shape[x.ndim - len(self.event_shape) :] != self.event_shape:
             raise ModelError(f"x has shape {x.shape}, but one value of {type(self).__name__} has {self.event_shape}.")
+        if x.ndim == 1 and len(x) > _BLOCK and (parts := self._blocks(x)):
+            return np.concatenate([part.logpdf(values) for part, values in parts])
         with np.errstate(all="ignore"):
             is_finite = isinstance(x, Traced) or bool(self.event_shape) or ~np.isinf(x)
             value = self._within_support(x, both(is_finite, self._support.contains(x)))

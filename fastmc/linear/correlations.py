@@ -12,8 +12,10 @@ from scipy.special import betaln
 
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
+from fastmc.dist.supports import CorrelationFactor
 
 LKJ = 2  # as in _core/multilevel/sweeps.pyx
+_FACTORS = CorrelationFactor()
 
 
 def _log_sech(angles: Any) -> Any:
@@ -82,11 +84,7 @@ class Correlated:
 
     def factor(self, points: FloatArray) -> FloatArray:
         """Of the correlation matrix."""
-        factor = np.zeros((*points.shape[:-1], self.q, self.q))
-        for a, row in enumerate(_factor_rows(points[..., self.angles], self.q)):
-            for b, entry in enumerate(row):
-                factor[..., a, b] = entry
-        return factor
+        return np.asarray(_FACTORS.constrain(points[..., self.angles])[0])
 
     def log_prior_ratio(self, point: Any) -> Any:
         """The prior of the angles and the effects, over that of independent effects."""
@@ -142,12 +140,8 @@ class Correlated:
 
     def unconstrain(self, values: FloatArray) -> None:
         """The inverse of `constrain`."""
-        factor = correlation_factor(
-            self._sheared(correlation_factor(values[..., self.angles], self.q), values, 1), self.q
-        )
-        after = np.sqrt(np.cumsum(np.square(factor[..., ::-1]), axis=-1))[..., ::-1]
-        rows, columns = np.tril_indices(self.q, -1)
-        values[..., self.angles] = np.arcsinh(factor[..., rows, columns] / after[..., rows, columns + 1])
+        correlations = self._sheared(correlation_factor(values[..., self.angles], self.q), values, 1)
+        values[..., self.angles] = _FACTORS.unconstrain(correlation_factor(correlations, self.q))
 
     def contains(self, thetas: FloatArray) -> np.ndarray:
         return np.asarray(correlation_factor(thetas[..., self.angles], self.q)[..., -1, -1] > 0)

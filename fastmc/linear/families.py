@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import betaln, expit, gammaln, log_ndtr, logit, logsumexp, ndtr, ndtri
+from scipy.special import expit, gammaln, logit, logsumexp, ndtri
 
 from fastmc._common.checks import check_choice
 from fastmc._common.types import FloatArray
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 FAMILIES: dict[str, "Family"] = {}
 _OTHER_NAMES = {"binomial": "logistic", "bernoulli": "logistic", "normal": "gaussian", "linear": "gaussian"}
-_MAX_POISSON_MEAN = 1e15  # NumPy refuses means near 2**63; here the noise is below the eighth digit
 
 
 class Remainder(NamedTuple):
@@ -32,7 +31,7 @@ class Remainder(NamedTuple):
 
 
 class Family(ABC):
-    """Arrays of predictors `eta` are shaped (row, draw). `own` has each draw's value of the family's parameter."""
+    """What the fused kernels and the searches need. Predictions use its `Law`, in regression/families.py."""
 
     name: ClassVar[str]
     own: ClassVar[Scale | None] = None  # its own parameter, with the narrowest default prior
@@ -88,17 +87,6 @@ class Family(ABC):
     def link(self, mean: float, margin: float) -> float:
         """The predictor that gives this mean, which is kept `margin` away from where a count would make it infinite."""
 
-    @abstractmethod
-    def mean(self, eta: FloatArray) -> FloatArray: ...
-
-    @abstractmethod
-    def log_likelihood(self, eta: FloatArray, own: FloatArray, y: FloatArray, trials: FloatArray) -> FloatArray: ...
-
-    @abstractmethod
-    def simulate(
-        self, eta: FloatArray, own: FloatArray, trials: FloatArray, rng: np.random.Generator
-    ) -> FloatArray: ...
-
 
 def read_family(name: Any, known: Any = FAMILIES) -> Family:
     if isinstance(name, str) and name.lower() in _OTHER_NAMES:
@@ -114,16 +102,12 @@ def log_choose(trials: FloatArray, y: FloatArray) -> FloatArray:
     return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
 
-def _softplus(x: FloatArray) -> FloatArray:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
 def _exp(x: FloatArray) -> FloatArray:
     return np.exp(np.minimum(x, 700.0))  # finite, so that a weight of zero gives zero
 
 
 class _Binomial(Family):
-    """The mean is the probability of success in one trial. In `log_likelihood`, y counts successes."""
+    """The mean is the probability of success in one trial."""
 
     is_discrete = takes_trials = merges_rows = True
     _quantile: ClassVar[np.ufunc]
@@ -135,9 +119,6 @@ class _Binomial(Family):
     def link(self, mean: float, margin: float) -> float:
         margin = min(margin, 0.5)
         return float(self._quantile(min(max(mean, margin), 1 - margin, math.nextafter(1, 0))))
-
-    def simulate(self, eta: FloatArray, own: FloatArray, trials: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return rng.binomial(trials.astype(np.int64), self.mean(eta)).astype(np.float64)
 
 
 def _logistic_third(eta: FloatArray, distance: FloatArray, y: FloatArray, weights: FloatArray, _: Any) -> FloatArray:
@@ -152,12 +133,6 @@ class _Logistic(_Binomial):
         size = np.maximum(np.abs(eta), 1e-8)
         return np.tanh(size / 2) / (2 * size)
 
-    def mean(self, eta: FloatArray) -> FloatArray:
-        return expit(eta)
-
-    def log_likelihood(self, eta: FloatArray, own: FloatArray, y: FloatArray, trials: FloatArray) -> FloatArray:
-        return log_choose(trials, y) + y * eta - trials * _softplus(eta)
-
 
 def _probit_third(eta: FloatArray, distance: FloatArray, y: FloatArray, weights: FloatArray, _: Any) -> FloatArray:
     # The third derivative of log Phi(u) is at most 0.296, and at most 370 exp(-3 u).
@@ -169,12 +144,6 @@ class _Probit(_Binomial):
     name, max_curvature, _quantile = "probit", 1.0, ndtri
     remainder = Remainder(_probit_third, rate=3.0, has_peak=True)
 
-    def mean(self, eta: FloatArray) -> FloatArray:
-        return ndtr(eta)
-
-    def log_likelihood(self, eta: FloatArray, own: FloatArray, y: FloatArray, trials: FloatArray) -> FloatArray:
-        return log_choose(trials, y) + y * log_ndtr(eta) + (trials - y) * log_ndtr(-eta)
-
 
 class _LogLinked(Family):
     merges_rows = True
@@ -184,10 +153,6 @@ class _LogLinked(Family):
 
     def link(self, mean: float, margin: float) -> float:
         return math.log(max(mean, margin * self.is_discrete))
-
-    def mean(self, eta: FloatArray) -> FloatArray:
-        with np.errstate(over="ignore"):
-            return np.exp(eta)
 
 
 def _exponential_third(
@@ -207,20 +172,10 @@ class _Counts(_LogLinked):
             return -gammaln(np.arange(1, largest + 2))[y.astype(np.intp)]
         return -gammaln(y + 1)
 
-    @staticmethod
-    def _draw_counts(mu: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return np.where(mu < _MAX_POISSON_MEAN, rng.poisson(np.fmin(mu, _MAX_POISSON_MEAN)), np.round(mu))
-
 
 class _Poisson(_Counts):
     name = "poisson"
     remainder = Remainder(_exponential_third, rate=1.0, has_peak=False)
-
-    def log_likelihood(self, eta: FloatArray, own: FloatArray, y: FloatArray, trials: FloatArray) -> FloatArray:
-        return y * eta - np.exp(eta) + self.constants(y)
-
-    def simulate(self, eta: FloatArray, own: FloatArray, trials: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return self._draw_counts(self.mean(eta), rng)
 
 
 class _NegativeBinomial(_Counts):
@@ -235,16 +190,6 @@ class _NegativeBinomial(_Counts):
 
     def noise_share(self, eta: FloatArray, log_own: float) -> FloatArray:
         return expit(eta - log_own)  # a row's noise is 1 / mu + 1 / shape
-
-    def log_likelihood(self, eta: FloatArray, own: FloatArray, y: FloatArray, trials: FloatArray) -> FloatArray:
-        # Unlike a difference of log gammas, betaln keeps its digits as the shape nears the Poisson limit.
-        counts, inverse = np.unique(y.ravel(), return_inverse=True)
-        ways = -betaln(counts[:, None] + 1, own) - np.log(counts[:, None] + own)
-        log_odds = eta - np.log(own)
-        return ways[inverse] + y * log_odds - (y + own) * _softplus(log_odds)
-
-    def simulate(self, eta: FloatArray, own: FloatArray, trials: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return self._draw_counts(self.mean(eta) * rng.gamma(own, 1 / own, eta.shape), rng)
 
 
 class _Gamma(_LogLinked):
@@ -263,13 +208,6 @@ class _Gamma(_LogLinked):
         precisions = np.unique(response.weights[counted], return_counts=True)
         return Dispersion(self.kernel, -logs[counted].sum(), 0, log_y_sum, *precisions)
 
-    def log_likelihood(self, eta: FloatArray, own: FloatArray, y: FloatArray, trials: FloatArray) -> FloatArray:
-        log_ratio = np.log(y) - eta
-        return own * (log_ratio - np.exp(log_ratio)) + (own * np.log(own) - gammaln(own)) - np.log(y)
-
-    def simulate(self, eta: FloatArray, own: FloatArray, trials: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return self.mean(eta) * rng.gamma(own, 1 / own, eta.shape)
-
 
 class _Gaussian(Family):
     name, own, noise_power = "gaussian", Scale("sigma", 1.0), 2.0
@@ -282,12 +220,3 @@ class _Gaussian(Family):
 
     def link(self, mean: float, margin: float) -> float:
         return mean
-
-    def mean(self, eta: FloatArray) -> FloatArray:
-        return eta
-
-    def log_likelihood(self, eta: FloatArray, own: FloatArray, y: FloatArray, trials: FloatArray) -> FloatArray:
-        return -0.5 * np.square((y - eta) / own) - np.log(own * np.sqrt(2 * np.pi))
-
-    def simulate(self, eta: FloatArray, own: FloatArray, trials: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return rng.normal(eta, own)

@@ -10,7 +10,6 @@ import numpy as np
 from fastmc._common.arrays import as_floats, describe_place
 from fastmc._common.variables import Variable
 from fastmc.dist.base import Check, Distribution, as_shape
-from fastmc.dist.blocks import logpdf_by_blocks
 from fastmc.dist.supports import Circle, Counts, Interval, Ordered, Shape, Support, is_infinite
 from fastmc.graph.array import Traced
 from fastmc.graph.errors import ModelError
@@ -178,7 +177,7 @@ class Evaluation(Statements):
             own = [("", values, np.isfinite(values), "a finite number: drop the rows that lack one")]
             own.append(("", values, support.contains(values), support.requirement))
             self._refuse_invalid(name, [*own, *distribution._checks()])
-        self.likelihoods[name] = logpdf_by_blocks(distribution, values)
+        self.likelihoods[name] = distribution.logpdf(values)
         return data
 
     def _refuse_invalid(self, name: str, checks: Any) -> None:

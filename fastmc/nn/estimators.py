@@ -72,6 +72,7 @@ class NotFittedError(ValueError, AttributeError):
 
 class _HighwayEstimator(Stored):
     exact, kind = False, "nn"
+    _estimator_type: str  # scikit-learn before 1.6 reads this, and not the tags
 
     def __init__(
         self,
@@ -110,6 +111,14 @@ class _HighwayEstimator(Stored):
         defaults = inspect.signature(type(self)).parameters
         changed = [f"{k}={v!r}" for k, v in self.get_params().items() if repr(v) != repr(defaults[k].default)]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+
+        is_real = self._estimator_type == "regressor"
+        own = {"regressor_tags": RegressorTags()} if is_real else {"classifier_tags": ClassifierTags()}
+        targets = TargetTags(required=True, multi_output=is_real)
+        return Tags(self._estimator_type, targets, input_tags=InputTags(sparse=True), **own)
 
     def _fit(self, X: ArrayLike, y: ArrayLike, family: str) -> Self:
         if y is None:
@@ -193,7 +202,7 @@ class _HighwayEstimator(Stored):
 @storable
 class HighwayClassifier(_HighwayEstimator):
     __doc__ = "A highway network with a softmax output." + _SHARED_DOC
-    _estimator_type = "classifier"  # scikit-learn before 1.6 reads this, and not the tags
+    _estimator_type = "classifier"
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train on labels of any kind, which become `classes_`.
@@ -229,13 +238,6 @@ class HighwayClassifier(_HighwayEstimator):
         predicted = self.predict(X)
         return float(_average(predicted == read_labels(y, len(predicted)), sample_weight))
 
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
-
-        return Tags(
-            "classifier", TargetTags(required=True), classifier_tags=ClassifierTags(), input_tags=InputTags(sparse=True)
-        )
-
 
 @storable
 class HighwayRegressor(_HighwayEstimator):
@@ -270,12 +272,6 @@ class HighwayRegressor(_HighwayEstimator):
         error = _average((targets - predicted) ** 2, sample_weight)
         spread = _average((targets - _average(targets, sample_weight)) ** 2, sample_weight)
         return float(1 - np.divide(error, spread, out=(error > 0) * 1.0, where=spread > 0).mean())
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import InputTags, RegressorTags, Tags, TargetTags
-
-        targets = TargetTags(required=True, multi_output=True)
-        return Tags("regressor", targets, regressor_tags=RegressorTags(), input_tags=InputTags(sparse=True))
 
 
 def _average(values: np.ndarray, sample_weight: ArrayLike | None) -> FloatArray:

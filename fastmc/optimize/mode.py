@@ -9,14 +9,17 @@ from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_positive
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
+from fastmc._core.geometry.climb import climb
 from fastmc._core.models.callbacks import PythonDensity
 from fastmc.chains.starts import expand_near_mode, read_init
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
+from fastmc.geometry.peaks import MAX_STEPS
 from fastmc.models.base import ContinuousModel
 from fastmc.models.needs import require
-from fastmc.optimize.differences import Differenced
 
+_MOST_DIFFERENCED = 200  # parameters
+_STEP = 0.003  # of a difference, in sds
 _FUNNEL = (
     " A hierarchy with little data in each group has no mode, since its density grows without bound as the groups' "
     "sd shrinks. Use variational.laplace or sample, which re-centre it."
@@ -86,8 +89,23 @@ def expand_any(model: ContinuousModel, point: FloatArray, threads: int, spacing:
     """`expand_near_mode`, by differences if there is no gradient."""
     if model.offers("gradient"):
         return expand_near_mode(model, point, threads, spacing)
-    density = PythonDensity(Differenced(model.density).evaluate, True, model.dim)
-    return climb_to_mode(density, point, spacing, model.names)
+    if model.dim > _MOST_DIFFERENCED:
+        raise ValueError(
+            f"Without a gradient, a mode is sought in at most {_MOST_DIFFERENCED} parameters, not {model.dim:,}. "
+            "Give the Target a grad=, such as grad='auto'."
+        )
+    with np.errstate(all="ignore"):
+        point, sds, _ = climb(model.density, point, np.ones(model.dim), MAX_STEPS)  # so that units do not matter
+
+    def with_differences(x: FloatArray) -> tuple[float, FloatArray]:
+        value = model.density.evaluate(x)[0]
+        if not np.isfinite(value):
+            return value, np.zeros(model.dim)
+        steps = (x + max(_STEP, 1e-5 * abs(value) ** 0.5) * sds + 4 * np.spacing(np.abs(x))) - x  # exact in floats
+        ahead, behind = (np.array([model.density.evaluate(x + h)[0] for h in np.diag(s)]) for s in (steps, -steps))
+        return value, (ahead - behind) / (2 * steps)
+
+    return climb_to_mode(PythonDensity(with_differences, True, model.dim), point, spacing, model.names)
 
 
 @single_threaded_blas()

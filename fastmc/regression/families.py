@@ -132,8 +132,9 @@ class Law:
         return logs
 
     def simulate(self, given: Given, shape: tuple[int, ...], rng: np.random.Generator) -> FloatArray:
-        if not self.has_levels:  # a link may leave the means that are possible, and a prior those that NumPy can draw
-            given.mu = np.clip(given.mu, *self.support.means)
+        low, high = self.support.means  # a link may leave the means that are possible, and a prior those NumPy can draw
+        if not (self.has_levels or low <= given.mu.min() <= given.mu.max() <= high):
+            given.mu = np.clip(given.mu, low, high)
             given.eta = given.link.forward(given.mu)
         return np.asarray(self.distribution(given).sample(shape, rng=rng), np.float64)
 

@@ -23,7 +23,7 @@ from fastmc.regression.fit import Fit
 from fastmc.regression.formula import parse_formula, split_formula
 from fastmc.regression.observations import Observations
 from fastmc.regression.priors import read_priors, suit_glm
-from fastmc.regression.program import check_noise, trace_regression
+from fastmc.regression.program import trace_regression
 from fastmc.sampling import sample
 
 _IN_FORMULA = {"offset": "offset(column)", "groups": "(1 | column)"}
@@ -138,7 +138,7 @@ def regress(
     model: Any
     if law.has_kernel and len(encoders) == 1 and sides is None and suit_glm(priors, FAMILIES[law.name].own):
         if not FAMILIES[law.name].is_least_squares:  # which has a check of its own
-            check_noise(law, encoders[""], data, priors)
+            observations.check_noise(law, encoders[""], data, priors)
         model, posterior, data = _fit_glm(law, encoders[""], data, names, priors, sample_options)
         described = model.priors.describe([variable.name for variable in model.variables])
     else:

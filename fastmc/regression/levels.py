@@ -7,7 +7,6 @@ other small ways may be one level or two, so they are refused unless the column 
 import numbers
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,14 +16,8 @@ import pandas as pd
 
 from fastmc._common.labels import Labels, describe_row
 from fastmc._common.types import FloatArray
+from fastmc.regression.quantities import NUMERAL, are_amounts, are_times
 
-_MOST_CODES = 12
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_ONE_NUMBER = re.compile(r"(\D*)(\d+(?:[.,'\s]\d+)*(?:[eE][-+]?\d+)?)(\D*)")  # with what is before and after it
-_CENTS_OR_THOUSANDS = re.compile(r"[.,]\d\d$|[,'\s]\d{3}")
-_CURRENCY = re.compile(r"\b(usd|eur|gbp|jpy|cny|rmb|inr|aud|cad|chf|nzd|sek|brl|mxn|zar)\b", re.IGNORECASE)
-_LETTER, _ORDINAL = re.compile(r"[^\W\d]|#"), re.compile(r"(st|nd|rd|th)\b")
-_MAY_BE_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d:\d\d|\d\W*[A-Za-z]{3,9}\W*\d|^[A-Za-z]{3,9}\W+\d+\W+\d")
 _AS_THEY_ARE = "wrap it in C(...), or give it a categorical type"
 
 
@@ -110,7 +103,7 @@ class Labelled:
     def to_numbers(self, name: str, index: Labels) -> FloatArray:
         """For a use in which only numbers make sense."""
         own = self.occurring()
-        if odd := [label for label in own.labels if not _NUMBER.fullmatch(str(label))]:
+        if odd := [label for label in own.labels if not NUMERAL.fullmatch(str(label))]:
             raise ValueError(f"{name!r} must be numbers, but holds {own.cell(odd[0], index)}. Convert it first.")
         return np.array([*own.labels, np.nan], np.float64)[own.codes]
 
@@ -142,50 +135,14 @@ class Labelled:
         if self.is_declared or len(labels) <= 2:
             return
         remedy = f"To give each value its own coefficient, {_AS_THEY_ARE}."
-        if (is_time := _are_times(labels)).mean() > 0.5:
+        if (is_time := are_times(labels)).mean() > 0.5:
             raise ValueError(
                 f"{name!r} looks like dates or times, such as {self.cell(labels[is_time.argmax()], index)}. Convert it "
                 f"with pandas.to_datetime, and then to a number such as days since the first. {remedy}"
             )
-        if self._are_amounts(labels):
-            odd = [label for label in labels if not _NUMBER.fullmatch(label)] or labels
+        if are_amounts(labels, len(self), self.was_tidied):
+            odd = [label for label in labels if not NUMERAL.fullmatch(label)] or labels
             raise ValueError(
                 f"{name!r} looks like numbers, but holds text, such as {self.cell(odd[0], index)}. Correct it, and "
                 f"convert the column with pandas.to_numeric. {remedy}"
             )
-
-    def _are_amounts(self, labels: list[str]) -> bool:
-        """Whether most labels are one number that measures something, and does not name a level as in "site 12"."""
-        seldom_repeat = 2 * len(labels) > len(self)
-        parts = [found.groups() for found in map(_ONE_NUMBER.fullmatch, labels) if found]
-        if len(labels) <= _MOST_CODES and (not seldom_repeat or all(x.removesuffix("+").isdecimal() for x in labels)):
-            # A few doses or prices may well be meant as levels, but not plain numbers that some stray cells spoilt.
-            plain = set(filter(_NUMBER.fullmatch, labels))
-            is_spoilt = self.was_tidied or not all(any(map(str.isalnum, label)) for label in labels)
-            is_spoilt |= any(_is_money(a, b) or (x in plain and " " in a + b) for a, x, b in parts)
-            return is_spoilt and 2 * len(plain) >= len(labels)
-        whole, endings = [float(x) for _, x, _ in parts if x.isdecimal()], Counter(after for _, _, after in parts)
-        # Nothing tells "room 101" from "KSh 101", so after a word only numbers that count the levels are trusted.
-        are_names = max(whole) <= 2 * len(whole) + 1 if 2 * len(whole) >= len(parts) > 0 else not seldom_repeat
-
-        def is_amount(before: str, number: str, after: str) -> bool:
-            if not _LETTER.search(before + after) or _is_money(before, after):
-                return True
-            if len(labels) <= _MOST_CODES or before[-1:].isalpha() or _ORDINAL.match(after):  # "E11.9", "14th"
-                return False
-            has_unit = bool(_LETTER.search(after)) and 2 * endings[after] > len(parts)
-            if has_unit and not (_LETTER.search(before) and number.isdecimal()):
-                return True
-            return bool(_CENTS_OR_THOUSANDS.search(number)) or not are_names
-
-        return 2 * sum(is_amount(*part) for part in parts) >= len(labels)
-
-
-def _is_money(before: str, after: str) -> bool:
-    return bool(_CURRENCY.search(text := f"{before} {after}")) or any(unicodedata.category(x) == "Sc" for x in text)
-
-
-def _are_times(labels: list[str]) -> np.ndarray:
-    """Of the first labels."""
-    texts = [label if _MAY_BE_TIME.search(label) else None for label in labels[:100]]
-    return np.asarray(pd.to_datetime(texts, errors="coerce", format="mixed", utc=True).notna())

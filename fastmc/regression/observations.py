@@ -15,13 +15,15 @@ from fastmc._common.warn import warn_caller
 from fastmc.linear.families import is_count
 from fastmc.linear.response import NO_DATA
 from fastmc.regression import tables
-from fastmc.regression.encoding import Predictors, Rows, finite_numbers
+from fastmc.regression.encoding import Encoder, Predictors, Rows, finite_numbers
 from fastmc.regression.evaluation import evaluate
 from fastmc.regression.expressions import Expression
-from fastmc.regression.families import Law, families_that
+from fastmc.regression.families import LINKS, Law, families_that
 from fastmc.regression.levels import Labelled
+from fastmc.regression.priors import Choices
 
 _MOST_LEVELS = 100
+_MOST_SOLVED = 500  # columns
 _SIDES = {"left": -1.0, "none": 0.0, "right": 1.0}
 
 
@@ -167,3 +169,34 @@ def _read_levels(name: str, value: Any, index: Labels, family: Law) -> tuple[Flo
 
 def _codes(name: str, value: Labelled, index: Labels) -> FloatArray:
     return finite_numbers(name, pd.Series(np.where(value.codes < 0, np.nan, value.codes)), index)
+
+
+def check_noise(law: Law, encoder: Encoder, data: Observations, priors: Any) -> None:
+    """A continuous response needs some, or the likelihood grows without end as its spread goes to zero."""
+    spreads = [own.name for own in law.own if own.name != "zero"]
+    if law.is_discrete or not spreads or any(map(Choices(priors, lambda _, default: default).has, spreads)):
+        return
+    seen = data.counts * (1 if data.sides is None else data.sides == 0) * (data.y > 0 if law.is_positive else 1)
+    totals = pd.Series(seen).groupby(data.y).sum() if law.most_ties < 1 else pd.Series([0])
+    if totals.max() - 1 > law.most_ties * (data.counts.sum() - 1):
+        raise ValueError(
+            f"The response is {totals.idxmax():g} in {totals.max() / data.counts.sum():.0%} of the rows, so a "
+            f"{law.name} fit would take the rest for outliers and its sigma would collapse to 0. Use a family for "
+            "counts, a hurdle or 'ordinal', or pass censored=."
+        )
+    rows, X, offset = np.flatnonzero(seen), data.predictors[""].X, data.predictors[""].offset
+    with np.errstate(all="ignore"):
+        target = (LINKS[law.link].forward(data.y) - (0 if offset is None else offset))[rows]
+    if X.shape[1] + 2 < len(rows) and X.shape[1] < _MOST_SOLVED and np.isfinite(target).all():
+        few = slice(None, None, max(len(rows) // (4 * _MOST_SOLVED), 1))
+        has_level = encoder.formula.intercept or any(term.is_intercept for term in data.predictors[""].groups)
+        origin, rises = X[rows[0]] * has_level, target - target[0] * has_level
+        columns = X[rows[few]] - origin
+        sizes = np.maximum(np.abs(columns).max(axis=0), 1e-300)
+        slopes = np.linalg.lstsq(columns / sizes, rises[few])[0] / sizes
+        misfit = np.abs(rises - (X @ slopes)[rows] + origin @ slopes).max()
+        if misfit <= 1e-7 * np.ptp(target) + 1e-14 * np.abs(target).max():
+            raise ValueError(
+                f"The columns fit the response to seven digits, so its spread about a {law.name} fit would collapse "
+                "to 0. Check whether it is constant, or is computed from them."
+            )

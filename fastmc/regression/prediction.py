@@ -14,7 +14,6 @@ from fastmc._common.warn import warn_caller
 from fastmc._core.models.rows import hash_rows
 from fastmc.diagnostics.pareto import lacks_moments
 from fastmc.linear.correlations import correlation_factor
-from fastmc.linear.families import FAMILIES
 from fastmc.linear.priors import INTERCEPT
 from fastmc.linear.terms import blocks_of, correlation_names
 from fastmc.regression.encoding import Encoder, Predictors
@@ -106,18 +105,13 @@ class Predictive:
         self.constants |= {CUTPOINT: draws[CUTPOINT].T} if law.name == "ordinal" else {}
         self.n_rows, self.n_draws, self.stream = len(predictors[""].X), self.main[0].n_draws, self.main[0].stream
         self.shape = (self.n_draws, len(levels)) if levels else (self.n_draws,)
-        self.family: Any = FAMILIES[law.name] if law.has_kernel and not self.others else None  # whose forms are quicker
 
-    def _given(self, rows: np.ndarray, trials: Any = 1.0, precisions: Any = 1.0, new_levels: str = "apart") -> Given:
+    def _given(self, rows: np.ndarray, trials: Any = None, precisions: Any = None, new_levels: str = "apart") -> Given:
         main = [own(rows, new_levels) for own in self.main]
         others = {name: own(rows, new_levels) for name, own in self.others.items()}
+        # One number for all rows spares the distribution most of its work.
+        trials, precisions = (1.0 if x is None or (x[rows] == 1).all() else x[rows, None] for x in (trials, precisions))
         return gather(self.law, main, self.constants, others, trials=trials, precisions=precisions)
-
-    def _own(self, precisions: FloatArray) -> FloatArray:
-        """The one parameter of a family that has a kernel, for rows of these precisions."""
-        own = next(iter(self.constants.values()), np.ones(self.n_draws))
-        is_plain = self.family is None or (precisions == 1).all()
-        return own if is_plain else own * precisions ** (-1 / self.family.noise_power)
 
     @np.errstate(all="ignore")
     def mean(self, rows: np.ndarray) -> Any:
@@ -125,19 +119,14 @@ class Predictive:
 
     @np.errstate(all="ignore")
     def log_likelihood(self, rows: np.ndarray, data: Observations, precisions: FloatArray) -> Any:
-        y, trials, precisions = (values[rows, None] for values in (data.y, data.trials, precisions))
-        if self.family and data.sides is None:
-            return self.family.log_likelihood(self.main[0](rows), self._own(precisions), y, trials)
         sides = None if data.sides is None else data.sides[rows, None]
-        return self.law.log_likelihood(self._given(rows, trials, precisions), y, sides)
+        return self.law.log_likelihood(self._given(rows, data.trials, precisions), data.y[rows, None], sides)
 
     @np.errstate(all="ignore")
     def draw(self, rows: np.ndarray, trials: FloatArray, precisions: FloatArray) -> FloatArray:
         """A new response for each of these rows, and each draw."""
-        rng, trials, precisions = self.stream(0, int(rows[0])), trials[rows, None], precisions[rows, None]
-        if self.family:
-            return self.family.simulate(self.main[0](rows), self._own(precisions), trials, rng)
-        return self.law.simulate(self._given(rows, trials, precisions), (len(rows), self.n_draws), rng)
+        given = self._given(rows, trials, precisions)
+        return self.law.simulate(given, (len(rows), self.n_draws), self.stream(0, int(rows[0])))
 
     def _by_blocks(self, n_rows: int, function: Callable[[slice], Any]) -> Iterator[Any]:
         def work(start: int, stop: int) -> tuple[int, Any]:

@@ -26,7 +26,7 @@ from fastmc.models.centring import Recentred
 from fastmc.optimize.mode import find_mode
 from fastmc.regression.encoding import Encoder
 from fastmc.regression.families import CUTPOINT, LINKS, Law, gather, prefixes, read_law
-from fastmc.regression.observations import Observations
+from fastmc.regression.observations import Observations, check_noise
 from fastmc.regression.parts import Part
 from fastmc.regression.priors import HORSESHOE, Choices
 from fastmc.regression.starts import find_modes
@@ -188,37 +188,6 @@ def _needed_scales(pilot: TracedRegression, narrow: Mapping[str, dist.StudentT])
         known[j] = not any(log_likelihood(far * factor[j] / errors[j]) > least for far in (_FAR, -_FAR))
     needed = np.where(known, needed_sds(estimates - means, factor, known), 0)
     return dict(pd.Series(needed).groupby(list(names)).max())
-
-
-def check_noise(law: Law, encoder: Encoder, data: Observations, priors: Any) -> None:
-    """A continuous response needs some, or the likelihood grows without end as its spread goes to zero."""
-    spreads = [own.name for own in law.own if own.name != "zero"]
-    if law.is_discrete or not spreads or any(map(Choices(priors, lambda _, default: default).has, spreads)):
-        return
-    seen = data.counts * (1 if data.sides is None else data.sides == 0) * (data.y > 0 if law.is_positive else 1)
-    totals = pd.Series(seen).groupby(data.y).sum() if law.most_ties < 1 else pd.Series([0])
-    if totals.max() - 1 > law.most_ties * (data.counts.sum() - 1):
-        raise ValueError(
-            f"The response is {totals.idxmax():g} in {totals.max() / data.counts.sum():.0%} of the rows, so a "
-            f"{law.name} fit would take the rest for outliers and its sigma would collapse to 0. Use a family for "
-            "counts, a hurdle or 'ordinal', or pass censored=."
-        )
-    rows, X, offset = np.flatnonzero(seen), data.predictors[""].X, data.predictors[""].offset
-    with np.errstate(all="ignore"):
-        target = (LINKS[law.link].forward(data.y) - (0 if offset is None else offset))[rows]
-    if X.shape[1] + 2 < len(rows) and X.shape[1] < _MOST_SEARCHED and np.isfinite(target).all():
-        few = slice(None, None, max(len(rows) // (4 * _MOST_SEARCHED), 1))
-        has_level = encoder.formula.intercept or any(term.is_intercept for term in data.predictors[""].groups)
-        origin, rises = X[rows[0]] * has_level, target - target[0] * has_level
-        columns = X[rows[few]] - origin
-        sizes = np.maximum(np.abs(columns).max(axis=0), 1e-300)
-        slopes = np.linalg.lstsq(columns / sizes, rises[few])[0] / sizes
-        misfit = np.abs(rises - (X @ slopes)[rows] + origin @ slopes).max()
-        if misfit <= 1e-7 * np.ptp(target) + 1e-14 * np.abs(target).max():
-            raise ValueError(
-                f"The columns fit the response to seven digits, so its spread about a {law.name} fit would collapse "
-                "to 0. Check whether it is constant, or is computed from them."
-            )
 
 
 def _sizes(law: Law, data: Observations) -> tuple[float, float, float]:

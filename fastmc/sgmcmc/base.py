@@ -4,7 +4,6 @@ import copy
 import math
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -73,10 +72,6 @@ class StochasticGradientSampler(Sampler):
     def _heating(self, h: float) -> float:
         """The least share by which each unit of variance in the gradient widens any target's; 0 if unknown."""
         return 0.0
-
-    def _shared_settings(self) -> dict[str, Any]:
-        names = ["step_size", "batch_size", "precondition", "schedule", "steps_per_draw"]
-        return {name: getattr(self, name) for name in names}
 
     def plan(self, model: Model, request: Request) -> Plan:
         if self.batch_size is not None:

@@ -1,28 +1,23 @@
 """A stochastic-gradient sampler set up for one model."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
-from fastmc._core.sgmcmc.gradient import Gradient
 from fastmc.chains import Plan
 from fastmc.models.base import Model
 from fastmc.results import Posterior
+from fastmc.results.stored import restore
 from fastmc.results.timed import TimedPosterior
 from fastmc.sgmcmc.bias import bias_problems
 from fastmc.sgmcmc.estimator import Estimator
 from fastmc.sgmcmc.settings import Pace
 
-
-class Dynamics(Protocol):
-    """What a plan needs of its sampler."""
-
-    def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel: ...
-
-    def _heating(self, h: float) -> float: ...
+if TYPE_CHECKING:
+    from fastmc.sgmcmc.base import StochasticGradientSampler
 
 
 def durations(stats: dict[str, np.ndarray]) -> FloatArray:
@@ -36,7 +31,7 @@ class DiffusionPlan(Plan):
     def __init__(
         self,
         model: Model,
-        dynamics: Dynamics,
+        dynamics: "StochasticGradientSampler",
         estimator: Estimator,
         starts: FloatArray,
         pace: Pace,
@@ -56,19 +51,10 @@ class DiffusionPlan(Plan):
             return self.estimator.model.space.constrain(self.estimator.to_model(draws))
 
     def result(self, draws: np.ndarray, stats: dict[str, np.ndarray], kernels: Sequence[Kernel]) -> Posterior:
-        if not self.pace.exponent:
-            return super().result(draws, stats, kernels)
-        weights = np.tile(durations(stats), (len(draws), 1))
-        posterior = TimedPosterior(
-            self.users_draws(draws),
-            self.model.variables,
-            self.method,
-            exact=False,
-            stats=stats,
-            weights=weights / weights.sum(),
-            problems=self.problems,
-        )
-        posterior.source = self.model.source
+        posterior = super().result(draws, stats, kernels)
+        if self.pace.exponent:
+            weights = np.tile(durations(stats), (len(draws), 1))
+            posterior = restore(TimedPosterior, vars(posterior) | {"weights": weights / weights.sum()})
         return posterior
 
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray], **strictness: float) -> list[str]:

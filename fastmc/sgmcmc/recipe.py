@@ -1,5 +1,6 @@
 """Any sampler of the complete recipe, from its two matrices."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -100,3 +101,24 @@ class Recipe(StochasticGradientSampler):
             check_differences(D, Q)
         energy_gradient = compile_field("energy_gradient", self.energy_gradient, z, False)
         return RecipeKernel(gradient, z, pace, D, Q, B, gamma, energy_gradient)
+
+
+class NamedSampler(StochasticGradientSampler):
+    """A recipe that has a quicker kernel of its own."""
+
+    @abstractmethod
+    def _recipe(self, dim: int) -> Recipe: ...
+
+    def recipe(self, dim: int) -> Recipe:
+        """The same process as a `Recipe`. It needs a `step_size`.
+
+        Parameters
+        ----------
+        dim : int
+            The number of parameters in the model.
+        """
+        return self._recipe(check_count("dim", dim))
+
+    def _shared_settings(self) -> dict[str, Any]:
+        names = ["step_size", "batch_size", "precondition", "schedule", "steps_per_draw"]
+        return {name: getattr(self, name) for name in names}

@@ -11,13 +11,12 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc._core.sgmcmc.fields import RootField
 from fastmc._core.sgmcmc.gradient import Gradient
 from fastmc._core.sgmcmc.recipe import RiemannianKernel
-from fastmc.sgmcmc.base import StochasticGradientSampler
 from fastmc.sgmcmc.fields import MAX_DENSE, any_is_python, check_differences, compile_field, read_diffusion, read_field
-from fastmc.sgmcmc.recipe import Recipe, coupling
+from fastmc.sgmcmc.recipe import NamedSampler, Recipe, coupling
 from fastmc.sgmcmc.settings import Decay, Pace
 
 
-class RiemannianSampler(StochasticGradientSampler):
+class RiemannianSampler(NamedSampler):
     def __init__(
         self,
         step_size: float,
@@ -71,15 +70,7 @@ class SGRLD(RiemannianSampler):
     def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         return RiemannianKernel(gradient, start, pace, *self._fields(start))
 
-    def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`.
-
-        Parameters
-        ----------
-        dim : int
-            The number of parameters in the model.
-        """
-        check_count("dim", dim)
+    def _recipe(self, dim: int) -> Recipe:
         return Recipe(self.inverse_metric, gamma=self.gamma, dense=self.dense, **self._shared_settings())
 
 
@@ -105,14 +96,7 @@ class SGRHMC(RiemannianSampler):
     def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         return RiemannianKernel(gradient, np.concatenate([start, np.zeros_like(start)]), pace, *self._fields(start))
 
-    def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`.
-
-        Parameters
-        ----------
-        dim : int
-            The number of parameters in the model.
-        """
+    def _recipe(self, dim: int) -> Recipe:
         dim = check_count("dim", dim, maximum=MAX_DENSE // 2)
         D, Q, gamma = (partial(self._recipe_part, name) for name in ("D", "Q", "gamma"))
         return Recipe(D, Q, auxiliary=dim, gamma=None if self.gamma is None else gamma, **self._shared_settings())

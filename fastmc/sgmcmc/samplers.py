@@ -10,13 +10,12 @@ from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.sgmcmc.diffusion import LangevinKernel, MomentumKernel
 from fastmc._core.sgmcmc.gradient import Gradient
-from fastmc.sgmcmc.base import StochasticGradientSampler
 from fastmc.sgmcmc.fields import MAX_DENSE
-from fastmc.sgmcmc.recipe import Recipe, coupling
+from fastmc.sgmcmc.recipe import NamedSampler, Recipe, coupling
 from fastmc.sgmcmc.settings import Decay, Pace
 
 
-class SGLD(StochasticGradientSampler):
+class SGLD(NamedSampler):
     """Stochastic-gradient Langevin dynamics. Approximate: a fixed step leaves a bias, which is checked for.
 
     Euler's step is ``theta += h * gradient + sqrt(2 * h) * noise``.
@@ -70,18 +69,11 @@ class SGLD(StochasticGradientSampler):
     def _kernel(self, gradient: Gradient, start: FloatArray, pace: Pace) -> Kernel:
         return LangevinKernel(gradient, start, pace, self.integrator != "euler")
 
-    def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`. It needs a `step_size`.
-
-        Parameters
-        ----------
-        dim : int
-            The number of parameters in the model.
-        """
-        return Recipe(np.ones(check_count("dim", dim)), **self._shared_settings())
+    def _recipe(self, dim: int) -> Recipe:
+        return Recipe(np.ones(dim), **self._shared_settings())
 
 
-class MomentumSampler(StochasticGradientSampler):
+class MomentumSampler(NamedSampler):
     def __init__(
         self,
         step_size: float | None = None,
@@ -134,14 +126,7 @@ class SGHMC(MomentumSampler):
         state = np.concatenate([start, np.zeros_like(start)])
         return MomentumKernel(gradient, state, pace, self.friction, self.integrator == "baoab")
 
-    def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`. It needs a `step_size`.
-
-        Parameters
-        ----------
-        dim : int
-            The number of parameters in the model.
-        """
+    def _recipe(self, dim: int) -> Recipe:
         dim = check_count("dim", dim, maximum=MAX_DENSE // 2)
         diffusion = np.repeat([0, self.friction], dim)
         return Recipe(diffusion, coupling(np.eye(dim)), auxiliary=dim, **self._shared_settings())
@@ -173,14 +158,7 @@ class SGNHT(MomentumSampler):
         state = np.concatenate([start, np.zeros_like(start), [self.friction]])
         return MomentumKernel(gradient, state, pace, self.friction, self.integrator == "baoab")
 
-    def recipe(self, dim: int) -> Recipe:
-        """The same process as a `Recipe`.
-
-        Parameters
-        ----------
-        dim : int
-            The number of parameters in the model.
-        """
+    def _recipe(self, dim: int) -> Recipe:
         dim = check_count("dim", dim, maximum=(MAX_DENSE - 1) // 2)
         return Recipe(
             np.repeat([0, self.friction, 0], [dim, dim, 1]),

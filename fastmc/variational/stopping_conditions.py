@@ -26,12 +26,8 @@ def global_curvature(model: ContinuousModel) -> float | None:
     """A bound on the eigenvalues of minus the Hessian that holds everywhere, if one is known."""
     if (linear := model.linear) is None or linear.family.max_curvature is None:
         return None
-    design, weights = linear.design, linear.response.weights
-    matrix = prior_precision(linear)
-    for start in range(0, linear.n_rows, design.block_rows):
-        rows = slice(start, start + design.block_rows)
-        block = design.standardised(rows) * (1 if weights is None else np.sqrt(weights[rows, None]))
-        matrix += linear.family.max_curvature * (block.T @ block)
+    own = slice(1 - linear.design.intercept, None)  # the Gram matrix always has a constant column
+    matrix = prior_precision(linear) + linear.family.max_curvature * linear.likelihood.gram(1)[own, own]
     if model.dim <= _DENSE_EIGENVALUES:
         return float(np.linalg.eigvalsh(matrix)[-1])
     from scipy.sparse.linalg import eigsh

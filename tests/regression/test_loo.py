@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import fastmc as mc
-from fastmc.linear.families import read_family
 from fastmc.regression import compare, regress
+from fastmc.regression.families import LAWS, Given
 from tests.support.checks import psis_as_in_r
 from tests.support.regression import FAMILIES, grouped_data, log_likelihood, policies, regress_briefly
 
@@ -48,7 +48,9 @@ def test_loo_equals_exact_refits():
 
 def test_the_negative_binomial_keeps_its_digits_up_to_the_poisson_limit():
     y, shapes = np.array([[0.0], [3], [500]]), 10.0 ** np.arange(-2, 17, 2)
-    found = read_family("negative_binomial").log_likelihood(np.full((3, len(shapes)), 1.5), shapes, y, y)
+    found = LAWS["negative_binomial"].log_likelihood(
+        Given("log", np.full((3, len(shapes)), 1.5), shape=shapes), y, None
+    )
     with mpmath.workdps(60):
         mu, log = mpmath.exp(1.5), mpmath.log
         exact = [
