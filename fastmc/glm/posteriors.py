@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -108,9 +107,9 @@ class Specification:
         from fastmc.linear.grouped.model import Grouped
 
         merged = merge_grouped(self.likelihood.design, self.likelihood.response, self.groups)
-        with_priors = partial(Grouped, self.likelihood, variables=self.variables, merged=merged)
+        model = Grouped(self.likelihood, narrow, self.variables, merged)
         is_determined = np.zeros(len(narrow.mean), bool) if found is None else found.is_determined
-        free = with_priors(flat_priors(with_priors(narrow), is_determined))
+        free = model.with_(flat_priors(model, is_determined))
         free.start, sds = free.null_point, slice(len(narrow.mean) + free.n_own, free.space.positive.stop)
         if found and is_determined.all() and not self.likelihood.family.is_least_squares:
             free.start[: len(narrow.mean)] = found.point[: len(narrow.mean)]
@@ -122,8 +121,8 @@ class Specification:
                 strains = np.exp(found.point[sds] - [scale.peak for scale in free.priors.scales[free.n_own :]])
                 if not (strains > 2).any():
                     break
-                free = with_priors(free.priors.with_sds(np.where(strains > 2, 10 * strains, 1)), start=found.point)
-        model = with_priors(self._priors(narrow, found), start=found.point if found else None)
+                free = free.with_(free.priors.with_sds(np.where(strains > 2, 10 * strains, 1)), start=found.point)
+        model = model.with_(self._priors(narrow, found), start=found.point if found else None)
         if found and may_have_two_modes(model, self.wishes, found):
             model.rivals.append(_near_prior(model))
         return found, model

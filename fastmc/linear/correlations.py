@@ -15,7 +15,6 @@ from fastmc._common.types import FloatArray
 from fastmc.dist.supports import CorrelationFactor
 
 LKJ = 2  # as in _core/multilevel/sweeps.pyx
-_FACTORS = CorrelationFactor()
 
 
 def _log_sech(angles: Any) -> Any:
@@ -84,7 +83,11 @@ class Correlated:
 
     def factor(self, points: FloatArray) -> FloatArray:
         """Of the correlation matrix."""
-        return np.asarray(_FACTORS.constrain(points[..., self.angles])[0])
+        factor = np.zeros((*points.shape[:-1], self.q, self.q))
+        for a, row in enumerate(_factor_rows(points[..., self.angles], self.q)):
+            for b, entry in enumerate(row):
+                factor[..., a, b] = entry
+        return factor
 
     def log_prior_ratio(self, point: Any) -> Any:
         """The prior of the angles and the effects, over that of independent effects."""
@@ -141,7 +144,7 @@ class Correlated:
     def unconstrain(self, values: FloatArray) -> None:
         """The inverse of `constrain`."""
         correlations = self._sheared(correlation_factor(values[..., self.angles], self.q), values, 1)
-        values[..., self.angles] = _FACTORS.unconstrain(correlation_factor(correlations, self.q))
+        values[..., self.angles] = CorrelationFactor().unconstrain(correlation_factor(correlations, self.q))
 
     def contains(self, thetas: FloatArray) -> np.ndarray:
         return np.asarray(correlation_factor(thetas[..., self.angles], self.q)[..., -1, -1] > 0)

@@ -51,6 +51,12 @@ class Grouped(Regression):
         self.groups, self.spans = merged[2], effect_spans(merged[2], self.dim)
         self.rivals: list[FloatArray] = []
 
+    def with_(self, priors: Priors, start: FloatArray | None = None) -> "Grouped":
+        """Under other priors, keeping what has been learnt of the rows."""
+        other = Grouped(self.likelihood, priors, self.variables, self.merged, start)
+        other.space, other.effects_matrix, other._reaches = self.space, self.effects_matrix, self._reaches
+        return other
+
     @cached_property
     def space(self) -> VaryingSpace:
         return VaryingSpace.of(self.design, self.groups, [variable.name for variable in self.variables], self.dim)
@@ -141,10 +147,12 @@ class Grouped(Regression):
 
         One mode then has each, and no small step joins them.
         """
+        if not (self._reaches > 1).any():
+            return []
         far, near = self.null_point, self.null_point
         far[self.space.positive][self.n_own :] += np.log(self._reaches)
         near[self.space.positive][self.n_own :] += np.log(SMALL_SD) * (self._reaches > 1)
-        return [far, near] if (self._reaches > 1).any() else []
+        return [far, near]
 
     def _search(self, tolerance: float, others: Iterable[tuple["Grouped", FloatArray]]) -> list[Mode]:
         """From `start`, and from other points under their models' priors."""
@@ -152,12 +160,13 @@ class Grouped(Regression):
         for model, start in others:
             with suppress(ModeNotFoundError):
                 found.append(StandardisedGroups(model, start, tolerance))
-        return holding_mass((Mode(x, MultiNormal(x.centre, x.spread), x.log_mass) for x in found), self.space.scales)
+        modes = (Mode(x, MultiNormal(x.centre, x.spread), x.log_mass if found[1:] else 0.0) for x in found)
+        return holding_mass(modes, self.space.scales)
 
     def find_roughly(self) -> "StandardisedGroups":
         """A search for the default priors, in which those of the sds give way."""
-        loose = Grouped(self.likelihood, self.priors.with_sds(self._reaches), self.variables, self.merged)
-        return self._search(_ROUGHLY, [(loose, far) for far in self._extremes[:1]])[0].model
+        loose = [(self.with_(self.priors.with_sds(self._reaches)), far) for far in self._extremes[:1]]
+        return self._search(_ROUGHLY, loose)[0].model
 
     @property
     def _other_starts(self) -> list[FloatArray]:
