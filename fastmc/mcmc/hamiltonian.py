@@ -24,7 +24,7 @@ from fastmc.results import Posterior
 
 SHORTEST_WARMUP, LONGEST_WARMUP = 400, 1000
 WHITENED_WARMUP = 250
-TARGET_ACCEPT = 0.8
+TARGET_ACCEPT = 0.85
 _MAX_AXES = 200
 
 
@@ -122,8 +122,8 @@ class HamiltonianPlan(StartedPlan):
 class NUTS(HamiltonianSampler):
     """The No-U-Turn sampler, with multinomial sampling. Exact.
 
-    Where warm-up finds the posterior close to normal, nine trajectories in ten stop after a quarter turn, which
-    is far enough for an independent draw. Their ``tree_depth`` is 0.
+    With a tuned step and metric, nine trajectories in ten stop after about a quarter turn of the widest coordinate,
+    which is far enough for an independent draw. Their ``tree_depth`` is 0.
 
     Parameters
     ----------
@@ -131,7 +131,7 @@ class NUTS(HamiltonianSampler):
         The leapfrog step, in the metric's whitened units. By default it is tuned during warm-up, and halved
         wherever it would change the energy too much. One that you give is never halved.
     target_accept : float, optional
-        The mean acceptance that tuning aims for; by default 0.8. Raise it if trajectories diverge.
+        The mean acceptance that tuning aims for; by default 0.85. Raise it if trajectories diverge.
     max_depth : int
         A trajectory has at most ``2**max_depth - 1`` steps.
     metric : {"auto", "diagonal", "dense", "fixed"}

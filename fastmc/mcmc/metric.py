@@ -39,7 +39,14 @@ def diagonal(scale: FloatArray) -> LowRank:
 
 
 def is_diagonal(metric: Metric) -> bool:
-    return isinstance(metric, tuple) and len(LowRank(*metric).stretch) == 0
+    return isinstance(metric, tuple) and len(metric[2]) == 0
+
+
+def lengths(metric: Metric) -> FloatArray:
+    """Each coordinate's sd under the normal that the metric stands for."""
+    if isinstance(metric, tuple):
+        return metric[0] * np.sqrt(1 + (metric[2] ** 2 - 1) @ metric[1] ** 2)
+    return np.sqrt(np.vecdot(metric, metric))
 
 
 def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, form: str) -> Metric | None:
@@ -52,7 +59,7 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
     n, dim = points.shape
     if not (points != points[0]).any():
         return None
-    fallback = current.scale if isinstance(current, LowRank) else np.linalg.norm(current, axis=1)
+    fallback = lengths(current)
     with np.errstate(all="ignore"):
         if form == "diagonal" or n < _MIN_POINTS or dim == 1:
             return _Window(points, gradients, fallback).fit(None)
@@ -73,7 +80,7 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
         if present < _CLEAR_LEAD * scores[best]:
             return None
         metric = _Window(points, gradients, fallback).fit(*best)
-    if dim <= DENSE_LIMIT and 3 * len(metric.stretch) > dim:
+    if isinstance(metric, LowRank) and dim <= DENSE_LIMIT and 3 * len(metric.stretch) > dim:
         return np.ascontiguousarray(_stretched(np.eye(dim), metric.directions, metric.stretch) * metric.scale[:, None])
     return metric
 
@@ -89,6 +96,14 @@ def to_whitened(metric: Metric, gradients: FloatArray) -> FloatArray:
 
 def centred(values: FloatArray) -> FloatArray:
     return values - values.sum(axis=0) / len(values)
+
+
+def sum_squares(rows: FloatArray) -> FloatArray:
+    return np.einsum("ij,ij->j", rows, rows)
+
+
+def spread(rows: FloatArray) -> FloatArray:
+    return np.sqrt(sum_squares(centred(rows)) / len(rows))
 
 
 def _stretched(rows: FloatArray, directions: FloatArray, stretch: FloatArray) -> FloatArray:
@@ -111,7 +126,7 @@ class _Window:
 
     def __init__(self, points: FloatArray, gradients: FloatArray, fallback: FloatArray) -> None:
         self.x, self.g = x, g = centred(points - points[0]), centred(gradients)
-        spread, gradient_spread = (np.sqrt(np.einsum("ij,ij->j", each, each) / len(x)) for each in (x, g))
+        spread, gradient_spread = (np.sqrt(sum_squares(each) / len(x)) for each in (x, g))
         # Where the log density is linear the gradient says nothing about scale.
         scale = np.where(gradient_spread > 1e-10 * np.abs(gradients[0]), np.sqrt(spread / gradient_spread), spread)
         self.scale = np.where((scale > 0) & (scale < np.inf), scale, fallback)
@@ -128,7 +143,7 @@ class _Window:
             x, g = x @ basis, g @ basis
         return x.T @ x / len(x), g.T @ g / len(x), basis
 
-    def fit(self, shrinkage: float | None, leading: int = _LEADING) -> LowRank:
+    def fit(self, shrinkage: float | None, leading: int = _LEADING) -> Metric:
         """With the correlations that remain, unless shrinkage is None."""
         if shrinkage is None:
             return diagonal(self.scale)
@@ -140,6 +155,8 @@ class _Window:
             lower = np.linalg.cholesky(of_gradients + ridge)
             values, vectors = np.linalg.eigh(lower.T @ (of_points + ridge) @ lower)
             factor = np.linalg.solve(lower.T, vectors * values**0.25)
+            if basis is None and len(factor) <= DENSE_LIMIT and values[0] > 0:
+                return self.scale[:, None] * factor
             variances, directions = np.linalg.eigh(factor @ factor.T)
         except np.linalg.LinAlgError:  # the window spans too many orders of magnitude
             return diagonal(self.scale)

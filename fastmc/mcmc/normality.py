@@ -8,7 +8,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
 from fastmc.geometry.peaks import WILD_POINT_ERRORS
-from fastmc.mcmc.metric import Metric, centred, to_model, to_whitened
+from fastmc.mcmc.metric import Metric, centred, sum_squares, to_model, to_whitened
 
 _N_SEARCHES, _SPREAD = 16, 3  # a draw this wide is beyond 4 sds in any one direction about one time in five
 _RADIUS, _LEAST_FALL = 5, 8  # a normal falls by 12.5 there. A default run of full trajectories climbs about 8
@@ -19,7 +19,7 @@ def misfits(metric: Metric, points: FloatArray, gradients: FloatArray) -> FloatA
     x = centred(points)
     gaps = x + to_model(metric, to_whitened(metric, centred(gradients)))
     with np.errstate(all="ignore"):
-        return np.einsum("ij,ij->j", gaps, gaps) / np.einsum("ij,ij->j", x, x)
+        return sum_squares(gaps) / sum_squares(x)
 
 
 def has_light_tails(density: Density, metric: Metric, points: FloatArray, gradients: FloatArray) -> bool:

@@ -1,14 +1,14 @@
 """The warm-up schedule of a Hamiltonian sampler: windows that learn the metric, then a stretch for the step size."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
-from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, centred, is_diagonal, learn_metric
+from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, centred, is_diagonal, learn_metric, lengths, spread, sum_squares
 from fastmc.mcmc.normality import has_light_tails, misfits
 
 _SHORT_WINDOW = 10
@@ -28,9 +28,10 @@ class Review(NamedTuple):
     """What a window showed."""
 
     metric: Metric | None  # the next one, or None to keep the current one
-    rotates: bool  # the posterior is close to a normal on the whole, so steps should be exact for that
-    is_normal: bool  # it is so in every coordinate
-    skip_to: int  # if the windows are over early, the iteration at which the chain resumes
+    rotates: bool = False  # the posterior is close to a normal on the whole, so steps should be exact for that
+    is_normal: bool = False  # it is so in every coordinate
+    width: float = 0  # the widest coordinate's sd in the next metric's units, if that is to set trajectories' lengths
+    skip_to: int = 0  # if the windows are over early, the iteration at which the chain resumes
 
 
 @dataclass(frozen=True)
@@ -86,39 +87,48 @@ class Tuning:
     def review(
         self, density: Density, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric
     ) -> Review:
-        first, last = self.window_edges[window : window + 2]
-        effort = np.array([n_steps / (last - first), _largest_autocorrelation(points)])
-        is_easy, is_ideal = (is_diagonal(current) and bool((effort <= limits).all()) for limits in (_EASY, _IDEAL))
+        first, last = self.window_edges[window : window + 2].tolist()
+        autocorrelation = cache(partial(_largest_autocorrelation, points))  # most windows do not need it
+
+        def is_within(most_steps: int, most_autocorrelation: float) -> bool:
+            return n_steps <= most_steps * (last - first) and autocorrelation() <= most_autocorrelation
+
         # The search for correlations can cost more than the window did, and with fewer points than parameters it
         # finds only strong ones. So an easy chain makes it just once until it has more.
         is_due = last == self.window_edges[-1] or first < _SEARCH_AT <= last
-        can_wait = is_easy and len(points) < self.dim and not is_due
-        skips_search = self.form == "auto" and (can_wait or (is_ideal and self.dim > CHEAP_DIM))
-        metric = learn_metric(points, gradients, current, "diagonal" if skips_search else self.form)
+        can_wait = len(points) < self.dim and not is_due and is_within(*_EASY)
+        skips_search = is_diagonal(current) and (can_wait or (self.dim > CHEAP_DIM and is_within(*_IDEAL)))
+        metric = learn_metric(points, gradients, current, "diagonal" if skips_search and self.form == "auto" else self.form)
+        following, is_long = current if metric is None else metric, last - first >= _FEWEST_POINTS
+        if not (is_long or self.dim >= _MANY):
+            return Review(metric)
 
         gaps = misfits(current, points, gradients)
         # A short window may not have reached the tails, so it must fit more closely.
         limit = _MISFIT * min(len(points) / _AMPLE_POINTS, 1)
-        is_normal = self.may_rotate and last - first >= _FEWEST_POINTS and bool(gaps.max() < limit)
+        is_normal = self.may_rotate and is_long and bool(gaps.max() < limit)
         rotates = is_normal or (self.may_rotate and self.dim >= _MANY and bool(gaps.mean() < _MISFIT))
-        if is_normal and not has_light_tails(density, current if metric is None else metric, points, gradients):
+        if is_normal and not has_light_tails(density, following, points, gradients):
             rotates = is_normal = False
+        width = float((spread(points) / lengths(following)).max()) if self.may_rotate and is_long else 0.0
         # Short trajectories can get shorter only if the posterior is about to prove normal.
-        is_brief = bool((effort <= _BRIEF).all()) and gaps.max() > 2 * _MISFIT
-        has_settled = last >= _EARLIEST_END and (is_brief or (is_easy and (metric is None or is_diagonal(metric))))
+        is_ample = last >= _EARLIEST_END or len(points) >= 8 * max(self.dim, 10)
+        has_settled = (is_ample and gaps.max() > 2 * _MISFIT and is_within(*_BRIEF)) or (
+            last >= _EARLIEST_END and is_diagonal(current) and is_diagonal(following) and is_within(*_EASY)
+        )
         stretch = _NORMAL_STRETCH if is_normal else _LAST_STRETCH
         skips = self.may_end_early and (is_normal or has_settled)
-        return Review(metric, rotates, is_normal, self.warmup - stretch if skips else 0)
+        return Review(metric, rotates, is_normal, width, self.warmup - stretch if skips else 0)
 
 
 def _largest_autocorrelation(points: FloatArray) -> float:
     """At lag one, over the coordinates and the widest direction. NaN if a coordinate is stuck."""
     with np.errstate(all="ignore"):
         offsets = centred(points)
-        offsets /= np.sqrt(np.einsum("ij,ij->j", offsets, offsets))
-        widest = np.linspace(-1, 1, len(points))  # a drift that is spread over many coordinates shows in none
+        offsets /= np.sqrt(sum_squares(offsets))
+        widest = centred(np.arange(len(points)))  # a drift that is spread over many coordinates shows in none
         for _ in range(3):
             widest = offsets @ (widest @ offsets)
         offsets = np.column_stack([offsets, widest])
         moves = offsets[1:] - offsets[:-1]
-        return float(np.max(1 - np.einsum("ij,ij->j", moves, moves) / (2 * np.einsum("ij,ij->j", offsets, offsets))))
+        return float(1 - (sum_squares(moves) / sum_squares(offsets)).min() / 2)

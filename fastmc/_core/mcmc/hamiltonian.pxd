@@ -19,6 +19,7 @@ ctypedef struct Progress:
     # the window of points that the next metric is learnt from
     Py_ssize_t window, n_stored
     bint is_normal  # in every coordinate, by the last window
+    double width  # the widest coordinate's sd there, in whitened units, or 0 if it is not known
     # a trajectory of a fixed length
     int64_t steps_left
     double fixed_step

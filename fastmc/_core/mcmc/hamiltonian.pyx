@@ -198,7 +198,7 @@ cdef class HamiltonianKernel(LeapfrogKernel):
             write_metric(&self.metric, review.metric)
             to_whitened(&self.metric, self.current + GRADIENT * self.n, self.current + FORCE * self.n)
         cdef bint has_changed = review.metric is not None or review.rotates != self.stride.rotates
-        self.stride.rotates, progress.is_normal = review.rotates, review.is_normal
+        self.stride.rotates, progress.is_normal, progress.width = review.rotates, review.is_normal, review.width
         if self.adapts_step and has_changed:
             self.begin_search()
         return 0

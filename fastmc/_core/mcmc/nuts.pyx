@@ -1,7 +1,8 @@
 """The No-U-Turn trajectory, with multinomial sampling, grown one leapfrog step at a time.
 
-On a normal posterior a quarter turn gives an independent draw. Going on to the U-turn costs more, and gives a mirror
-image, which helps means but not tails. So where warm-up found the posterior normal, most trajectories stop there.
+A quarter turn gives an independent draw. Going on to the U-turn costs twice as much or more, and gives a mirror image,
+which helps means but not tails. So once warm-up has measured the widest coordinate, most trajectories stop at its
+quarter turn, and their end is accepted or rejected.
 """
 
 cimport cython
@@ -11,7 +12,7 @@ from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
 
 from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED
-from fastmc._core.mcmc.hamiltonian cimport ROUGH_STEPS, HamiltonianKernel, Progress
+from fastmc._core.mcmc.hamiltonian cimport ROUGH_STEPS, HamiltonianKernel
 from fastmc._core.mcmc.phase cimport FIRST, LAST, MOMENTUM, SPAN, Phase
 from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport uniform
@@ -19,6 +20,7 @@ from fastmc._core.random cimport uniform
 cdef const Phase* phase = <Phase*> vector_table("mcmc.phase_vector")
 
 cdef double QUARTER_TURN = 1.7  # a little over pi / 2, to offset the correlation that rejections leave
+cdef double ROUGH_TURN = 1.35  # the same, less what rounding up to whole steps adds
 cdef double FULL_SHARE = 0.1  # of trajectories go on to their U-turn even so, so that a chain can leave any far place
 
 ctypedef struct Tree:
@@ -44,19 +46,27 @@ cdef class NUTSKernel(HamiltonianKernel):
         self.spans = self.doubles((max_depth + 2) * SPAN * self.n)
 
     cdef void begin_trajectory(self, bitgen_t* rng) noexcept nogil:
-        cdef Progress* progress = self.progress
-        cdef double n_steps
-        progress.depth = 0
-        if progress.is_normal and progress.iteration >= self.warmup and uniform(rng) > FULL_SHARE:
-            n_steps = ceil(QUARTER_TURN / (2 * asin(progress.step_size / 2)))
-            if n_steps < (<int64_t> 1) << self.max_depth:
-                self.begin_fixed(<int64_t> n_steps, 2 * sin(QUARTER_TURN / n_steps / 2))
-                return
+        self.progress.depth = 0
+        if self.progress.width and uniform(rng) > FULL_SHARE and self.begin_quarter_turn(rng):
+            return
         self.copy_point(self.ends[0], self.current)
         self.copy_point(self.ends[1], self.current)
         self.tree[0] = Tree(True, 0, 0, 0, 0, 1, 0, 0)
         phase.write_leaf(self.n, self.current + MOMENTUM * self.n, self.spans)
         self.begin_branch(rng)
+
+    cdef bint begin_quarter_turn(self, bitgen_t* rng) noexcept nogil:
+        # False if that would take more steps than a tree may have.
+        cdef double n_steps, step = self.progress.step_size
+        if self.progress.is_normal and self.progress.iteration >= self.warmup:
+            n_steps = ceil(QUARTER_TURN / (2 * asin(step / 2)))
+            step = 2 * sin(QUARTER_TURN / n_steps / 2)
+        else:  # at random, so that no narrower coordinate always comes back to where it was
+            n_steps = ceil(ROUGH_TURN * self.progress.width * (0.5 + uniform(rng)) / step)
+        if not n_steps < (<int64_t> 1) << self.max_depth:
+            return False
+        self.begin_fixed(<int64_t> n_steps, step)
+        return True
 
     cdef void begin_branch(self, bitgen_t* rng) noexcept nogil:
         cdef Py_ssize_t d = self.n
