@@ -17,26 +17,15 @@ from fastmc._core.models.sharing import answer_together, ticket_for
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.starts import Start, StartedPlan, find_start
 from fastmc.mcmc.metric import diagonal
+from fastmc.mcmc.normality import is_nearly_normal, normal_at
 from fastmc.mcmc.tuning import Tuning
-from fastmc.models.base import Guess, Model
+from fastmc.models.base import Model
 from fastmc.models.needs import require
 from fastmc.results import Posterior
 
 SHORTEST_WARMUP, LONGEST_WARMUP = 400, 1000
 WHITENED_WARMUP = 250
 TARGET_ACCEPT = 0.85
-_MAX_AXES = 200
-
-
-def _is_nearly_normal(density: Density, guess: Guess) -> bool:
-    """Whether the log density falls about as a normal's would, 3 sds along each whitened axis."""
-    peak, dim = density.evaluate(guess.mean)[0], len(guess.mean)
-    for j in np.unique(np.linspace(0, dim - 1, _MAX_AXES).astype(int)):
-        axis = guess.factor[:, j] if guess.factor.ndim == 2 else guess.factor * (np.arange(dim) == j)
-        falls = [peak - density.evaluate(guess.mean + sds * axis)[0] for sds in (-3, 3)]
-        if not all(2.25 < fall < 9 for fall in falls):  # a normal's is 4.5
-            return False
-    return True
 
 
 class HamiltonianSampler(Sampler):
@@ -60,10 +49,12 @@ class HamiltonianSampler(Sampler):
         if factor.ndim == 2 and self.metric == "diagonal":
             factor = np.linalg.norm(factor, axis=1)
         if guess is not None:
-            is_whitened = guess.is_close and factor is guess.factor and _is_nearly_normal(start.model.density, guess)
+            is_whitened = guess.is_close and factor is guess.factor and is_nearly_normal(start.model.density, guess)
             default_warmup = WHITENED_WARMUP if is_whitened else LONGEST_WARMUP
         else:  # correlations need a last window of some multiple of the dimension
-            is_whitened = False
+            may_fit = is_scaled and self.metric != "diagonal"
+            normal = normal_at(start.model.density, start.peaks[0]) if may_fit else None
+            factor, is_whitened = (factor, False) if normal is None else (normal.factor, True)
             default_warmup = int(np.clip(200 + 8 * model.dim, SHORTEST_WARMUP, LONGEST_WARMUP))
         tuning = Tuning(
             model.dim,

@@ -1,17 +1,55 @@
 """Whether a posterior is close to the normal that a metric stands for."""
 
 import zlib
+from contextlib import suppress
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
+from fastmc._core.geometry.climb import Peak
 from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
+from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import WILD_POINT_ERRORS
-from fastmc.mcmc.metric import Metric, centred, sum_squares, to_model, to_whitened
+from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, Metric, centred, sum_squares, to_model, to_whitened
 
 _N_SEARCHES, _SPREAD = 16, 3  # a draw this wide is beyond 4 sds in any one direction about one time in five
 _RADIUS, _LEAST_FALL = 5, 8  # a normal falls by 12.5 there. A default run of full trajectories climbs about 8
+_MAX_AXES, _MAX_NEWTON_STEPS = 200, 3
+_ROUND = 2  # a condition number up to which correlations are not worth their time in each step
+
+
+def normal_at(density: Density, peak: Peak) -> MultiNormal | None:
+    """The normal with the curvature near this peak, if the density is nearly that. It saves most of the warm-up."""
+    mean, factor = peak.point, np.diag(peak.scale)
+    with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
+        for _ in range(_MAX_NEWTON_STEPS * (density.dim <= DENSE_LIMIT)):
+            ahead, behind = (_evaluate(density, mean + side * factor.T)[1] @ factor for side in (1, -1))
+            whitener = np.linalg.inv(np.linalg.cholesky((behind - ahead + (behind - ahead).T) / 4)).T
+            step, factor = (ahead + behind).mean(axis=0) / 2 @ whitener, factor @ whitener
+            mean = mean + factor @ step
+            if step @ step < density.dim:
+                normal = MultiNormal(mean, np.ascontiguousarray(factor))
+                if density.dim > CHEAP_DIM and np.linalg.cond(factor / normal.sd[:, None]) < _ROUND:
+                    normal = MultiNormal(mean, normal.sd)
+                return normal if is_nearly_normal(density, normal) else None
+    return None
+
+
+def is_nearly_normal(density: Density, normal: MultiNormal) -> bool:
+    """Whether the log density falls by about 4.5, as this normal's does, at 3 sds along each whitened axis."""
+    top, dim = density.evaluate(normal.mean)[0], density.dim
+    for j in range(0, dim, -(-dim // _MAX_AXES)):
+        axis = 3 * (normal.factor[:, j] if normal.factor.ndim == 2 else normal.factor * (np.arange(dim) == j))
+        if not all(2.25 < top - density.evaluate(normal.mean + side)[0] < 9 for side in (axis, -axis)):
+            return False
+    return True
+
+
+def _evaluate(density: Density, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+    values, gradients = np.empty(len(points)), np.zeros(points.shape)
+    Evaluator(density, np.ascontiguousarray(points), values, gradients).finish()
+    return values, gradients
 
 
 def misfits(metric: Metric, points: FloatArray, gradients: FloatArray) -> FloatArray:
@@ -26,17 +64,16 @@ def has_light_tails(density: Density, metric: Metric, points: FloatArray, gradie
     """Short trajectories seldom find a rare heavy tail, so this looks for one, by climbs on a sphere far out."""
     centre = points.mean(axis=0) + to_model(metric, to_whitened(metric, gradients.mean(axis=0)))
     z = _SPREAD * np.random.default_rng(zlib.crc32(centre)).standard_normal((_N_SEARCHES, len(centre)))
-    values, slopes = np.empty(len(z)), np.zeros_like(z)
     try:
         with np.errstate(all="ignore"):
             ceiling = density.evaluate(centre)[0] - _LEAST_FALL
             for is_on_sphere in (False, True, True):
-                Evaluator(density, centre + to_model(metric, z), values, slopes).finish()
+                values, slopes = _evaluate(density, centre + to_model(metric, z))
                 if is_on_sphere and (values > ceiling).any():
                     return False
                 # Outwards, wherever the pull is weaker than a normal's.
-                z = 1.001 * z + np.nan_to_num(to_whitened(metric, slopes), posinf=0, neginf=0)
-                z = np.nan_to_num(_RADIUS * z / np.linalg.norm(z, axis=1, keepdims=True))
+                z = 1.001 * z + np.where(np.abs(pull := to_whitened(metric, slopes)) < 1e150, pull, 0)
+                z *= _RADIUS / np.sqrt(sum_squares(z.T))[:, None]
     except WILD_POINT_ERRORS:
         return False
     return True

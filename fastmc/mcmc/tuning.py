@@ -8,7 +8,18 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
-from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, MAX_RANK, Metric, centred, is_diagonal, learn_metric, lengths, spread, sum_squares
+from fastmc.mcmc.metric import (
+    CHEAP_DIM,
+    DENSE_LIMIT,
+    MAX_RANK,
+    Metric,
+    centred,
+    is_diagonal,
+    learn_metric,
+    lengths,
+    spread,
+    sum_squares,
+)
 from fastmc.mcmc.normality import has_light_tails, misfits
 
 _SHORT_WINDOW = 10
@@ -93,12 +104,14 @@ class Tuning:
         def is_within(most_steps: int, most_autocorrelation: float) -> bool:
             return n_steps <= most_steps * (last - first) and autocorrelation() <= most_autocorrelation
 
-        # The search for correlations can cost more than the window did, and with fewer points than parameters it
-        # finds only strong ones. So an easy chain makes it just once until it has more.
+        # The search for correlations can cost more than the window did, and it finds only strong ones unless half of
+        # the window has more points than parameters. So an easy chain makes it just once until then.
         is_due = last == self.window_edges[-1] or first < _SEARCH_AT <= last
-        can_wait = len(points) < self.dim and not is_due and is_within(*_EASY)
+        can_wait = len(points) <= 2 * self.dim and not is_due and is_within(*_EASY)
         skips_search = is_diagonal(current) and (can_wait or (self.dim > CHEAP_DIM and is_within(*_IDEAL)))
-        metric = learn_metric(points, gradients, current, "diagonal" if skips_search and self.form == "auto" else self.form)
+        metric = learn_metric(
+            points, gradients, current, "diagonal" if skips_search and self.form == "auto" else self.form
+        )
         following, is_long = current if metric is None else metric, last - first >= _FEWEST_POINTS
         if not (is_long or self.dim >= _MANY):
             return Review(metric)

@@ -46,6 +46,7 @@ cdef class HamiltonianKernel(LeapfrogKernel):
         self.current[SCALARS * self.n], vectors[GRADIENT] = density.evaluate(start)
         to_whitened(&self.metric, self.current + GRADIENT * self.n, self.current + FORCE * self.n)
         self.progress = <Progress*> self.reserve(sizeof(Progress))
+        self.progress.width = 1 if tuning.is_whitened and tuning.may_rotate else 0
         if self.adapts_step:
             self.begin_search()
         else:

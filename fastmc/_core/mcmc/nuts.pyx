@@ -6,7 +6,7 @@ quarter turn, and their end is accepted or rejected.
 """
 
 cimport cython
-from libc.math cimport INFINITY, asin, ceil, exp, sin
+from libc.math cimport INFINITY, M_PI_2, asin, ceil, exp, sin
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
@@ -20,7 +20,6 @@ from fastmc._core.random cimport uniform
 cdef const Phase* phase = <Phase*> vector_table("mcmc.phase_vector")
 
 cdef double QUARTER_TURN = 1.7  # a little over pi / 2, to offset the correlation that rejections leave
-cdef double ROUGH_TURN = 1.35  # the same, less what rounding up to whole steps adds
 cdef double FULL_SHARE = 0.1  # of trajectories go on to their U-turn even so, so that a chain can leave any far place
 
 ctypedef struct Tree:
@@ -62,7 +61,7 @@ cdef class NUTSKernel(HamiltonianKernel):
             n_steps = ceil(QUARTER_TURN / (2 * asin(step / 2)))
             step = 2 * sin(QUARTER_TURN / n_steps / 2)
         else:  # at random, so that no narrower coordinate always comes back to where it was
-            n_steps = ceil(ROUGH_TURN * self.progress.width * (0.5 + uniform(rng)) / step)
+            n_steps = ceil(M_PI_2 * self.progress.width * (0.5 + uniform(rng)) / step)
         if not n_steps < (<int64_t> 1) << self.max_depth:
             return False
         self.begin_fixed(<int64_t> n_steps, step)
