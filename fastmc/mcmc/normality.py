@@ -14,7 +14,7 @@ from fastmc.geometry.peaks import WILD_POINT_ERRORS
 from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, Metric, centred, sum_squares, to_model, to_whitened
 
 _N_SEARCHES, _SPREAD = 16, 3  # a draw this wide is beyond 4 sds in any one direction about one time in five
-_RADIUS, _LEAST_FALL = 5, 8  # a normal falls by 12.5 there. A default run of full trajectories climbs about 8
+_LEAST_FALL = 8  # about as far down as a default run of full trajectories gets
 _MAX_AXES, _MAX_NEWTON_STEPS = 200, 3
 _ROUND = 2  # a condition number up to which correlations are not worth their time in each step
 
@@ -60,8 +60,8 @@ def misfits(metric: Metric, points: FloatArray, gradients: FloatArray) -> FloatA
         return sum_squares(gaps) / sum_squares(x)
 
 
-def has_light_tails(density: Density, metric: Metric, points: FloatArray, gradients: FloatArray) -> bool:
-    """Short trajectories seldom find a rare heavy tail, so this looks for one, by climbs on a sphere far out."""
+def falls_within(density: Density, metric: Metric, points: FloatArray, gradients: FloatArray, radius: float) -> bool:
+    """Whether climbs on a whitened sphere find no heavy tail, which short trajectories would seldom enter."""
     centre = points.mean(axis=0) + to_model(metric, to_whitened(metric, gradients.mean(axis=0)))
     z = _SPREAD * np.random.default_rng(zlib.crc32(centre)).standard_normal((_N_SEARCHES, len(centre)))
     try:
@@ -73,7 +73,7 @@ def has_light_tails(density: Density, metric: Metric, points: FloatArray, gradie
                     return False
                 # Outwards, wherever the pull is weaker than a normal's.
                 z = 1.001 * z + np.where(np.abs(pull := to_whitened(metric, slopes)) < 1e150, pull, 0)
-                z *= _RADIUS / np.sqrt(sum_squares(z.T))[:, None]
+                z *= radius / np.sqrt(sum_squares(z.T))[:, None]
     except WILD_POINT_ERRORS:
         return False
     return True

@@ -20,7 +20,7 @@ from fastmc.mcmc.metric import (
     spread,
     sum_squares,
 )
-from fastmc.mcmc.normality import has_light_tails, misfits
+from fastmc.mcmc.normality import falls_within, misfits
 
 _SHORT_WINDOW = 10
 _MIN_WARMUP = 40  # below this only the step size is tuned
@@ -33,6 +33,7 @@ _BRIEF = (10, 0.9)  # the same for any metric
 _MANY = 20  # coordinates; with fewer, rotating gains nothing unless all are normal
 _MISFIT = 0.2  # Student's t with 4 degrees of freedom has 0.4
 _FEWEST_POINTS, _AMPLE_POINTS = 40, 150  # to call a posterior normal
+_NORMAL_REACH, _FAR_REACH = 5, 10  # whitened distances by which a normal tail, and an exponential one, have fallen
 
 
 class Review(NamedTuple):
@@ -121,16 +122,19 @@ class Tuning:
         limit = _MISFIT * min(len(points) / _AMPLE_POINTS, 1)
         is_normal = self.may_rotate and is_long and bool(gaps.max() < limit)
         rotates = is_normal or (self.may_rotate and self.dim >= _MANY and bool(gaps.mean() < _MISFIT))
-        if is_normal and not has_light_tails(density, following, points, gradients):
+        has_light_tails = partial(falls_within, density, following, points, gradients)
+        if is_normal and not has_light_tails(_NORMAL_REACH):
             rotates = is_normal = False
-        width = float((spread(points) / lengths(following)).max()) if self.may_rotate and is_long else 0.0
         # Short trajectories can get shorter only if the posterior is about to prove normal.
         is_ample = last >= _EARLIEST_END or len(points) >= 8 * max(self.dim, 10)
         has_settled = (is_ample and gaps.max() > 2 * _MISFIT and is_within(*_BRIEF)) or (
             last >= _EARLIEST_END and is_diagonal(current) and is_diagonal(following) and is_within(*_EASY)
         )
-        stretch = _NORMAL_STRETCH if is_normal else _LAST_STRETCH
         skips = self.may_end_early and (is_normal or has_settled)
+        is_final = skips or last == self.window_edges[-1]
+        may_stop_short = self.may_rotate and is_long and (is_normal or not is_final or has_light_tails(_FAR_REACH))
+        width = float((spread(points) / lengths(following)).max()) if may_stop_short else 0.0
+        stretch = _NORMAL_STRETCH if is_normal else _LAST_STRETCH
         return Review(metric, rotates, is_normal, width, self.warmup - stretch if skips else 0)
 
 

@@ -57,6 +57,21 @@ def test_quarter_turns_keep_a_skewed_distribution():
     assert_moments(posterior, special.digamma(40), special.polygamma(1, 40) ** 0.5)
 
 
+def test_a_posterior_that_is_far_from_normal_gets_quarter_turns_too():
+    """The log of an exponential variable. It fails if ends are always accepted. False alarms: 1 seed in 10,000."""
+    posterior = mc.sample(mc.Target(lambda x: np.sum(x - np.exp(x)), 3, grad="auto"), draws=50_000, rng=0)
+    assert (posterior.stats["tree_depth"] == 0).mean() > 0.4
+    assert_moments(posterior, -np.euler_gamma, np.pi / 6**0.5)
+
+
+def test_a_nearly_normal_posterior_starts_from_its_curvature():
+    """With no warm-up at all, the scales alone would give an ESS of under 50."""
+    covariance = 0.999 ** np.abs(np.subtract.outer(range(30), range(30)))
+    posterior = sample_quietly(normal(np.full(30, 50), covariance), warmup=0, rng=0)
+    assert posterior.stats["n_steps"].mean() < 6
+    assert posterior.summary()["ess_bulk"].min() > 1000
+
+
 @pytest.mark.parametrize("sampler", [NUTS(target_accept=0.01), HMC(target_accept=0.01, length=4)], ids=["NUTS", "HMC"])
 def test_halved_steps_keep_the_distribution(sampler):
     """So low a target has many steps halved. It fails without the check of the way back.
@@ -72,10 +87,12 @@ def test_halved_steps_keep_the_distribution(sampler):
 def test_a_settled_chain_cuts_only_the_default_warmup_short(sampler):
     """False alarms: 1 seed in 10,000."""
     model, calls = counted(100, wide_normal)
-    sample_quietly(model, sampler, chains=1, draws=1, warmup=1000, rng=0)
-    n_given = len(calls)
-    posterior = sample_quietly(model, sampler, chains=1, draws=500, rng=0)
-    assert len(calls) - n_given - posterior.stats["n_steps"].sum() < 0.6 * n_given
+    costs = {}
+    for warmup in (0, 1000, None):
+        calls.clear()
+        posterior = sample_quietly(model, sampler, chains=1, draws=500, warmup=warmup, rng=0)
+        costs[warmup] = len(calls) - posterior.stats["n_steps"].sum()
+    assert costs[None] - costs[0] < 0.6 * (costs[1000] - costs[0])
     assert np.ptp(posterior.stats["step_size"]) == 0
     assert_moments(posterior, 0, 1)
 
