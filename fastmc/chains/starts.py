@@ -12,7 +12,6 @@ from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.geometry.climb import Peak, climb
 from fastmc._core.models.density import Density
-from fastmc._core.models.subsample import Subsample
 from fastmc.chains.sampler import Plan, Request
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion
@@ -165,7 +164,7 @@ def find_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient:
     """By climbs from around the origin, from the prior, and from far on either side of the best of those."""
     density, ones = whole_density(model), np.ones(model.dim)
     if _is_tall(model) and model.rows:
-        density = Subsample(model.rows, np.sort(rng.integers(model.count_rows(), size=_SUBSAMPLE)))
+        density = model.subsample(np.sort(rng.integers(model.count_rows(), size=_SUBSAMPLE)))
     starts = [*model.prior.points(_N_FROM_PRIOR, rng)] if model.prior else []
     starts += [_random_point(model, density, rng, needs_gradient) for _ in range(_N_RANDOM - 1 - len(starts))]
     starts.append(0.05 * starts[-1])  # the origin itself is often a saddle

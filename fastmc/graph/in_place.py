@@ -25,6 +25,9 @@ class MatrixInPlace(Matrix):
     def rows(self, block: slice) -> FloatArray:
         return self.values[block]
 
+    def take(self, rows: np.ndarray) -> FloatArray:
+        return self.values[rows]
+
     def check(self) -> None:
         if checksum(self.values) != self._checksum:
             raise ValueError("A matrix of the data has changed, and is read in place. Build the model again.")

@@ -34,3 +34,6 @@ class Matrix:
         start, stop, _ = block.indices(self.shape[0])
         tiles = self.tiles[start // _TILE : -(-stop // _TILE)]
         return tiles.transpose(0, 2, 1).reshape(-1, self.shape[1])[: stop - start]
+
+    def take(self, rows: np.ndarray) -> FloatArray:
+        return self.tiles[rows // _TILE, :, rows % _TILE]

@@ -21,6 +21,8 @@ _FIXED = (
     "exception that it catches, and no missing values that pandas skips."
 )
 
+OnNumbers = Callable[[FloatArray], float]
+
 
 def trial_points(dim: int) -> FloatArray:
     """Near the origin, further out, and where every coordinate is positive."""
@@ -31,24 +33,32 @@ def trial_points(dim: int) -> FloatArray:
 class Excerpt(NamedTuple):
     """The function on a few of its rows, and the trace's prior with the same rows."""
 
-    real: Callable[[FloatArray], float]
+    real: OnNumbers
     density: Density
 
 
 class Replay:
     """`real` runs the function on numbers, `value` is its trace, and `density` is that, compiled.
 
-    On tall data that is much of a fit. So if there is an `excerpt`, all rows are compared only before a run and at
-    one point after it. Any other point is tried on the excerpt, and on all rows unless that settles it.
+    On tall data that is much of a fit. So if there is an `excerpt`, all rows are compared only by `check_data`, and at
+    the first point given to `check`. Any other point is tried on the excerpt, and on all rows unless that settles it.
     """
 
     def __init__(
-        self, real: Callable[[FloatArray], float], value: Node, density: Density, excerpt: Excerpt | None = None
+        self, real: OnNumbers, value: Node, density: Density, excerpt: Excerpt | None, points: FloatArray
     ) -> None:
+        """It is first checked at these points."""
         self.real, self.value, self.density, self.excerpt = real, value, density, excerpt
         self.first: tuple[FloatArray, float] | None = None  # a finite value, which later calls must repeat
         self.is_first_real = True  # or else it is the trace's, and the function has yet to give it
         self.excerpt_agrees = False
+        for point in points:
+            if not self._agrees_on_excerpt(point):
+                self._check_all_rows(point)
+            elif self.first is None and math.isfinite(traced := density.evaluate(point)[0]):
+                self.first, self.is_first_real = (point.copy(), traced), False
+            elif self.first is None:
+                self._check_all_rows(point)
 
     @cached_property
     def _as_written(self) -> Function:
@@ -65,18 +75,8 @@ class Replay:
                 raise
             return math.nan
 
-    def begin(self, points: FloatArray) -> None:
-        """The first check, as the model is built."""
-        for point in points:
-            if not self._agrees_on_excerpt(point):
-                self._check_all_rows(point)
-            elif self.first is None:
-                if math.isfinite(traced := self.density.evaluate(point)[0]):
-                    self.first, self.is_first_real = (point.copy(), traced), False
-                else:
-                    self._check_all_rows(point)
-
     def check(self, points: FloatArray) -> None:
+        self._check_matrices()
         for k, point in enumerate(points):
             if k == 0 or not self._agrees_on_excerpt(point):
                 self._check_all_rows(point)
@@ -96,6 +96,8 @@ class Replay:
     def _check_all_rows(self, point: FloatArray) -> None:
         real, traced = self._real(point), self.density.evaluate(point)[0]
         if (math.isfinite(real) or math.isfinite(traced)) and not self._agree(point, real, traced):
+            if not self.is_first_real:
+                self.check_data()  # which has the likelier cause
             raise TraceError(
                 f"The function gives {real:.10g} at a point where its trace gives {traced:.10g}. {_FIXED} If its data "
                 "have changed, build the model again."
@@ -117,9 +119,12 @@ class Replay:
         doubt = np.abs(np.append(nudged, traced) - written).max()
         return bool(abs(real - written) <= _TOLERANCE * (1 + abs(real)) + 30 * doubt < math.inf)
 
-    def check_data(self) -> None:
+    def _check_matrices(self) -> None:
         for matrix in borrowed_matrices(self.value):
             matrix.check()
+
+    def check_data(self) -> None:
+        self._check_matrices()
         if self.first is None:
             return
         point, value = self.first

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastmc._core.graph.instructions import Size
+from fastmc.graph.matrices import Matrix
 from fastmc.graph.nodes import ROWS, Builder, Node, ancestors
 from fastmc.graph.operations import OPERATIONS
 from fastmc.graph.rolling import reroll
@@ -14,6 +15,23 @@ def on_a_batch(terms: Node) -> Node | None:
     """None unless each term reads its own row alone, as it does not in a recurrence or beside a sum over all rows."""
     batch = _at_rows(Builder(), reroll([terms])[0], None)
     return batch if terms.size > max(shared_length(batch), 1) else None
+
+
+def on_rows(batch: Node, rows: np.ndarray) -> Node:
+    """The terms of one batch, as an ordinary vector with its own copy of their data."""
+    g, images = Builder(), dict[Node, Node]()
+    for node in (node for node in ancestors([batch]) if node.size == ROWS):
+        args = [images.get(arg, arg) for arg in node.args]
+        if node.op == "take":
+            image = g.constant(node.data[rows])
+        elif node.op == "gather":
+            image = g.gather(args[0], node.data[rows])
+        elif node.op == "matvec":
+            image = g.matvec(Matrix(node.data.take(rows)), args[0])
+        else:
+            image = args[0] if node.op == "broadcast" else g.apply(node.op, *args)
+        images[node] = g.broadcast(image, len(rows))
+    return images[batch]
 
 
 def shared_length(batch: Node) -> int:

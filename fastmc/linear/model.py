@@ -98,7 +98,7 @@ class Linear(Regression):
         eta = columns @ point[: self.design.n_coefficients]
         values = term(eta if response.offset is None else eta + response.offset, point[-1], response.y)
         weighted = values if response.weights is None else response.weights * values
-        return Terms(weighted.node, len(self.likelihood.merged[0].X), 0)
+        return Terms(weighted.node, self.dim, len(self.likelihood.merged[0].X), 0)
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
         return Overlay(self.modes, self.space.positive) if for_chains and self.modes else self

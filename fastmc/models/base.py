@@ -16,6 +16,7 @@ from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable, flat_names
 from fastmc._core.models.density import Density, RowDensity
+from fastmc._core.models.subsample import Subsample
 from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.models.space import OwnMaps, Space
 
@@ -29,6 +30,7 @@ class Model(Rebuilt):
     dim: int
     variables: tuple[Variable, ...]
     calls_python = False
+    is_dear_to_check = False  # `check_data` runs a user's function on many rows, and `check_draws` finds all it would
     angles: Mapping[int, tuple[float, float]] = MappingProxyType({})  # columns of a draw whose two limits meet
     source: Source | None = None  # what a PyMC model's results carry beside their draws
 
@@ -143,6 +145,11 @@ class ContinuousModel(Model, ABC):
     def count_rows(self) -> int:
         """How many `rows` it has, if any. A model that must compile those says so without doing that."""
         return self.rows.n_rows if self.rows else 0
+
+    def subsample(self, chosen: np.ndarray) -> Density:
+        """The posterior given only some of its `rows`, for a caller that will evaluate it many times."""
+        assert self.rows is not None
+        return Subsample(self.rows, chosen)
 
     @property
     def linear(self) -> Any:

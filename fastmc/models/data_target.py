@@ -17,7 +17,7 @@ from fastmc.graph.replay import trial_points
 from fastmc.models.callbacks import as_low_level
 from fastmc.models.chunked import takes_dask
 from fastmc.models.target import LOGP_SIGNATURE, UserModel
-from fastmc.models.traced import Terms, TracedFunctions, trace_functions
+from fastmc.models.traced import Terms, TracedPosterior, trace_functions
 
 LOGLIK_SIGNATURE = "int (intptr_t, double *, double *, double *, double *, void *)"
 _ROWS_CHECKED = 256
@@ -73,9 +73,10 @@ class DataTarget(UserModel):
         if grad is not True and (not isinstance(grad, str) or grad != "auto" or not self.calls_python):
             raise ValueError(f"grad must be True, or 'auto' for functions written in NumPy, not {grad!r}.")
         self.calls_python &= self._traced is None
+        self.is_dear_to_check = bool(self._traced and self._traced.replay.excerpt_agrees)
 
     @cached_property
-    def _traced(self) -> TracedFunctions | None:
+    def _traced(self) -> TracedPosterior | None:
         points = self.bounds.constrain(trial_points(self.dim)) if self.grad == "auto" else None
         return None if points is None else trace_functions(self.logprior, self.loglik, self.data, points)
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastmc._core.models.density import Density
 from fastmc.geometry.normal import CompiledDistribution, Distribution
 from fastmc.graph.array import Traced
 from fastmc.graph.compiled import compile_density
-from fastmc.graph.replay import Excerpt, Replay, trial_points
+from fastmc.graph.replay import Replay, trial_points
 from fastmc.models.base import ContinuousModel
 from fastmc.models.centring import Effect, recentre
 from fastmc.models.charts import Circles
@@ -33,6 +33,7 @@ class Graph(NamedTuple):
 class GraphedModel(DeclaredModel):
     has_prior = False  # that is normalised, and can be drawn from
     periodic: Sequence[int] = ()  # coordinates that are the logit of a share of a turn
+    _real_on_excerpt: Any = None  # as `_real`, if the data can be cut
 
     @property
     @abstractmethod
@@ -55,14 +56,9 @@ class GraphedModel(DeclaredModel):
     def _posterior(self) -> TracedPosterior:
         return TracedPosterior(self._graph.prior + self._graph.added, self._graph.terms, self.dim)
 
-    def _excerpt(self) -> Excerpt | None:
-        return None
-
     @cached_property
     def _replay(self) -> Replay:
-        replay = Replay(self._real, self._posterior.value, self._posterior.in_place, self._excerpt())
-        replay.begin(trial_points(self.dim))
-        return replay
+        return self._posterior.replayed(self._real, self._real_on_excerpt, trial_points(self.dim))
 
     @property
     def density(self) -> Density:
@@ -71,6 +67,9 @@ class GraphedModel(DeclaredModel):
     @property
     def rows(self) -> TracedRows | None:
         return self._posterior.rows
+
+    def subsample(self, chosen: np.ndarray) -> Density:
+        return self._posterior.subsample(chosen)
 
     @cached_property
     def terms(self) -> Terms | None:

@@ -19,7 +19,6 @@ from fastmc.dist.supports import Shape
 from fastmc.graph.array import Traced
 from fastmc.graph.compiled import Function, compile_density
 from fastmc.graph.errors import ModelError
-from fastmc.graph.replay import Excerpt
 from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
 from fastmc.models.chunked import takes_dask
@@ -57,6 +56,7 @@ class Program(GraphedModel):
         self._declare_angles(run.periodic)
         self.source = Source({}, {}, {}, tuple(run.variables))  # in each, an element may be constant
         self._refuse_missing_data()
+        self.is_dear_to_check = self._replay.excerpt_agrees
 
     def __repr__(self) -> str:
         return f"<Program: {getattr(self.function, '__name__', 'function')}, {self.dim} parameters>"
@@ -132,8 +132,8 @@ class Program(GraphedModel):
         named = dict(zip(named, cut(named.values()), strict=True))
         return self.arguments.signature.bind(*cut(self.arguments.args), **named)
 
-    def _excerpt(self) -> Excerpt | None:
-        return self._posterior.excerpt(lambda point: self._on_numbers(point, self._cut_arguments).log_density)
+    def _real_on_excerpt(self, point: FloatArray) -> float:
+        return self._on_numbers(point, self._cut_arguments).log_density
 
     def _prior_points(self, n: int, rng: np.random.Generator) -> FloatArray:
         arguments = self._cut_arguments if self._replay.excerpt_agrees else None  # which then have the same prior

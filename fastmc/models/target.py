@@ -21,7 +21,7 @@ from fastmc.models.bounds import Bounds
 from fastmc.models.callbacks import as_low_level, is_compiled
 from fastmc.models.charts import Circles
 from fastmc.models.gradient_check import gradient_problems
-from fastmc.models.traced import TracedFunctions, trace_functions
+from fastmc.models.traced import TracedPosterior, trace_functions
 
 MAX_DIM = 10_000_000
 LOGP_SIGNATURE = "int (intptr_t, double *, double *, double *, void *)"
@@ -65,7 +65,7 @@ class UserModel(ContinuousModel):
         return self.log_density(draw)[0]
 
     @cached_property
-    def _traced(self) -> TracedFunctions | None:
+    def _traced(self) -> TracedPosterior | None:
         """Its functions' trace, if the gradient is automatic."""
         return None
 
@@ -138,7 +138,7 @@ class Target(UserModel):
         self.calls_python &= self._traced is None
 
     @cached_property
-    def _traced(self) -> TracedFunctions | None:
+    def _traced(self) -> TracedPosterior | None:
         points = self.bounds.constrain(trial_points(self.dim)) if self.grad == "auto" else None
         return None if points is None else trace_functions(self.logp, None, (), points)
 

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from fastmc.graph.array import Traced, lift
 from fastmc.graph.compiled import compile_density, compile_rows
 from fastmc.graph.errors import ModelError
 from fastmc.graph.in_place import borrowed_matrices, with_copies
-from fastmc.graph.nodes import Node, ancestors
-from fastmc.graph.replay import Excerpt, Replay
+from fastmc.graph.nodes import Builder, Node, ancestors
+from fastmc.graph.replay import Excerpt, OnNumbers, Replay
+from fastmc.graph.rowwise import on_a_batch, on_rows
 from fastmc.graph.substitution import substitute
+from fastmc.graph.taylor import RowTaylor
 from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
 from fastmc.models.chunks import at_rows
@@ -25,12 +28,18 @@ from fastmc.models.chunks import at_rows
 _MANY_ROWS, _EXCERPT_ROWS = 50_000, 4096
 
 
-class Terms(NamedTuple):
+@dataclass(frozen=True)
+class Terms:
     """The graph of each row's log likelihood, in the unconstrained point."""
 
     node: Node
+    dim: int
     density_rows: int  # that one gradient of the whole density reads, which are few if the rows were collapsed
     prior_rows: int  # the same for all but these terms
+
+    @cached_property
+    def taylor(self) -> RowTaylor:
+        return RowTaylor(self.node, self.dim)
 
 
 class TracedPosterior:
@@ -62,6 +71,12 @@ class TracedPosterior:
             return None
         return compile_rows(self.in_place, self.prior, functools.reduce(np.add, self._terms).node)
 
+    def subsample(self, chosen: np.ndarray) -> TracedDensity:
+        """The prior and a copy of some `rows`, which is read several times as fast as a scattered batch."""
+        g, batch = Builder(), on_a_batch(functools.reduce(np.add, self._terms).node)
+        assert batch is not None
+        return compile_density(g.add(self._prior.node, g.sum(on_rows(batch, chosen))), self.in_place.dim)
+
     @cached_property
     def _excerpt_rows(self) -> np.ndarray:
         return scattered_rows(self.n_rows, _EXCERPT_ROWS)
@@ -70,10 +85,13 @@ class TracedPosterior:
         """With only the excerpt's rows of whatever has one for each term."""
         return [at_rows(x, self._excerpt_rows) if getattr(x, "shape", ())[:1] == (self.n_rows,) else x for x in data]
 
-    def excerpt(self, real: Callable[[FloatArray], float]) -> Excerpt | None:
-        """For tall data. `real` is the log density from data that were `cut`."""
-        is_tall = self.n_rows > _MANY_ROWS
-        return Excerpt(real, Subsample(self.rows, self._excerpt_rows)) if is_tall and self.rows else None
+    def replayed(self, real: OnNumbers, on_excerpt: OnNumbers | None, points: FloatArray) -> Replay:
+        """Check it at these points against the same log density from numbers, and from data that were `cut`."""
+        excerpt = None
+        if on_excerpt and self.n_rows > _MANY_ROWS and self.rows:
+            excerpt = Excerpt(on_excerpt, Subsample(self.rows, self._excerpt_rows))
+        self.replay = Replay(real, self.value, self.in_place, excerpt, points)
+        return self.replay
 
     def terms(self, constrain: Callable[[Traced], Traced] | None = None) -> Terms | None:
         """`constrain` gives the inputs that were traced, from the unconstrained point."""
@@ -82,23 +100,12 @@ class TracedPosterior:
         total, dim = functools.reduce(np.add, self._terms), self.in_place.dim
         if constrain:
             total = substitute(total, constrain(Traced(total.tracing, total.tracing.input(0, dim), (dim,))))
-        return Terms(total.node, self.in_place.longest, self.prior.longest if self.prior.longest > dim else 0)
-
-
-class TracedFunctions(TracedPosterior):
-    """With `real(data, point)`, the same log density from numbers, to check it against."""
-
-    def __init__(
-        self, prior: Traced, terms: Sequence[Any], dim: int, real: Callable[..., float], data: Sequence[np.ndarray]
-    ) -> None:
-        super().__init__(prior, terms, dim)
-        excerpt = self.excerpt(lambda point: real(self.cut(data), point))
-        self.replay = Replay(functools.partial(real, data), self.value, self.in_place, excerpt)
+        return Terms(total.node, dim, self.in_place.longest, self.prior.longest if self.prior.longest > dim else 0)
 
 
 def trace_functions(
     logprior: Callable[..., Any], loglik: Callable[..., Any] | None, data: Sequence[np.ndarray], points: FloatArray
-) -> TracedFunctions:
+) -> TracedPosterior:
     """Of a vector of parameters. The trace is replayed at these points."""
     dim, name = points.shape[1], "logprior" if loglik else "logp"
 
@@ -122,9 +129,8 @@ def trace_functions(
 
     outputs = trace(traced, lambda: real(data, points[0].copy()), data)
     prior = outputs.pop("prior")
-    terms = [lift(prior.tracing, each) for each in outputs.values()]
-    posterior = TracedFunctions(prior.sum(), terms, dim, real, data)
-    posterior.replay.begin(points)
+    posterior = TracedPosterior(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim)
+    posterior.replayed(functools.partial(real, data), lambda point: real(posterior.cut(data), point), points)
     constants = [node.data for node in ancestors([posterior.replay.value]) if node.op == "constant" and node.size > 1]
     for missing in map(np.isnan, constants if posterior.replay.first is None else []):
         if missing.any() and np.isnan(posterior.in_place.evaluate(points[0])[0]):

@@ -17,8 +17,6 @@ from fastmc._common.types import FloatArray
 from fastmc._core.graph.instructions import Size
 from fastmc._core.graph.routine import TracedRows
 from fastmc._core.models.density import Density
-from fastmc._core.models.glm_base import KERNELS
-from fastmc._core.models.rows import Rows
 from fastmc._core.models.subsample import Subsample
 from fastmc._core.tall.surrogate import PartialPosterior, Quadratic
 from fastmc._core.tall.survey import cumulative_bounds
@@ -30,6 +28,9 @@ from fastmc.graph.errors import TraceError
 from fastmc.graph.rowwise import shared_length
 from fastmc.graph.taylor import RowTaylor
 from fastmc.graph.trace import MAX_OPERATIONS
+from fastmc.linear.design import Design, gram_matrix
+from fastmc.linear.families import FAMILIES
+from fastmc.linear.response import Response
 from fastmc.models.base import ContinuousModel
 from fastmc.tall.common import SubsamplingError
 from fastmc.tall.modes import find_modes, heaviest
@@ -107,7 +108,7 @@ def row_taylor(model: ContinuousModel) -> RowTaylor:
         raise SubsamplingError(f"Subsampling takes at most {MAX_DIM} parameters, not {model.dim:,}.")
     if model.terms is None:
         raise SubsamplingError("Subsampling takes no periodic parameter, and no effect that the data leave vague.")
-    if (taylor := RowTaylor(model.terms.node, model.dim)).terms is None:
+    if (taylor := model.terms.taylor).terms is None:
         raise SubsamplingError(
             "Subsampling needs a vector of terms that each read that row alone, with no sparse matrix, no "
             "recurrence and no product or factor of matrices of parameters."
@@ -120,13 +121,14 @@ def survey_terms(taylor: RowTaylor, n_rows: int, expansion: Expansion, radius: f
     assert taylor.terms is not None
     try:
         ball = Ball(taylor.terms, expansion.point, expansion.factor, radius)
-        thirds = compile_batch(ball.g, ball.third_derivatives(_MOST_SKEW), 1, n_rows, has_gradient=False)
+        sixths = ball.g.scaled(1 / 6, ball.third_derivatives(_MOST_SKEW))
+        thirds = compile_batch(ball.g, sixths, 1, n_rows, has_gradient=False)
     except TraceError:
         raise SubsamplingError(f"Bounding one row would take over {MAX_OPERATIONS:,} operations.") from None
     bounds = np.empty(n_rows)
 
     def fill(start: int, stop: int) -> None:
-        bounds[start:stop] = thirds.evaluate_rows(np.zeros(1), np.arange(start, stop)) / 6
+        bounds[start:stop] = thirds.evaluate_rows(np.zeros(1), np.arange(start, stop))
 
     list(map_blocks(fill, n_rows, _BLOCK, threads))
     if taylor.has_guard:
@@ -168,12 +170,9 @@ def quadratic_sums(taylor: RowTaylor, exact: np.ndarray, expansion: Expansion, t
 
 
 def _weighted_gram(x: FloatArray, weights: FloatArray) -> FloatArray:
-    """x' diag(weights) x, as the Hessian of Gaussian rows, which is quicker than BLAS for few columns."""
-    zeros = np.zeros(x.shape[1])
-    lower = Rows(KERNELS["gaussian"], False, x, weights, weights, None, zeros, zeros + 1).sums(0, len(x), zeros, True)[
-        2
-    ]
-    return lower + np.tril(lower, -1).T
+    """x' diag(weights) x, which BLAS is slow at for few columns."""
+    design = Design(x, True, np.zeros(x.shape[1]), np.ones(x.shape[1]))
+    return gram_matrix(design, Response(FAMILIES["gaussian"], weights, weights, None), 1)[1:, 1:]
 
 
 class TracedSplitter:

@@ -367,12 +367,13 @@ def test_a_matrix_that_is_read_in_place_gives_the_values_of_its_copy(layout, n_c
     expected = stats.t.logpdf(y, 4, X @ point[:-1], np.exp(point[-1]))
     np.testing.assert_allclose(model.rows.evaluate_rows(point, rows), expected[rows])
     np.testing.assert_allclose(*(each.rows.evaluate_batch(point, rows)[1] for each in (model, copied)))
+    np.testing.assert_equal(*(each.subsample(rows).evaluate(point) for each in (model, copied)))
     X[[0, 1]], y[[0, 1]] = X[[1, 0]], y[[1, 0]]  # which leaves the function's value as it was
     with pytest.raises(ValueError, match="has changed, and is read in place"):
         mc.sample(model)
 
 
-def test_subsampling_makes_no_copy_of_a_large_matrix():
+def test_subsampling_makes_no_copy_of_a_large_matrix_and_notices_a_change():
     X, y = simulate("student_t", 120_000, 20)
     tracemalloc.start()
     posterior = mc.sample(mc.Program(FUNCTIONS["student_t"], X, y), threads=1, rng=0)
@@ -380,6 +381,10 @@ def test_subsampling_makes_no_copy_of_a_large_matrix():
     tracemalloc.stop()
     assert posterior.method == "Subsampling"
     assert peak < X.nbytes
+    model = mc.Program(FUNCTIONS["student_t"], X, y)
+    X[[0, 1]], y[[0, 1]] = X[[1, 0]], y[[1, 0]]
+    with pytest.raises(ValueError, match="has changed, and is read in place"):
+        mc.sample(model, rng=0)
 
 
 def _tall(function, as_program):
@@ -398,15 +403,15 @@ def _curve(rate, t):
 
 
 @pytest.mark.parametrize("as_program", [True, False])
-def test_the_function_reads_all_of_tall_data_only_to_be_traced_and_before_and_after_a_run(as_program):
+def test_the_function_reads_all_of_tall_data_only_to_be_traced_and_to_check_the_draws(as_program):
     lengths = []
     mc.sample(_tall(lambda rate, t: lengths.append(len(t)) or _curve(rate, t), as_program), rng=0)
-    assert lengths.count(60_000) == 3 < len(lengths)
+    assert lengths.count(60_000) == 2 < len(lengths)
 
 
 @pytest.mark.parametrize("as_program", [True, False])
 def test_a_trace_of_tall_data_that_differs_from_the_function_is_caught(as_program):
-    """Far from the posterior, as the model is built; in one row, before the run; in one row near the mode, after it."""
+    """Far from the posterior, as the model is built; in one row, or in one row near the mode, by a run."""
     longest = simulate("decay", 60_000)[0].max()
 
     def differing(where):
@@ -414,8 +419,9 @@ def test_a_trace_of_tall_data_that_differs_from_the_function_is_caught(as_progra
 
     with pytest.raises(TraceError, match="its trace gives"):
         differing(lambda rate, t: rate < -0.5)
-    with pytest.raises(ValueError, match="no longer gives"):
-        differing(lambda rate, t: t == longest).check_data()
+    for method in None, mc.mcmc.NUTS():
+        with pytest.raises(ValueError, match="no longer gives"):
+            mc.sample(differing(lambda rate, t: t == longest), method, rng=0)
     model = differing(lambda rate, t: (t == longest) * (abs(rate - 0.7) < 0.05))
     model.check_data()
     with pytest.raises(TraceError, match="its trace gives"):
@@ -426,8 +432,9 @@ def test_one_changed_or_missing_value_of_tall_data_is_refused():
     t, y = simulate("decay", 60_000)
     model = mc.Program(FUNCTIONS["decay"], t, y)
     y[7] += 0.01
-    with pytest.raises(ValueError, match="data have changed"):
-        mc.sample(model)
+    for run in mc.sample, mc.variational.laplace:
+        with pytest.raises(ValueError, match="data have changed"):
+            run(model, rng=0)
     t[7] = np.nan
     with pytest.raises(ValueError, match="'t' is nan at row 7"):
         mc.Program(FUNCTIONS["decay"], t, y)
@@ -439,6 +446,16 @@ def test_a_prior_that_reads_tall_data_is_drawn_with_all_their_rows():
 
     t, y = simulate("decay", 60_000)
     assert abs(mc.Program(function, t, y).prior.points(1, np.random.default_rng(0))[0, 0] - t.sum()) < 6
+
+
+@pytest.mark.parametrize("name", ["student_t", "negative_binomial", "mixture", "hierarchy"])
+def test_a_copied_subsample_is_the_prior_and_its_rows(name):
+    model, rng = OTHERS[name](3000) if name in OTHERS else program(name, 3000, 3), np.random.default_rng(0)
+    rows, point = rng.integers(3000, size=500), rng.normal(0, 0.3, model.dim)
+    (prior, slope), (terms, slopes, _) = model.rows.evaluate_prior(point), model.rows.evaluate_batch(point, rows)
+    np.testing.assert_allclose(
+        np.append(*model.subsample(rows).evaluate(point)), [prior + terms.sum(), *slope + slopes]
+    )
 
 
 def two_predictors(m, X, y):
