@@ -13,7 +13,7 @@ from fastmc._core.models.density import Density
 from fastmc.geometry.normal import MultiNormal
 from fastmc.models.base import ContinuousModel, Guess
 
-SMALL_SD = 0.1  # in ordinary sds of groups: where a search for the mode with little between them begins
+_SMALL_SD = 0.1  # in ordinary sds of groups: where a search for the mode with little between them begins
 _APART = 3.0  # sds of a log scale, between modes
 _NEGLIGIBLE_LOG_MASS = 7.0
 _STRIPES = 2.0**30  # to an sd
@@ -25,6 +25,18 @@ class Mode(NamedTuple):
     model: Any
     normal: MultiNormal
     log_mass: float
+
+
+def extreme_sds(reaches: FloatArray) -> list[FloatArray]:
+    """Sds to search from, over their ordinary sizes, given how large each may be if slopes are those within its groups.
+
+    Such an sd has a mode near there, and one near zero. For up to three of them, these are all the combinations.
+    """
+    if not (is_open := reaches > 1).any():
+        return []
+    alone = np.eye(len(reaches), dtype=bool)[is_open]
+    patterns = np.unique([is_open, *alone, *(is_open ^ alone), is_open ^ is_open], axis=0)
+    return [np.where(is_large | ~is_open, reaches, _SMALL_SD) for is_large in patterns]
 
 
 def holding_mass(modes: Iterable[Mode], scales: Any) -> list[Mode]:
@@ -41,10 +53,10 @@ def holding_mass(modes: Iterable[Mode], scales: Any) -> list[Mode]:
 def mode_problems(modes: Sequence[Mode]) -> list[str]:
     if len(modes) < 2:
         return []
-    share = 100 / (1 + np.exp(modes[0].log_mass - modes[1].log_mass))
+    share = 100 * (1 - 1 / sum(np.exp(mode.log_mass - modes[0].log_mass) for mode in modes))
     return [
-        f"The posterior has two modes, and the lesser holds about {share:.2g}% of the mass. Sweeps, NUTS, HMC and "
-        "Metropolis visit both; other methods may keep to the heavier. Either a prior conflicts with the data, or a "
+        f"The posterior has two modes or more, with about {share:.2g}% of its mass outside the heaviest. Sweeps, NUTS, "
+        "HMC and Metropolis visit them all; other methods may not. Either a prior conflicts with the data, or a "
         "column's slope within groups differs from that between them: add its group mean as a term."
     ]
 

@@ -14,7 +14,6 @@ from fastmc.linear.defaults import ordinary_sizes
 from fastmc.linear.design import make_design
 from fastmc.linear.families import FAMILIES
 from fastmc.linear.gaussian import make_likelihood
-from fastmc.linear.modes import SMALL_SD
 from fastmc.linear.priors import CENTRED_INTERCEPT, DEFAULT_SCALE, INTERCEPT
 from fastmc.linear.response import Response
 from fastmc.linear.structure import examine
@@ -81,14 +80,14 @@ class Part:
         if self.absorbing is not None:
             self.level_means = pd.DataFrame(self.X).groupby(self.groups[self.absorbing].codes).mean().to_numpy()
         free = [term for term in self.groups if not term.fixed_sd]
-        self.far_sds = {}  # by statement: a small value, and one that lets the slopes be those within the groups
+        self.far_sds = {}  # by statement: an ordinary value, and its reach
         if free:
             from fastmc.linear.grouped.reference import reaches  # on use: scipy.sparse is slow to import
 
             places = [k for k, term in enumerate(self.groups) if not term.fixed_sd]
             times = dict(zip(places, reaches(design, response, free), strict=True))
             self.far_sds = {
-                f"{prefix}block {block.start} sd {k - block.start}": (unit * SMALL_SD, unit * times[k])
+                f"{prefix}block {block.start} sd {k - block.start}": (unit, times[k])
                 for block in blocks_of(self.groups)
                 for k in block
                 if times.get(k, 1) > 1

@@ -127,7 +127,7 @@ class TracedRegression(Program):
     def _modes(self) -> list[Mode]:
         if not (self._far_sds and isinstance(self._recentred, Recentred)):
             return []
-        return find_modes(self._recentred, list(self._far_sds), *np.log(list(self._far_sds.values())).T)
+        return find_modes(self._recentred, list(self._far_sds), *np.transpose(list(self._far_sds.values())))
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
         if for_chains and self._modes[1:]:

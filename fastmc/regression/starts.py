@@ -11,7 +11,7 @@ from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import ModeNotFoundError
 from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import are_parted, climb_from
-from fastmc.linear.modes import Mode, holding_mass
+from fastmc.linear.modes import Mode, extreme_sds, holding_mass
 from fastmc.models.base import Guess
 from fastmc.models.centring import Recentred
 
@@ -28,8 +28,8 @@ class _Guided(Recentred):
         return Guess(self.near.mean, self.near.factor, False)
 
 
-def find_modes(chart: Recentred, places: list[int], small: FloatArray, large: FloatArray) -> list[Mode]:
-    """Those that hold mass, if a valley parts two. Ordinary climbs find the one with large log sds only by luck."""
+def find_modes(chart: Recentred, places: list[int], units: FloatArray, reaches: FloatArray) -> list[Mode]:
+    """Those that hold mass, if valleys part several. Ordinary climbs find the one with large log sds only by luck."""
 
     def climb_with(log_sds: FloatArray) -> list[Peak]:
         def held(point: FloatArray) -> tuple[float, FloatArray]:
@@ -42,8 +42,11 @@ def find_modes(chart: Recentred, places: list[int], small: FloatArray, large: Fl
         settled = climb_from(PythonDensity(held, True, chart.dim), [start], ones)
         return climb_from(chart.density, [peak.point for peak in settled], ones)
 
-    peaks = climb_with(small) + climb_with(large)
-    if len(peaks) < 2 or not are_parted(chart.density, peaks[0].point, peaks[1].point):
+    peaks: list[Peak] = []
+    for peak in (peak for times in extreme_sds(reaches) for peak in climb_with(np.log(units * times))):
+        if all(are_parted(chart.density, peak.point, other.point) for other in peaks):
+            peaks.append(peak)
+    if len(peaks) < 2:
         return []
     found = [(MultiNormal(peak.point, peak.scale), peak.log_mass) for peak in peaks]
     if chart.dim <= _MOST_MEASURED:  # a climb's own estimate of mass is low by as much as it ignores of correlations

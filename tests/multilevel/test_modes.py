@@ -78,3 +78,14 @@ def test_sweeps_that_read_the_rows_cross_as_nuts_does():
 def test_an_approximation_says_what_it_leaves_out():
     with ignoring_problems():
         assert "two modes" in mc.variational.laplace(regress(draws=10).model, rng=0).problems[0]
+
+
+def test_a_mode_with_one_slope_within_its_groups_and_another_between_is_found():
+    """Laplace's estimate gives it 3% of the mass. False alarms: under 1 seed in 10,000."""
+    rng, (a, b) = np.random.default_rng(0), np.divmod(np.arange(400), 20)
+    (u, v), noise = 0.1 * rng.normal(size=(2, 400)), rng.normal(size=400)
+    table = {"a": a, "b": b, "x": rng.normal(size=20)[a] + u, "z": rng.normal(size=20)[b] + v}
+    table["y"], priors = 8 * u + 6 * v + noise, {"x": 20, "z": 20, "sd(a)": 10, "sd(b)": 10}
+    with ignoring_problems():
+        fit = mc.regress("y ~ x + z + (1 | a) + (1 | b)", table, "gaussian", priors=priors, rng=0)
+    assert 0.01 < np.mean((fit["x"] > 2) & (fit["z"] < 2)) < 0.06

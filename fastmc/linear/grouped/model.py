@@ -20,7 +20,7 @@ from fastmc.linear.design import Design
 from fastmc.linear.grouped.reference import Reference, reaches
 from fastmc.linear.grouped.space import ConditionalSpace
 from fastmc.linear.likelihood import Likelihood
-from fastmc.linear.modes import SMALL_SD, Mode, Overlay, holding_mass
+from fastmc.linear.modes import Mode, Overlay, extreme_sds, holding_mass
 from fastmc.linear.priors import Priors
 from fastmc.linear.response import Response
 from fastmc.linear.terms import Grouping, effect_spans, effects_matrix
@@ -141,18 +141,11 @@ class Grouped(Regression):
     def _reaches(self) -> FloatArray:
         return reaches(*self.merged)
 
-    @property
-    def _extremes(self) -> list[FloatArray]:
-        """Points with very large sds and very small ones, if slopes within groups may differ from those between them.
-
-        One mode then has each, and no small step joins them.
-        """
-        if not (self._reaches > 1).any():
-            return []
-        far, near = self.null_point, self.null_point
-        far[self.space.positive][self.n_own :] += np.log(self._reaches)
-        near[self.space.positive][self.n_own :] += np.log(SMALL_SD) * (self._reaches > 1)
-        return [far, near]
+    def _with_sds(self, times: FloatArray) -> FloatArray:
+        """The null point, with its sds so many times as large."""
+        point = self.null_point
+        point[self.space.positive][self.n_own :] += np.log(times)
+        return point
 
     def _search(self, tolerance: float, others: Iterable[tuple["Grouped", FloatArray]]) -> list[Mode]:
         """From `start`, and from other points under their models' priors."""
@@ -165,12 +158,13 @@ class Grouped(Regression):
 
     def find_roughly(self) -> "StandardisedGroups":
         """A search for the default priors, in which those of the sds give way."""
-        loose = [(self.with_(self.priors.with_sds(self._reaches)), far) for far in self._extremes[:1]]
+        large = [times for times in extreme_sds(self._reaches) if times.max() > 1]
+        loose = [(self.with_(self.priors.with_sds(np.maximum(times, 1))), self._with_sds(times)) for times in large]
         return self._search(_ROUGHLY, loose)[0].model
 
     @property
     def _other_starts(self) -> list[FloatArray]:
-        return self.rivals + self._extremes
+        return self.rivals + list(map(self._with_sds, extreme_sds(self._reaches)))
 
     @cached_property
     def _modes(self) -> list[Mode]:
