@@ -22,6 +22,7 @@ cdef inline double tile_terms(int kind, const Tiles* tiles, Py_ssize_t t, const 
     cdef Family family = Family(kind, 0)
     cdef double unused = 0
     cdef vd eta[VECTORS]
+    cdef vd fitted
     for k in range(VECTORS):
         eta[k] = vset(coefficients[0] if tiles.intercept else 0)
         if tiles.has_offset:
@@ -31,9 +32,12 @@ cdef inline double tile_terms(int kind, const Tiles* tiles, Py_ssize_t t, const 
             eta[k] += coefficients[tiles.intercept + j] * vload(tile + j * TILE + k * LANES)
     if tiles.weighted:
         weights = tile + (p + 1) * TILE
-    if kind != LOGISTIC or weights != NULL:
+    if kind != LOGISTIC or tiles.weighted:
         return terms(&family, TILE, <double*> eta, tile + p * TILE, weights, NULL, <double*> slopes,
                      <double*> curvatures, &unused)
+    for k in range(VECTORS if weights != NULL else 0):  # a row of padding that is fitted perfectly adds nothing
+        fitted = 100.0 * vload(tile + p * TILE + k * LANES) - 50.0
+        eta[k] = vif_less(vset(0), vload(weights + k * LANES), eta[k], fitted)
     add_logistic(TILE, <double*> eta, tile + p * TILE, logistic, <double*> slopes, True, NULL, tile, 0)
     for k in range(VECTORS):
         eta[k] = vload(tile + p * TILE + k * LANES) - slopes[k]  # now the mean

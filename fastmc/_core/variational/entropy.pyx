@@ -185,7 +185,7 @@ cdef class EntropyKernel(Kernel):
         # By Cholesky's method on the symmetric part. -inf if the step folds, and NaN if the Jacobian has one.
         cdef Py_ssize_t i, j, n = self.dim
         cdef double* matrix = self.jacobian
-        cdef double total = 0, rest
+        cdef double total = 0, product = 1, rest
         for i in range(n):
             for j in range(i):
                 rest = 0.5 * (matrix[i * n + j] + matrix[j * n + i]) - algebra.dot(j, matrix + i * n, matrix + j * n)
@@ -194,8 +194,10 @@ cdef class EntropyKernel(Kernel):
             if rest <= 0:
                 return -INFINITY
             matrix[i * n + i] = sqrt(rest)
-            total += log(rest)
-        return total
+            product *= rest
+            if not 1e-100 < product < 1e100:
+                total, product = total + log(product), 1
+        return total + log(product)
 
     cdef double estimate(self, bitgen_t* rng) except? -1 nogil:
         # Unbiased for tr(A) - tr(A^2), which is at most log det(I + A) while A's eigenvalues are above -0.68.
