@@ -4,6 +4,7 @@ import numpy as np
 
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
+from fastmc._core.tall.survey import survey_block
 from fastmc.geometry.normal import MultiNormal
 from fastmc.linear.design import Design
 from fastmc.linear.response import Response
@@ -22,7 +23,7 @@ def leverages(
     eta, norms = np.empty(rows.n_rows), np.empty(rows.n_rows)
 
     def fill(start: int, stop: int) -> None:
-        eta[start:stop], norms[start:stop] = rows.leverages(start, stop, point, lower)
+        eta[start:stop], norms[start:stop] = survey_block(rows, start, stop, point, lower)[:2]
 
     list(map_blocks(fill, rows.n_rows, design.block_rows, threads))
     return eta, norms

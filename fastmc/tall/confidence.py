@@ -66,7 +66,7 @@ class Confidence(WalkSampler):
         return WalkPlan(given, model, self, request, whitening, starts, build, exact=False, problems=problems)
 
     def _traced_kernel(self, surrogate: TracedSurrogate, correction: TracedCorrection, walk: Walk) -> Kernel:
-        return TracedConfidenceKernel(*walk, surrogate, correction, self.delta)
+        return TracedConfidenceKernel(walk, surrogate, correction, self.delta)
 
     def _kernel(self, model: Model, largest_bound: float, growth: float, walk: Walk) -> Kernel:
-        return ConfidenceKernel(*walk, model, largest_bound, growth, self.delta, self.refresh or 0)
+        return ConfidenceKernel(walk, model, largest_bound, growth, self.delta, self.refresh or 0)

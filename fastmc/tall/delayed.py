@@ -92,7 +92,7 @@ class DelayedAcceptance(WalkSampler):
     def _kernel(self, model: ContinuousModel, coordinates: tuple[FloatArray, FloatArray], walk: Walk) -> Kernel:
         # Without a surrogate, the coordinates' zeros and identity also describe the standard normal.
         screen = Quadratic(0, *coordinates) if self.surrogate is None else self.surrogate.density
-        return DelayedKernel(*walk, model.density, screen, *coordinates, self.safeguard)
+        return DelayedKernel(walk, model.density, screen, *coordinates, self.safeguard)
 
 
 def _translate(source: ContinuousModel, target: ContinuousModel, points: FloatArray) -> FloatArray:

@@ -51,4 +51,4 @@ class Firefly(WalkSampler):
 
     def _kernel(self, model: Linear, gradient: FloatArray, curvature: FloatArray, walk: Walk) -> Kernel:
         flip_rate = self.flip_rate or min(max(0.01, 20 / model.n_rows), 0.5)
-        return FireflyKernel(*walk, model.design.rows(model.response), Quadratic(0, gradient, curvature), flip_rate)
+        return FireflyKernel(walk, model.design.rows(model.response), Quadratic(0, gradient, curvature), flip_rate)

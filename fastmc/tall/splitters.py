@@ -1,7 +1,7 @@
 """The passes of Subsampling's set-up, over rows in memory and over Dask chunks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -21,7 +21,7 @@ from fastmc.models.chunks import Part
 from fastmc.models.needs import require
 from fastmc.tall.bounds import survey_rows
 from fastmc.tall.common import SubsamplingError
-from fastmc.tall.streams import StreamedCorrection, Supply, check_room
+from fastmc.tall.streams import StreamedCorrection, fetch_exact_rows
 from fastmc.tall.surrogate import (
     REACH_LIMITS,
     Correction,
@@ -43,12 +43,12 @@ class MemorySplitter:
 
     problems = ()
 
-    def __init__(self, model: Linear, request: Request, radius: float, must_beat_nuts: bool) -> None:
-        self.model, self.radius, self.threads, self.must_beat_nuts = model, radius, request.threads, must_beat_nuts
+    def __init__(self, model: Linear, request: Request, margin: float, must_beat_nuts: bool) -> None:
+        self.model, self.threads, self.must_beat_nuts = model, request.threads, must_beat_nuts
         self.design, self.response = model.likelihood.compact
-        self.n_rows = len(self.design)
+        self.n_rows, self.radius = len(self.design), math.sqrt(self.design.n_coefficients) + margin
         self.expansion = _well_conditioned(model.expand(self.threads))
-        self.survey = survey = survey_rows(self.design, self.response, self.expansion, radius, self.threads)
+        self.survey = survey = survey_rows(self.design, self.response, self.expansion, self.radius, self.threads)
         # A direction that rests on rows of long reach is far from normal, and NUTS then takes twice the passes or more.
         is_skewed = survey.curvatures[survey.reaches > REACH_LIMITS[0]].sum() > 0.5
         self.pass_cost = model.likelihood.gradient_cost * (2 if is_skewed else 1)
@@ -101,8 +101,8 @@ class ChunkSplitter:
 
     problems, pass_cost = (), math.inf  # NUTS cannot run at all
 
-    def __init__(self, model: ChunkedLinear, request: Request, radius: float) -> None:
-        self.model, self.request, self.radius = model, request, radius
+    def __init__(self, model: ChunkedLinear, request: Request, margin: float, must_beat_nuts: bool) -> None:
+        self.model, self.request, self.radius = model, request, math.sqrt(model.design.n_coefficients) + margin
         self.expansion = _well_conditioned(model.expand(request.threads))
 
     def split(self, max_rate: float, max_skew: float) -> tuple[Surrogate, StreamedCorrection | None]:
@@ -110,22 +110,12 @@ class ChunkSplitter:
         skew, counts, matrices, entries = chunks.sum(partial(_count, expansion, self.radius, max_rate))
         mild = np.linalg.eigvalsh(matrices)[:, -1] <= max_skew
         choice = int(np.argmax(mild))  # the last limit leaves no skew at all
-        check_room(self.model, int(counts[choice]))
-        totals, reaches = np.zeros((2, len(chunks.parts)))
-        for k, by_limit in entries:
-            totals[k], reaches[k] = by_limit[choice]
-
         line = LinearLine(expansion, self.radius, max_rate, REACH_LIMITS[choice])
-        supply = Supply(self.model, line, totals, request)
-        design, response = supply.start()
-        chosen, growth = np.arange(len(design.X)), float(reaches.max())
-        skew = skew if growth > 0 else None
+        totals, growth = {k: left[choice][0] for k, left in entries}, max(left[choice][1] for _, left in entries)
+        (design, response), correction = fetch_exact_rows(self.model, line, int(counts[choice]), totals, request)
+        chosen, skew = np.arange(len(design)), skew if growth > 0 else None
         surrogate, shift = make_surrogate(self.model, design, response, chosen, expansion, skew, request.threads)
-        if growth == 0:
-            return surrogate, None
-        return surrogate, StreamedCorrection(
-            supply, self.model.n_rows, totals.sum(), self.radius, supply.longest, growth, shift
-        )
+        return surrogate, replace(correction, growth=growth, shift=shift) if growth > 0 else None
 
 
 def _count(
@@ -157,22 +147,11 @@ def has_own_bound(model: ContinuousModel) -> bool:
     return bool(model.linear and model.linear.family.remainder)
 
 
-def make_splitter(
-    model: Any, request: Request, margin: float, must_beat_nuts: bool
-) -> MemorySplitter | ChunkSplitter | TracedSplitter | TracedChunkSplitter:
+def make_splitter(model: Any, request: Request, margin: float, must_beat_nuts: bool) -> Any:
     in_memory = model.offers("density")
     if has_own_bound(model):
-        radius = math.sqrt(model.design.n_coefficients) + margin
-        return (
-            MemorySplitter(model, request, radius, must_beat_nuts)
-            if in_memory
-            else ChunkSplitter(model, request, radius)
-        )
+        return (MemorySplitter if in_memory else ChunkSplitter)(model, request, margin, must_beat_nuts)
     try:
-        return (
-            TracedSplitter(model, request, margin, must_beat_nuts)
-            if in_memory
-            else TracedChunkSplitter(model, request, margin)
-        )
+        return (TracedSplitter if in_memory else TracedChunkSplitter)(model, request, margin, must_beat_nuts)
     except ModeNotFoundError as error:
         raise SubsamplingError(str(error)) from None

@@ -37,6 +37,9 @@ class Line(Protocol):
 
     is_traced: ClassVar[bool]
 
+    @property
+    def radius(self) -> float: ...
+
     def apply(self, part: Part) -> tuple[np.ndarray, FloatArray]:
         """Flags for the exact rows, and the bounds, with zero for those."""
 
@@ -52,7 +55,7 @@ def _row_bytes(model: Any) -> int:
     return 8 * (2 + sum(math.prod(values.shape[1:]) for values in model.sample))
 
 
-def check_room(model: Any, n_exact: int) -> None:
+def _check_room(model: Any, n_exact: int) -> None:
     """Before the exact rows are fetched."""
     n_bytes = float(_row_bytes(model)) * n_exact
     what = f"Subsampling must keep {n_exact:,} of the {model.n_rows:,} rows exact"
@@ -141,6 +144,15 @@ class StreamedCorrection:
     @property
     def is_traced(self) -> bool:
         return self.supply.line.is_traced
+
+
+def fetch_exact_rows(
+    model: Any, line: Line, n_exact: int, totals: dict[int, float], request: Request
+) -> tuple[Part, StreamedCorrection]:
+    """Those rows, and the correction for the others. `totals` has the sum of bounds of each chunk with rows."""
+    _check_room(model, n_exact)
+    supply = Supply(model, line, np.array([totals.get(k, 0.0) for k in range(len(model.chunks.parts))]), request)
+    return supply.start(), StreamedCorrection(supply, model.n_rows, supply.totals.sum(), line.radius, supply.longest)
 
 
 def _fetch(

@@ -80,15 +80,13 @@ class SubsamplingOrNUTS(Sampler):
     """The default for a GLM without groups, and for many traced rows. docs/tall.md states the rule."""
 
     def plan(self, model: Model, request: Request) -> Plan:
-        is_linear = model.offers("linear")
+        is_linear, least = model.offers("linear"), max(MIN_ROWS, 10 * model.dim)
         is_bounded = not is_linear or model.offers("remainders")
         if not model.offers("density"):  # on Dask, where Gaussian rows reduce to a factor that fits in memory
             if is_bounded:
                 return Subsampling().plan(model, request)
             return NUTS().plan(linear_of(model, "sample", request.threads), request)
-        has_enough = not is_linear or linear_of(model, "sample", request.threads).n_rows >= max(
-            MIN_ROWS, 10 * model.dim
-        )
+        has_enough = not is_linear or linear_of(model, "sample", request.threads).n_rows >= least
         if is_bounded and has_enough:
             with suppress(SubsamplingError):
                 return make_plan(model, request, Rules(), must_beat_nuts=True)

@@ -15,7 +15,7 @@ from fastmc.geometry.normal import MultiNormal
 from fastmc.models.chunks import Part
 from fastmc.tall.modes import climb_by_passes, find_modes, heaviest
 from fastmc.tall.parts import PartModels
-from fastmc.tall.streams import StreamedCorrection, Supply, check_room
+from fastmc.tall.streams import StreamedCorrection, fetch_exact_rows
 from fastmc.tall.surrogate import largest_bound
 from fastmc.tall.traced import TracedSurrogate, ball_radius, quadratic_sums, row_taylor, survey_terms
 
@@ -67,7 +67,7 @@ class TracedChunkSplitter:
 
     pass_cost = math.inf
 
-    def __init__(self, model: Any, request: Request, margin: float) -> None:
+    def __init__(self, model: Any, request: Request, margin: float, must_beat_nuts: bool) -> None:
         self.model, self.request, self.radius = model, request, ball_radius(model.dim, margin)
         self.sampled = sampled = model.build(*model.sample) if model.linear else model.sampled
         self.is_checked = bool(model.linear)  # to have terms that depend on their own rows alone
@@ -92,14 +92,7 @@ class TracedChunkSplitter:
 
     def split(self, max_rate: float, max_skew: float) -> tuple[TracedSurrogate, StreamedCorrection | None]:
         model, line = self.model, TracedLine(self.models, self.expansion, self.radius, max_rate)
-        n_exact, sums, entries = model.chunks.sum(line.count)
-        check_room(model, n_exact)
-        totals = np.zeros(len(model.chunks.parts))
-        for k, total in entries:
-            totals[k] = total
-        supply = Supply(model, line, totals, self.request)
-        exact = supply.start()
+        n_exact, sums, totals = model.chunks.sum(line.count)
+        exact, correction = fetch_exact_rows(model, line, n_exact, dict(totals), self.request)
         surrogate = TracedSurrogate(self.models(exact), np.arange(len(exact[0])), self.expansion, sums)
-        if n_exact == model.n_rows:
-            return surrogate, None
-        return surrogate, StreamedCorrection(supply, model.n_rows, totals.sum(), self.radius, supply.longest)
+        return surrogate, None if n_exact == model.n_rows else correction

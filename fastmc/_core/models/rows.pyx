@@ -98,22 +98,6 @@ cdef class Rows:
                     vector.add_hessian(&chunk, curvatures, &hess[0, 0], work)
         return value, gradient[:p + has_extra], hessian
 
-    def leverages(self, Py_ssize_t start, Py_ssize_t stop, const double[::1] point, const double[:, ::1] lower):
-        """Each row's linear predictor, and the length of lower @ x for a lower triangular matrix."""
-        cdef Py_ssize_t n = stop - start, done = 0
-        both = np.empty((2, n + CHUNK))
-        cdef double[:, ::1] out = both
-        cdef Tiles tiles = self.layout(True, False)
-        cdef Arena scratch = Arena()
-        cdef double* data = scratch.doubles(CHUNK // vector.tile_rows * tiles.stride)
-        with nogil:
-            while done < n:
-                self.load(start + done, min(start + done + CHUNK, stop), &tiles, data)
-                passes.predict(&tiles, &point[0], &out[0, done])
-                passes.whitened_norms(&tiles, &lower[0, 0], &out[1, done])
-                done += CHUNK
-        return both[0, :n], both[1, :n]
-
     def moments(self, Py_ssize_t start, Py_ssize_t stop):
         """Per standardised column: weighted sum, sum of squares, and least and greatest nonzero value."""
         moments = np.tile([0, 0, np.inf, -np.inf], (self.n_columns, 1))

@@ -88,9 +88,8 @@ cdef class ConfidenceKernel(LookingKernel):
     cdef double* steps[2]  # from anchor_point to each of points
     cdef double* work
 
-    def __init__(self, point, factor, start, int64_t steps_per_draw, int64_t warmup, model, double largest_bound,
-                 double growth, double delta, int64_t refresh):
-        WalkKernel.__init__(self, point, factor, start, steps_per_draw, warmup)
+    def __init__(self, walk, model, double largest_bound, double growth, double delta, int64_t refresh):
+        WalkKernel.__init__(self, *walk)
         self.prior, self.dispersion = model.prior_density, model.dispersion
         self.reader = RowReader(model.design.rows(model.response))
         self.n_rows = self.reader.rows.n_rows
@@ -172,9 +171,8 @@ cdef class TracedConfidenceKernel(LookingKernel):
     cdef double* work
     cdef int64_t* chosen
 
-    def __init__(self, point, factor, start, int64_t steps_per_draw, int64_t warmup, surrogate, correction,
-                 double delta):
-        WalkKernel.__init__(self, point, factor, start, steps_per_draw, warmup)
+    def __init__(self, walk, surrogate, correction, double delta):
+        WalkKernel.__init__(self, *walk)
         self.tilt, self.whole, self.remainders = surrogate.tilt, correction.whole, correction.rows[0]
         self.cumulative, self.largest_bound = correction.cumulative, np.diff(correction.cumulative, prepend=0).max()
         self.centre, self.radius = self.copy_of(surrogate.centre), correction.radius

@@ -5,11 +5,7 @@ from fastmc._core.tall.whitened import WalkKernel
 class DelayedKernel(WalkKernel):
     def __init__(
         self,
-        point: FloatArray,
-        factor: FloatArray,
-        start: FloatArray,
-        steps_per_draw: int,
-        warmup: int,
+        walk: tuple,
         density: Density,
         surrogate: Density,
         surrogate_point: FloatArray,

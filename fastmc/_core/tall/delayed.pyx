@@ -32,9 +32,9 @@ cdef class DelayedKernel(WalkKernel):
     cdef double* x
     cdef double* work
 
-    def __init__(self, point, factor, start, int64_t steps_per_draw, int64_t warmup, Density density not None,
-                 Density surrogate not None, surrogate_point, surrogate_factor, double safeguard):
-        WalkKernel.__init__(self, point, factor, start, steps_per_draw, warmup)
+    def __init__(self, walk, Density density not None, Density surrogate not None, surrogate_point, surrogate_factor,
+                 double safeguard):
+        WalkKernel.__init__(self, *walk)
         self.stat_types |= {"n_nan": np.int64}
         self.density, self.surrogate, self.clip = density, surrogate, -log(safeguard)
         self.surrogate_point = self.copy_of(surrogate_point)

@@ -44,9 +44,8 @@ cdef class FireflyKernel(WalkKernel):
     cdef double* there
     cdef double* work
 
-    def __init__(self, point, factor, start, int64_t steps_per_draw, int64_t warmup, rows,
-                 Density collapsed not None, double flip_rate):
-        WalkKernel.__init__(self, point, factor, start, steps_per_draw, warmup)
+    def __init__(self, walk, rows, Density collapsed not None, double flip_rate):
+        WalkKernel.__init__(self, *walk)
         self.stat_types |= {"bright_rows": np.int64}
         self.collapsed, self.reader, self.flip_rate = collapsed, RowReader(rows), flip_rate
         self.state, self.flags = <State*> self.reserve(sizeof(State)), <unsigned char*> self.reserve(rows.n_rows)
