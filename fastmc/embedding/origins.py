@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from fastmc._common.pages import empty_on_huge_pages
 from fastmc._common.types import FloatArray
-from fastmc._core.embedding.shuffle import deal
+from fastmc._core.embedding.shuffle import deal, gather
 from fastmc.quadrature.points import stratified_rows
 
 BLOCK = 1 << 14  # scenarios that are stratified together
@@ -24,6 +25,11 @@ def digest(*arrays: np.ndarray) -> bytes:
         hasher.update(repr(array.shape).encode())
         hasher.update(np.ascontiguousarray(array).data)
     return hasher.digest()
+
+
+def are_shuffled(weights: FloatArray) -> bool:
+    """Whether a factor's scenarios are its rows in random order. Sorting so many to stratify them would be slow."""
+    return len(weights) > BLOCK and (weights.strides == (0,) or np.ptp(weights) == 0)
 
 
 class GridFactor:
@@ -53,8 +59,7 @@ class GridFactor:
 
     @cached_property
     def is_shuffled(self) -> bool:
-        """Whether its scenarios are its rows in random order. Sorting so many to stratify them would be slow."""
-        return len(self) > BLOCK and (self.weights.strides == (0,) or np.ptp(self.weights) == 0)
+        return are_shuffled(self.weights)
 
     def shuffled(self, column: np.ndarray, count: int) -> np.ndarray:
         """A column of 8-byte numbers in each of the first `count` scenarios, if `is_shuffled`.
@@ -62,19 +67,30 @@ class GridFactor:
         It is cut into piles, which are dealt in a random order that is rotated at each round. That pairs two
         columns as well as random permutations do, but reads memory in order.
         """
-        rng, words, (rounds, spare) = (
-            np.random.default_rng(list(self.seed)),
-            np.ascontiguousarray(column),
-            divmod(len(self), _PILES),
-        )
-        result = np.empty(-(-count // len(self)) * len(self) + _PILES, column.dtype)
+        rng, words = np.random.default_rng(list(self.seed)), np.ascontiguousarray(column).view(np.uint64)
+        result = empty_on_huge_pages((-(-count // len(self)) * len(self) + _PILES,), column.dtype)
         for first in range(0, count, len(self)):
-            turn_of = rng.permutation(_PILES)  # the piles that are dealt first hold the spare values
-            lengths, order = rounds + (turn_of < spare), np.argsort(turn_of)
-            stops, lengths = np.cumsum(lengths)[order], lengths[order]
-            places, turns = stops - 1 - rng.integers(lengths), np.append(rng.integers(_PILES, size=rounds), 0)
-            deal(words.view(np.uint64), stops - lengths, stops, places, turns, result[first:].view(np.uint64))
+            deal(words, *self._cut(rng), result[first:].view(np.uint64))
         return result[:count]
+
+    def unshuffled(self, scenarios: FloatArray) -> FloatArray:
+        """The column that `shuffled` was given."""
+        column = empty_on_huge_pages((len(self),))
+        gather(column, *self._cut(np.random.default_rng(list(self.seed))), scenarios)
+        return column
+
+    def _cut(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Where each pile starts, stops and is first dealt from; and each round's rotation."""
+        rounds, spare = divmod(len(self), _PILES)
+        turn_of = rng.permutation(_PILES)  # the piles that are dealt first hold the spare values
+        lengths, order = rounds + (turn_of < spare), np.argsort(turn_of)
+        stops, lengths = np.cumsum(lengths)[order], lengths[order]
+        return (
+            stops - lengths,
+            stops,
+            stops - 1 - rng.integers(lengths),
+            np.append(rng.integers(_PILES, size=rounds), 0),
+        )
 
     def scenario_rows(self, count: int) -> np.ndarray:
         """This factor's row in each of the first `count` scenarios.

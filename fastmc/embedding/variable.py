@@ -2,6 +2,8 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,11 +12,12 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_count, check_memory, check_rng
+from fastmc._common.checksums import checksum
 from fastmc._common.labels import align_rows, column_names
+from fastmc._common.pages import empty_on_huge_pages
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
-from fastmc._core.embedding.shuffle import checked_copy
-from fastmc.embedding.origins import GridFactor, digest, with_ancestors
+from fastmc.embedding.origins import GridFactor, are_shuffled, digest, with_ancestors
 from fastmc.embedding.plots import plot_densities
 from fastmc.embedding.tables import Layout, Selection, join
 from fastmc.quadrature.draws import Draws, as_draws, check_draws, read_draws
@@ -62,8 +65,8 @@ class RandomVariable(NDArrayOperatorsMixin):
     """
 
     exact: ClassVar[bool] = False
-    _scenarios: FloatArray | None = None
-    _was_used = False
+    _unreduced: "RandomVariable | None" = None
+    _scenarios: FloatArray | None = None  # of a long input of single numbers: its points in shuffled order
 
     def __init__(self, points: Any, weights: ArrayLike | None = None, *, rng: Seed = None) -> None:
         if isinstance(points, RandomVariable):
@@ -75,7 +78,7 @@ class RandomVariable(NDArrayOperatorsMixin):
         if is_result:
             values, shares = (draws := as_draws("points", points)).points, draws.weights
         else:
-            values, checksum = _copy_draws(points)
+            values, of_values = _read_with_checksum(points)
             shares = np.broadcast_to(1 / len(values), len(values))
         if weights is not None:
             shares = normalise("weights", as_vector("weights", weights, len(shares)))
@@ -84,28 +87,25 @@ class RandomVariable(NDArrayOperatorsMixin):
         if is_result:  # equal results are one origin
             key = seed = digest(values, shares)
         else:  # equal arrays are independent; with the points in the seed, so are variables that share one rng=
-            of_weights = checked_copy(np.array(shares[:1] if weights is None else shares).view(np.uint64))[1]
-            contents = np.array([checksum, of_weights], np.uint64)
+            contents = np.array([of_values, 0 if weights is None else checksum(shares[:, None])], np.uint64)
             key, seed = uuid.uuid4().bytes, contents.tobytes() + check_rng(rng).bytes(16)
-        origin = GridFactor(shares, values[:, 0], key, seed)
+        is_dealt = np.ndim(points) == 1 and not is_result and are_shuffled(shares)
+        values = values if is_dealt else np.array(values, order="C")
+        origin = GridFactor(shares, np.empty(0) if is_dealt else values[:, 0], key, seed)
         if not is_result and np.ndim(points) == 3:
             origin.chain_shape = np.shape(points)[:2]
-        layout = Layout((origin,), len(values))
-        if is_result:
-            self._set(layout, values, points.variables)
-        elif np.ndim(points) == 1:
-            self._set(layout, values[:, 0], ())
+        self._layout = Layout((origin,), len(values))
+        names = column_names(points) if np.ndim(points) == 2 else None
+        self._variables = tuple(points.variables if is_result else map(Variable, names or ()))
+        if is_dealt:
+            self._scenarios = origin.shuffled(values[:, 0], len(values))
         else:
-            self._set(layout, values, [Variable(name) for name in column_names(points) or ()])
-
-    def _set(self, layout: Layout, points: FloatArray, variables: Sequence[Variable]) -> None:
-        self._layout, self._points, self._variables = layout, points, tuple(variables)
-        self._unreduced: RandomVariable | None = None
+            self._points = values if is_result or np.ndim(points) > 1 else values[:, 0]
 
     @classmethod
     def _on(cls, layout: Layout, points: FloatArray, variables: Sequence[Variable] = ()) -> "RandomVariable":
         variable = cls.__new__(cls)
-        variable._set(layout, points, variables)
+        variable._layout, variable._points, variable._variables = layout, points, tuple(variables)
         return variable
 
     def _at(self, layout: Layout) -> FloatArray:
@@ -114,16 +114,20 @@ class RandomVariable(NDArrayOperatorsMixin):
         is_input = layout.is_sampled and not (self._layout.is_sampled or others or self.shape)
         if not (is_input and factor.key in layout.keys and factor.is_shuffled):
             return self._points[layout.rows_in(self._layout)]
-        if self._scenarios is not None and len(self._scenarios) >= layout.size:
-            return self._scenarios[: layout.size]
-        # The same with no array of rows. Most inputs are used once, and their memory is then quicker to use again.
-        scenarios = factor.shuffled(self._points, layout.size)
-        self._scenarios, self._was_used = scenarios if self._was_used else None, True
-        return scenarios
+        if self._scenarios is None or len(self._scenarios) < layout.size:  # the same with no array of rows
+            self._scenarios = factor.shuffled(self._points, layout.size)
+        return self._scenarios[: layout.size]
+
+    @cached_property
+    def _points(self) -> FloatArray:
+        """A long input is copied straight into shuffled order, since many are never needed in their own."""
+        assert self._scenarios is not None
+        return self._layout.factors[0].unshuffled(self._scenarios)
 
     def __getstate__(self) -> dict[str, Any]:
         # With the oldest factors first, pickle has already met each one's parents, and need not recurse into them.
-        return {"_oldest_first": list(with_ancestors(self._layout.factors))[::-1], **vars(self), "_scenarios": None}
+        oldest_first = list(with_ancestors(self._layout.factors))[::-1]
+        return {"_oldest_first": oldest_first, **vars(self), "_points": self._points, "_scenarios": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: value for name, value in state.items() if name != "_oldest_first"})
@@ -141,7 +145,7 @@ class RandomVariable(NDArrayOperatorsMixin):
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one value."""
-        return self._points.shape[1:]
+        return self._points.shape[1:] if self._scenarios is None else ()
 
     @property
     def _rows(self) -> FloatArray:
@@ -188,8 +192,9 @@ class RandomVariable(NDArrayOperatorsMixin):
                 else array
                 for x, array in zip(operands, arrays, strict=True)
             ]
+            out = empty_on_huge_pages(np.broadcast(*aligned).shape)
             with np.errstate(all="ignore"):  # a value that is not finite is refused, with its inputs
-                return _LOGICAL.get(ufunc, ufunc)(*aligned)
+                return _LOGICAL.get(ufunc, ufunc)(*aligned, out=out)
 
         return _evaluate(elementwise, ufunc.__name__, operands, copy=False)
 
@@ -208,19 +213,22 @@ class RandomVariable(NDArrayOperatorsMixin):
         f : callable, optional
             By default the identity.
         """
-        values = self._points if f is None else apply(f, self)._points
-        first = values[0] / 2  # differences of halves cannot overflow, and a constant's are zero
-        return 2 * (first + self._weighted_sum(values, lambda block: block / 2 - first))
+        return self.mean() if f is None else apply(f, self).mean()
 
-    def _weighted_sum(self, values: FloatArray, f: Callable[[FloatArray], FloatArray]) -> Any:
-        """Of f at the values, in blocks that stay in the cache."""
-        weights, step = self.weights, max(_NUMBERS_PER_BLOCK // values[0].size, 1)
-        blocks = (slice(start, start + step) for start in range(0, len(values), step))
-        return sum(np.einsum("i,i...->...", weights[block], f(values[block])) for block in blocks)
+    def _weighted_sum(self, f: Callable[[FloatArray], FloatArray]) -> Any:
+        """Of f at the points, in blocks that stay in the cache."""
+        weights, step = self.weights, max(_NUMBERS_PER_BLOCK // self._points[0].size, 1)
+        blocks = (slice(start, start + step) for start in range(0, len(weights), step))
+        return sum(np.einsum("i,i...->...", weights[block], f(self._points[block])) for block in blocks)
 
     def mean(self) -> Any:
         """The weighted mean. For an event such as ``X > 0``, its probability."""
-        return self.expect()
+        return self._mean.copy()
+
+    @cached_property
+    def _mean(self) -> Any:
+        first = self._points[0] / 2  # differences of halves cannot overflow, and a constant's are zero
+        return 2 * (first + self._weighted_sum(lambda block: block / 2 - first))
 
     def var(self) -> Any:
         """The weighted variance of each element."""
@@ -228,9 +236,13 @@ class RandomVariable(NDArrayOperatorsMixin):
 
     def std(self) -> Any:
         """The weighted standard deviation of each element."""
-        centre = self.mean() / 2
+        with np.errstate(all="ignore"):
+            variance = self._weighted_sum(lambda block: np.square(block - self._mean))
+        if np.all((variance > 1e-250) & (variance < np.inf)):
+            return np.sqrt(variance)
+        # The squares may have left the range of a float.
         unit = np.maximum(self._points.max(axis=0) / 2 - self._points.min(axis=0) / 2, np.finfo(float).tiny)
-        variance = self._weighted_sum(self._points, lambda block: np.square((block / 2 - centre) * (1 / unit)))
+        variance = self._weighted_sum(lambda block: np.square((block / 2 - self._mean / 2) / unit))
         return unit * np.sqrt(np.maximum(variance, 0)) * 2
 
     def quantile(self, q: ArrayLike) -> Any:
@@ -341,14 +353,19 @@ class RandomVariable(NDArrayOperatorsMixin):
         return plot_densities(self._rows, self._probabilities("plot"), self._names)
 
 
-def _copy_draws(source: Any) -> tuple[FloatArray, int]:
-    """A finite copy of shape (draw, dim), and a checksum of it."""
+def _read_with_checksum(source: Any) -> tuple[FloatArray, int]:
+    """Finite draws of shape (draw, dim), which may be the caller's."""
     array = read_draws("points", source)
-    dim = array.shape[-1] if array.ndim > 1 else 1
-    copy, checksum, is_finite = checked_copy(array.ravel().view(np.uint64))
-    if not is_finite or dim > MAX_DIM:
-        check_draws("points", source)  # which raises, and says where
-    return copy.reshape(-1, dim), checksum
+    values = array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
+    contents = checksum(values)
+    if not _has_finite_sum(values) or values.shape[1] > MAX_DIM:
+        check_draws("points", source)  # which says where any fault is
+    return values, contents
+
+
+def _has_finite_sum(values: FloatArray) -> bool:
+    """The quickest proof that every value is finite."""
+    return bool(np.isfinite(np.einsum("i->", values.ravel())))
 
 
 def _with_mean(points: FloatArray, weights: FloatArray, mean: FloatArray) -> FloatArray:
@@ -389,19 +406,25 @@ def _evaluate(f: Callable[..., ArrayLike], name: str, operands: Sequence[Any], c
     given = {place: x for place, x in enumerate(operands) if isinstance(x, RandomVariable)}
     variables = {place: _best_version(x, list(given.values())) for place, x in given.items()}
     layout = join([x._layout for x in variables.values()])
-    columns = {place: x._at(layout) for place, x in variables.items()}
+    # A ufunc cannot tell in what order it gets the points, so those of one long input may as well stay shuffled.
+    stays_shuffled = not (copy or layout.factors[1:]) and all(x._scenarios is not None for x in variables.values())
+    stays_shuffled &= not any(np.ndim(x) for place, x in enumerate(operands) if place not in given)
+    rows = replace(layout, is_sampled=True) if stays_shuffled else layout
+    columns = {place: x._at(rows) for place, x in variables.items()}
     arguments = list(operands)
     for place, column in columns.items():
         arguments[place] = column.copy() if copy else column
     values = np.array(as_floats(f"The result of {name}", f(*arguments)), copy=copy or None)
     if values.ndim == 0 or len(values) != layout.size or values.size == 0:
         raise ValueError(f"{name} must give a value or row for each of {layout.size} points, not shape {values.shape}.")
-    # The sum is the quickest test, and is not finite if any value is not.
-    if not np.isfinite(np.einsum("i->", values.ravel())) and not (finite := np.isfinite(values)).all():
+    if not _has_finite_sum(values) and not (finite := np.isfinite(values)).all():
         index = tuple(np.argwhere(~finite)[0])
         inputs = " and ".join(str(column[index[0]].tolist()) for column in columns.values())
         raise ValueError(f"{name} is {values[index]} at {inputs}. It must be finite at every point of its inputs.")
-    return RandomVariable._on(layout, values)
+    result = RandomVariable._on(layout, values)
+    if stays_shuffled:
+        result._scenarios = vars(result).pop("_points")
+    return result
 
 
 def _best_version(variable: RandomVariable, operands: Sequence[RandomVariable]) -> RandomVariable:

@@ -285,3 +285,17 @@ def test_long_sorted_inputs_are_paired_at_random_and_keep_every_point(size):
     joint = RandomVariable(np.arange(size)[:, None] * [1, 2], rng=0)
     assert_zero((joint + inputs[0])[1] - inputs[0] - 2 * joint[0])
     assert_zero((inputs[0] + inputs[1]).resample(9, rng=0) * 1 - inputs[1] - inputs[0])
+
+
+@pytest.mark.parametrize("size", [16_385, 32_768, 600_001])
+def test_a_long_input_is_copied_and_keeps_its_order(size):
+    source = np.random.default_rng(0).random(2 * size)[::2]
+    expected, (X, Y, Z) = source.copy(), (RandomVariable(source, rng=seed) for seed in range(3))
+    source[:] = 0
+    assert_array_equal((X * X + 1).points, expected * expected + 1)
+    assert_array_equal((X * [1, 2]).points, expected[:, None] * [1, 2])
+    assert_array_equal(X.points, expected)
+    assert_array_equal(pickle.loads(pickle.dumps(Y)).points, expected)
+    longer = RandomVariable(np.zeros(2 * size + 5))
+    assert_zero(Z + longer - (2 * Z) / 2)
+    assert_array_equal(Z.points, expected)

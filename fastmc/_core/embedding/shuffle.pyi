@@ -1,6 +1,8 @@
 import numpy as np
 
-def checked_copy(words: np.ndarray) -> tuple[np.ndarray, int, bool]: ...
 def deal(
     words: np.ndarray, starts: np.ndarray, stops: np.ndarray, places: np.ndarray, turns: np.ndarray, out: np.ndarray
+) -> None: ...
+def gather(
+    deck: np.ndarray, starts: np.ndarray, stops: np.ndarray, places: np.ndarray, turns: np.ndarray, dealt: np.ndarray
 ) -> None: ...

@@ -1,7 +1,5 @@
 """Pairing long inputs at about the cost of copying them."""
 
-import numpy as np
-
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
@@ -11,22 +9,6 @@ cdef extern from * nogil:
 cdef enum:
     RUN = 32  # words taken from a pile at a time
     LINE = 8  # words in a cache line
-
-
-def checked_copy(const uint64_t[::1] words):
-    """In one pass over the bits of some doubles: a copy, a checksum of each and its place, and if all are finite."""
-    result = np.empty(words.shape[0], np.uint64)
-    cdef uint64_t[::1] copy = result
-    cdef uint64_t total = 0, place = 0, overflows = 0, word, mixed
-    cdef Py_ssize_t i
-    with nogil:
-        for i in range(words.shape[0]):
-            copy[i] = word = words[i]
-            overflows |= (word & 0x7FF0000000000000ULL) + 0x0010000000000000ULL  # a full exponent reaches the top bit
-            place += 0x9E3779B97F4A7C15ULL
-            mixed = (word ^ (word >> 32) ^ place) * 0xD6E8FEB86659FD93ULL
-            total += mixed ^ (mixed >> 32)
-    return result.view(np.float64), total, not overflows >> 63
 
 
 def deal(const uint64_t[::1] words, const int64_t[::1] starts, const int64_t[::1] stops, int64_t[::1] places,
@@ -66,3 +48,19 @@ def deal(const uint64_t[::1] words, const int64_t[::1] starts, const int64_t[::1
                         for lane in range(LINE):
                             hand[(place + lane) & last] = tile[k][lane]
             first += count
+
+
+def gather(double[::1] deck, const int64_t[::1] starts, const int64_t[::1] stops, int64_t[::1] places,
+           const int64_t[::1] turns, const double[::1] dealt):
+    """Undo `deal`."""
+    cdef Py_ssize_t first, k, pile, place, source, n_piles = starts.shape[0]
+    with nogil:
+        for first from 0 <= first < turns.shape[0] by 8 * RUN:
+            for pile in range(n_piles):
+                place = places[pile]
+                for k in range(first, min(first + 8 * RUN, turns.shape[0])):
+                    source = k * n_piles + ((pile + turns[k]) & (n_piles - 1))
+                    if source < deck.shape[0]:
+                        deck[place] = dealt[source]
+                    place = starts[pile] if place + 1 == stops[pile] else place + 1
+                places[pile] = place
