@@ -31,11 +31,11 @@ def neighbours(n, count=20):
 def compare(title, W, k, optimizers):
     from apricot import FacilityLocationSelection
 
-    F, methods = FacilityLocation(W), {"fastmc": lambda: maximize(W, k).items}
+    F, methods = FacilityLocation(W), {"fastmc": lambda: maximize(FacilityLocation(W), k).items}
     for optimizer in optimizers:
         selector = FacilityLocationSelection(k, metric="precomputed", optimizer=optimizer, n_jobs=1)
         methods[f"apricot, {optimizer}"] = lambda selector=selector: selector.fit(W).ranking
-    costs = time_calls(methods | {"fastmc, with a copy": lambda: maximize(FacilityLocation(W), k)}, 7)
+    costs = time_calls(methods, 7)
     report(f"Greedy facility location, {title}, k = {k}", costs, "s", targets=dict.fromkeys(list(methods)[1:], 10))
     ours, *theirs = (F(set(method().tolist())) for method in methods.values())
     record(f"F over apricot's, {title}", ours / max(theirs), target=1)
@@ -48,12 +48,11 @@ def main():
 
     W = dense(3000)
     shipped = peer.FacilityLocationSelection(100, metric="precomputed", optimizer="lazy", n_jobs=1)
-    methods = {"fastmc": lambda: maximize(W, 100), "apricot": lambda: shipped.fit(W)}
+    methods = {"fastmc": lambda: maximize(FacilityLocation(W), 100), "apricot": lambda: shipped.fit(W)}
     report("3,000 items, dense, k = 100, apricot as installed", time_calls(methods, 3), "s", targets={"apricot": 10})
     # apricot compiles its loops again in every fit, which takes seconds. Here it does so once, untimed.
     for name in ("calculate_gains", "calculate_gains_sparse", "calculate_gains_sieve"):
         setattr(peer, name, functools.cache(getattr(peer, name)))
     compare("3,000 items, dense", W, 100, ["lazy", "two-stage"])
-    compare(
-        "200,000 items, 20 neighbours each", neighbours(200_000), 1000, ["lazy"]
-    )  # two-stage takes ten times as long
+    sparse_W = neighbours(200_000)
+    compare("200,000 items, 20 neighbours each", sparse_W, 1000, ["lazy"])  # two-stage takes ten times as long

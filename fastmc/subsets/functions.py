@@ -18,11 +18,10 @@ from fastmc._core.subsets.functions import (
     GrowingFacilityState,
     PythonState,
     SparseFacilityState,
-    pad_rows,
 )
 from fastmc._core.subsets.state import SetState
 from fastmc.subsets.base import SetModel, Term, shared_variables
-from fastmc.subsets.inputs import canonical, check_entries, read_dense, read_sparse, row_labels, symmetrised
+from fastmc.subsets.inputs import canonical, check_entries, read_similarities, read_sparse, row_labels, symmetrised
 
 
 class Modular(SetModel):
@@ -52,6 +51,7 @@ class FacilityLocation(Term):
     ----------
     W : array or scipy.sparse matrix of shape (n, columns)
         Similarities of at least 0. Rows are items. For many items, keep only those of near neighbours.
+        An array of over a million entries is read in place, and using F after changing it may raise ValueError.
     names : list of str, optional
 
     References
@@ -63,17 +63,18 @@ class FacilityLocation(Term):
 
     def __init__(self, W: Any, *, names: Any = None) -> None:
         self._is_sparse = sparse.issparse(W)
-        if self._is_sparse:
-            self._matrix = read_sparse("W", W, nonnegative=True)
-        else:
-            self._matrix = pad_rows(read_dense("W", W, nonnegative=True))
-        super().__init__(self._matrix.shape[0], row_labels(W, names))
+        self._rows: Any = read_sparse("W", W, nonnegative=True) if self._is_sparse else read_similarities("W", W)
+        super().__init__(np.shape(W)[0], row_labels(W, names))
+
+    @property
+    def _matrix(self) -> Any:
+        return self._rows if self._is_sparse else self._rows.padded()
 
     def core(self) -> SetState:
         return SparseFacilityState(self._matrix) if self._is_sparse else FacilityState(self._matrix)
 
     def growing_core(self) -> SetState:
-        return self.core() if self._is_sparse else GrowingFacilityState(self._matrix)
+        return self.core() if self._is_sparse else GrowingFacilityState(self._rows)
 
     def interactions(self, start: int, stop: int) -> Any:
         if self._is_sparse:  # the lesser of two entries is at most their geometric mean

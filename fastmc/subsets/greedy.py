@@ -5,18 +5,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastmc._common.arrays import as_floats
 from fastmc._common.checks import check_count
 from fastmc._common.progress import progress_bar
 from fastmc._common.types import FloatArray
-from fastmc._core.subsets.functions import GrowingFacilityState
 from fastmc._core.subsets.greedy import greedy
-from fastmc._core.subsets.state import SetState
 from fastmc.models.needs import require
 from fastmc.results.problems import warn_of
-from fastmc.subsets.base import SetModel, Term, nan_problems
+from fastmc.subsets.base import nan_problems
 from fastmc.subsets.functions import FacilityLocation
-from fastmc.subsets.inputs import read_dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,29 +38,6 @@ class Maximum:
     problems: list[str]
 
 
-class _Similarities(Term):
-    """The facility location of a dense matrix, for one call, and so with no copy."""
-
-    curvature = -1
-
-    def __init__(self, W: np.ndarray) -> None:
-        self._matrix = np.ascontiguousarray(as_floats("F", W))
-        super().__init__(len(W), None)
-
-    def core(self) -> SetState:
-        try:
-            return GrowingFacilityState(self._matrix)
-        except ValueError:
-            read_dense("F", self._matrix, nonnegative=True)  # which says where the fault is
-            raise
-
-
-def _as_model(F: Any) -> SetModel:
-    if isinstance(F, np.ndarray) and F.ndim == 2 and F.size:
-        return _Similarities(F)
-    return FacilityLocation(F) if np.ndim(F) == 2 else require(F, "maximize", "sets")
-
-
 def maximize(F: Any, k: int | None = None, *, progress: bool | None = None) -> Maximum:
     """Build a set by adding, each time, the item that raises F most. Ties go to the lowest index.
 
@@ -74,7 +47,7 @@ def maximize(F: Any, k: int | None = None, *, progress: bool | None = None) -> M
     Parameters
     ----------
     F : SetModel, or an array or scipy.sparse matrix of shape (n, columns)
-        A matrix of similarities stands for its `FacilityLocation`, and saves copying an array.
+        A matrix of similarities stands for its `FacilityLocation`.
     k : int, optional
         How many items to choose, even if the last ones lower F. By default F's fixed size if it has one, and
         otherwise as many as raise F.
@@ -89,7 +62,7 @@ def maximize(F: Any, k: int | None = None, *, progress: bool | None = None) -> M
     ----------
     Nemhauser, Wolsey and Fisher (1978); Minoux (1978).
     """
-    model = _as_model(F)
+    model = FacilityLocation(F) if np.ndim(F) == 2 else require(F, "maximize", "sets")
     size = model.size if k is None else check_count("k", k, minimum=0, maximum=model.dim)
     if model.size not in (None, size):
         raise ValueError(f"k is {size}, but F has the fixed size {model.size}.")

@@ -10,9 +10,11 @@ from fastmc._common.arrays import as_floats, check_each, check_finite, describe_
 from fastmc._common.checks import check_count
 from fastmc._common.labels import align_to_names, column_names, labels_on
 from fastmc._common.types import FloatArray
+from fastmc._core.subsets.similarities import Similarities
 from fastmc.models.base import Model
 
 ROUNDING = 1e-5  # relative; enough for a matrix that was computed in float32
+_MOST_COPIED = 1 << 20  # similarities
 
 
 def row_labels(table: Any, names: Any) -> Any:
@@ -35,13 +37,20 @@ def read_dense(name: str, values: Any, *, square: bool = False, nonnegative: boo
     values = align_to_names(name, values, labels_on(values), "its index") if square else values
     matrix = as_floats(name, values)
     _check_shape(name, matrix.shape, square)
-    blocks = (rows for rows in np.array_split(matrix, 1 + matrix.size // 2**16) if len(rows))
-    if nonnegative and all(rows.min() >= 0 and rows.max() < np.inf for rows in blocks):
-        return matrix  # after one pass through memory
     check_finite(name, matrix, column_names(values))
     if nonnegative:
         check_each(name, matrix, matrix >= 0, "it must not be negative")
     return matrix
+
+
+def read_similarities(name: str, values: Any) -> Similarities:
+    matrix = as_floats(name, values)
+    _check_shape(name, matrix.shape, square=False)
+    try:
+        return Similarities(np.array(matrix, order="C", copy=matrix.size <= _MOST_COPIED or None))
+    except ValueError:
+        read_dense(name, values, nonnegative=True)  # which says where the fault is
+        raise
 
 
 def read_sparse(name: str, values: Any, *, square: bool = False, nonnegative: bool = False) -> Any:

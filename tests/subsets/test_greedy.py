@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -49,6 +51,33 @@ def test_rounded_bounds_change_no_choice(width, unit):
         assert_allclose([gain, gains[item]], gains.max(), rtol=1e-10)
         best = np.maximum(best, W[item])
     assert_allclose(result.value, best.sum(), rtol=1e-10)
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize("rows", [20, 1100])
+@pytest.mark.parametrize("change", ["swap", "last bit", "unread row"])
+def test_a_later_change_to_the_similarities_is_not_seen_or_is_refused(rows, change):
+    W = np.random.default_rng(0).random((rows, 1001))
+    W[-1] = 0
+    F, expected = FacilityLocation(W), maximize(W.copy(), 5)
+    sent, best = pickle.loads(pickle.dumps(FacilityLocation(W))), W[expected.items[0]]
+    if change == "swap":
+        best[[0, -1]] = best[[-1, 0]]
+    elif change == "last bit":
+        best[500] = np.nextafter(best[500], 2)
+    else:
+        W[-1] = 9
+    assert maximize(sent, 5).value == expected.value
+    if rows == 20 or change == "unread row":
+        assert maximize(F, 5).value == expected.value
+    else:
+        with pytest.raises(ValueError, match="W has changed"):
+            maximize(F, 5)
+    if rows == 20:
+        assert F({rows - 1}) == 0
+    else:
+        with pytest.raises(ValueError, match="W has changed"):
+            F({rows - 1})
 
 
 def test_a_constraint_ends_the_set():

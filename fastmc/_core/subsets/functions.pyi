@@ -3,17 +3,16 @@ from typing import Any
 
 import numpy as np
 
+from fastmc._core.subsets.similarities import Similarities
 from fastmc._core.subsets.state import SetState
 
 CONCAVE: dict[str, int]
-
-def pad_rows(matrix: np.ndarray) -> np.ndarray: ...
 
 class FacilityState(SetState):
     def __init__(self, padded: np.ndarray) -> None: ...
 
 class GrowingFacilityState(SetState):
-    def __init__(self, matrix: np.ndarray) -> None: ...
+    def __init__(self, rows: Similarities) -> None: ...
 
 class SparseFacilityState(SetState):
     def __init__(self, matrix: Any) -> None: ...

@@ -3,12 +3,13 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, frexp, isnan, ldexp, log1p, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isnan, log1p, sqrt
 from libc.stdint cimport int64_t, uint16_t
 from libc.string cimport memset
 
 from fastmc._core.platform cimport vector_table
 from fastmc._core.subsets.loops cimport MAX_LANES, Leaders, Loops
+from fastmc._core.subsets.similarities cimport Similarities
 from fastmc._core.subsets.state cimport SetState
 
 cdef const Loops* loops = <Loops*> vector_table("subsets.loops_vector")
@@ -25,16 +26,6 @@ cdef double add_up(Py_ssize_t count, const double* values) noexcept nogil:
     for j in range(count):
         total += values[j]
     return total
-
-
-def pad_rows(matrix):
-    """A copy whose rows start on cache lines and end in zeros, as FacilityState reads them."""
-    rows, columns = matrix.shape
-    width = columns + (MAX_LANES - columns % MAX_LANES) % MAX_LANES
-    raw = np.zeros(rows * width + MAX_LANES)
-    padded = raw[-raw.ctypes.data % 64 // 8:][:rows * width].reshape(rows, width)
-    padded[:, :columns] = matrix
-    return padded
 
 
 @cython.final
@@ -81,71 +72,45 @@ cdef class FacilityState(SetState):
 
 @cython.final
 cdef class GrowingFacilityState(SetState):
-    """For a set that only grows. Reading memory is the cost of a gain, so a 16-bit copy bounds it first.
+    """For a set that only grows. Reading memory is the cost of a gain, so the 16-bit copy bounds it first."""
 
-    The rows need no padding. It raises ValueError unless they are finite and not negative.
-    """
-
-    cdef const double[:, ::1] similarities
-    cdef uint16_t[:, ::1] ceilings  # of the similarities, in units of 1 / per_unit
+    cdef Similarities rows
     cdef uint16_t* floors  # of `best`
     cdef double* best
-    cdef double* first_bounds  # at the empty set, found while each row is in the cache
     cdef Py_ssize_t width, expected
-    cdef double per_unit
 
-    def __init__(self, matrix):
-        SetState.__init__(self, len(matrix))
-        self.similarities, self.ceilings, self.width = matrix, np.empty(matrix.shape, np.uint16), matrix.shape[1]
+    def __init__(self, Similarities rows not None):
+        SetState.__init__(self, len(rows.ceilings))
+        self.rows, self.width = rows, rows.width
         self.best, self.floors = self.doubles(self.width), <uint16_t*> self.reserve(2 * self.width)
-        self.first_bounds = self.doubles(self.n)
-        cdef Py_ssize_t i, n_outdated = 0
-        cdef double largest
-        cdef int exponent
-        self.per_unit = 2.0**1000
-        with nogil:
-            for i in range(self.n):
-                largest = loops.largest_similarity(self.width, &self.similarities[i, 0])
-                if isnan(largest):
-                    raise ValueError("A similarity is negative or not finite.")
-                if largest * self.per_unit > 65_000:  # the unit grows with the entries, so that one pass mostly does
-                    frexp(largest, &exponent)
-                    self.per_unit, n_outdated = ldexp(1, 14 - exponent), i
-                self.round_row(i)
-            for i in range(n_outdated):
-                self.round_row(i)
-
-    cdef void round_row(self, Py_ssize_t i) noexcept nogil:
-        loops.round_up(self.width, &self.similarities[i, 0], self.per_unit, &self.ceilings[i, 0])
-        self.expected = i
-        self.first_bounds[i] = self.rounded_gain(i)
-
-    cdef double rounded_gain(self, Py_ssize_t i) noexcept nogil:
-        cdef const uint16_t* later = &self.ceilings[self.expected, 0]
-        return loops.rounded_excess(self.width, &self.ceilings[i, 0], self.floors, later) / self.per_unit
 
     cdef double value(self) except? 1e300 nogil:
         return add_up(self.width, self.best)
 
     cdef double gain(self, Py_ssize_t i) except? 1e300 nogil:
         cdef Py_ssize_t j, whole = self.width - self.width % MAX_LANES
-        cdef double gain = loops.excess(whole, &self.similarities[i, 0], self.best)
+        cdef const double* row = self.rows.row(i)
+        cdef double gain = loops.excess(whole, row, self.best)
         for j in range(whole, self.width):
-            gain += max(self.similarities[i, j] - self.best[j], 0)
+            gain += max(row[j] - self.best[j], 0)
         return gain
 
     cdef double gain_bound(self, Py_ssize_t i) except? 1e300 nogil:
-        return self.rounded_gain(i) if self.size[0] else self.first_bounds[i]
+        if self.size[0] == 0:
+            return self.rows.sum_bounds[i]
+        cdef const uint16_t* later = &self.rows.ceilings[self.expected, 0]
+        return loops.rounded_excess(self.width, &self.rows.ceilings[i, 0], self.floors, later) / self.rows.per_unit
 
     cdef void expect(self, Py_ssize_t i) noexcept nogil:
         self.expected = i
 
     cdef int flip(self, Py_ssize_t i) except -1 nogil:
         cdef Py_ssize_t j
+        cdef const double* row = self.rows.row(i)
         self.toggle(i)
         for j in range(self.width):
-            if self.similarities[i, j] > self.best[j]:
-                self.best[j], self.floors[j] = self.similarities[i, j], self.ceilings[i, j] - 1
+            if row[j] > self.best[j]:
+                self.best[j], self.floors[j] = row[j], self.rows.ceilings[i, j] - 1
         return 0
 
     cdef int load(self, const int64_t* items, Py_ssize_t count) except -1 nogil:

@@ -1,5 +1,5 @@
 # The vector loops of set functions. Fetch the table with vector_table("subsets.loops_vector").
-from libc.stdint cimport int64_t, uint8_t, uint16_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 
 from fastmc._core.subsets.state cimport Scan
 
@@ -12,6 +12,10 @@ ctypedef struct Leaders:  # each column's largest and second largest similarity 
     double* first
     double* second
 
+ctypedef struct Digest:  # of a row of similarities
+    double largest  # to 20 bits, and negative or not finite if any entry is
+    uint64_t fingerprint, rounded_sum
+
 ctypedef struct Gram:  # as GramState describes it
     Py_ssize_t n, rank
     const double* matrix
@@ -22,9 +26,10 @@ ctypedef struct Loops:
     # In place, in whole vectors: log(p / (1 - p)) for 0 <= p < 1, with -709 for 0; and its inverse.
     void (*logits)(Py_ssize_t n, double* values) noexcept nogil
     void (*sigmoids)(Py_ssize_t n, double* values) noexcept nogil
-    # These three take any width. The first is NaN if an entry is negative or not finite.
-    double (*largest_similarity)(Py_ssize_t width, const double* row) noexcept nogil
-    void (*round_up)(Py_ssize_t width, const double* row, double per_unit, uint16_t* out) noexcept nogil
+    # These three take any width. `digest` also rounds the row up to whole units, if they fit in 16 bits.
+    uint64_t (*fingerprint)(Py_ssize_t width, const double* row, const uint64_t* keys) noexcept nogil
+    Digest (*digest)(Py_ssize_t width, const double* row, const uint64_t* keys, double per_unit,
+                     uint16_t* out) noexcept nogil
     int64_t (*rounded_excess)(Py_ssize_t width, const uint16_t* row, const uint16_t* floor,
                               const uint16_t* later) noexcept nogil  # it fetches the row at `later` meanwhile
     # The sum of max(row - floor, 0).

@@ -1,11 +1,12 @@
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport NAN, fabs
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.math cimport fabs
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from fastmc._core.simd.vector cimport (
     LANES, prefetch, vabs, vd, vexp, vif_less, vload, vlog, vmax, vmin, vset, vsqrt, vstore, vsum,
 )
-from fastmc._core.subsets.loops cimport TILE, Gram, Leaders, Loops
+from fastmc._core.subsets.loops cimport TILE, Digest, Gram, Leaders, Loops
 from fastmc._core.subsets.state cimport Scan, list_members
 
 include "fastmc/_core/subsets/elimination.pxi"
@@ -25,29 +26,44 @@ cdef void sigmoids(Py_ssize_t n, double* values) noexcept nogil:
         j += LANES
 
 
-cdef double largest_similarity(Py_ssize_t width, const double* row) noexcept nogil:
-    cdef vd faults = vset(0), tops = faults, entries
-    cdef double[LANES] lanes
-    cdef Py_ssize_t j, whole = width // LANES
-    for j in range(whole + width % LANES):
-        entries = vload(row + j * LANES) if j < whole else vset(row[whole * (LANES - 1) + j])
-        faults += vabs(entries) - entries  # NaN for an infinity
-        tops = vmax(tops, entries)
-    vstore(lanes, tops)
-    for j in range(LANES):
-        lanes[0] = max(lanes[0], lanes[j])
-    return lanes[0] if vsum(faults) == 0 else NAN
+cdef inline uint64_t bits_of(double value) noexcept nogil:
+    cdef uint64_t bits
+    memcpy(&bits, &value, 8)
+    return bits
 
 
-cdef void round_up(Py_ssize_t width, const double* row, double per_unit, uint16_t* out) noexcept nogil:
-    cdef Py_ssize_t block, j
-    for block in range(width // 64):
-        for j in range(8):  # the next row arrives meanwhile
-            prefetch(row + width + 64 * block + 8 * j)
-        for j in range(64):
-            out[64 * block + j] = <int32_t> (row[64 * block + j] * per_unit) + 1
-    for j in range(width - width % 64, width):
-        out[j] = <int32_t> (row[j] * per_unit) + 1
+cdef inline uint64_t hashed(double value, uint64_t key) noexcept nogil:
+    # Products of 32-bit halves, as in the NH hash (Black and others, 1999), keep up with memory on any CPU.
+    cdef uint64_t keyed = bits_of(value) + key
+    return (keyed & 0xFFFFFFFFU) * (keyed >> 32)
+
+
+cdef uint64_t fingerprint(Py_ssize_t width, const double* row, const uint64_t* keys) noexcept nogil:
+    cdef uint64_t total = 0
+    cdef Py_ssize_t j
+    for j in range(width):
+        total += hashed(row[j], keys[j])
+    return total
+
+
+cdef Digest digest(Py_ssize_t width, const double* row, const uint64_t* keys, double per_unit,
+                   uint16_t* out) noexcept nogil:
+    cdef uint64_t total = 0, rounded_sum = 0, top_bits
+    cdef uint32_t top = 0, units, part  # as bits, a negative number or a NaN is above every valid one
+    cdef Py_ssize_t first, j
+    cdef double largest
+    for first from 0 <= first < width by 128:
+        for j in range(16):  # the next row arrives meanwhile
+            prefetch(row + width + first + 8 * j)
+        part = 0
+        for j in range(first, min(first + 128, width)):
+            top = max(top, <uint32_t> (bits_of(row[j] + 0.0) >> 32))  # adding zero turns -0.0 into 0.0
+            units = <uint32_t> bits_of((row[j] * per_unit - 0.5) + 6755399441055744.0) + 1
+            total, part, out[j] = total + hashed(row[j], keys[j]), part + units, units
+        rounded_sum += part
+    top_bits = <uint64_t> top << 32
+    memcpy(&largest, &top_bits, 8)
+    return Digest(largest, total, rounded_sum)
 
 
 cdef int64_t rounded_excess(Py_ssize_t width, const uint16_t* row, const uint16_t* floor,
@@ -202,7 +218,7 @@ cdef void pivots(Py_ssize_t side, const double* matrix, Py_ssize_t stride, const
 
 
 cdef Loops table = Loops(
-    LANES, logits, sigmoids, largest_similarity, round_up, rounded_excess, excess, swap_excess, admit, dismiss, solve,
-    rotate, pivots, scan,
+    LANES, logits, sigmoids, fingerprint, digest, rounded_excess, excess, swap_excess, admit, dismiss, solve, rotate,
+    pivots, scan,
 )
 TABLE = PyCapsule_New(&table, NULL, NULL)
