@@ -13,6 +13,8 @@ from bench.baseline.integrands import (
     GENZ,
     HEAVY,
     HEAVY_DRAWS,
+    MORE,
+    MORE_SMOOTH,
     POLES,
     ROUGH,
     SMOOTH,
@@ -100,13 +102,18 @@ def main():
     print("  100 nodes; 400 integrands a row, on 40 designs")
     print(f"    {'dim':<5}{'family':<15}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
     for dim in (1, 2, 5):
-        cells = study(dim, GENZ + ROUGH + POLES + UNTUNED)
+        cells = study(dim, GENZ + ROUGH + POLES + MORE + UNTUNED)
         for family, cell in cells.items():
             print(f"    {dim:<5}{family.__name__:<15}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}")
         record(f"Least coverage, {dim}-D", min(cell.coverage for cell in cells.values()), target=LEAST_COVERAGE)
-        for name, families in (("Genz's smooth families", SMOOTH), ("untuned smooth families", UNTUNED_SMOOTH)):
+        for name, families in (("tuned", SMOOTH + MORE_SMOOTH), ("untuned", UNTUNED_SMOOTH)):
             widest = max(cells[family].width for family in families)
-            record(f"Widest half-width over RMS error, {name}, {dim}-D", widest, target=WIDEST, at_most=True)
+            record(
+                f"Widest half-width over RMS error, {name} smooth families, {dim}-D",
+                widest,
+                target=WIDEST,
+                at_most=True,
+            )
         if dim in LEAST_GAIN:
             gain = min(cells[family].gain for family in SMOOTH)
             record(f"Least gain in error over Sobol points, smooth families, {dim}-D", gain, target=LEAST_GAIN[dim])

@@ -160,9 +160,50 @@ def faint_kink(dim, rng):
     return lambda x: f(x) + size * g(x), first + size * second
 
 
-# These had no part in choosing the error bar's constants.
-UNTUNED_SMOOTH = [fronts, ripples, logarithms, two_peaks]
-UNTUNED = [*UNTUNED_SMOOTH, staircase, least_axis, log_pole, faint_kink]
+def bell_on_a_ridge(dim, rng):
+    """sech^2 along an oblique line, written as a sum of cosines by its Fourier transform."""
+    a, t = rng.uniform(0.3, 1, dim) * rng.uniform(3, 7) / dim**0.5, (np.arange(600) + 0.5) / 20
+    centre, halves = a @ rng.uniform(0.2, 0.8, dim), np.outer(t, a) / 2
+    cosines = np.cos(t * (a.sum() / 2 - centre)) * np.sinc(halves / np.pi).prod(axis=1)
+    return lambda x: np.cosh(x @ a - centre) ** -2, (t / np.sinh(np.pi * t / 2)) @ cosines / 20
+
+
+def soft_kinks(dim, rng):
+    u, width = rng.random(dim), rng.uniform(0.1, 0.4, dim)
+    return _product(lambda x: np.hypot(x - u, width))
+
+
+def damped_waves(dim, rng):
+    decay, rate, phase = rng.uniform(1, 4, dim) / dim, rng.uniform(5, 14, dim) / dim, rng.uniform(0, 6, dim)
+    return _product(lambda x: 1 + np.exp(-decay * x) * np.cos(rate * x + phase))
+
+
+def gompertz(dim, rng):
+    a, u = rng.uniform(3, 8, dim) / dim**0.5, rng.uniform(0.1, 0.7, dim)
+    return _product(lambda x: np.exp(-np.exp(a * (u - x))))
+
+
+def one_sided_pole(dim, rng):
+    u, power = rng.uniform(0.1, 0.9), rng.uniform(0.3, 0.6)
+    exact = 0.5 + (1 - u) ** (1 - power) / (1 - power)
+    return lambda x: x[:, -1] + (x[:, 0] > u) * np.abs(x[:, 0] - u) ** -power, exact
+
+
+def rectified(dim, rng):
+    halves, phase = rng.integers(1, 4, dim), rng.uniform(0, 3, dim)
+    return lambda x: np.abs(np.sin(np.pi * halves * x + phase)).prod(axis=1), (2 / np.pi) ** dim
+
+
+def clipped(dim, rng):
+    low, width = rng.uniform(0.1, 0.5, dim), rng.uniform(0.1, 0.4, dim)
+    return lambda x: np.clip((x - low) / width, 0, 1).sum(axis=1), (1 - low - width / 2).sum()
+
+
+MORE_SMOOTH = [fronts, ripples, logarithms, two_peaks]
+MORE = [*MORE_SMOOTH, staircase, least_axis, log_pole, faint_kink]
+# These had no part in choosing the error bar's method or constants.
+UNTUNED_SMOOTH = [bell_on_a_ridge, soft_kinks, damped_waves, gompertz]
+UNTUNED = [*UNTUNED_SMOOTH, one_sided_pole, rectified, clipped]
 
 
 def _direction(dim, rng):

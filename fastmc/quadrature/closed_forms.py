@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
-from scipy.special import erf, erfcx, gammainc, ndtr
+from scipy.special import erf, erfcx, gammainc, ndtr, voigt_profile
 
 from fastmc._common.types import FloatArray
+from fastmc.quadrature.kernels import CAUCHY
 
 # A Matérn factor is exp(-u) times the polynomial with these coefficients.
 _POLYNOMIALS = {0.5: (1.0, 0.0, 0.0), 1.5: (1.0, 1.0, 0.0), 2.5: (1.0, 1.0, 1 / 3)}
@@ -17,6 +18,8 @@ def _integral_to(nu: float, u: FloatArray) -> FloatArray:
     """The integral of the one-dimensional kernel from 0 to u."""
     if nu == math.inf:
         return math.sqrt(math.pi) / 2 * erf(u)
+    if nu == CAUCHY:
+        return np.arctan(u)
     _, linear, square = _POLYNOMIALS[nu]
     size = np.minimum(np.abs(u), 750)
     tail = (linear + 2 * square + square * size) * size * np.exp(-size)
@@ -32,6 +35,8 @@ def box_total(nu: float, width: FloatArray) -> float:
     """E k(Y, Y'). Incomplete gamma functions keep it accurate for a box far narrower than the length scale."""
     if nu == math.inf:
         moment = -np.expm1(-(width**2)) / 2
+    elif nu == CAUCHY:
+        moment = np.log1p(width**2) / 2
     else:
         moment = sum(c * math.factorial(k + 1) * gammainc(k + 2, width) for k, c in enumerate(_POLYNOMIALS[nu]))
     return float(np.prod(2 * (_integral_to(nu, width) - moment / width) / width))
@@ -40,9 +45,11 @@ def box_total(nu: float, width: FloatArray) -> float:
 def gaussian_mean(nu: float, offsets: FloatArray, cov: FloatArray) -> FloatArray:
     """E k(x, Y) for Gaussian Y, from x - mean of shape (..., m, dim) and cov of shape (..., dim, dim).
 
-    A Matérn kernel needs a diagonal cov.
+    Only the RBF allows correlations.
     """
     variances = np.diagonal(cov, axis1=-2, axis2=-1)[..., None, :]
+    if nu == CAUCHY:
+        return (math.pi * voigt_profile(offsets, np.sqrt(variances), 1)).prod(axis=-1)
     if nu < math.inf:
         sd = np.broadcast_to(np.maximum(np.sqrt(variances), _POINT_MASS), offsets.shape)
         return (_one_side(nu, offsets / sd, sd) + _one_side(nu, -offsets / sd, sd)).prod(axis=-1)

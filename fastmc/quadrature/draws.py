@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmc._common.arrays import as_floats, check_finite
+from fastmc._common.checks import check_count
 from fastmc._common.labels import column_names
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
@@ -14,7 +15,7 @@ from fastmc.diagnostics.chains import chain_columns
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.marginals import from_scipy
 from fastmc.quadrature.measures import Measure
-from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
+from fastmc.quadrature.points import as_points, check_shapes, distinct_rows, normalise, spread, stratified_rows
 from fastmc.quadrature.tails import tail_of_sum
 from fastmc.quadrature.trends import axial_powers, radial_powers
 from fastmc.results.posterior import Posterior
@@ -51,6 +52,11 @@ class Draws(Measure):
         self.weights = np.full(len(points), 1 / len(points)) if weights is None else normalise("weights", weights)
         self.n_chains, self.islands, self.names, self.problems = n_chains, islands, names, list(problems)
         self._totals: dict[tuple[float, bytes], float] = {}
+
+    def check_loaded(self) -> None:
+        count = len(self.points)
+        check_shapes(self, points=(count, self.dim), weights=(count,))
+        check_count("n_chains", self.n_chains, 0, count)
 
     @cached_property
     def scale(self) -> FloatArray:  # type: ignore[override]
@@ -132,7 +138,7 @@ class Draws(Measure):
 
     def _sd_of(self, errors: FloatArray) -> float:
         if self.islands is not None:
-            return _error_of_sum(np.bincount(self.islands, errors))
+            return _error_of_sum(np.bincount(np.unique(self.islands, return_inverse=True)[1], errors))
         if self.n_chains == 0:
             return _error_of_sum(errors)
         chains = errors.reshape(self.n_chains, -1)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmc._common.checks import check_count
 from fastmc._common.progress import progress_bar
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
@@ -13,6 +14,7 @@ from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.integral import MOST_FAILED, Integral
 from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
+from fastmc.quadrature.points import check_shapes
 from fastmc.quadrature.tails import beyond_nodes, beyond_peak, tail_at_nodes
 from fastmc.quadrature.trends import squared_biases
 from fastmc.quadrature.variances import consensus, degrees_of_freedom, jackknife, rival_kernels
@@ -42,6 +44,11 @@ class NodeSet(NamedTuple):
     masses: FloatArray | None = None  # when the nodes are all the draws, their weights
     n_probes: int = 0  # the last nodes, which have no weight and only check the others
     is_adapted: bool = False  # whether they crowd where f is rough
+
+    def check_loaded(self) -> None:
+        for measure in (self.measure, self.stand_in):
+            check_shapes(self, nodes=(len(self.nodes), measure.dim))
+        check_count("n_probes", self.n_probes, 0, len(self.nodes) - 1)
 
 
 class Output(NamedTuple):
@@ -202,7 +209,7 @@ def _with_kernel(
     all_weights = np.pad(weights, (0, len(probes)))
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
         freedom, tail = degrees_of_freedom(values, weights, errors), tail_at_nodes(values, weights, errors, spacing)
-        variance, of_draws = variances[k] * tail.widening(freedom) ** 2, MonteCarloError()
+        variance, of_draws = max(variances[k], tail.pole**2 * plain[k]) * tail.widening(freedom) ** 2, MonteCarloError()
         if node_set.is_adapted:
             variance += beyond_peak(values, weights, errors) ** 2
         if isinstance(measure, Draws):

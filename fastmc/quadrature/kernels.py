@@ -1,4 +1,4 @@
-"""The covariance functions: RBF and product Matérn."""
+"""The covariance functions: RBF, and products of Matérn or Cauchy kernels."""
 
 import copy
 import math
@@ -17,6 +17,7 @@ from fastmc._core.quadrature.covariance import Covariance
 from fastmc.quadrature.points import as_points
 
 _WORK_PER_BLOCK = 1 << 24  # coordinates compared between two looks at Ctrl-C
+CAUCHY = 0.0  # its `nu`, which is only a label
 
 
 class CovarianceFunction:
@@ -34,6 +35,11 @@ class CovarianceFunction:
             check_each("lengthscale", flat, np.isfinite(flat) & (flat > 0), "must be positive and finite")
             check_each("lengthscale", flat, flat >= 1e-300, "must be at least 1e-300")
             self.lengthscale = lengths.copy() if lengths.ndim else float(lengths)
+
+    def check_loaded(self) -> None:
+        if self.nu not in (0.5, 1.5, 2.5, math.inf):
+            raise ValueError(f"No kernel has nu = {self.nu!r}")
+        CovarianceFunction.__init__(self, self.lengthscale)
 
     def __call__(self, x: ArrayLike, y: ArrayLike) -> FloatArray:
         """The matrix of k(x[i], y[j]), for points of shape (m, dim) and (n, dim); 1-D arrays have dim 1."""
@@ -54,8 +60,8 @@ class CovarianceFunction:
         return np.full(dim, self.lengthscale)
 
     def rates(self, dim: int) -> FloatArray:
-        """What multiplies x - y to give the u of exp(-u**2), or of a polynomial times exp(-u)."""
-        return math.sqrt(0.5 if self.nu == math.inf else 2 * self.nu) / self.lengths(dim)
+        """What multiplies x - y to give the u of exp(-u**2), 1 / (1 + u**2) or a polynomial times exp(-u)."""
+        return math.sqrt(0.5 if self.nu in (CAUCHY, math.inf) else 2 * self.nu) / self.lengths(dim)
 
     def bind(self, points: FloatArray) -> Covariance:
         """The compiled kernel, with these points as its second argument."""
@@ -140,6 +146,12 @@ class Matern(CovarianceFunction):
 
     def __repr__(self) -> str:
         return f"Matern({self.nu}, {self._lengthscale_text()})"
+
+
+class Cauchy(CovarianceFunction):
+    """A product of 1 / (1 + u**2). Like most smooth formulas it has complex poles, so it lies between the other two."""
+
+    nu = CAUCHY
 
 
 def check_kernel(kernel: Any) -> CovarianceFunction:

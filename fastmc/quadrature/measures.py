@@ -15,7 +15,7 @@ from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc.quadrature import closed_forms
 from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern, check_kernel
-from fastmc.quadrature.points import as_points, normalise, spread
+from fastmc.quadrature.points import as_points, check_shapes, normalise, spread
 
 MAX_AXES = 1000
 _PROBED_SDS = 4.5
@@ -137,6 +137,9 @@ class Uniform(Measure):
         with np.errstate(over="ignore"):
             self.scale = check_finite("high - low", self.high - self.low) / math.sqrt(12)
 
+    def check_loaded(self) -> None:
+        check_shapes(self, low=(self.dim,), high=(self.dim,), scale=(self.dim,))
+
     def __repr__(self) -> str:
         return f"Uniform({self.low.tolist()}, {self.high.tolist()})"
 
@@ -215,6 +218,10 @@ class GaussianMixture(Measure):
         self.allows_matern = bool(np.count_nonzero(self.covs) == count * self.dim)
         within = np.sqrt(self.weights @ np.diagonal(self.covs, axis1=1, axis2=2))
         self.scale = np.hypot(within, spread(self.centres, self.weights, constant=0))
+
+    def check_loaded(self) -> None:
+        count, dim = len(self.weights), self.dim
+        check_shapes(self, weights=(count,), centres=(count, dim), covs=(count, dim, dim), scale=(dim,))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.weights)} components on {self.dim} axes>"

@@ -15,6 +15,7 @@ from fastmc.diagnostics.pareto import MIN_TAIL, hill_indices, pareto_shape
 from fastmc.quadrature.variances import unresolved_share
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
+_FAR_NODE = 0.25  # of the mean weight; a node with less is out in a tail
 _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
 _UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is about 0.2 too low, as they stop short
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
@@ -26,6 +27,7 @@ class Tail(NamedTuple):
 
     factor: float = 1.0
     is_wild: bool = False
+    pole: float = 0.0  # from 0 to 1: how much it looks like a pole, whose errors share a sign and so do not cancel
 
     def widening(self, freedom: float) -> float:
         """The factor for an sd, less what a Student t with so few degrees of freedom already adds."""
@@ -37,15 +39,18 @@ def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: Floa
 
     In a box, `spacing` is the distance between nodes as a share of its side; a measure with tails gives zero.
     """
-    if len(values) < 2 * _LEAST_VALUES:
+    if len(values) < _LEAST_VALUES:
         return Tail()
     masses, sizes, order = _ranked(values, weights)
-    far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, _LEAST_VALUES)]
-    index, missed = _fitted_index(sizes[far], masses[far]), math.sqrt(unresolved_share(values, left_out_errors))
+    least = min(_LEAST_VALUES, len(values) // 2)
+    far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, least)]
+    index, missed = _fitted_index(sizes[far], masses[far], least), math.sqrt(unresolved_share(values, left_out_errors))
     # The nodes mispredict a harmless peak in proportion to their spacing, but a pole by as much at any spacing.
-    doubt = np.interp(missed - spacing, [0, 0.15], [0, 1])
-    doubt *= np.interp(index, [0.3, 0.5] if spacing else [0.4, 0.6], [0, 1])  # in a tail, a polynomial reaches 0.5
-    return Tail(math.hypot(1, 3.5 * doubt), index > _UNTRUSTED_AT_NODES and missed >= min(5 * spacing, 0.5))
+    doubt, pole = np.interp(missed - np.array([1, 2]) * spacing, [0, 0.15], [0, 1])
+    heavy = np.interp(index, [0.3, 0.5] if spacing else [0.4, 0.6], [0, 1])  # in a tail, a polynomial reaches 0.5
+    is_wild = index > _UNTRUSTED_AT_NODES and missed >= min(5 * spacing, 0.5)
+    pole *= masses[order[0]] > _FAR_NODE / len(values)
+    return Tail(math.hypot(1, 3.5 * doubt * heavy), is_wild, float(pole * heavy))
 
 
 def beyond_peak(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> float:
@@ -106,8 +111,8 @@ def _pareto_shape(descending: FloatArray) -> float:
     return pareto_shape(descending[descending > threshold][::-1] / threshold - 1)
 
 
-def _fitted_index(descending: FloatArray, masses: FloatArray) -> float:
-    if (count := np.count_nonzero(descending)) < _LEAST_VALUES:
+def _fitted_index(descending: FloatArray, masses: FloatArray, least: int = _LEAST_VALUES) -> float:
+    if (count := np.count_nonzero(descending)) < least:
         return 0.0
     rarities = -np.log(np.cumsum(masses[:count]) - masses[:count] / 2)
     rarities -= rarities.mean()

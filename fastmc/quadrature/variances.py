@@ -14,12 +14,12 @@ from scipy.special import softmax
 
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.gram import GramSystem, noisy_log_likelihoods
-from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern
+from fastmc.quadrature.kernels import RBF, Cauchy, CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure
 
 _NOISES = np.append(0, 10.0 ** np.arange(-10, 1))  # variances, as shares of the smooth part's
 _NEGLIGIBLE = 0.01  # of the best likelihood
-_LOCAL_NODES = 3.0  # about one kink spoils this many left-out errors
+_LOCAL_NODES = 3.5  # about one kink spoils this many left-out errors
 
 
 def jackknife(weights: FloatArray, left_out_errors: FloatArray) -> FloatArray:
@@ -46,10 +46,13 @@ def degrees_of_freedom(values: FloatArray, weights: FloatArray, left_out_errors:
 
 
 def rival_kernels(measure: Measure) -> list[CovarianceFunction]:
-    """The smooth parts to try. The RBF's likelihood has the sharper peak, so it gets a finer grid."""
+    """The smooth parts to try. The smoother a kernel, the sharper its likelihood's peak, and the finer its grid."""
     lengths = measure.resolve(None).lengthscale
     kernels: list[CovarianceFunction] = [RBF(lengths * 2**power) for power in np.arange(-4, 3.5, 0.5)]
-    return kernels + [Matern(2.5, lengths * 2.0**power) for power in range(-5, 6) if measure.allows_matern]
+    if measure.allows_matern:
+        kernels += [Cauchy(lengths * 2**power) for power in np.arange(-2.5, 3.5, 0.5)]
+        kernels += [Matern(2.5, lengths * 2.0**power) for power in range(-5, 6)]
+    return kernels
 
 
 def consensus(
@@ -78,8 +81,9 @@ def consensus(
         # The process's own variance, as a share of the jackknife that it expects.
         share = system.least_squared_mmd(means, measure.total(kernel, threads))
         share /= weights**2 @ system.left_out_variances
-        # Errors that sit at a few nodes have nothing to cancel against.
-        share += np.minimum(_LOCAL_NODES / effective_count(np.abs(weights[:, None] * errors)), 1) ** 3
+        # Surprises that sit at a few nodes have nothing to cancel against. Large errors at the edges are no surprise.
+        surprises = np.abs(errors) / np.sqrt(system.left_out_variances)[:, None]
+        share += np.minimum(_LOCAL_NODES / effective_count(surprises), 1) ** 3
         estimates[index], variances[index] = weights @ columns, share * jackknife(weights, errors)
     mean = (shares * estimates).sum(axis=0)
     return mean, (shares * (variances + (estimates - mean) ** 2)).sum(axis=0)

@@ -35,6 +35,9 @@ class Stored:
         objects: list[Any] = []
         for name, state in header["objects"]:
             objects.append(restore(STORABLE[name], {k: _decode(v, objects, arrays) for k, v in state.items()}))
+        for thing in objects:
+            if hasattr(thing, "check_loaded"):  # it raises if an edited file has left the object unsafe to use
+                thing.check_loaded()
         return _decode(header["root"], objects, arrays)
 
 

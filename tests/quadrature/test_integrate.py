@@ -10,6 +10,7 @@ from bench.baseline.integrands import (
     GAUSSIAN,
     GENZ,
     HEAVY,
+    MORE,
     POLES,
     ROUGH,
     SMOOTH,
@@ -19,11 +20,13 @@ from bench.baseline.integrands import (
     exp_radius,
     exp_square,
     faint_jump,
+    fronts,
     gaussian_peak,
     jump,
     kink,
     least_axis,
     oscillatory,
+    pole,
     product_peak,
     roots,
 )
@@ -160,6 +163,19 @@ def test_errors_that_cancel_are_not_counted_in_full(dim):
     for family, cell in study(dim, [oscillatory, gaussian_peak], designs=3, each=20).items():
         assert cell.coverage >= LEAST_COVERAGE, family
         assert cell.width < 7, family
+
+
+@pytest.mark.parametrize("n", [15, 30])
+def test_a_pole_between_few_nodes_is_covered(n):
+    """Coverage is 96% or more, and 75% and 88% if errors may cancel. False alarms: about 1 seed in 1,000."""
+    assert study(1, [pole], n, designs=10, each=40)[pole].coverage > 0.92
+
+
+def test_a_function_with_complex_poles_is_not_taken_for_a_rough_one():
+    """Widths are 4 to 7, and over 15 without the Cauchy kernel. False alarms: about 1 seed in 100."""
+    for family, cell in study(1, [product_peak, fronts], 30, designs=6, each=20).items():
+        assert cell.coverage >= LEAST_COVERAGE, family
+        assert cell.width < 10, family
 
 
 def test_a_few_nodes_to_an_axis_earn_no_discount():
@@ -316,15 +332,15 @@ def test_rough_integrands_are_covered():
 @pytest.mark.slow
 @pytest.mark.parametrize("dim", [1, 2, 5])
 def test_coverage_and_accuracy_on_every_family(dim):
-    """From 400 integrands on 40 designs. Coverage is 91% or more, so this holds the targets on one seed."""
-    for family, cell in study(dim, GENZ + ROUGH + POLES + UNTUNED).items():
+    """From 400 integrands on 40 designs. Coverage is 90% or more, so this holds the targets on one seed."""
+    for family, cell in study(dim, GENZ + ROUGH + POLES + MORE + UNTUNED).items():
         assert cell.coverage >= LEAST_COVERAGE, family
         assert cell.width < (WIDEST if family in SMOOTH else 25), family
         assert family not in SMOOTH or cell.gain >= LEAST_GAIN.get(dim, 1000), family
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", GENZ + ROUGH + UNTUNED)
+@pytest.mark.parametrize("family", GENZ + ROUGH + MORE + UNTUNED)
 def test_the_families_have_the_integrals_that_they_claim(family):
     for dim in (1, 2, 5):
         f, exact = family(dim, np.random.default_rng(0))

@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design
 from fastmc.quadrature.draws import Draws
+from fastmc.quadrature.kernels import CAUCHY
 from fastmc.quadrature.trends import axial_powers, radial_powers
 from tests.support.quadrature import SMOOTHNESSES, factor, gram, make_kernel
 
@@ -117,3 +118,20 @@ def test_measures_keep_their_own_copies():
 def test_bad_measures_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.vector
+@pytest.mark.parametrize(
+    ("measure", "rule"),
+    [
+        (Uniform([-1, -1], 1), np.polynomial.legendre.leggauss),
+        (Gaussian([0, 0], 1), np.polynomial.hermite_e.hermegauss),
+    ],
+)
+def test_the_cauchy_kernel_and_its_means_match_gauss_rules(measure, rule):
+    (t, weights), lengths, x = rule(40), np.array([1.5, 4]), np.array([[0.3, -0.8], [2, 0]])
+    grid, weights = np.dstack(np.meshgrid(t, t)).reshape(-1, 2), np.outer(weights, weights).ravel() / weights.sum() ** 2
+    kernel = make_kernel(CAUCHY, lengths)
+    assert_allclose(kernel(x, grid), gram(CAUCHY, lengths, x, grid), rtol=1e-13)
+    assert_allclose(measure.kernel_mean(kernel, x), gram(CAUCHY, lengths, x, grid) @ weights, rtol=1e-7)
+    assert_allclose(total(measure, kernel), weights @ kernel(grid, grid) @ weights, rtol=1e-7)

@@ -1,5 +1,7 @@
 """SciPy's distributions, failed evaluations, features beyond the nodes, and adding nodes."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -184,6 +186,20 @@ def test_a_saved_integral_loads_whole_and_can_be_refined(tmp_path):
     results = [refine(start, wave, first.sd / 3, rng=1) for start in (first, loaded)]
     assert results[0].value == results[1].value
     assert len(results[1].nodes) > 40
+
+
+@pytest.mark.parametrize("measure", [SQUARE, NORMAL, np.random.default_rng(0).random((50, 2))])
+@pytest.mark.parametrize(("name", "value"), [("dim", 10**9), ("n_probes", 10**9), ("nodes", "x"), ("lengthscale", -1)])
+def test_an_edited_rule_is_refused_on_loading(measure, name, value, tmp_path):
+    rule = design(measure, 10, rng=0)
+    if name in rule._node_set._fields:
+        rule._node_set = rule._node_set._replace(**{name: value})
+    else:
+        rule = copy.deepcopy(rule)
+        setattr(rule._node_set.measure if name == "dim" else rule.kernel, name, value)
+    rule.save(tmp_path / "rule")
+    with pytest.raises(ValueError, match="is damaged"):
+        mc.load(tmp_path / "rule")
 
 
 @pytest.mark.parametrize("power", [1, 2, 4])

@@ -4,11 +4,14 @@ import numpy as np
 from scipy.signal import lfilter
 
 from fastmc.quadrature import RBF, Matern
+from fastmc.quadrature.kernels import CAUCHY, Cauchy
 
 SMOOTHNESSES = [np.inf, 0.5, 1.5, 2.5]
 
 
 def make_kernel(nu, lengthscale=None):
+    if nu == CAUCHY:
+        return Cauchy(lengthscale)
     return RBF(lengthscale) if nu == np.inf else Matern(nu, lengthscale)
 
 
@@ -16,6 +19,8 @@ def factor(nu, distance, exp=np.exp):
     """The one-dimensional kernel at a distance in length scales."""
     if nu == np.inf:
         return exp(-(distance**2) / 2)
+    if nu == CAUCHY:
+        return 1 / (1 + distance**2 / 2)
     u = (2 * nu) ** 0.5 * abs(distance)
     return exp(-u) * {0.5: 1, 1.5: 1 + u, 2.5: 1 + u + u * u / 3}[nu]
 

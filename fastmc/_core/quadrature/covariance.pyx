@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 
 from fastmc._core.memory cimport view
 from fastmc._core.platform cimport vector_table
-from fastmc._core.quadrature.loops cimport MATERN_12, MATERN_32, MATERN_52, SQUARED_EXPONENTIAL, QuadratureLoops
+from fastmc._core.quadrature.loops cimport CAUCHY, MATERN_12, MATERN_32, MATERN_52, SQUARED_EXPONENTIAL, QuadratureLoops
 from fastmc._core.simd.algebra cimport Algebra
 
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
@@ -15,7 +15,7 @@ cdef const QuadratureLoops* loops = <QuadratureLoops*> vector_table("quadrature.
 cdef enum:
     TILE = 512  # points whose coordinates, weights and sums stay in the first-level cache
 
-FAMILIES = {np.inf: SQUARED_EXPONENTIAL, 0.5: MATERN_12, 1.5: MATERN_32, 2.5: MATERN_52}
+FAMILIES = {np.inf: SQUARED_EXPONENTIAL, 0.5: MATERN_12, 1.5: MATERN_32, 2.5: MATERN_52, 0: CAUCHY}
 
 
 cdef class Covariance(Arena):

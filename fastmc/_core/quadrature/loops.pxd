@@ -2,8 +2,8 @@
 # doubles, so every array has room for `count` rounded up to that.
 
 cdef enum:
-    # Each Matérn family is the product of one-dimensional kernels.
-    SQUARED_EXPONENTIAL, MATERN_12, MATERN_32, MATERN_52
+    # Each family is the product of one-dimensional kernels.
+    SQUARED_EXPONENTIAL, MATERN_12, MATERN_32, MATERN_52, CAUCHY
 
 ctypedef struct Pivot:
     # One step of a pivoted Cholesky factorisation of the candidates' Gram matrix.

@@ -1,7 +1,7 @@
 from cpython.pycapsule cimport PyCapsule_New
 
 from fastmc._core.quadrature.loops cimport (
-    MATERN_12, MATERN_32, MATERN_52, SQUARED_EXPONENTIAL, Pivot, QuadratureLoops,
+    CAUCHY, MATERN_12, MATERN_32, MATERN_52, SQUARED_EXPONENTIAL, Pivot, QuadratureLoops,
 )
 from fastmc._core.simd.vector cimport (
     LANES, vabs, vd, vexp_bounded, vif_less, vload, vmax, vset, vstore,
@@ -27,6 +27,8 @@ cdef inline void family_row(int family, Py_ssize_t dim, const double* x, const d
                 u = vload(columns + a * stride + j + k * LANES) - x[a]
                 if family == SQUARED_EXPONENTIAL:
                     exponents[k] += u * u
+                elif family == CAUCHY:
+                    products[k] /= u * u + 1.0
                 else:
                     u = vabs(u)
                     exponents[k] += u
@@ -46,6 +48,8 @@ cdef void gram_row(int family, Py_ssize_t dim, const double* x, const double* co
     # A constant first argument lets the compiler make one loop for each family.
     if family == SQUARED_EXPONENTIAL:
         family_row(SQUARED_EXPONENTIAL, dim, x, columns, stride, count, out)
+    elif family == CAUCHY:
+        family_row(CAUCHY, dim, x, columns, stride, count, out)
     elif family == MATERN_12:
         family_row(MATERN_12, dim, x, columns, stride, count, out)
     elif family == MATERN_32:
