@@ -2,6 +2,9 @@
 
 Pareto k has no scale. When the weights barely vary, a faint skew and a wide component that holds half of the
 variance both put it near 2, and the same weights cannot tell the two apart. Draws from further out can.
+
+Far draws are plain ones with one coordinate moved out, or with all stretched. A few in each tail show whether it is
+heavier than the normal's, but not by how much, so the most surprising tails are then followed closely.
 """
 
 import math
@@ -10,8 +13,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastmc._common.linalg import interruptibly
 from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import MultiNormal
+from fastmc.geometry.peaks import WILD_POINT_ERRORS
+from fastmc.importance.diagnosis import diagnose
 from fastmc.importance.evaluation import Job
 
 VALUES_PER_BLOCK = 1 << 21
@@ -20,7 +26,9 @@ NEARLY_EQUAL = 0.95  # the ESS, as a share of the draws, above which this check 
 _FAR_SHARE = 0.125  # far draws of each kind for each plain one
 _MOST_TAILS, _IN_EACH_TAIL = 500, 12  # far draws; a few in a tail would pass a mode out there by
 _WIDEST = 40.0  # the most that a far draw stretches all coordinates together
-_NEAREST, _REACH = 3.0, 3.0  # in sds: a far draw puts one coordinate beyond the first, by an exponential with this mean
+_NEAREST, _STRIDE = 3.0, 9.0  # a far draw puts one coordinate beyond so many sds, by up to this factor
+_FOLLOWED, _FOLLOWERS, _BANDS = 4, 32, 3  # the tails that are followed, the draws in each, and the most strides
+_SURPRISING, _EMPTY = 2.0, 25.0  # in logs: a far draw's weight over its plain one's, and a fall that leaves no mass
 _EDGE = 10.0  # sds, beyond which a density of zero may be mere overflow
 _NOISE = 5.0  # standard errors
 
@@ -43,6 +51,12 @@ def block_sizes(n: int, width: int) -> Iterator[int]:
     return (min(block, n - first) for first in range(0, n, block))
 
 
+class _Draws(NamedTuple):
+    t: FloatArray  # in marginal sds
+    squares: FloatArray  # of the whitened radius
+    log_weights: FloatArray  # of the model over the normal
+
+
 class Probe:
     """The log weights of draws from a normal, and its misfit as judged from those and from far draws."""
 
@@ -50,11 +64,14 @@ class Probe:
         self.job, self.gaussian, self.rng = job, gaussian, rng
         self.log_weights = np.empty(0)  # of the plain draws
         self._standard = MultiNormal(np.zeros(len(gaussian.mean)), (gaussian.factor.T / gaussian.sd).T)
+        factor = self._standard.factor
+        self._correlations = None if factor.ndim == 1 else interruptibly(np.matmul, factor, factor.T)
         # Sums of 1, t and t^2, weighted for the model and then for the normal itself. The second row's errors are
         # known, and nearly those of the first, so it serves as a control variate.
         self._sums = np.zeros((2, 1 + 2 * len(gaussian.mean)))
         self._largest, self._squares = -math.inf, 0.0
         self._tails = rng.permutation(2 * len(gaussian.mean))  # each coordinate's two, in the order of their turns
+        self._surprises = np.zeros((_BANDS - 1, len(self._tails)))  # the largest gain so far, by band and tail
         self.meets_an_edge = False  # beyond which the model's density is zero
 
     def draw(self, n: int) -> Self:
@@ -64,44 +81,73 @@ class Probe:
         n_wide = math.ceil(_FAR_SHARE * n / n_blocks)
         n_tail = max(n_wide, math.ceil(min(2 * dim * _IN_EACH_TAIL, _MOST_TAILS) / n_blocks))
         for size in np.diff(np.arange(n_blocks + 1) * n // n_blocks):
-            z = rng.standard_normal((size + n_tail + n_wide, dim))
-            self._put_in_tails(z[size:-n_wide])
-            radii = math.sqrt(dim) * _WIDEST ** ((np.arange(n_wide) + rng.random()) / n_wide)
-            z[-n_wide:] *= (radii / np.linalg.norm(z[-n_wide:], axis=1))[:, None]
-            self._add(z, size, n_tail)
+            z = rng.standard_normal((size, dim))
+            plain = self._weigh(self._standard.place(z), np.einsum("ij,ij->i", z, z))
+            self.log_weights = np.append(self.log_weights, plain.log_weights)
+            with np.errstate(all="ignore"):  # the user's function may overflow out there
+                self._add(plain, n_wide, n_tail)
+        self.diagnosis = diagnose(self.log_weights) if self.log_weights.max() > -np.inf else None
         return self
 
-    def _put_in_tails(self, z: FloatArray) -> None:
-        """In each, one coordinate lies far out, and the others follow it as the normal says."""
-        chosen, is_upper = np.divmod(np.resize(self._tails, len(z)), 2)
-        places = (2 * is_upper - 1) * (_NEAREST + self.rng.exponential(_REACH, len(z)))
-        self._tails = np.roll(self._tails, -len(z))
-        if self._standard.factor.ndim == 1:
-            z[np.arange(len(z)), chosen] = places
-        else:
-            directions = self._standard.factor[chosen]
-            z += (places - np.einsum("ij,ij->i", directions, z))[:, None] * directions
-
-    def _add(self, z: FloatArray, n_plain: int, n_tail: int) -> None:
-        t = self._standard.place(z)  # in marginal sds
+    def _weigh(self, t: FloatArray, squares: FloatArray) -> _Draws:
         points = t * self.gaussian.sd
         points += self.gaussian.mean
-        plain = self.job.evaluate(points[:n_plain])
-        with np.errstate(all="ignore"):  # the user's function may overflow out there
-            log_weights = np.append(plain, self.job.evaluate(points[n_plain:]))
-        self.meets_an_edge |= bool((np.abs(t[log_weights == -np.inf]) < _EDGE).all(axis=1).any())
-        squares = np.einsum("ij,ij->i", z, z)
-        log_weights -= self.gaussian.log_peak - 0.5 * squares
-        self.log_weights = np.append(self.log_weights, log_weights[:n_plain])
+        values = self.job.evaluate(points)
+        self.meets_an_edge |= bool((np.abs(t[values == -np.inf]) < _EDGE).all(axis=1).any())
+        return _Draws(t, squares, values - (self.gaussian.log_peak - 0.5 * squares))
+
+    def _wide(self, plain: _Draws, n: int) -> _Draws:
+        squares = plain.t.shape[1] * _WIDEST ** (2 * (np.arange(n) + self.rng.random()) / n)
+        return self._weigh(plain.t[:n] * np.sqrt(squares / plain.squares[:n])[:, None], squares)
+
+    def _in_tails(self, plain: _Draws, tails: np.ndarray, sizes: FloatArray) -> tuple[_Draws, FloatArray]:
+        """One coordinate of each lies far out, and the others follow as the normal says. Also the gains in weight."""
+        rows, (chosen, is_upper) = np.arange(len(tails)) % len(plain.t), np.divmod(tails, 2)
+        t, places, before = plain.t[rows], (2 * is_upper - 1) * sizes, plain.t[rows, chosen]
+        if self._correlations is None:
+            t[np.arange(len(t)), chosen] = places
+        else:
+            steps = self._correlations[chosen]
+            t += np.multiply(steps, (places - before)[:, None], out=steps)
+        draws = self._weigh(t, plain.squares[rows] - before**2 + places**2)
+        return draws, draws.log_weights - plain.log_weights[rows]
+
+    def _far(self, plain: _Draws, n: int) -> tuple[list[_Draws], FloatArray]:
+        """Draws in tails, and how many each tail expects for each unit of log size, in each band of sizes."""
+        n_tails, rng = len(self._tails), self.rng
+        tails, self._tails = np.resize(self._tails, n), np.roll(self._tails, -n)
+        counts, parts = np.zeros((_BANDS, n_tails)), []
+        counts[0] = n / n_tails
+        # In bands. Each tail's draws are evenly spaced.
+        places = (np.arange(n) // n_tails + rng.random(n_tails)[tails]) / np.bincount(tails)[tails]
+        draws, gains = self._in_tails(plain, tails, _NEAREST * _STRIDE**places)
+        for n_bands in range(2, _BANDS + 1):
+            has_mass = gains - (_NEAREST * _STRIDE**places) ** 2 / 2 > -_EMPTY
+            is_telling, surprises = has_mass & (places >= n_bands - 2), self._surprises[n_bands - 2]
+            np.maximum.at(surprises, tails[is_telling], gains[is_telling])
+            if not (followed := [tail for tail in np.argsort(-surprises)[:_FOLLOWED] if surprises[tail] > _SURPRISING]):
+                break
+            tails = np.repeat(followed, _FOLLOWERS)
+            places = np.add.outer(rng.random(len(followed)), np.arange(_FOLLOWERS)).ravel() * n_bands / _FOLLOWERS
+            try:
+                more, gains = self._in_tails(plain, tails, _NEAREST * _STRIDE**places)
+            except WILD_POINT_ERRORS:
+                break
+            parts.append(more)
+            counts[:n_bands, followed] += _FOLLOWERS / n_bands
+        return [draws, *parts], counts / math.log(_STRIDE)
+
+    def _add(self, plain: _Draws, n_wide: int, n_tail: int) -> None:
+        far, counts = self._far(plain, n_tail)
+        t, squares, log_weights = map(np.concatenate, zip(plain, self._wide(plain, n_wide), *far, strict=True))
         # Every draw is weighted against the mixture of all three kinds, so no weight is much above its plain value.
-        kinds = [np.zeros(len(t)), _log_tail_over_normal(t), _log_wide_over_normal(squares, z.shape[1])]
-        shares = np.array([[n_plain], [n_tail], [len(t) - n_plain - n_tail]]) / len(t)
-        log_mixture = np.logaddexp.reduce(kinds + np.log(shares))
+        of_far = np.logaddexp(_log_tail_over_normal(t, counts), _log_wide_over_normal(squares, t.shape[1], n_wide))
+        log_mixture = np.logaddexp(of_far - math.log(len(plain.t)), 0)
         log_weights -= log_mixture
         if (top := max(self._largest, log_weights.max())) > -np.inf:
             weights, fade = np.exp([log_weights - top, -log_mixture]), math.exp(self._largest - top)
             self._sums[0] *= fade
-            self._sums += np.column_stack([weights.sum(axis=1), weights @ t, weights @ np.square(t)])
+            self._sums += np.column_stack([weights.sum(axis=1), weights @ t, weights @ np.square(t, out=t)])
             self._largest, self._squares = top, fade**2 * self._squares + weights[0] @ weights[0]
 
     @property
@@ -114,19 +160,20 @@ class Probe:
         return Misfit(np.abs(mean[0] - mean[1]).max(), np.abs(log_sd[0] - log_sd[1]).max(), ess)
 
 
-def _log_wide_over_normal(squares: FloatArray, dim: int) -> FloatArray:
-    """The log density of the draws whose log radius is uniform, less the normal's, at these squared radii."""
+def _log_wide_over_normal(squares: FloatArray, dim: int, count: int) -> FloatArray:
+    """The log density of so many draws whose log radius is uniform, less the normal's, at these squared radii."""
     of_log_radius = math.log(2) + dim / 2 * np.log(squares / 2) - squares / 2 - math.lgamma(dim / 2)
-    return np.where(
-        (dim <= squares) & (squares <= dim * _WIDEST**2), -math.log(math.log(_WIDEST)) - of_log_radius, -np.inf
-    )
+    is_in_reach = (dim <= squares) & (squares <= dim * _WIDEST**2)
+    return np.where(is_in_reach, math.log(count / math.log(_WIDEST)) - of_log_radius, -np.inf)
 
 
-def _log_tail_over_normal(t: FloatArray) -> FloatArray:
+def _log_tail_over_normal(t: FloatArray, counts: FloatArray) -> FloatArray:
     """The same for the draws with one coordinate in a tail, at points that lie t marginal sds from the mean."""
-    sizes = np.abs(t).ravel()
-    far = np.flatnonzero(sizes > _NEAREST)
-    rows, logs = far // t.shape[1], sizes[far] ** 2 / 2 - (sizes[far] - _NEAREST) / _REACH
+    far = np.flatnonzero((t > _NEAREST) | (t < -_NEAREST))
+    (rows, columns), places = np.divmod(far, t.shape[1]), t.ravel()[far]
+    log_sizes = np.log(np.abs(places) / _NEAREST)
+    bands = np.minimum(log_sizes / math.log(_STRIDE), _BANDS).astype(int)
+    rates = np.pad(counts, ((0, 1), (0, 0)))[bands, 2 * columns + (places > 0)]
+    logs = np.maximum(np.log(rates * math.sqrt(2 * math.pi) / _NEAREST) - log_sizes + places**2 / 2, -1e300)
     np.maximum.at(largest := np.full(len(t), -np.inf), rows, logs)
-    totals = np.maximum(np.bincount(rows, np.exp(logs - largest[rows]), len(t)), 1)
-    return largest + np.log(totals * math.sqrt(2 * math.pi) / (2 * _REACH * t.shape[1]))
+    return largest + np.log(np.bincount(rows, np.exp(logs - largest[rows]), len(t)))

@@ -70,6 +70,7 @@ class Particles:
         self.ceiling = self.pool_ceiling = np.inf
         self.stats: dict[str, list[float]] = {"moves": [], "acceptance": [], "angle": [], "gradient_share": []}
         self.memories: list[float] = []
+        self.sightings = list[tuple[FloatArray, FloatArray]]()  # trial points that stood out, and the target there
         self.is_confined = False  # to their modes, in the last moves
         self.walk_size = 0.05 / math.sqrt(self.dim)  # over the particles' spread
 
@@ -93,7 +94,10 @@ class Particles:
     def heights_at(self, points: FloatArray) -> FloatArray:
         """The log target at points that may be wild, so that a NaN there is no problem."""
         self.evaluations += len(points)
-        return self.job.evaluate(points)
+        heights = self.job.evaluate(points)
+        is_high = heights > self.states.target.min()
+        self.sightings.append((points[is_high], heights[is_high]))
+        return heights
 
     def states_at(self, points: FloatArray, kicks: np.ndarray | bool = False) -> States:
         """Gradients are computed where a move kicks, or everywhere if they come free."""
@@ -105,6 +109,11 @@ class Particles:
         if self.start is not None and (possible := states.target > -np.inf).any():
             states.start[possible] = self.start.log_density(points[possible])
         return states
+
+    def notice(self, trials: States, over_mixture: FloatArray) -> None:
+        """A single trial may be all that a run sees of a narrow spike, and resampling soon loses it."""
+        rows = [np.argmax(trials.target), np.argmax(np.fmax(over_mixture, -np.inf))]
+        self.sightings.append((trials.points[rows], trials.target[rows]))
 
     def _evaluate(self, states: States, rows: np.ndarray, *, with_gradients: bool) -> None:
         if rows.any():
@@ -191,12 +200,16 @@ class Particles:
         proposals = self.states_at(np.concatenate([move.rotate() for move in moves]), kicks)
         self._kick(moves, proposals, kicks)
         new_places = self.places(proposals.points)
-        log_odds = np.concatenate([m.gain + a[0] - b[0] for m, a, b in zip(moves, places, new_places, strict=True)])
-        log_odds += proposals.tempered(self.beta, self.ceiling) - states.tempered(self.beta, self.ceiling)
+        new, old = (
+            own.tempered(self.beta, self.ceiling) - np.concatenate([place[0] for place in own_places])
+            for own, own_places in ((proposals, new_places), (states, places))
+        )
+        self.notice(proposals, new)
+        log_odds = new - old + np.concatenate([move.gain for move in moves])
         accepted = -log_odds < self.rng.standard_exponential(len(log_odds))  # NaN rejects
         states.accept(proposals, accepted)
-        for half, old, new in zip(self.halves, places, new_places, strict=True):
-            for kept, fresh in zip(old, new, strict=True):
+        for half, place, new_place in zip(self.halves, places, new_places, strict=True):
+            for kept, fresh in zip(place, new_place, strict=True):
                 np.copyto(kept, fresh, where=accepted[half])
         return accepted
 

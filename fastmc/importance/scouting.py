@@ -1,4 +1,4 @@
-"""Searches for mass that tempering has passed by: narrow peaks above the particles, and modes far from them."""
+"""Searches for mass that tempering has passed by: narrow peaks above or among the particles, and modes far away."""
 
 import math
 from dataclasses import replace
@@ -16,40 +16,44 @@ _COLDEST, _COLD_STAGES, _COLD_ESS, _COLD_MOVES = 100.0, 16, 0.3, 3
 _STOPS, _STRIDE = 8, 1.4  # the points along a ray, and the ratio of their distances
 _LEAST_BUMP = 0.1
 _CLIMBERS, _MOST_COLONIES, _COLONY_STAGES, _COLONY_MOVES = 64, 8, 4, 6
+_CLOSER_LOOKS, _ZOOMS, _ZOOM_SIZES = 4, 12, np.geomspace(0.3, 1e-5, 32)
 
 
-def scout(particles: Particles, log_evidence: float) -> list[Mixture]:
-    """Fits to regions that have a share of the evidence, and that the particles' mixtures neglect."""
-    scouts = _Scouts(particles, log_evidence)
-    scouts.look_above()
-    if particles.job.model.linear is None:  # a GLM has no narrow modes
-        scouts.look_afar()
-    return scouts.found
+class Scouts:
+    """`found` has fits to regions that have a share of the evidence, and that the particles' mixtures neglect."""
 
-
-class _Scouts:
     def __init__(self, particles: Particles, log_evidence: float) -> None:
         self.particles, self.log_evidence, self.rng = particles, log_evidence, particles.rng
         self.n, self.dim = particles.states.points.shape
         self.found = list[Mixture]()
+        is_glm = particles.job.model.linear is not None  # which has no narrow modes
+        self._looks_left = 0 if is_glm else _CLOSER_LOOKS
+        self._look_above()
+        if not is_glm:
+            self._colonise(self._bumps())
 
     def _log_known(self, points: FloatArray) -> FloatArray:
         return np.max([mixture.log_density(points) for mixture in [*self.particles.mixtures, *self.found]], axis=0)
 
+    def _neglect(self, points: FloatArray, heights: FloatArray) -> FloatArray:
+        """Positive where the posterior is far above every fit."""
+        return heights - self.log_evidence - self._log_known(points) - math.log(_NEGLECTED)
+
     def _keep_if_neglected(self, fit: Mixture, n_draws: int) -> bool:
         points, log_fit = fit.draw(n_draws, self.rng)
-        log_shares = self.particles.heights_at(points) - self.log_evidence
-        neglected = np.exp(log_shares - log_fit)[log_shares - self._log_known(points) > math.log(_NEGLECTED)]
+        heights = self.particles.heights_at(points)
+        neglected = np.exp(heights - self.log_evidence - log_fit)[self._neglect(points, heights) > 0]
         if is_kept := neglected.sum() > _NEGLIGIBLE * n_draws:
             self.found.append(fit)
         return is_kept
 
-    def look_above(self) -> None:
+    def _look_above(self) -> None:
         """Carry some particles on to powers of the target, and widen what they find back to a power of 1."""
         rng, size = self.rng, min(max(self.n // 4, 10 * self.dim), self.n)
         points = self.particles.states.points[np.sort(rng.permutation(self.n)[:size])]
         party = Particles(self.particles.job, None, points, _COLD_MOVES, rng)
         party.beta, party.mixtures, is_finding = 1.0, self.particles.mixtures, False
+        party.sightings = self.particles.sightings
         for _ in range(_COLD_STAGES):
             heights, before = party.log_ratio - party.log_ratio.max(), party.beta
             beta = before + next_step(np.full(size, 1 / size), heights, _COLDEST, _COLD_ESS)
@@ -68,12 +72,28 @@ class _Scouts:
                 break
         self.particles.evaluations += party.evaluations
 
-    def look_afar(self) -> None:
-        """Find bumps on the slopes around the particles, climb them, and fit the peaks.
+    def look_closer(self) -> bool:
+        """Whether the most neglected trial point since the last look leads to a new fit."""
+        points, heights = map(np.concatenate, zip(*self.particles.sightings, strict=True))
+        neglect, n_found = np.fmax(self._neglect(points, heights), -np.inf), len(self.found)
+        if self._looks_left and neglect.max() > 0:
+            self._looks_left -= 1
+            self._colonise(self._zoom(points[[neglect.argmax()]]))
+        self.particles.sightings.clear()
+        return len(self.found) > n_found
 
-        A narrow mode has almost no share of a hot target, so it can lose every particle and still hold the mass.
-        """
-        peaks, shapes, log_masses = self._climb(self._bumps())
+    def _zoom(self, point: FloatArray) -> FloatArray:
+        """From the foot of a spike, which a random walk would wander off, up it by steps of all sizes."""
+        mixture = self.particles.mixtures[0]
+        factor, sizes = mixture.factors[mixture.split(point)[1].argmax()], np.append(0, _ZOOM_SIZES)[:, None]
+        for _ in range(_ZOOMS):
+            trials = point + sizes * self.rng.standard_normal((len(sizes), self.dim)) @ factor.T
+            point = trials[[self._neglect(trials, self.particles.heights_at(trials)).argmax()]]
+        return point
+
+    def _colonise(self, points: FloatArray) -> None:
+        """Climb from these points, and fit the peaks that hold mass."""
+        peaks, shapes, log_masses = self._climb(points)
         for _ in range(_MOST_COLONIES):
             if not len(peaks) or log_masses.max() < self.log_evidence + 2 * math.log(_NEGLIGIBLE):
                 break
@@ -84,7 +104,10 @@ class _Scouts:
             log_masses[best] = -np.inf
 
     def _bumps(self) -> FloatArray:
-        """Points that stand above their neighbours, on rays from the particles through fresh draws of the start."""
+        """Points that stand above their neighbours, on rays from the particles through fresh draws of the start.
+
+        A narrow mode has almost no share of a hot target, so it can lose every particle and still hold the mass.
+        """
         particles, rng, dim = self.particles, self.rng, self.dim
         assert particles.start is not None
         # A mode a fifth as wide as the rest shows on about one ray in 8 * 5^(dim - 1). Beyond five parameters that is
@@ -124,7 +147,7 @@ class _Scouts:
                 moved = heights - reached < rng.standard_exponential(len(points))
                 points[moved], heights[moved] = trials[moved], reached[moved]
                 steps *= np.where(moved, 1.3, 0.9)
-            is_new = self._log_known(points) < familiar
+            is_new = (self._log_known(points) < familiar) | (self._neglect(points, heights) > 0)
             points, heights, steps, labels = points[is_new], heights[is_new], steps[is_new], labels[is_new]
         shapes = (steps * math.sqrt(self.dim) / 2)[:, None, None] * mixture.factors[labels]
         log_volumes = np.log(math.sqrt(2 * math.pi * math.e) * np.diagonal(shapes, 0, 1, 2)).sum(axis=1)

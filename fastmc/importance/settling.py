@@ -15,7 +15,7 @@ from scipy.special import expit, log_expit
 from fastmc._common.types import FloatArray
 from fastmc.importance.mixture import Mixture
 from fastmc.importance.particles import Particles
-from fastmc.importance.scouting import scout
+from fastmc.importance.scouting import Scouts
 from fastmc.importance.tempering import MAX_EVIDENCE_SE, N_ISLANDS, Tempered
 
 _HIDDEN_SHARE = 0.2  # of the mixture
@@ -41,21 +41,22 @@ def settle(particles: Particles, run: Tempered) -> tuple[FloatArray, Tempered]:
     Returns points and their run: the bridge's, or tempering's own if the mixtures overlap the particles too little.
     """
     particles.adapt(run.weights, 1.0)
-    hidden, rounds, n_dropped = scout(particles, run.log_evidence), list[Round](), 0
+    scouts, rounds, n_dropped = Scouts(particles, run.log_evidence), list[Round](), 0
     origin, found_more = particles.states.target.copy(), False
     while True:
-        rounds.append(_round(particles, hidden))
+        rounds.append(_round(particles, scouts.found))
+        has_news = scouts.look_closer()
         changes = np.bincount(run.islands, run.weights * (particles.states.target - origin))
         drift = abs(changes.mean()) / (changes.std(ddof=1) / math.sqrt(N_ISLANDS) + 1e-12)
         points, bridged = bridge(rounds, run)
         error = bridged.log_evidence_se
         excess = (bridged.log_evidence - run.log_evidence) / (math.hypot(error, run.log_evidence_se) + 1e-12)
         found_more |= bool(drift > 2 * _MAX_DRIFT or excess > _MAX_EXCESS)  # than tempering did
-        is_hopeless = not found_more and (particles.is_confined or not error < MAX_EVIDENCE_SE)
+        is_hopeless = not (found_more or has_news) and (particles.is_confined or not error < MAX_EVIDENCE_SE)
         if (never_rested := len(rounds) + n_dropped == _MOST_ROUNDS) or is_hopeless:
             break
         is_growing = n_dropped < _GROWING_ROUNDS and _unseen_share(rounds[-1:], bridged.log_evidence) > error / 2
-        if drift > _MAX_DRIFT or is_growing:
+        if drift > _MAX_DRIFT or is_growing or has_news:
             origin, rounds, n_dropped = particles.states.target.copy(), [], n_dropped + len(rounds)
         elif len(rounds) >= max(_LEAST_ROUNDS, min(n_dropped, _MOST_ROUNDS // 4)):
             break
@@ -92,6 +93,7 @@ def _round(particles: Particles, hidden: list[Mixture]) -> Round:
     points, log_mixture = map(np.concatenate, zip(*draws, strict=True))
     fresh, own = particles.states_at(points), np.concatenate([place[0] for place in particles.places(states.points)])
     ratios, particles.mixtures = np.stack([states.target - own, fresh.target - log_mixture]), fitted
+    particles.notice(fresh, ratios[1])
     record = Round(np.stack([states.points, points]), ratios)
     states.accept(fresh, ratios[0] - ratios[1] < rng.standard_exponential(len(points)))
     return record

@@ -20,7 +20,7 @@ from fastmc.diagnostics.pareto import pareto_threshold
 from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.diagnosis import diagnose
 from fastmc.importance.evaluation import Job
-from fastmc.importance.misfit import NEARLY_EQUAL, Misfit, Probe
+from fastmc.importance.misfit import NEARLY_EQUAL, Probe
 from fastmc.importance.proposals import ConstrainedNormal, check_points_fit
 from fastmc.results import export, plots
 from fastmc.results.problems import problem_notes, warn_of
@@ -46,9 +46,9 @@ def read_check_draws(value: Any) -> int | None:
 
 def _leaves_no_doubt(probe: Probe) -> bool:
     """Whether the draws so far pass every check by a margin, or fail one that more draws would not mend."""
-    if not np.isfinite(probe.log_weights).all():
+    found, misfit = probe.diagnosis, probe.misfit
+    if found is None or not np.isfinite(probe.log_weights).all():
         return True
-    found, misfit = diagnose(probe.log_weights), probe.misfit
     if found.log_mean - probe.log_weights.mean() > MAX_KL:
         return True
     is_even = found.ess > _CLEAR_ESS * found.n and found.pareto_k < pareto_threshold(found.n)
@@ -88,19 +88,19 @@ class Approximation(Stored, ABC):
         log_weights: FloatArray,
         problems: Sequence[str],
         stats: Mapping[str, Any],
-        misfit: Misfit | None = None,
+        probe: Probe | None = None,
     ) -> None:
         self.variables, self.names = tuple(variables), flat_names(variables)
         self.method, self.problems, self.stats = method, list(problems), dict(stats)
-        self._check(log_weights, misfit)
+        self._check(log_weights, probe)
         warn_of(self.problems)
 
-    def _check(self, log_weights: FloatArray, misfit: Misfit | None) -> None:
+    def _check(self, log_weights: FloatArray, probe: Probe | None) -> None:
         n, n_outside = len(log_weights), np.count_nonzero(log_weights == -np.inf)
         self.elbo, self.elbo_se, self.pareto_k, self.kl = -math.inf, math.nan, math.inf, math.inf
         heavy_tail, nearly_equal = True, False
         if n_outside < n:
-            found = diagnose(log_weights)
+            found = (probe and probe.diagnosis) or diagnose(log_weights)
             with np.errstate(over="ignore", invalid="ignore"):
                 self.elbo, self.elbo_se = float(log_weights.mean()), float(log_weights.std(ddof=1) / math.sqrt(n))
             self.pareto_k, self.kl = found.pareto_k, max(found.log_mean - self.elbo, 0.0)
@@ -116,12 +116,12 @@ class Approximation(Stored, ABC):
                 f"The approximation is poor: Pareto k is {self.pareto_k:.2f} (limit {pareto_threshold(n):.2f}) and "
                 f"the KL divergence at least {self.kl:.2g} (limit {MAX_KL:g}). {remedy}"
             )
-        elif heavy_tail and misfit is None:
+        elif heavy_tail and probe is None:
             self.problems.append(
                 f"The check is inconclusive: the fit is close where it draws, but Pareto k is {self.pareto_k:.2f}. "
                 "That is either a harmless skew, or tails heavier than its own, which would make its sds too small."
             )
-        elif misfit is not None and misfit.exceeds(MAX_MISFIT):
+        elif probe is not None and (misfit := probe.misfit).exceeds(MAX_MISFIT):
             self.problems.append(
                 f"The approximation is poor: weighted draws put its sds off by up to {math.exp(misfit.log_sd):.2f} "
                 f"times, and its means by up to {misfit.mean:.2f} sds. Compare with an exact sampler."
@@ -233,7 +233,7 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         if check_draws is None and not _leaves_no_doubt(probe):
             probe.draw(CHECK_DRAWS - _FIRST_DRAWS)
         Approximation.__init__(
-            self, job.model.variables, method, probe.log_weights, [*job.given.problems, *problems], stats, probe.misfit
+            self, job.model.variables, method, probe.log_weights, [*job.given.problems, *problems], stats, probe
         )
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:

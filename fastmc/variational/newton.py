@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from fastmc._common.linalg import interruptibly
 from fastmc._common.types import FloatArray
+from fastmc._core.variational.denoising import denoise
 from fastmc.geometry.normal import MultiNormal
 from fastmc.importance.evaluation import Job
 
@@ -93,31 +94,14 @@ def _round(job: Job, gaussian: MultiNormal, axes: FloatArray, rng: np.random.Gen
         precision = (axes / (2 * n_frames * radii)).T @ (behind - ahead) @ gaussian.factor
     if not (np.abs(precision).max() < 1e6 and np.abs(mean_slope).max() < 1e6):
         return None
-    change = _denoise(precision - np.eye(dim))
+    identity = np.eye(dim)
+    change = denoise(precision - identity, _LEAST_SHARE) if dim >= _MANY else (precision + precision.T) / 2 - identity
     for damped in 0.5 ** np.arange(6):
         # Reversed on both sides, the Cholesky factor of the precision inverts to that of the covariance.
-        reversed_root, failed = dpotrf((np.eye(dim) + damped * change)[::-1, ::-1], lower=False)
+        reversed_root, failed = dpotrf((identity + damped * change)[::-1, ::-1].T, lower=False)
         if not failed and np.diag(reversed_root).min() > _LEAST_ROOT:
             root = np.ascontiguousarray(dtrtri(reversed_root)[0][::-1, ::-1])
             shift = damped * root @ (mean_slope @ root)
-            return MultiNormal(
-                gaussian.place(shift / max(np.abs(shift).max() / _LONGEST_SHIFT, 1)), gaussian.factor @ root
-            )
+            mean = gaussian.place(shift / max(np.abs(shift).max() / _LONGEST_SHIFT, 1))
+            return MultiNormal(mean, gaussian.factor @ root)
     return None
-
-
-def _denoise(change: FloatArray) -> FloatArray:
-    """A symmetric step from a noisy estimate of one. Damping an entry slows it, but leaves the optimum where it is."""
-    if len(change) < _MANY:
-        return (change + change.T) / 2
-    # An entry's noise is that of its column's gradient, and a group sd's is far noisier than its effects'.
-    noises = np.square(change).mean(axis=0) + 1e-30
-    weights = noises[:, None] / (noises + noises[:, None])
-    merged, variances = weights * change + (weights * change).T, weights * noises
-    scores = np.square(merged) / variances
-    is_faint = scores <= 12
-    np.fill_diagonal(is_faint, False)
-    # The faint entries go as far as they are signal on the whole. The true matrix is symmetric, and noise is not.
-    noise = np.vdot(np.square(change - change.T) / (noises + noises[:, None]), is_faint)
-    signal = 1 - noise / max(np.vdot(scores, is_faint), 1e-30)
-    return np.where(is_faint, max(signal, _LEAST_SHARE), 1) * merged

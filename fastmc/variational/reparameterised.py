@@ -199,11 +199,10 @@ def _plain_guesses(job: Job, point: FloatArray, full_rank: bool) -> list[MultiNo
 
 
 def _best(job: Job, guesses: list[MultiNormal], rng: np.random.Generator) -> MultiNormal:
-    def rough_elbo(gaussian: MultiNormal) -> float:
-        points, log_normal = gaussian.draw(16, rng)
-        return (job.evaluate(points) - log_normal).mean()
-
-    return guesses[0] if len(guesses) == 1 else max(guesses, key=rough_elbo)
+    if len(guesses) == 1:
+        return guesses[0]
+    points, log_normal = map(np.concatenate, zip(*(guess.draw(16, rng) for guess in guesses), strict=True))
+    return guesses[np.argmax((job.evaluate(points) - log_normal).reshape(len(guesses), -1).mean(axis=1))]
 
 
 def _first_batch_size(model: ContinuousModel, batch_size: int | None) -> int:

@@ -74,6 +74,17 @@ def test_a_spike_that_no_temperature_shows_is_found():
     assert np.diag(result.cov()).mean() ** 0.5 == pytest.approx(np.sqrt(0.02 / 101), rel=0.15)
 
 
+def test_a_spike_off_the_centre_of_the_mode_is_found_from_a_single_trial():
+    """It is found in nearly every run, and in 1 of 10 if no trial is followed. False alarms: about 1 seed in 100."""
+
+    def logp(x):
+        return np.logaddexp(-x @ x / 2, np.log(5 / 0.05**4) - np.sum((x - 1.2) ** 2) / (2 * 0.05**2))
+
+    model, exact = mc.Target(logp, 4, grad="auto"), np.log(6 * (2 * np.pi) ** 2)
+    errors = [mc.importance.smc(model, start=stats.norm(0, 3), rng=seed).log_evidence - exact for seed in range(4)]
+    assert np.sum(np.abs(errors) < 0.05) >= 3
+
+
 def test_a_distant_narrow_mode_is_found():
     """Tempering alone loses it, and half of the evidence. False alarms: about 1 seed in 200."""
     centre = np.full(5, 5**0.5)

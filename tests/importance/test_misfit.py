@@ -86,6 +86,31 @@ def test_one_heavy_tail_among_120_parameters_is_reported(wide):
     assert "is poor" in quietly(mc.variational.laplace, mc.Target(logp, 120, grad=True), rng=wide).problems[0]
 
 
+@pytest.mark.parametrize(
+    ("dim", "share", "width"), [(2, 1e-4, 100), (20, 1e-3, 40), (120, 5e-3, 15), (120, 1e-6, 1000)]
+)
+def test_a_heavy_tail_with_very_little_of_the_mass_is_reported(dim, share, width):
+    """One sd is at least 1.4 times too small. False alarms: under 1 seed in 100."""
+
+    def logp(x):
+        return np.logaddexp(-(x[0] ** 2) / 2, np.log(share / width) - (x[0] / width) ** 2 / 2) - x[1:] @ x[1:] / 2
+
+    model = mc.Target(logp, dim, grad="auto")
+    for seed in range(3):
+        with pytest.warns(mc.ConvergenceWarning, match="approximation is poor"):
+            mc.variational.laplace(model, init=np.zeros(dim), rng=seed)
+
+
+def test_a_function_that_fails_very_far_out_is_still_checked():
+    def logp(x):
+        if abs(x[0]) > 50:
+            raise OverflowError
+        return -4.5 * np.log1p(x[0] ** 2 / 8)
+
+    with pytest.warns(mc.ConvergenceWarning, match="approximation is poor"):
+        mc.variational.laplace(mc.Target(logp, 1), init=[0.1], rng=0)
+
+
 def test_a_close_fit_is_checked_with_few_draws_and_a_doubtful_one_with_many():
     """The second's weights have an ESS near 70%. False alarms: under 1 seed in 1,000."""
     for shape, least, most in [(None, 0, 1000), (5, 5000, 7000)]:

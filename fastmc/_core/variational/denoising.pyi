@@ -1,0 +1,3 @@
+import numpy as np
+
+def denoise(change: np.ndarray, least_share: float) -> np.ndarray: ...
