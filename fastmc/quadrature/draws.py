@@ -53,7 +53,7 @@ class Draws(Measure):
         self.n_chains, self.islands, self.names, self.problems = n_chains, islands, names, list(problems)
         self._totals: dict[tuple[float, bytes], float] = {}
 
-    def check_loaded(self) -> None:
+    def _check_loaded(self) -> None:
         count = len(self.points)
         check_shapes(self, points=(count, self.dim), weights=(count,))
         check_count("n_chains", self.n_chains, 0, count)

@@ -45,7 +45,7 @@ class NodeSet(NamedTuple):
     n_probes: int = 0  # the last nodes, which have no weight and only check the others
     is_adapted: bool = False  # whether they crowd where f is rough
 
-    def check_loaded(self) -> None:
+    def _check_loaded(self) -> None:
         for measure in (self.measure, self.stand_in):
             check_shapes(self, nodes=(len(self.nodes), measure.dim))
         check_count("n_probes", self.n_probes, 0, len(self.nodes) - 1)

@@ -36,7 +36,7 @@ class CovarianceFunction:
             check_each("lengthscale", flat, flat >= 1e-300, "must be at least 1e-300")
             self.lengthscale = lengths.copy() if lengths.ndim else float(lengths)
 
-    def check_loaded(self) -> None:
+    def _check_loaded(self) -> None:
         if self.nu not in (0.5, 1.5, 2.5, math.inf):
             raise ValueError(f"No kernel has nu = {self.nu!r}")
         CovarianceFunction.__init__(self, self.lengthscale)

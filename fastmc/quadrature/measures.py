@@ -137,7 +137,7 @@ class Uniform(Measure):
         with np.errstate(over="ignore"):
             self.scale = check_finite("high - low", self.high - self.low) / math.sqrt(12)
 
-    def check_loaded(self) -> None:
+    def _check_loaded(self) -> None:
         check_shapes(self, low=(self.dim,), high=(self.dim,), scale=(self.dim,))
 
     def __repr__(self) -> str:
@@ -219,7 +219,7 @@ class GaussianMixture(Measure):
         within = np.sqrt(self.weights @ np.diagonal(self.covs, axis1=1, axis2=2))
         self.scale = np.hypot(within, spread(self.centres, self.weights, constant=0))
 
-    def check_loaded(self) -> None:
+    def _check_loaded(self) -> None:
         count, dim = len(self.weights), self.dim
         check_shapes(self, weights=(count,), centres=(count, dim), covs=(count, dim, dim), scale=(dim,))
 

@@ -36,8 +36,8 @@ class Stored:
         for name, state in header["objects"]:
             objects.append(restore(STORABLE[name], {k: _decode(v, objects, arrays) for k, v in state.items()}))
         for thing in objects:
-            if hasattr(thing, "check_loaded"):  # it raises if an edited file has left the object unsafe to use
-                thing.check_loaded()
+            if hasattr(thing, "_check_loaded"):  # it raises if an edited file has left the object unsafe to use
+                thing._check_loaded()
         return _decode(header["root"], objects, arrays)
 
 
