@@ -76,9 +76,8 @@ class _Prior(CompiledDistribution):
         super().__init__(model.prior_density)
         self.model = model
 
-    def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
-        points = self.model.draw_prior(n, rng)
-        return points, self.log_density(points)
+    def points(self, n: int, rng: np.random.Generator) -> FloatArray:
+        return self.model.draw_prior(n, rng)
 
 
 class Regression(ContinuousModel):

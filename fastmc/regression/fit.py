@@ -30,7 +30,6 @@ from fastmc.results import Posterior, Summary, archive, export
 from fastmc.results.base import Arrays, Header
 from fastmc.results.problems import warn_of
 from fastmc.results.summary import MAX_ROWS_SHOWN
-from fastmc.results.weighted import systematic_resample
 
 _SAVED = ("family", "link", "priors", "notes", "n_rows", "trials", "success", "levels", "precisions", "errors")
 _KINDS = ["forest", "trace", "corner", "effect", "predictive", "prior_predictive"]
@@ -445,11 +444,8 @@ class Fit:
         self, predictors: Mapping[str, Predictors], rng: Seed, n_draws: int | None = None, threads: int | None = None,
         progress: bool | None = None, draws: FloatArray | None = None,
     ) -> Predictive:  # fmt: skip
-        generator, weights, variables = check_rng(rng), self.posterior.weights, self.posterior.variables
-        if draws is None:
-            draws = self.posterior.draws.reshape(-1, len(self.posterior.names))
-            if weights is not None:
-                draws = draws[systematic_resample(weights.ravel() / weights.sum(), len(draws), generator)]
+        generator, variables = check_rng(rng), self.posterior.variables
+        draws = self.posterior.even_draws().reshape(-1, len(self.posterior.names)) if draws is None else draws
         if n_draws is not None:
             self._room(0, n_draws)
             draws = draws[np.linspace(0, len(draws), n_draws, endpoint=False).astype(np.int64)]

@@ -10,7 +10,6 @@ from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_count
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
-from fastmc._core.sgmcmc.fields import is_skew
 from fastmc._core.sgmcmc.gradient import Gradient
 from fastmc._core.sgmcmc.recipe import RecipeKernel
 from fastmc.sgmcmc.base import StochasticGradientSampler
@@ -79,7 +78,7 @@ class Recipe(StochasticGradientSampler):
     ) -> None:
         super().__init__(step_size, batch_size, precondition, schedule, steps_per_draw)
         self.D, self.Q = read_diffusion("D", D), read_field("Q", Q)
-        if isinstance(self.Q, np.ndarray) and not (self.Q.ndim == 2 and is_skew(self.Q)):
+        if isinstance(Q := self.Q, np.ndarray) and (Q.ndim != 2 or np.abs(Q + Q.T).max() > 1e-9 * np.abs(Q).max()):
             raise ValueError("Q must be a skew-symmetric matrix.")
         if np.ndim(auxiliary):
             self.auxiliary = as_vector("auxiliary", auxiliary, np.size(auxiliary)).copy()

@@ -4,7 +4,7 @@ The first order is that of Baker, Fearnhead, Fox and Nemeth (2019).
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import RowDensity
 from fastmc._core.sgmcmc.gradient import RowSampler
-from fastmc._core.sgmcmc.remainders import remainders
+from fastmc._core.sgmcmc.slopes import row_slopes
 from fastmc.geometry.newton import Expansion
 from fastmc.linear.leverage import leverages
 from fastmc.linear.model import Linear
@@ -75,8 +75,10 @@ def _linear_sizes(model: Linear, expansion: Expansion, threads: int) -> FloatArr
 
     def block_sizes(start: int, stop: int) -> FloatArray:
         rows = slice(start, stop)
-        slope, curvature, left = remainders(response.kind, log_extra, eta[rows], response.y[rows], _REACH * norms[rows])
-        sizes = left * norms[rows]
+        at, reach = partial(row_slopes, response.kind, log_extra, y=response.y[rows]), _REACH * norms[rows]
+        slope, curvature = at(eta[rows])
+        left = [np.abs(at(eta[rows] + move)[0] - slope + move * curvature) for move in (-reach, reach)]
+        sizes = np.maximum(*left) * norms[rows]
         if has_extra:  # its third derivatives are about as large as the second
             own_curvature = 1 + slope**2 / np.maximum(curvature, curvature.mean())
             sizes += _REACH**2 * extra_sd * (curvature * norms[rows] ** 2 + own_curvature * extra_sd**2)

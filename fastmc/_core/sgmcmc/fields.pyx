@@ -196,7 +196,3 @@ cdef class RootField(Field):
         if not take_root(value, self.n, self.dense):
             self.refuse(z, "symmetric and positive semidefinite")
         return 0
-
-
-def is_skew(const double[:, ::1] matrix):
-    return is_mirrored(&matrix[0, 0], matrix.shape[0], -1)

@@ -260,6 +260,5 @@ class _PlacedPrior(CompiledDistribution):
         super().__init__(model.space.placed(model.base.prior_density))
         self.model = model
 
-    def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
-        points = self.model.space.from_base(self.model.base.prior.draw(n, rng)[0])
-        return points, self.log_density(points)
+    def points(self, n: int, rng: np.random.Generator) -> FloatArray:
+        return self.model.space.from_base(self.model.base.draw_prior(n, rng))

@@ -1,14 +1,14 @@
 """Finding typical values of a grouped GLM's scales."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc.geometry.newton import newton
 from fastmc.linear.design import Design
-from fastmc.linear.grouped.conditionals import Conditional, Elimination
+from fastmc.linear.grouped.conditionals import Conditional, Elimination, cross_products
 from fastmc.linear.response import Response
 from fastmc.linear.terms import Grouping, blocks_of, effects_matrix
 
@@ -34,19 +34,13 @@ def reaches(design: Design, response: Response, groups: Sequence[Grouping]) -> F
             means = np.bincount(term.codes, term.values) / np.maximum(np.bincount(term.codes), 1)
             if 1e-6 < (inner := np.std(term.values - means[term.codes]) / term.spread) < 1 / _HIDDEN:
                 found[block] = np.maximum(found[block], 1 / inner)
-    members = {k: effects_matrix([term]).tocsr() for k, term in enumerate(free) if term.is_intercept}
-    if not (members and design.X.shape[1]):
-        return found
-    gram, sums = np.zeros((design.n_coefficients,) * 2), dict[int, Any].fromkeys(members, 0.0)
-    for start in range(0, n, step := max(design.block_rows, *(each.shape[1] for each in members.values()))):
-        columns = design.standardised(rows := slice(start, start + step))
-        weighted = columns * weights[rows, None]
-        gram += columns.T @ weighted
-        sums = {k: sums[k] + members[k][rows].T @ weighted for k in members}
-    sizes, axes = np.linalg.eigh(gram)
-    is_used = sizes > _ROUNDING * sizes.max()
-    for k, each in members.items():
-        between = sums[k] @ axes[:, is_used] / np.sqrt(np.outer(np.maximum(weights @ each, 1e-300), sizes[is_used]))
+    for k, term in enumerate(free):
+        if not (term.is_intercept and design.X.shape[1]):
+            continue
+        counts, sums, gram = cross_products(design, effects_matrix([term]), weights)
+        sizes, axes = np.linalg.eigh(gram)
+        is_used = sizes > _ROUNDING * sizes.max()
+        between = sums @ axes[:, is_used] / np.sqrt(np.outer(np.maximum(counts.diagonal(), 1e-300), sizes[is_used]))
         within = 1 - np.linalg.eigvalsh(between.T @ between)
         if (least := within[within > _ROUNDING].min(initial=1)) < _MOSTLY_BETWEEN:
             found[k] = max(found[k], 2 / np.sqrt(least))

@@ -1,0 +1,3 @@
+from fastmc._common.types import FloatArray
+
+def row_slopes(kind: int, log_extra: float, eta: FloatArray, y: FloatArray) -> FloatArray: ...
