@@ -24,6 +24,7 @@ from fastmc.graph.tracing import trace
 from fastmc.models.chunked import takes_dask
 from fastmc.models.graphed import Graph, GraphedModel
 from fastmc.models.statements import Evaluation, Simulation, total
+from fastmc.models.traced import cut
 
 
 @takes_dask()
@@ -128,9 +129,9 @@ class Program(GraphedModel):
 
     @cached_property
     def _cut_arguments(self) -> inspect.BoundArguments:
-        cut, named = self._posterior.cut, self.arguments.kwargs
-        named = dict(zip(named, cut(named.values()), strict=True))
-        return self.arguments.signature.bind(*cut(self.arguments.args), **named)
+        args, named = self.arguments.args, self.arguments.kwargs
+        values = cut([*args, *named.values()], self.count_rows())
+        return self.arguments.signature.bind(*values[: len(args)], **dict(zip(named, values[len(args) :], strict=True)))
 
     def _real_on_excerpt(self, point: FloatArray) -> float:
         return self._on_numbers(point, self._cut_arguments).log_density

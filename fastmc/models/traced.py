@@ -1,7 +1,7 @@
 """A log density that was traced: a prior, and any terms for rows."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,6 +42,14 @@ class Terms:
         return RowTaylor(self.node, self.dim)
 
 
+def cut(data: Sequence[Any], n_rows: int) -> list[Any]:
+    """The data of an `Excerpt`: a few rows of whatever has so many, and all else as it is."""
+    if not any(are_rows := [getattr(x, "shape", ())[:1] == (n_rows,) for x in data]):
+        raise ValueError("The function is not given its rows as arguments.")
+    rows = scattered_rows(n_rows, _EXCERPT_ROWS)
+    return [at_rows(x, rows) if has_rows else x for x, has_rows in zip(data, are_rows, strict=True)]
+
+
 class TracedPosterior:
     """The terms that are most numerous are the rows."""
 
@@ -77,19 +85,11 @@ class TracedPosterior:
         assert batch is not None
         return compile_density(g.add(self._prior.node, g.sum(on_rows(batch, chosen))), self.in_place.dim)
 
-    @cached_property
-    def _excerpt_rows(self) -> np.ndarray:
-        return scattered_rows(self.n_rows, _EXCERPT_ROWS)
-
-    def cut(self, data: Iterable[Any]) -> list[Any]:
-        """With only the excerpt's rows of whatever has one for each term."""
-        return [at_rows(x, self._excerpt_rows) if getattr(x, "shape", ())[:1] == (self.n_rows,) else x for x in data]
-
     def replayed(self, real: OnNumbers, on_excerpt: OnNumbers | None, points: FloatArray) -> Replay:
         """Check it at these points against the same log density from numbers, and from data that were `cut`."""
         excerpt = None
         if on_excerpt and self.n_rows > _MANY_ROWS and self.rows:
-            excerpt = Excerpt(on_excerpt, Subsample(self.rows, self._excerpt_rows))
+            excerpt = Excerpt(on_excerpt, Subsample(self.rows, scattered_rows(self.n_rows, _EXCERPT_ROWS)))
         self.replay = Replay(real, self.value, self.in_place, excerpt, points)
         return self.replay
 
@@ -130,7 +130,7 @@ def trace_functions(
     outputs = trace(traced, lambda: real(data, points[0].copy()), data)
     prior = outputs.pop("prior")
     posterior = TracedPosterior(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim)
-    posterior.replayed(functools.partial(real, data), lambda point: real(posterior.cut(data), point), points)
+    posterior.replayed(functools.partial(real, data), lambda point: real(cut(data, len(data[0])), point), points)
     constants = [node.data for node in ancestors([posterior.replay.value]) if node.op == "constant" and node.size > 1]
     for missing in map(np.isnan, constants if posterior.replay.first is None else []):
         if missing.any() and np.isnan(posterior.in_place.evaluate(points[0])[0]):

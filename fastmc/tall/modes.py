@@ -20,7 +20,8 @@ from fastmc.models.base import ContinuousModel
 _ROWS_PER_PARAMETER = 500  # of a subsample that shows the curvature
 _N_PEAKS = 8
 _MAX_PASSES = 30
-_SMALL_ERROR = 0.2  # relative, in the curvature. It slows the chains a little, and never biases them.
+_N_PROBES = 3
+_SMALL_ERROR = 0.25  # relative, in the curvature. It slows the chains a little, and never biases them.
 _SEVERAL_MODES = (
     "The posterior has several modes that hold mass, and these draws are from one alone. Use fastmc.importance.smc, "
     "or constrain the model if the modes only swap labels."
@@ -57,7 +58,7 @@ def heaviest(modes: list[Expansion]) -> tuple[Expansion, list[str]]:
 def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names: list[str]) -> Expansion:
     """By plain steps if `factor` is good enough. On many rows, a line search spends its passes on rounding errors.
 
-    If those steps show that its error is small, the curvature is not measured, which takes two passes a parameter.
+    Measuring the curvature takes two passes a parameter, so that is done only if a few probes find fault with it.
     """
 
     def evaluate(points: FloatArray) -> FloatArray:
@@ -66,11 +67,21 @@ def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names
     if factor is None:
         return climb_to_mode(density, start, 1.0, names)
     with suppress(ModeNotFoundError), np.errstate(all="ignore"):
-        for n_steps, (found, share) in enumerate(plain_steps(density.evaluate, start, _root(factor))):
+        for found, _ in plain_steps(density.evaluate, start, _root(factor)):
             if found.shortfall < 0.01:
-                is_accurate = n_steps > 1 and share < _SMALL_ERROR**2
-                return found if is_accurate else climb_by_passes(evaluate, found.point, factor)
+                return found if _has_its_curvature(density, found) else climb_by_passes(evaluate, found.point, factor)
     return climb_to_mode(density, start, 1.0, names, factor)
+
+
+def _has_its_curvature(density: Density, expansion: Expansion) -> bool:
+    """A power iteration on the error. A subsample misjudges rare levels, and directions that rest on the prior."""
+    error = np.random.default_rng(0).choice([-1.0, 1.0], density.dim)
+    for _ in range(_N_PROBES):
+        z = error / np.linalg.norm(error)
+        error = z + density.evaluate(expansion.whitening.place(z))[1] @ expansion.factor - expansion.shift
+        if not np.linalg.norm(error) < _SMALL_ERROR:
+            return False
+    return True
 
 
 def _root(factor: FloatArray) -> FloatArray:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -440,6 +441,16 @@ def test_one_changed_or_missing_value_of_tall_data_is_refused():
         mc.Program(FUNCTIONS["decay"], t, y)
 
 
+def test_tall_data_may_be_named_or_in_a_table():
+    def function(m, *, table, y):
+        lengths.append(len(table))
+        m.observe("y", dist.Normal(_curve(m.param("rate", dist.Normal()), table["t"].to_numpy())), y)
+
+    lengths, (t, y) = [], simulate("decay", 60_000)
+    mc.Program(function, table=pd.DataFrame({"t": t}), y=pd.Series(y))
+    assert lengths == [60_000, 4096, 4096, 4096]
+
+
 def test_a_prior_that_reads_tall_data_is_drawn_with_all_their_rows():
     def function(m, t, y):
         m.observe("y", dist.Normal(m.param("level", dist.Normal(t.sum(), 1)) * t), y)
@@ -495,11 +506,17 @@ def test_the_rows_quadratic_is_that_of_their_gradients(function, shift, n_shared
     np.testing.assert_allclose(sums[1:], [5 * (gradient(a / 10) - gradient(-a / 10)) for a in factor.T], atol=1e-5)
 
 
-def test_a_curvature_that_a_subsample_misjudges_is_measured_on_all_rows():
+def rare_level():
     """The last column is nonzero in 30 rows, of which a subsample has none or one."""
     X, y = simulate("student_t", 100_000, 3)
     X[:, 2] = np.arange(100_000) % 3334 == 0
-    model = mc.Program(FUNCTIONS["student_t"], X, y)
+    return mc.Program(FUNCTIONS["student_t"], X, y)
+
+
+@pytest.mark.parametrize("make", [rare_level, lambda: OTHERS["hierarchy"](100_000).prepare(1)], ids=["rare", "spread"])
+def test_a_curvature_that_a_subsample_misjudges_is_measured_on_all_rows(make):
+    """More rows say no more of a hierarchy's spread."""
+    model = make()
     for seed in range(3):
         (mode,) = find_modes(model, Request(1, None, None, 1, np.random.default_rng(seed)))
         slopes = [[model.rows.evaluate(mode.point + a)[1] for a in sign * mode.factor.T] for sign in (-1, 1)]

@@ -10,7 +10,8 @@ from fastmc._core.simd.vector cimport LANES, prefetch, vd, vload, vset, vsqrt, v
 cdef enum:
     VECTORS = 8  # per tile column, as in glm_vector.pxi
     TILE = VECTORS * LANES
-    RUN = 4  # rows that the checksum takes at a time
+    RUN = 4  # rows that the checksum takes at a time, if each is contiguous
+    LONG_RUN = 256  # and otherwise
 
 include "fastmc/_core/models/strided.pxi"
 
@@ -34,42 +35,36 @@ cdef double* load_vector(const double* values, Py_ssize_t count, double* column)
     return column + TILE
 
 
-cdef inline uint64_t folded(const double* value) noexcept nogil:
-    cdef uint64_t bits = 0
-    memcpy(&bits, value, sizeof(double))
-    return bits ^ (bits >> 32)
+cdef inline void add_bits(const double* rows, Py_ssize_t count, Py_ssize_t row_step, Py_ssize_t column_step,
+                          Py_ssize_t p, uint64_t* sums, uint64_t* weighted) noexcept nogil:
+    # A running sum of running sums weights each row by its place, with no multiplication.
+    cdef uint64_t bits = 0, own_sum, own_weighted
+    cdef Py_ssize_t i, j
+    for j in range(p):
+        own_sum, own_weighted = sums[j], weighted[j]
+        for i in range(count):
+            memcpy(&bits, rows + i * row_step + j * column_step, sizeof(double))
+            own_sum += bits ^ (bits >> 32)
+            own_weighted += own_sum
+        sums[j], weighted[j] = own_sum, own_weighted
 
 
 cdef uint64_t checksum(const Strided* x, Py_ssize_t start, Py_ssize_t stop, const uint64_t* column_factors,
                        double* work) noexcept nogil:
-    # A running sum of running sums weights each row by its place, with no multiplication.
-    cdef Py_ssize_t p = x.n_columns, step = x.row_step, first = start, i, j, k
+    cdef Py_ssize_t p = x.n_columns, step = x.row_step, j
     cdef uint64_t* sums = <uint64_t*> work
-    cdef uint64_t* weighted = sums + p
-    cdef uint64_t total = 0, own_sum, own_weighted
-    cdef const double* rows
+    cdef uint64_t total = 0
     memset(sums, 0, 2 * p * sizeof(uint64_t))
-    while x.column_step == 1 and first + RUN <= stop:
-        rows, first = x.data + first * step, first + RUN
+    while x.column_step == 1 and start + RUN <= stop:  # with constants, so that the columns are taken as vectors
         for j from 0 <= j < RUN * p by 8:
-            prefetch(rows + DOUBLES_AHEAD + j)
-        for j in range(p):
-            own_sum, own_weighted = sums[j], weighted[j]
-            for k in range(RUN):
-                own_sum += folded(rows + k * step + j)
-                own_weighted += own_sum
-            sums[j], weighted[j] = own_sum, own_weighted
-    while first < stop:
-        k = min(first + 256, stop)
-        for j in range(p):
-            own_sum, own_weighted = sums[j], weighted[j]
-            for i in range(first, k):
-                own_sum += folded(x.data + i * step + j * x.column_step)
-                own_weighted += own_sum
-            sums[j], weighted[j] = own_sum, own_weighted
-        first = k
+            prefetch(x.data + start * step + DOUBLES_AHEAD + j)
+        add_bits(x.data + start * step, RUN, step, 1, p, sums, sums + p)
+        start += RUN
+    while start < stop:
+        add_bits(x.data + start * step, min(stop - start, LONG_RUN), step, x.column_step, p, sums, sums + p)
+        start += LONG_RUN
     for j in range(p):
-        total += ((2 * stop + 1) * sums[j] - 2 * weighted[j]) * (column_factors[j] | 1)
+        total += ((2 * stop + 1) * sums[j] - 2 * sums[p + j]) * (column_factors[j] | 1)
     return total
 
 
