@@ -19,7 +19,8 @@ from fastmc.results.problems import MIN_ESS, smallest_ess
 
 MAX_GROWTH = 64  # a run may become this many times as long as was asked
 _ENOUGH_DRAWS = 2000  # in all chains; a shorter run is a first look, and is not lengthened
-_TOTALS = {"diverging", "reached_max_treedepth", "n_steps", "n_nan", "rows_read", "full_passes"}  # since the last draw
+# Statistics that count since the last draw, and so add up when draws are dropped.
+_TOTALS = {"diverging", "reached_max_treedepth", "n_steps", "n_nan", "rows_read", "rows_drawn", "full_passes"}
 _MAX_CHECKED_AFTER_INTERRUPT = 2_000_000  # values; about 0.2 s of diagnostics
 _COPIES = 3  # the kernels' draws, the user's, and one in transit
 _DIAGNOSTIC_BYTES = 160  # for each draw, since the diagnostics take one parameter at a time

@@ -19,6 +19,7 @@ from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import MAX_STEPS, NOTABLE, are_parted, climb_from, holding_mass
 from fastmc.models.base import ContinuousModel, Guess, Model
 from fastmc.models.funnels import straighten
+from fastmc.models.ridges import unbend
 from fastmc.results import Posterior
 from fastmc.results.problems import name_some
 
@@ -76,8 +77,8 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
     peaks = find_peaks(model, request.rng, needs_gradient, max(request.chains, _N_RANDOM))
     if _is_tall(model) and (exact := climb_from(density, [p.point for p in peaks[: request.chains]], peaks[0].scale)):
         peaks = holding_mass(exact, request.chains)
-    if may_straighten and density.has_gradient:
-        straight, points = straighten(model, peaks)
+    for mend in (straighten, unbend) if may_straighten and density.has_gradient else ():
+        straight, points = mend(model, peaks)
         if straight is not model and (moved := climb_from(straight.density, list(points), np.ones(model.dim))):
             model, density, peaks = straight, straight.density, holding_mass(moved, len(moved))
     return Start(model, _around(density, peaks, request), None, peaks)

@@ -92,7 +92,7 @@ def straighten(model: ContinuousModel, peaks: Sequence[Peak]) -> tuple[Continuou
     for _ in range(MAX_ROUNDS):  # a probe may miss a neck, and one funnel may hide another
         n_before = len(done)
         step = scale * rng.uniform(0.5, 1.5, model.dim) * rng.choice([-1, 1], model.dim)
-        for neck in (neck for neck in _suspects(model.density, points[0], step) if neck not in done):
+        for neck in (neck for neck in suspects(model.density, points[0], step) if neck not in done):
             with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
                 if growth := _find_growth(model.density, points[0] + step, scale, neck):
                     chart = Straight(model, _measure(model.density, points[0], scale, neck, *growth))
@@ -105,7 +105,7 @@ def straighten(model: ContinuousModel, peaks: Sequence[Peak]) -> tuple[Continuou
     return model, points
 
 
-def _suspects(density: Density, point: FloatArray, step: FloatArray) -> list[int]:
+def suspects(density: Density, point: FloatArray, step: FloatArray) -> list[int]:
     """When all coordinates move by about an sd, each effect pulls the same way on its neck, whichever way it moved."""
     try:
         with np.errstate(all="ignore"):

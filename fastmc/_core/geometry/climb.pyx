@@ -35,7 +35,7 @@ Peak = namedtuple("Peak", ["point", "scale", "log_mass"], module=__name__)
 @cython.final
 cdef class Climber(Arena):
     cdef Density density
-    cdef Py_ssize_t dim, n_pairs
+    cdef Py_ssize_t dim, n_pairs, held
     cdef uint64_t noise  # the same for every climb, so that their bounds can be compared
     cdef double value, reach
     cdef bint is_flat  # in some coordinate, at its present scale
@@ -50,7 +50,8 @@ cdef class Climber(Arena):
     cdef double* changes
     cdef double* work
 
-    def __init__(self, Density density not None, start, scale):
+    def __init__(self, Density density not None, start, scale, Py_ssize_t held):
+        self.held = held
         self.density, self.dim, self.work, self.reach = density, density.dim, self.doubles(density.n_work), 1
         self.x, self.scale = self.copy_of(as_point(start, self.dim)), self.copy_of(as_point(scale, self.dim))
         self.gradient, self.ahead, self.behind = self.doubles(self.dim), self.doubles(self.dim), self.doubles(self.dim)
@@ -64,7 +65,7 @@ cdef class Climber(Arena):
         cdef double value, centre, h
         cdef Py_ssize_t j
         for j in range(self.dim):
-            trial[j] = self.x[j] + length * self.direction[j]
+            trial[j] = self.x[j] + (j != self.held) * length * self.direction[j]
             if not fabs(trial[j]) < FARTHEST:
                 return -INFINITY
         value = self.density.logp(trial, gradient if self.density.has_gradient else NULL, self.work)
@@ -76,6 +77,8 @@ cdef class Climber(Arena):
                 trial[j] = centre
             if not (isfinite(value) and fabs(gradient[j]) < 1e150):
                 return -INFINITY
+        if self.held >= 0:
+            gradient[self.held] = 0
         return value
 
     cdef double probe(self) except? -1 nogil:
@@ -91,6 +94,8 @@ cdef class Climber(Arena):
         bound += 0.5 * (self.along(1, self.ahead) + self.along(-1, self.behind))
         self.is_flat = False
         for j in range(self.dim):
+            if j == self.held:
+                continue
             factor = 0.25
             if isfinite(bound):
                 curvature = fabs(0.5 * (self.ahead[j] - self.behind[j]) * self.scale[j] ** 2 / self.direction[j])
@@ -170,12 +175,12 @@ cdef class Climber(Arena):
         return 0
 
 
-def climb(Density density not None, start, scale, int max_steps, bint moves=True):
+def climb(Density density not None, start, scale, int max_steps, bint moves=True, Py_ssize_t held=-1):
     """The best point, its scales and its bound, which is -inf if none was found. `scale` is a first guess.
 
-    Unless it `moves`, only the scales are learnt.
+    Unless it `moves`, only the scales are learnt. A coordinate that is `held` keeps its value and its scale.
     """
-    cdef Climber climber = Climber(density, start, scale)
+    cdef Climber climber = Climber(density, start, scale, held)
     cdef Py_ssize_t size = density.dim * sizeof(double)
     cdef double* best_point = climber.copy_of(start)
     cdef double* best_scale = climber.copy_of(scale)

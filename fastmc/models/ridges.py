@@ -1,0 +1,130 @@
+"""A curved ridge in a density, which a chain would enter seldom and then leave slowly.
+
+Climbs with one coordinate held at a series of values trace the ridge. The other coordinates are then written as offsets
+from it. That keeps volume, so the posterior stays the same however poor the tracing.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from fastmc._common.types import FloatArray
+from fastmc._core.geometry.climb import Peak, climb
+from fastmc._core.models.density import Density
+from fastmc._core.models.ridge import Sheared
+from fastmc.geometry.peaks import MAX_STEPS, WILD_POINT_ERRORS
+from fastmc.models.base import ContinuousModel
+from fastmc.models.charts import Chart
+from fastmc.models.funnels import suspects
+
+MAX_DIM = 50  # with more, a climb's own error would be as large as a bend
+_N_TRIED = 2  # coordinates to follow
+_STRIDES = 1.25 ** np.arange(16)  # between knots, in scales
+_HOLDS_MASS = 7.0  # the fall in log mass at which the ridge ends
+_BENT = 4.0  # what a straight line must lose in log density, besides one for each coordinate
+_CLOUD = 100  # points on each ridge, at which coordinates are compared
+_GAIN = 1.5  # in stiffness, for new coordinates to be worth their risk
+_SOFT = 20.0  # stiffness for each coordinate. If more is left, the climbs were too rough to follow
+
+
+class Ridge(NamedTuple):
+    """A `Peak` for each knot, in ascending order of the coordinate that was held."""
+
+    point: FloatArray
+    scale: FloatArray
+    log_mass: FloatArray
+
+
+class Unbent(Chart):
+    def __init__(self, base: ContinuousModel, along: int, ridge: Ridge) -> None:
+        super().__init__(base)
+        self.along, self.ridge, self.knots = along, ridge, ridge.point[:, along].copy()
+        # Hermite's cubics. Importing SciPy's splines would take longer than most runs.
+        values, gaps = ridge.point * (np.arange(base.dim) != along), np.diff(self.knots)[:, None]
+        slopes, chords = np.gradient(values, self.knots, axis=0), np.diff(values, axis=0) / gaps
+        third = (slopes[:-1] + slopes[1:] - 2 * chords) / gaps**2
+        self.cubics = np.stack([third, (chords - slopes[:-1]) / gaps - third * gaps, slopes[:-1], values[:-1]], axis=2)
+
+    @cached_property
+    def density(self) -> Sheared:
+        return Sheared(self.base.density, self.along, self.knots, self.cubics)
+
+    def prior_density(self) -> Density:
+        return Sheared(self._base_prior_density(), self.along, self.knots, self.cubics)
+
+    def to_base(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self.density.to_inner(np.ascontiguousarray(points))
+
+    def from_base(self, points: FloatArray, rng: np.random.Generator | None = None) -> FloatArray:
+        return 2 * points - self.to_base(points)[0]
+
+    def cloud(self) -> tuple[FloatArray, FloatArray]:
+        """Points in the base's coordinates, evenly along the ridge where it holds mass, and their shares of that."""
+        along = np.linspace(self.knots[0], self.knots[-1], _CLOUD)
+        scales = np.array([np.interp(along, self.knots, scale) for scale in self.ridge.scale.T]).T
+        points = scales * np.random.default_rng(0).standard_normal(scales.shape)
+        points[:, self.along] = along
+        falls = self.ridge.log_mass.max() - np.interp(along, self.knots, self.ridge.log_mass)
+        return self.to_base(points[falls < _HOLDS_MASS])[0], softmax(-falls[falls < _HOLDS_MASS])
+
+
+def unbend(model: ContinuousModel, peaks: Sequence[Peak]) -> tuple[ContinuousModel, FloatArray]:
+    """The model along a ridge through the first peak, if that helps, and the peaks' points in its coordinates."""
+    points, peak, density = np.array([peak.point for peak in peaks]), peaks[0], model.density
+    with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
+        tried = suspects(density, peak.point, peak.scale)[: _N_TRIED if 1 < model.dim <= MAX_DIM else 0]
+        ridges = {along: _trace(density, peak, along) for along in tried if _reaches_far(density, peak, along)}
+        if bent := [along for along, ridge in ridges.items() if _is_bent(density, ridge, along)]:
+            # The coordinate that shows a bend may not be the one to follow it by.
+            travel = np.ptp(ridges[bent[0]].point, axis=0) / peak.scale * (np.arange(model.dim) != bent[0])
+            ridges[int(travel.argmax())] = _trace(density, peak, int(travel.argmax()))
+            charts = [Unbent(model, along, ridge) for along, ridge in ridges.items()]
+            cloud, weights = (np.concatenate(parts) for parts in zip(*(chart.cloud() for chart in charts), strict=True))
+            costs = [_stiffness(chart.density, chart.from_base(cloud), weights) for chart in charts]
+            if min(costs) < min(_stiffness(density, cloud, weights) / _GAIN, _SOFT * model.dim):
+                best = charts[int(np.argmin(costs))]
+                return best, best.from_base(points)
+    return model, points
+
+
+def _reaches_far(density: Density, peak: Peak, along: int) -> bool:
+    """Whether there is mass five scales away, as there would not be across a normal."""
+    starts = (peak.point + far * peak.scale * (np.arange(density.dim) == along) for far in (-5, 5))
+    masses = (climb(density, start, peak.scale, MAX_STEPS, held=along).log_mass for start in starts)
+    return any(mass > peak.log_mass - _HOLDS_MASS for mass in masses)
+
+
+def _trace(density: Density, peak: Peak, along: int) -> Ridge:
+    path = [peak]
+    for side in (-1, 1):
+        path.reverse()
+        heading = side * (np.arange(density.dim) == along) * peak.scale
+        for stride in _STRIDES:
+            last = path[-1]
+            path.append(found := climb(density, last.point + stride * heading, last.scale, MAX_STEPS, held=along))
+            heading = (found.point - last.point) / stride
+            if not found.log_mass > peak.log_mass - _HOLDS_MASS:
+                break
+    return Ridge(*map(np.array, zip(*(each for each in path if each.log_mass > -np.inf), strict=True)))
+
+
+def _is_bent(density: Density, ridge: Ridge, along: int) -> bool:
+    """Whether the log density at either end is much lower on the ridge's tangent at its top than on the ridge."""
+    top, chords = ridge.log_mass.argmax(), np.gradient(ridge.point, axis=0)
+    line = ridge.point[top] + np.outer(
+        ridge.point[:, along] - ridge.point[top, along], chords[top] / chords[top, along]
+    )
+    ends = np.flatnonzero(ridge.log_mass > ridge.log_mass[top] - _HOLDS_MASS)[[0, -1]]
+    losses = (density.evaluate(ridge.point[end])[0] - density.evaluate(line[end])[0] for end in ends)
+    return max(losses) > _BENT + density.dim
+
+
+def _stiffness(density: Density, cloud: FloatArray, weights: FloatArray) -> float:
+    """The squared gradient in the steeper places, in units of the posterior's spread. Steps must shrink as its root."""
+    gradients = np.array([density.evaluate(point)[1] for point in cloud])
+    squares = np.vecdot(gradients @ np.cov(cloud.T, aweights=weights), gradients)
+    return float(np.quantile(np.nan_to_num(squares, nan=np.inf), 0.9, method="lower"))
