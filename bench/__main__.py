@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NOT_SUBJECTS = {"__main__", "baseline", "chart", "datasets", "harness", "peers", "posteriors", "problems"}
+NOT_SUBJECTS = {"__main__", "baseline", "chart", "datasets", "harness", "peers", "posteriors", "problems", "races"}
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
