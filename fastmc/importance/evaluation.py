@@ -23,7 +23,7 @@ _UNUSED_STREAM = np.random.default_rng(0)
 _TASKS = 64
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     """One call's model, its threads, and the progress bar that counts its evaluations."""
 
@@ -32,6 +32,7 @@ class Job:
     threads: int
     bar: Any
     executor: Executor | None = None
+    evaluations: int = 0  # by `evaluate`
 
     def evaluate(self, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:
         """The log density at each row, with NaN read as -inf. `gradients`, if given, is filled."""
@@ -39,6 +40,7 @@ class Job:
 
     def evaluate_counting_nan(self, points: FloatArray, gradients: FloatArray | None = None) -> tuple[FloatArray, int]:
         points, values = np.ascontiguousarray(points), np.empty(len(points))
+        self.evaluations += len(points)
         size = max(-(-len(points) // (_TASKS if self.executor else self.threads)), 1)
         parts = [slice(first, first + size) for first in range(0, len(points), size)]
         if self.executor is not None:

@@ -104,7 +104,7 @@ def gradient_sample(
 
         points, kept = States.join(past[-rounds:]).points, np.concatenate(log_weights[-rounds:])
         problems = nan_problems(model, population.n_nan) + model.check_gradient(points[[np.argmax(kept)]])
-        return weighted_result(job, points, kept, _METHOD, problems, generator, evaluations=population.evaluations)
+        return weighted_result(job, points, kept, _METHOD, problems, generator, evaluations=job.evaluations)
 
 
 def _first_proposal(model: ContinuousModel, start: Any, threads: int, rng: np.random.Generator) -> Distribution:

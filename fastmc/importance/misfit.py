@@ -74,8 +74,8 @@ class Probe:
         self._surprises = np.zeros((_BANDS - 1, len(self._tails)))  # the largest gain so far, by band and tail
         self.meets_an_edge = False  # beyond which the model's density is zero
 
-    def draw(self, n: int) -> Self:
-        """Add n plain draws, and far ones: up to a limit, several in each tail of each coordinate."""
+    def draw(self, n: int, max_kl: float = math.inf) -> Self:
+        """Add n plain draws; and far ones, several in each tail, unless the plain ones put KL above its limit."""
         dim, rng = len(self.gaussian.mean), self.rng
         n_blocks = math.ceil(n / max(_CACHED_VALUES // dim, min(dim, VALUES_PER_BLOCK // dim), 1))
         n_wide = math.ceil(_FAR_SHARE * n / n_blocks)
@@ -85,7 +85,8 @@ class Probe:
             plain = self._weigh(self._standard.place(z), np.einsum("ij,ij->i", z, z))
             self.log_weights = np.append(self.log_weights, plain.log_weights)
             with np.errstate(all="ignore"):  # the user's function may overflow out there
-                self._add(plain, n_wide, n_tail)
+                if not np.log(np.exp(self.log_weights - self.log_weights.mean()).mean()) > max_kl:
+                    self._add(plain, n_wide, n_tail)
         self.diagnosis = diagnose(self.log_weights) if self.log_weights.max() > -np.inf else None
         return self
 

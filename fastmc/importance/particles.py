@@ -64,7 +64,7 @@ class Particles:
         self.mixtures = [Mixture(np.ones(1), normal.mean[None], normal.matrix[None])] * 2
         # A start written in Python has no gradient. A normal stands in for it in the kicks, and nowhere else.
         self.guide = None if start is None else start.compile() or normal.compile()
-        self.evaluations = self.n_nan = 0
+        self.n_nan = 0
         self.states = self.states_at(points)
         self.beta, self.pool = 0.0, [self.states]  # the pool holds states from the last moves
         self.ceiling = self.pool_ceiling = np.inf
@@ -93,7 +93,6 @@ class Particles:
 
     def heights_at(self, points: FloatArray) -> FloatArray:
         """The log target at points that may be wild, so that a NaN there is no problem."""
-        self.evaluations += len(points)
         heights = self.job.evaluate(points)
         is_high = heights > self.states.target.min()
         self.sightings.append((points[is_high], heights[is_high]))
@@ -120,7 +119,7 @@ class Particles:
             points = states.points[rows]
             gradients = np.zeros(points.shape) if with_gradients else None
             states.target[rows], n_nan = self.job.evaluate_counting_nan(points, gradients)
-            self.evaluations, self.n_nan = self.evaluations + len(points), self.n_nan + n_nan
+            self.n_nan += n_nan
             if gradients is not None:
                 states.gradients[rows] = np.where(np.isfinite(gradients), gradients, 0)
 

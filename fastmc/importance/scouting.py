@@ -70,7 +70,6 @@ class Scouts:
             is_finding = self._keep_if_neglected(replace(fit, factors=math.sqrt(beta) * fit.factors), size)
             if beta >= _COLDEST:
                 break
-        self.particles.evaluations += party.evaluations
 
     def look_closer(self) -> bool:
         """Whether the most neglected trial point since the last look leads to a new fit."""
@@ -164,6 +163,4 @@ class Scouts:
                 colony.adapt(np.full(size, 1 / size), 1.0)
         except ValueError:  # they could not move
             return None
-        finally:
-            self.particles.evaluations += colony.evaluations
         return colony.mixtures[0]

@@ -96,7 +96,7 @@ def smc(
         if (population.states.start == -np.inf).any():
             problems.append(uncovered("start"))
         problems += model.check_gradient(population.states.points[:1]) if model.density.has_gradient else []
-        stats["evaluations"] = population.evaluations
+        stats["evaluations"] = job.evaluations
         result = run.result(model.space.constrain(points), model.variables, "SMC", stats, problems)
     warn_of(result.problems)
     return result

@@ -204,12 +204,13 @@ def _with_kernel(
     variances = np.fmin(variances, np.where(np.isnan(variances) | node_set.is_adapted, plain, np.inf))
     # On several axes, a few nodes to each cannot show that f is smooth.
     variances = np.maximum(variances, min(_NODES_PER_AXIS * (measure.dim - 1) / n, 1) ** 3 * plain)
-    variances += bias_margin * squared_biases(measure, nodes, system, weights, columns)
+    biases = bias_margin * squared_biases(measure, nodes, system, weights, columns)
     spacing = n ** (-1 / measure.dim) if is_box and not node_set.is_adapted else 0
     all_weights = np.pad(weights, (0, len(probes)))
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
         freedom, tail = degrees_of_freedom(values, weights, errors), tail_at_nodes(values, weights, errors, spacing)
-        variance, of_draws = max(variances[k], tail.pole**2 * plain[k]) * tail.widening(freedom) ** 2, MonteCarloError()
+        variance = np.interp(tail.pole**2, [0, 1], [variances[k], plain[k]]) + biases[k]
+        variance, of_draws = variance * tail.widening(freedom) ** 2, MonteCarloError()
         if node_set.is_adapted:
             variance += beyond_peak(values, weights, errors) ** 2
         if isinstance(measure, Draws):

@@ -19,7 +19,7 @@ from fastmc.quadrature.measures import Measure
 
 _NOISES = np.append(0, 10.0 ** np.arange(-10, 1))  # variances, as shares of the smooth part's
 _NEGLIGIBLE = 0.01  # of the best likelihood
-_LOCAL_NODES = 3.5  # about one kink spoils this many left-out errors
+_LOCAL_NODES = 4.0  # about one kink spoils this many left-out errors
 
 
 def jackknife(weights: FloatArray, left_out_errors: FloatArray) -> FloatArray:

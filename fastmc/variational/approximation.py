@@ -229,9 +229,9 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         **stats: Any,
     ) -> None:
         self.model, self.space, self.normal, self.n_free = job.given, job.model.space, gaussian, job.model.n_free
-        probe = Probe(job, gaussian, rng).draw(check_draws or _FIRST_DRAWS)
+        probe = Probe(job, gaussian, rng).draw(check_draws or _FIRST_DRAWS, MAX_KL)
         if check_draws is None and not _leaves_no_doubt(probe):
-            probe.draw(CHECK_DRAWS - _FIRST_DRAWS)
+            probe.draw(CHECK_DRAWS - _FIRST_DRAWS, MAX_KL)
         Approximation.__init__(
             self, job.model.variables, method, probe.log_weights, [*job.given.problems, *problems], stats, probe
         )

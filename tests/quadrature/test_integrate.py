@@ -172,7 +172,7 @@ def test_a_pole_between_few_nodes_is_covered(n):
 
 
 def test_a_function_with_complex_poles_is_not_taken_for_a_rough_one():
-    """Widths are 4 to 7, and over 15 without the Cauchy kernel. False alarms: about 1 seed in 100."""
+    """Widths are 5 to 7, and 12 or more without the Cauchy kernel. False alarms: about 1 seed in 100."""
     for family, cell in study(1, [product_peak, fronts], 30, designs=6, each=20).items():
         assert cell.coverage >= LEAST_COVERAGE, family
         assert cell.width < 10, family
