@@ -11,7 +11,6 @@ cdef enum:
     VECTORS = 8  # per tile column, as in glm_vector.pxi
     TILE = VECTORS * LANES
     RUN = 4  # rows that the checksum takes at a time, if each is contiguous
-    LONG_RUN = 256  # and otherwise
 
 include "fastmc/_core/models/strided.pxi"
 
@@ -35,36 +34,34 @@ cdef double* load_vector(const double* values, Py_ssize_t count, double* column)
     return column + TILE
 
 
-cdef inline void add_bits(const double* rows, Py_ssize_t count, Py_ssize_t row_step, Py_ssize_t column_step,
-                          Py_ssize_t p, uint64_t* sums, uint64_t* weighted) noexcept nogil:
-    # A running sum of running sums weights each row by its place, with no multiplication.
-    cdef uint64_t bits = 0, own_sum, own_weighted
-    cdef Py_ssize_t i, j
-    for j in range(p):
-        own_sum, own_weighted = sums[j], weighted[j]
-        for i in range(count):
-            memcpy(&bits, rows + i * row_step + j * column_step, sizeof(double))
-            own_sum += bits ^ (bits >> 32)
-            own_weighted += own_sum
-        sums[j], weighted[j] = own_sum, own_weighted
+cdef inline uint64_t folded(const double* value) noexcept nogil:
+    cdef uint64_t bits = 0
+    memcpy(&bits, value, sizeof(double))
+    return bits ^ (bits >> 32)
 
 
 cdef uint64_t checksum(const Strided* x, Py_ssize_t start, Py_ssize_t stop, const uint64_t* column_factors,
                        double* work) noexcept nogil:
-    cdef Py_ssize_t p = x.n_columns, step = x.row_step, j
+    cdef Py_ssize_t p = x.n_columns, step = x.row_step, i, j
     cdef uint64_t* sums = <uint64_t*> work
-    cdef uint64_t total = 0
+    cdef uint64_t total = 0, own, weighted
     memset(sums, 0, 2 * p * sizeof(uint64_t))
-    while x.column_step == 1 and start + RUN <= stop:  # with constants, so that the columns are taken as vectors
+    # Along contiguous rows, a running sum of running sums weights each by its place, with no multiplication.
+    while x.column_step == 1 < p and start + RUN <= stop:
         for j from 0 <= j < RUN * p by 8:
             prefetch(x.data + start * step + DOUBLES_AHEAD + j)
-        add_bits(x.data + start * step, RUN, step, 1, p, sums, sums + p)
+        for j in range(p):
+            own, weighted = sums[j], sums[p + j]
+            for i in range(RUN):
+                own += folded(x.data + (start + i) * step + j)
+                weighted += own
+            sums[j], sums[p + j] = own, weighted
         start += RUN
-    while start < stop:
-        add_bits(x.data + start * step, min(stop - start, LONG_RUN), step, x.column_step, p, sums, sums + p)
-        start += LONG_RUN
     for j in range(p):
-        total += ((2 * stop + 1) * sums[j] - 2 * sums[p + j]) * (column_factors[j] | 1)
+        own = (2 * start + 1) * sums[j] - 2 * sums[p + j]
+        for i in range(start, stop):
+            own += folded(x.data + i * step + j * x.column_step) * <uint64_t> (2 * i + 1)
+        total += own * (column_factors[j] | 1)
     return total
 
 

@@ -19,7 +19,7 @@ cdef inline void load_tile(const Strided* x, Py_ssize_t first, const int64_t* ch
     cdef bint is_run
     cdef const double* rows[64]
     cdef vd square[8]
-    cdef vd column = vset(0)
+    cdef vd column
     cdef double[8] centres, factors  # copies, which no store to the tile can change
     if row_step == 1 and count == TILE and chosen == NULL:
         for j in range(p):
@@ -35,8 +35,9 @@ cdef inline void load_tile(const Strided* x, Py_ssize_t first, const int64_t* ch
     if column_step != 1 or p < LANES:
         for i from 0 <= i < size by LANES:
             for j in range(p):
-                prefetch(rows[i] + j * column_step + is_run * (32 * LANES * row_step))
-                for k in range(LANES):
+                prefetch(rows[i] + j * max(column_step, <Py_ssize_t> LANES) + is_run * (32 * LANES * row_step))
+                column = vset(rows[i][j * column_step])
+                for k in range(1, LANES):
                     (<double*> &column)[k] = rows[i + k][j * column_step]
                 vstore(tile + j * TILE + i, column if centre == NULL else (column - centre[j]) * inverse_scale[j])
         return
