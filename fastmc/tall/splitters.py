@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.models.rows import Rows
-from fastmc._core.tall.survey import cumulative_bounds
+from fastmc._core.tall.survey import accumulate
 from fastmc.chains import Request
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.linear.design import Design
@@ -19,7 +19,7 @@ from fastmc.linear.response import Response
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.chunks import Part
 from fastmc.models.needs import require
-from fastmc.tall.bounds import survey_rows
+from fastmc.tall.bounds import Survey, survey_rows
 from fastmc.tall.common import SubsamplingError
 from fastmc.tall.streams import StreamedCorrection, fetch_exact_rows
 from fastmc.tall.surrogate import (
@@ -39,7 +39,7 @@ _MAX_ROUNDING = 1e-5  # relative, in the whitened Hessian
 
 
 class MemorySplitter:
-    """Surveys the rows once, and keeps what it finds about each."""
+    """Keeps what a survey finds about each row, until a split takes it over."""
 
     problems = ()
 
@@ -48,10 +48,13 @@ class MemorySplitter:
         self.design, self.response = model.likelihood.compact
         self.n_rows, self.radius = len(self.design), math.sqrt(self.design.n_coefficients) + margin
         self.expansion = _well_conditioned(model.expand(self.threads))
-        self.survey = survey = survey_rows(self.design, self.response, self.expansion, self.radius, self.threads)
         # A direction that rests on rows of long reach is far from normal, and NUTS then takes twice the passes or more.
-        is_skewed = survey.curvatures[survey.reaches > REACH_LIMITS[0]].sum() > 0.5
+        is_skewed = self.survey.curvatures[self.survey.reaches > REACH_LIMITS[0]].sum() > 0.5
         self.pass_cost = model.likelihood.gradient_cost * (2 if is_skewed else 1)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey_rows(self.design, self.response, self.expansion, self.radius, self.threads)
 
     def split(self, max_rate: float, max_skew: float) -> tuple[Surrogate, Correction | None]:
         """The correction is None if the surrogate is the posterior."""
@@ -66,7 +69,8 @@ class MemorySplitter:
         surrogate, shift = make_surrogate(self.model, design, response, chosen, self.expansion, skew, self.threads)
         if growth == 0:
             return surrogate, None
-        cumulative = cumulative_bounds(survey.bounds, exact)
+        cumulative = accumulate(survey.bounds, exact)
+        del self.survey  # a second split is rare, and fresh memory is slow
         most_draws = (self.n_rows - len(chosen)) / _FULL_PASS_SHARE
         return surrogate, Correction(design, response, cumulative, self.radius, growth, most_draws, shift)
 

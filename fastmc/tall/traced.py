@@ -19,7 +19,7 @@ from fastmc._core.graph.routine import TracedRows
 from fastmc._core.models.density import Density
 from fastmc._core.models.subsample import Subsample
 from fastmc._core.tall.surrogate import PartialPosterior, Quadratic
-from fastmc._core.tall.survey import cumulative_bounds
+from fastmc._core.tall.survey import accumulate
 from fastmc.chains import Request
 from fastmc.geometry.newton import Expansion
 from fastmc.graph.ball import Ball
@@ -193,7 +193,7 @@ class TracedSplitter:
         if self.must_beat_nuts and np.count_nonzero(exact) > _MOST_EXACT * self.n_rows:
             raise SubsamplingError("Too many rows would be exact.")
         sums = quadratic_sums(self.taylor, exact, expansion, self.threads)
-        cumulative, radius = cumulative_bounds(self.bounds, exact), math.inf if exact.all() else self.radius
+        cumulative, radius = accumulate(self.bounds.copy(), exact), math.inf if exact.all() else self.radius
         return TracedSurrogate(model, np.flatnonzero(exact), expansion, sums), TracedCorrection(
             model, expansion.point, cumulative, cumulative[-1], self.n_rows, radius, self.n_rows / _FULL_PASS_SHARE
         )

@@ -70,13 +70,12 @@ def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const do
     return columns[0, :n], columns[1, :n], columns[2, :n], skew / NUDGE
 
 
-def cumulative_bounds(const double[::1] bounds, const uint8_t[::1] exact):
-    """The running sum of the bounds of the rows that are not exact. NumPy's takes five times as long."""
-    cdef double[::1] cumulative = np.empty(bounds.shape[0])
+def accumulate(double[::1] bounds, const uint8_t[::1] exact):
+    """Replace the bounds by the running sum of those of rows that are not exact. NumPy takes five times as long."""
     cdef double total = 0
     cdef Py_ssize_t i
     with nogil:
         for i in range(bounds.shape[0]):
             total += 0 if exact[i] else bounds[i]
-            cumulative[i] = total
-    return np.asarray(cumulative)
+            bounds[i] = total
+    return bounds.base
