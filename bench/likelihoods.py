@@ -14,7 +14,8 @@ from fastmc import dist
 from fastmc.tall.traced import MIN_ROWS
 
 N_ROWS, PILOT_ROWS = 10**6, 5000
-WARMUP = 200  # about the iterations that NUTS spends on it before it ends early
+QUICK = ("decay", "mixture")  # enough to run NUTS in full
+WARMUP = 120  # iterations that take about as many gradients as the set-up and warm-up of NUTS
 
 
 def fit(name, data, seed=0, method=None):
@@ -59,14 +60,15 @@ def jax_gradient(name, data):
 
 
 def a_million_rows(name, rounds=3):
-    """NUTS would take minutes, so its time is that of a gradient here, times its gradients on a short table."""
+    """Where NUTS would take minutes, its time is that of a gradient here, times its gradients on a short table."""
     data, count = simulate(name, N_ROWS), nuts_run(name)
     density = mc.Program(FUNCTIONS[name], *data).density
     point = np.full(density.dim, 0.1)
-    contenders = {
-        "fastmc": lambda seed: seconds(lambda: fit(name, data, seed)),
-        "our NUTS, estimated": lambda _: count * seconds(lambda: density.evaluate(point), 20),
-    }
+    contenders = {"fastmc": lambda seed: seconds(lambda: fit(name, data, seed))}
+    if name in QUICK:
+        contenders["our NUTS"] = lambda seed: seconds(lambda: fit(name, data, seed, mc.mcmc.NUTS()))
+    else:
+        contenders["our NUTS, estimated"] = lambda _: count * seconds(lambda: density.evaluate(point), 20)
     if have("jax"):
         (gradient := jax_gradient(name, data))()
         contenders["300 JAX gradients"] = lambda _: 300 * seconds(gradient, 5)
@@ -74,7 +76,7 @@ def a_million_rows(name, rounds=3):
         from statsmodels.discrete.discrete_model import NegativeBinomial
 
         contenders["statsmodels"] = lambda _: seconds(lambda: NegativeBinomial(data[1], data[0]).fit(disp=False))
-    targets = {"our NUTS, estimated": 100, "300 JAX gradients": 1, "statsmodels": 1}
+    targets = {"our NUTS": 100, "our NUTS, estimated": 100, "300 JAX gradients": 1, "statsmodels": 1}
     report(f"Subsampling, {name}, N = 1e6", interleave(contenders, rounds), "s", targets=targets)
 
 

@@ -138,7 +138,10 @@ class Distribution:
         if x.shape[x.ndim - len(self.event_shape) :] != self.event_shape:
             raise ModelError(f"x has shape {x.shape}, but one value of {type(self).__name__} has {self.event_shape}.")
         if x.ndim == 1 and len(x) > _BLOCK and (parts := self._blocks(x)):
-            return np.concatenate([part.logpdf(values) for part, values in parts])
+            result = np.empty(len(x))  # filled in turn, so that each block reuses the last one's memory
+            for start, (part, values) in zip(range(0, len(x), _BLOCK), parts, strict=True):
+                result[start : start + _BLOCK] = part.logpdf(values)
+            return result
         with np.errstate(all="ignore"):
             is_finite = isinstance(x, Traced) or bool(self.event_shape) or ~np.isinf(x)
             value = self._within_support(x, both(is_finite, self._support.contains(x)))

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from fastmc.graph.nodes import LINEAR, ROWS, Builder, Node, ancestors
+from fastmc.graph.nodes import LINEAR, ROWS, Builder, Node, ancestors, scanned
 from fastmc.graph.operations import OPERATIONS
 
 _BLOCKING = ("where", "maximum", "less", "less_equal", "equal", "sum")  # which choose or total, and scale nothing
@@ -41,6 +41,10 @@ def gradient(g: Builder, value: Node, dim: int) -> Node:
     return _joined(g, inputs, dim)
 
 
+def _has_infinity(values: np.ndarray) -> bool:
+    return bool(np.isinf(values).any())
+
+
 def _at_edges(order: list[Node]) -> set[Node]:
     """The nodes whose slopes may be infinite in an element that never moves, as for a dose or a distance of zero.
 
@@ -50,8 +54,8 @@ def _at_edges(order: list[Node]) -> set[Node]:
     for node in order:
         op, args = node.op, node.args
         if op in ("constant", "take"):
-            has_zero = node.size > 1 and not node.data.all()
-            is_infinite = np.isinf(node.data).any() if node.size > 1 else abs(node.data) == np.inf
+            has_zero = node.size > 1 and not node.is_positive and not scanned(node.data, np.all)
+            is_infinite = scanned(node.data, _has_infinity) if node.size > 1 else abs(node.data) == np.inf
         else:
             has_zero = op in ("scatter", "matvec") or (op == "mul" and args[0].is_number(0))
             has_zero = has_zero or (bool(args) and (all if op == "add" else any)(arg in zeros for arg in args))

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -17,6 +18,15 @@ _SIGNS = dict.fromkeys(["exp", "expit"], _POSITIVE)
 _SIGNS |= dict.fromkeys(["abs", "tail", "less", "less_equal", "equal"], _NOT_NEGATIVE)
 _KEEP_SIGNS = {"mul", "div", "sqrt", "sum", "slice", "gather", "concat", "broadcast"}
 _serials = itertools.count()
+_scans: dict[tuple[int, Any], Any] = {}
+
+
+def scanned(data: np.ndarray, scan: Callable[[np.ndarray], Any]) -> Any:
+    """scan(data), once for a constant's values, which every rewrite of a graph shares and none changes."""
+    if (key := (id(data), scan)) not in _scans:
+        _scans[key] = scan(data)
+        weakref.finalize(data, _scans.pop, key, None)
+    return _scans[key]
 
 
 class Node:
@@ -31,7 +41,7 @@ class Node:
     def __init__(self, op: str, args: tuple["Node", ...], size: int, data: Any) -> None:
         self.op, self.args, self.size, self.data, self.serial, self.sign = op, args, size, data, next(_serials), 0
         if op == "constant" or op == "take":
-            least = data if size == 1 else data.min()
+            least = data if size == 1 else scanned(data, np.min)
             self.sign = int(least >= 0) + int(least > 0)
         elif op == "add":
             self.sign = args[0].sign and args[1].sign and max(args[0].sign, args[1].sign)

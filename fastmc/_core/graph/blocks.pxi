@@ -140,11 +140,13 @@ cdef void on_chosen_rows(int64_t op, Py_ssize_t n, const int64_t* rows, Py_ssize
     cdef double value
     cdef Py_ssize_t i, j
     cdef int64_t gaps = rows[0] % TILE
-    if op == MATVEC or op == RMATVEC:  # whole tiles, if the rows run on from the start of one
+    if op == TAKE or op == MATVEC or op == RMATVEC:  # whole tiles, if the rows run on from the start of one
         for i in range(n):
             gaps |= (rows[i] - i) ^ rows[0]
         if gaps == 0:
-            if op == MATVEC:
+            if op == TAKE:
+                memcpy(out, table + rows[0], n * sizeof(double))
+            elif op == MATVEC:
                 matvec(n, columns, out, a, table + rows[0] * columns)
             else:
                 rmatvec(n, columns, out, a, table + rows[0] * columns)
