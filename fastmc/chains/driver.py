@@ -53,7 +53,7 @@ class Run:
         kernel = self.kernels[0]
         self.draws = np.empty((len(streams), 0, kernel.width), kernel.draw_type)
         self.stats = np.empty((len(streams), 0, len(kernel.stat_types)))
-        self.interrupted = False
+        self.interrupted = self.misses_mass = False
         self.witnessed: tuple[np.ndarray, float] | None = None
         self.extending = threading.Lock()
 
@@ -89,8 +89,10 @@ class Run:
 
     def _gains_by_doubling(self, posterior: Posterior) -> bool:
         chains, draws, _ = posterior.draws.shape
-        if chains * draws < _ENOUGH_DRAWS or self.thin == MAX_GROWTH or not posterior.mixing_problems():
+        if chains * draws < _ENOUGH_DRAWS or self.thin == MAX_GROWTH:
             return False
+        if not posterior.mixing_problems():
+            return self.misses_mass
         reached = np.fmin.reduce(smallest_ess(posterior.summary()))
         are_stuck = self.thin > 1 and reached < 2 * chains  # each such chain counts for a draw or two
         return reached * MAX_GROWTH / self.thin >= MIN_ESS and not are_stuck
@@ -169,7 +171,8 @@ class Run:
         else:
             posterior.problems += posterior.mixing_problems()
         if not self.interrupted:
-            posterior.problems += self.plan.final_problems(self.draws[:, :draws], stats)
+            self.misses_mass = bool(unvisited := self.plan.unvisited(self.draws[:, :draws]))
+            posterior.problems += unvisited + self.plan.final_problems(self.draws[:, :draws], stats)
         posterior.resume, posterior.thin = self.resume, self.thin
         if self.witnessed is None and not self.interrupted:
             draw = posterior.draws[0, -1].copy()

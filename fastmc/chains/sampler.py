@@ -40,6 +40,7 @@ class Plan(ABC):
     """
 
     exact = True
+    is_checked = False  # the model has passed `check_draws` already, where the chains will stay
 
     def __init__(self, model: Model, method: str, warmup: int, problems: Sequence[str] = ()) -> None:
         self.model, self.method, self.warmup = model, method, warmup
@@ -82,6 +83,10 @@ class Plan(ABC):
                 "If those lie outside the support, give bounds= or return -inf there."
             )
         return posterior
+
+    def unvisited(self, draws: np.ndarray) -> list[str]:
+        """Problems with mass that the kernels' draws have not reached, and that a longer run may."""
+        return []
 
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
         """Checks of the kernels' draws that take long enough to be skipped after Ctrl-C."""

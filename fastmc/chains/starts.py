@@ -11,12 +11,12 @@ from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.geometry.climb import Peak, climb
-from fastmc._core.models.density import Density
+from fastmc._core.models.density import Density, RowDensity
 from fastmc.chains.sampler import Plan, Request
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
-from fastmc.geometry.peaks import MAX_STEPS, NOTABLE, are_parted, climb_from, holding_mass
+from fastmc.geometry.peaks import MAX_STEPS, NOTABLE, are_parted, climb_from, holding_mass, mass_beyond
 from fastmc.models.base import ContinuousModel, Guess, Model
 from fastmc.models.funnels import straighten
 from fastmc.models.ridges import unbend
@@ -29,6 +29,9 @@ _N_RANDOM, _N_FROM_PRIOR = 8, 4  # climbs
 _FAR = (10, -10, 40, -40)  # in scales from the best peak: where more climbs look for other modes
 _WIDER = np.geomspace(2, 10, 32)
 _MANY_ROWS, _SUBSAMPLE = 50_000, 5000
+_MUCH_MASS = 0.02  # a share that a healthy run would not have missed
+_JUDGED, _MOST_JUDGED = 1000, 500  # rows and parameters, in the search for rare rows
+_FEW_ROWS, _SLIGHT = 4, 0.02  # that hold what is known of a parameter; of the largest change in a row's term
 _RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
 
 
@@ -40,6 +43,7 @@ class Start:
     points: FloatArray
     guess: Guess | None
     peaks: Sequence[Peak] = ()  # what a search found if there is no guess, the best first
+    is_bent: bool = False  # along a ridge that these coordinates do not follow
 
 
 class StartedPlan(Plan):
@@ -60,8 +64,18 @@ class StartedPlan(Plan):
             posterior.problems.append(f"{rows.sum():,} of {rows.size:,} draws have NaN in {names}. {reason}".strip())
         return posterior
 
+    def unvisited(self, draws: np.ndarray) -> list[str]:
+        has_copies = bool(self.model.angles)  # of every point, a turn away
+        if has_copies or not self.start.peaks or mass_beyond(whole_density(self.start.model), draws) < _MUCH_MASS:
+            return []
+        return [
+            "The density has mass far outside the region that the chains visited, as a rare wide component would give. "
+            "Run longer, or use fastmc.importance.smc."
+        ]
+
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
-        self.start.model.check_draws(draws[:2, -1])
+        if not self.is_checked:
+            self.start.model.check_draws(draws[:2, -1])
         blurred = self.start.model.space.rounding_problems(draws)
         return super().final_problems(draws, stats) + _missed_modes(self.start, draws) + blurred
 
@@ -77,11 +91,21 @@ def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool
     peaks = find_peaks(model, request.rng, needs_gradient, max(request.chains, _N_RANDOM))
     if _is_tall(model) and (exact := climb_from(density, [p.point for p in peaks[: request.chains]], peaks[0].scale)):
         peaks = holding_mass(exact, request.chains)
-    for mend in (straighten, unbend) if may_straighten and density.has_gradient else ():
-        straight, points = mend(model, peaks)
-        if straight is not model and (moved := climb_from(straight.density, list(points), np.ones(model.dim))):
-            model, density, peaks = straight, straight.density, holding_mass(moved, len(moved))
-    return Start(model, _around(density, peaks, request), None, peaks)
+    is_bent = False
+    if may_straighten and density.has_gradient:
+        model, peaks = _moved(model, peaks, *straighten(model, peaks))
+        chart, is_bent = unbend(model, peaks[0])
+        if chart:
+            model, peaks = _moved(model, peaks, chart, chart.from_base(np.array([peak.point for peak in peaks])))
+    return Start(model, _around(whole_density(model), peaks, request), None, peaks, is_bent)
+
+
+def _moved(
+    model: ContinuousModel, peaks: list[Peak], chart: ContinuousModel, points: FloatArray
+) -> tuple[ContinuousModel, list[Peak]]:
+    """Into other coordinates, in which the peaks are at these points, if climbs there succeed."""
+    moved = [] if chart is model else climb_from(chart.density, list(points), np.ones(model.dim))
+    return (chart, holding_mass(moved, len(moved))) if moved else (model, peaks)
 
 
 def starting_points(
@@ -162,18 +186,50 @@ def _is_tall(model: ContinuousModel) -> bool:
 
 
 def find_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradient: bool, most: int) -> list[Peak]:
-    """By climbs from around the origin, from the prior, and from far on either side of the best of those."""
-    density, ones = whole_density(model), np.ones(model.dim)
-    if _is_tall(model) and model.rows:
-        density = model.subsample(np.sort(rng.integers(model.count_rows(), size=_SUBSAMPLE)))
+    """On tall data they are those of a subsample."""
+    if not (_is_tall(model) and model.rows):
+        return _climb_about(model, whole_density(model), rng, needs_gradient, most)
+    chosen = rng.integers(model.count_rows(), size=_SUBSAMPLE)
+    peaks = _climb_about(model, model.subsample(np.sort(chosen)), rng, needs_gradient, most)
+    if model.calls_python or not len(rare := _rare_rows(model.rows, peaks[0], chosen[:_JUDGED], rng)):
+        return peaks
+    return _climb_about(model, model.subsample(np.union1d(chosen, rare)), rng, needs_gradient, most, peaks)
+
+
+def _rare_rows(rows: RowDensity, peak: Peak, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Those that bear on a parameter of which the chosen rows say little, as a small group's rows do."""
+    if rows.dim > _MOST_JUDGED or not rows.has_gradient:
+        return chosen[:0]
+    with np.errstate(all="ignore"):
+        squares = np.square(rows.evaluate_each(peak.point, chosen)[1] * peak.scale)
+        # These add up to about 1 over the subsample, for a parameter that it determines.
+        shares = squares.sum(axis=0) * _SUBSAMPLE / len(chosen)
+        if not (is_rare := (shares < 0.1) | (squares.sum(axis=0) < _FEW_ROWS * squares.max(axis=0))).any():
+            return chosen[:0]
+        every, moved = np.arange(rows.n_rows), peak.point + is_rare * peak.scale * rng.uniform(0.5, 1, rows.dim)
+        changes = np.abs(rows.evaluate_rows(moved, every) - rows.evaluate_rows(peak.point, every))
+    return rng.permutation(np.flatnonzero(changes > _SLIGHT * np.nanmax(changes, initial=0)))[:_SUBSAMPLE]
+
+
+def _climb_about(
+    model: ContinuousModel,
+    density: Density,
+    rng: np.random.Generator,
+    needs_gradient: bool,
+    most: int,
+    rough: Sequence[Peak] = (),
+) -> list[Peak]:
+    """From around the origin, from the prior and from any `rough` peaks, then from far on either side of the best."""
+    ones = np.ones(model.dim)
     starts = [*model.prior.points(_N_FROM_PRIOR, rng)] if model.prior else []
     starts += [_random_point(model, density, rng, needs_gradient) for _ in range(_N_RANDOM - 1 - len(starts))]
     starts.append(0.05 * starts[-1])  # the origin itself is often a saddle
-    if not (peaks := climb_from(density, starts, ones)):
+    if not (peaks := climb_from(density, [*starts, *(peak.point for peak in rough)], ones)):
         return [Peak(start, ones, -np.inf) for start in starts[-2::-1] if _is_usable(density, start, needs_gradient)]
     best, signs = holding_mass(peaks, 1)[0], rng.choice([-1, 1], model.dim)
     lines = [signs, signs * (-1) ** np.arange(model.dim)][: model.dim]
-    peaks += climb_from(density, [best.point + far * line * best.scale for far in _FAR for line in lines], best.scale)
+    for scale in (best.scale, *(peak.scale for peak in rough[:1])):
+        peaks += climb_from(density, [best.point + far * line * scale for far in _FAR for line in lines], best.scale)
     best = holding_mass(peaks, 1)[0]
     if any(are_parted(density, best.point, peak.point) for peak in peaks):  # where there are two modes, expect more
         peaks += climb_from(density, [rng.uniform(-radius, radius, model.dim) for radius in _WIDER], ones)

@@ -16,8 +16,8 @@ from fastmc._core.models.density import Density
 from fastmc._core.models.sharing import answer_together, ticket_for
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.starts import Start, StartedPlan, find_start
-from fastmc.mcmc.metric import diagonal
-from fastmc.mcmc.normality import is_nearly_normal, normal_at
+from fastmc.mcmc.metric import Metric, diagonal
+from fastmc.mcmc.normality import is_nearly_normal, metric_at
 from fastmc.mcmc.tuning import Tuning
 from fastmc.models.base import Model
 from fastmc.models.needs import require
@@ -48,24 +48,26 @@ class HamiltonianSampler(Sampler):
         factor = guess.factor if (guess := start.guess) else start.peaks[0].scale if is_scaled else np.ones(model.dim)
         if factor.ndim == 2 and self.metric == "diagonal":
             factor = np.linalg.norm(factor, axis=1)
+        metric: Metric = diagonal(factor) if factor.ndim == 1 else factor
         if guess is not None:
             is_whitened = guess.is_close and factor is guess.factor and is_nearly_normal(start.model.density, guess)
             default_warmup = WHITENED_WARMUP if is_whitened else LONGEST_WARMUP
         else:  # correlations need a last window of some multiple of the dimension
             may_fit = is_scaled and self.metric != "diagonal"
-            normal = normal_at(start.model.density, start.peaks[0]) if may_fit else None
-            factor, is_whitened = (factor, False) if normal is None else (normal.factor, True)
+            fitted = metric_at(start.model.density, start.peaks[0]) if may_fit else None
+            metric, is_whitened = (metric, False) if fitted is None else (fitted, True)
             default_warmup = int(np.clip(200 + 8 * model.dim, SHORTEST_WARMUP, LONGEST_WARMUP))
         tuning = Tuning(
             model.dim,
             default_warmup if request.warmup is None else request.warmup,
             self.step_size,
             self.target_accept or TARGET_ACCEPT,
-            diagonal(factor) if factor.ndim == 1 else factor,
+            metric,
             self.metric,
             is_whitened,
             may_end_early=request.warmup is None and (guess is None or is_whitened),
             may_rotate=self._may_rotate and chooses_units,
+            is_bent=start.is_bent,
         )
         return HamiltonianPlan(model, start, self, tuning, request, start.model.check_gradient(start.points))
 

@@ -49,6 +49,16 @@ def lengths(metric: Metric) -> FloatArray:
     return np.sqrt(np.vecdot(metric, metric))
 
 
+def compact(factor: FloatArray) -> Metric:
+    """About the same metric, without the weak correlations, which would cost more in each step than they save."""
+    if len(factor) > CHEAP_DIM:
+        scale = sum_squares(np.linalg.inv(factor)) ** -0.5
+        directions, stretch, _ = np.linalg.svd(factor / scale[:, None])
+        if 3 * np.count_nonzero(kept := np.abs(np.log(stretch)) > np.log(_MIN_STRETCH)) <= len(factor):
+            return LowRank(scale, directions[:, kept].T, stretch[kept])
+    return np.ascontiguousarray(factor)
+
+
 def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, form: str) -> Metric | None:
     """The metric for the next window, or None to keep the current one.
 

@@ -11,16 +11,16 @@ from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
 from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import WILD_POINT_ERRORS
-from fastmc.mcmc.metric import CHEAP_DIM, DENSE_LIMIT, Metric, centred, sum_squares, to_model, to_whitened
+from fastmc.mcmc.metric import DENSE_LIMIT, Metric, centred, compact, sum_squares, to_model, to_whitened
 
-_N_SEARCHES, _SPREAD = 16, 3  # a draw this wide is beyond 4 sds in any one direction about one time in five
+_SPREADS = np.geomspace(3, 30, 16)  # of the draws that climbs start from
+_FAR, _LEAST_MASS = 4, -6  # sds beyond a typical draw; the log of a share of the mass that matters
 _LEAST_FALL = 8  # about as far down as a default run of full trajectories gets
 _MAX_AXES, _MAX_NEWTON_STEPS = 200, 3
-_ROUND = 2  # a condition number up to which correlations are not worth their time in each step
 
 
-def normal_at(density: Density, peak: Peak) -> MultiNormal | None:
-    """The normal with the curvature near this peak, if the density is nearly that. It saves most of the warm-up."""
+def metric_at(density: Density, peak: Peak) -> Metric | None:
+    """From the curvature near this peak, if the density is nearly normal there. It saves most of the warm-up."""
     mean, factor = peak.point, np.diag(peak.scale)
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
         for _ in range(_MAX_NEWTON_STEPS * (density.dim <= DENSE_LIMIT)):
@@ -29,10 +29,7 @@ def normal_at(density: Density, peak: Peak) -> MultiNormal | None:
             step, factor = (ahead + behind).mean(axis=0) / 2 @ whitener, factor @ whitener
             mean = mean + factor @ step
             if step @ step < density.dim:
-                normal = MultiNormal(mean, np.ascontiguousarray(factor))
-                if density.dim > CHEAP_DIM and np.linalg.cond(factor / normal.sd[:, None]) < _ROUND:
-                    normal = MultiNormal(mean, normal.sd)
-                return normal if is_nearly_normal(density, normal) else None
+                return compact(factor) if is_nearly_normal(density, MultiNormal(mean, factor)) else None
     return None
 
 
@@ -61,15 +58,20 @@ def misfits(metric: Metric, points: FloatArray, gradients: FloatArray) -> FloatA
 
 
 def falls_within(density: Density, metric: Metric, points: FloatArray, gradients: FloatArray, radius: float) -> bool:
-    """Whether climbs on a whitened sphere find no heavy tail, which short trajectories would seldom enter."""
+    """Whether climbs on a whitened sphere find no heavy tail, which short trajectories would seldom enter.
+
+    A wide component may hold mass at a density that is far lower, so the climbs' starts are also weighed for that.
+    """
     centre = points.mean(axis=0) + to_model(metric, to_whitened(metric, gradients.mean(axis=0)))
-    z = _SPREAD * np.random.default_rng(zlib.crc32(centre)).standard_normal((_N_SEARCHES, len(centre)))
+    z = np.random.default_rng(zlib.crc32(centre)).standard_normal((len(_SPREADS), dim := len(centre)))
+    is_far = _SPREADS * np.sqrt(squares := sum_squares(z.T)) > np.sqrt(dim) + _FAR
+    limits, z = np.where(is_far, _LEAST_MASS - squares / 2 - dim * np.log(_SPREADS), np.inf), z * _SPREADS[:, None]
     try:
         with np.errstate(all="ignore"):
-            ceiling = density.evaluate(centre)[0] - _LEAST_FALL
-            for is_on_sphere in (False, True, True):
+            top = density.evaluate(centre)[0]
+            for limit in (limits, -_LEAST_FALL, -_LEAST_FALL):
                 values, slopes = _evaluate(density, centre + to_model(metric, z))
-                if is_on_sphere and (values > ceiling).any():
+                if (values - top > limit).any():
                     return False
                 # Outwards, wherever the pull is weaker than a normal's.
                 z = 1.001 * z + np.where(np.abs(pull := to_whitened(metric, slopes)) < 1e150, pull, 0)

@@ -59,6 +59,7 @@ class Tuning:
     is_whitened: bool  # the starting metric already fits
     may_end_early: bool  # a chain whose metric has settled skips the remaining windows
     may_rotate: bool  # steps may be made exact for a normal; see leapfrog.pyx
+    is_bent: bool  # along a ridge, which only full trajectories follow far
 
     @property
     def may_be_dense(self) -> bool:
@@ -108,11 +109,12 @@ class Tuning:
         # The search for correlations can cost more than the window did, and it finds only strong ones unless half of
         # the window has more points than parameters. So an easy chain makes it just once until then.
         is_due = last == self.window_edges[-1] or first < _SEARCH_AT <= last
-        can_wait = len(points) <= 2 * self.dim and not is_due and is_within(*_EASY)
-        skips_search = is_diagonal(current) and (can_wait or (self.dim > CHEAP_DIM and is_within(*_IDEAL)))
-        metric = learn_metric(
-            points, gradients, current, "diagonal" if skips_search and self.form == "auto" else self.form
-        )
+        can_wait = _SHORT_WINDOW < len(points) <= 2 * self.dim and not is_due and is_within(*_EASY)
+        is_ideal = self.form == "auto" and self.dim > CHEAP_DIM and is_within(*_IDEAL)
+        if is_diagonal(current) and (is_ideal or (self.form == "auto" and can_wait)):
+            metric = learn_metric(points, gradients, current, "diagonal")
+        else:
+            metric = None if is_ideal and self.is_whitened else learn_metric(points, gradients, current, self.form)
         following, is_long = current if metric is None else metric, last - first >= _FEWEST_POINTS
         if not (is_long or self.dim >= _MANY):
             return Review(metric)
@@ -120,19 +122,19 @@ class Tuning:
         gaps = misfits(current, points, gradients)
         # A short window may not have reached the tails, so it must fit more closely.
         limit = _MISFIT * min(len(points) / _AMPLE_POINTS, 1)
-        is_normal = self.may_rotate and is_long and bool(gaps.max() < limit)
-        rotates = is_normal or (self.may_rotate and self.dim >= _MANY and bool(gaps.mean() < _MISFIT))
         has_light_tails = partial(falls_within, density, following, points, gradients)
-        if is_normal and not has_light_tails(_NORMAL_REACH):
-            rotates = is_normal = False
-        # Short trajectories can get shorter only if the posterior is about to prove normal.
+        is_normal = self.may_rotate and is_long and gaps.max() < limit and has_light_tails(_NORMAL_REACH)
+        rotates = is_normal or (self.may_rotate and self.dim >= _MANY and bool(gaps.mean() < _MISFIT))
+        # Short trajectories can get shorter only if a better metric is about to show the posterior normal.
+        is_best = gaps.max() > 2 * _MISFIT or (metric is None and last >= _EARLIEST_END)
         is_ample = last >= _EARLIEST_END or len(points) >= 8 * max(self.dim, 10)
-        has_settled = (is_ample and gaps.max() > 2 * _MISFIT and is_within(*_BRIEF)) or (
+        has_settled = (is_ample and is_best and is_within(*_BRIEF)) or (
             last >= _EARLIEST_END and is_diagonal(current) and is_diagonal(following) and is_within(*_EASY)
         )
         skips = self.may_end_early and (is_normal or has_settled)
         is_final = skips or last == self.window_edges[-1]
-        may_stop_short = self.may_rotate and is_long and (is_normal or not is_final or has_light_tails(_FAR_REACH))
+        is_plain = is_long and self.may_rotate and not self.is_bent
+        may_stop_short = is_normal or (is_plain and (not is_final or has_light_tails(_FAR_REACH)))
         width = float((spread(points) / lengths(following)).max()) if may_stop_short else 0.0
         stretch = _NORMAL_STRETCH if is_normal else _LAST_STRETCH
         return Review(metric, rotates, is_normal, width, self.warmup - stretch if skips else 0)

@@ -167,5 +167,5 @@ def _helps(chart: Straight, point: FloatArray, rng: np.random.Generator) -> bool
     width = np.sqrt(2 / (f.shares @ f.shares)) / f.rate
     curvature_left = 2 * evaluate(0, 0)[0] - evaluate(-width, 0)[0] - evaluate(width, 0)[0]
     draws = rng.standard_normal((_TRIAL_DRAWS, len(f.places)))
-    misfits = (np.mean([(evaluate(k / f.rate, z)[1][f.places] + z) ** 2 for z in draws]) for k in (3, 0, -1))
+    misfits = (np.mean([(evaluate(k / f.rate, z)[1][f.places] + z) ** 2 for z in draws]) for k in (6, 3, 0, -1))
     return curvature_left < 2 * min(_CHEAP_EFFECTS / len(f.places), 1) and all(misfit < 1 for misfit in misfits)

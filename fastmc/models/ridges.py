@@ -1,10 +1,9 @@
 """A curved ridge in a density, which a chain would enter seldom and then leave slowly.
 
 Climbs with one coordinate held at a series of values trace the ridge. The other coordinates are then written as offsets
-from it. That keeps volume, so the posterior stays the same however poor the tracing.
+from it, in units of its width. The posterior stays the same however poor the tracing.
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -23,12 +22,12 @@ from fastmc.models.funnels import suspects
 
 MAX_DIM = 50  # with more, a climb's own error would be as large as a bend
 _N_TRIED = 2  # coordinates to follow
-_STRIDES = 1.25 ** np.arange(16)  # between knots, in scales
+_STRIDES = 1.25 ** np.arange(32)  # between knots, in scales
 _HOLDS_MASS = 7.0  # the fall in log mass at which the ridge ends
 _BENT = 4.0  # what a straight line must lose in log density, besides one for each coordinate
 _CLOUD = 100  # points on each ridge, at which coordinates are compared
 _GAIN = 1.5  # in stiffness, for new coordinates to be worth their risk
-_SOFT = 20.0  # stiffness for each coordinate. If more is left, the climbs were too rough to follow
+_SOFT = 10.0  # stiffness for each coordinate, up to which a chain is not hindered
 
 
 class Ridge(NamedTuple):
@@ -40,12 +39,14 @@ class Ridge(NamedTuple):
 
 
 class Unbent(Chart):
-    def __init__(self, base: ContinuousModel, along: int, ridge: Ridge) -> None:
+    def __init__(self, base: ContinuousModel, along: int, ridge: Ridge, *, widens: bool) -> None:
         super().__init__(base)
         self.along, self.ridge, self.knots = along, ridge, ridge.point[:, along].copy()
+        log_widths = widens * np.log(ridge.scale / ridge.scale[ridge.log_mass.argmax()])
+        values = np.hstack([ridge.point, log_widths]) * np.tile(np.arange(base.dim) != along, 2)
         # Hermite's cubics. Importing SciPy's splines would take longer than most runs.
-        values, gaps = ridge.point * (np.arange(base.dim) != along), np.diff(self.knots)[:, None]
-        slopes, chords = np.gradient(values, self.knots, axis=0), np.diff(values, axis=0) / gaps
+        gaps, slopes = np.diff(self.knots)[:, None], np.gradient(values, self.knots, axis=0)
+        chords = np.diff(values, axis=0) / gaps
         third = (slopes[:-1] + slopes[1:] - 2 * chords) / gaps**2
         self.cubics = np.stack([third, (chords - slopes[:-1]) / gaps - third * gaps, slopes[:-1], values[:-1]], axis=2)
 
@@ -60,35 +61,42 @@ class Unbent(Chart):
         return self.density.to_inner(np.ascontiguousarray(points))
 
     def from_base(self, points: FloatArray, rng: np.random.Generator | None = None) -> FloatArray:
-        return 2 * points - self.to_base(points)[0]
+        is_held = np.arange(self.dim) == self.along
+        centres, unit = (self.to_base(np.where(is_held, points, offset))[0] for offset in (0.0, 1.0))
+        return np.where(is_held, points, (points - centres) / (unit - centres + is_held))
 
     def cloud(self) -> tuple[FloatArray, FloatArray]:
         """Points in the base's coordinates, evenly along the ridge where it holds mass, and their shares of that."""
-        along = np.linspace(self.knots[0], self.knots[-1], _CLOUD)
-        scales = np.array([np.interp(along, self.knots, scale) for scale in self.ridge.scale.T]).T
-        points = scales * np.random.default_rng(0).standard_normal(scales.shape)
-        points[:, self.along] = along
-        falls = self.ridge.log_mass.max() - np.interp(along, self.knots, self.ridge.log_mass)
-        return self.to_base(points[falls < _HOLDS_MASS])[0], softmax(-falls[falls < _HOLDS_MASS])
+        spine = np.outer(np.linspace(self.knots[0], self.knots[-1], _CLOUD), np.arange(self.dim) == self.along)
+        *scales, falls = (
+            np.interp(spine[:, self.along], self.knots, values)
+            for values in (*self.ridge.scale.T, self.ridge.log_mass.max() - self.ridge.log_mass)
+        )
+        offsets = np.transpose(scales) * np.random.default_rng(0).standard_normal(spine.shape)
+        offsets[:, self.along] = 0
+        return (self.to_base(spine)[0] + offsets)[falls < _HOLDS_MASS], softmax(-falls[falls < _HOLDS_MASS])
 
 
-def unbend(model: ContinuousModel, peaks: Sequence[Peak]) -> tuple[ContinuousModel, FloatArray]:
-    """The model along a ridge through the first peak, if that helps, and the peaks' points in its coordinates."""
-    points, peak, density = np.array([peak.point for peak in peaks]), peaks[0], model.density
+def unbend(model: ContinuousModel, peak: Peak) -> tuple[Unbent | None, bool]:
+    """The model along a ridge through this peak, if that helps; and whether a bend is left that makes it stiff."""
+    density = model.density
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
-        tried = suspects(density, peak.point, peak.scale)[: _N_TRIED if 1 < model.dim <= MAX_DIM else 0]
+        tried = suspects(density, peak.point, 3 * peak.scale)[: _N_TRIED if 1 < model.dim <= MAX_DIM else 0]
         ridges = {along: _trace(density, peak, along) for along in tried if _reaches_far(density, peak, along)}
-        if bent := [along for along, ridge in ridges.items() if _is_bent(density, ridge, along)]:
-            # The coordinate that shows a bend may not be the one to follow it by.
-            travel = np.ptp(ridges[bent[0]].point, axis=0) / peak.scale * (np.arange(model.dim) != bent[0])
-            ridges[int(travel.argmax())] = _trace(density, peak, int(travel.argmax()))
-            charts = [Unbent(model, along, ridge) for along, ridge in ridges.items()]
-            cloud, weights = (np.concatenate(parts) for parts in zip(*(chart.cloud() for chart in charts), strict=True))
+        if bent := [ridge for along, ridge in ridges.items() if _is_bent(density, ridge, along)]:
+            # The coordinates that show a bend may not be the ones to follow it by.
+            farthest = np.argsort(-np.ptp(bent[0].point, axis=0) / peak.scale)[: _N_TRIED + 1].tolist()
+            ridges |= {along: _trace(density, peak, along) for along in farthest if along not in ridges}
+            charts = [Unbent(model, *each, widens=widens) for each in ridges.items() for widens in (False, True)]
+            clouds = (chart.cloud() for chart in charts[::2])
+            cloud, weights = (np.concatenate(parts) for parts in zip(*clouds, strict=True))
             costs = [_stiffness(chart.density, chart.from_base(cloud), weights) for chart in charts]
-            if min(costs) < min(_stiffness(density, cloud, weights) / _GAIN, _SOFT * model.dim):
-                best = charts[int(np.argmin(costs))]
-                return best, best.from_base(points)
-    return model, points
+            before, after = _stiffness(density, cloud, weights), min(costs)
+            # The stiffer it stays, the rougher the climbs were, and the more it must gain.
+            if before > after * max(_GAIN, after / (_SOFT * model.dim)):
+                return charts[costs.index(after)], after > _SOFT * model.dim
+            return None, before > _SOFT * model.dim
+    return None, False
 
 
 def _reaches_far(density: Density, peak: Peak, along: int) -> bool:
@@ -109,7 +117,7 @@ def _trace(density: Density, peak: Peak, along: int) -> Ridge:
             heading = (found.point - last.point) / stride
             if not found.log_mass > peak.log_mass - _HOLDS_MASS:
                 break
-    return Ridge(*map(np.array, zip(*(each for each in path if each.log_mass > -np.inf), strict=True)))
+    return Ridge(*map(np.array, zip(*(each for each in path if each is peak or each.log_mass > -np.inf), strict=True)))
 
 
 def _is_bent(density: Density, ridge: Ridge, along: int) -> bool:

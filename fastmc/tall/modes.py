@@ -91,8 +91,12 @@ def _root(factor: FloatArray) -> FloatArray:
 def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
     """Whether one Newton step goes most of the way there, or else no valley lies between."""
     z = mode.root @ (point - mode.point)
-    after = z + density.evaluate(point)[1] @ mode.factor
-    return bool(4 * after @ after < z @ z) or not are_parted(density, point, mode.point)
+    value, gradient = density.evaluate(point)
+    if 4 * (after := z + gradient @ mode.factor) @ after < z @ z:
+        return True
+    # A subsample's peak is low on all rows, and beside it a valley would look shallow.
+    stepped = mode.point + mode.factor @ after
+    return not are_parted(density, stepped if density.evaluate(stepped)[0] > value else point, mode.point)
 
 
 def _rough_factor(model: ContinuousModel, point: FloatArray, rng: np.random.Generator) -> FloatArray | None:

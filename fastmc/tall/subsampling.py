@@ -108,6 +108,9 @@ class SubsamplingPlan(StartedPlan):
         start = Start(prepared, surrogate.whitening.place(starts), None)
         super().__init__(model, start, "Subsampling", warmup, problems)
         self.surrogate, self.correction, self.tuning, self.starts = surrogate, correction, tuning, starts
+        if model.is_dear_to_check:  # the starts are as good as the last draws for this, and it spares a `check_data`
+            prepared.check_draws(start.points[:2])
+            self.is_checked = True
 
     def kernel(self, chain: int) -> Kernel:
         return self.tuning.kernel(self.surrogate, self.correction, self.starts[chain])

@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 
 import fastmc as mc
+from fastmc.geometry.peaks import mass_beyond
 from fastmc.mcmc import HMC, NUTS
 from tests.support.checks import assert_moments, ignoring_problems, sample_quietly
 from tests.support.executors import PicklingThreads, assert_same
@@ -48,6 +49,31 @@ def test_a_rare_heavy_tail_in_any_direction_gets_full_trajectories(dim):
 
     posterior = sample_quietly(mc.Target(logp, dim, grad="auto"), chains=12, draws=20, rng=0)
     assert (posterior.stats["tree_depth"] == 0).any(axis=1).sum() <= 2
+
+
+def _with_a_wide_part(x):
+    """A tenth of the mass is ten times as wide, at a density that is 14 lower."""
+    return np.logaddexp(np.log(0.9) - 0.5 * x @ x, np.log(0.1) - 5 * np.log(10) - 0.5 * x @ x / 100)
+
+
+def test_a_wide_component_of_low_density_gets_full_trajectories():
+    posterior = sample_quietly(mc.Target(_with_a_wide_part, 5, grad="auto"), chains=12, draws=20, rng=0)
+    assert (posterior.stats["tree_depth"] == 0).any(axis=1).sum() <= 2
+
+
+def test_far_mass_is_weighed_against_the_draws():
+    rng, density = np.random.default_rng(0), mc.Target(_with_a_wide_part, 5, grad="auto").density
+    narrow = rng.standard_normal((4, 1000, 5))
+    assert mass_beyond(density, narrow) == pytest.approx(0.1 / 0.9, rel=0.5)
+    assert mass_beyond(density, narrow * np.where(rng.random((4, 1000, 1)) < 0.1, 10, 1)) < 0.02
+
+
+def test_mass_that_no_chain_reaches_lengthens_the_run_and_is_reported():
+    def logp(x):
+        return np.logaddexp(-0.5 * x @ x, -20 * np.log(20) - 0.5 * x @ x / 400)
+
+    with pytest.warns(mc.ConvergenceWarning, match="mass far outside"):
+        assert mc.sample(mc.Target(logp, 20, grad="auto"), init=np.zeros(20), rng=0).thin == 64
 
 
 def test_quarter_turns_keep_a_skewed_distribution():

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import fastmc as mc
+from fastmc.chains.starts import find_peaks
 from fastmc.models.charts import typical_place
 from fastmc.models.funnels import straighten
 from tests.support.checks import sample_quietly, z_limit
@@ -88,3 +89,17 @@ def test_a_chart_still_reports_mass_within_rounding_of_a_bound():
 def test_the_chart_travels_with_the_chains():
     with PicklingThreads(1) as pool:
         assert_same(mc.sample(SCHOOLS, executor=pool, rng=0), mc.sample(SCHOOLS, rng=0))
+
+
+def test_a_non_centred_hierarchy_is_left_alone():
+    """Its data narrow it where the scale is large, but not as a prior would. Straightening it causes divergences."""
+    rng = np.random.default_rng(5)
+    errors = rng.uniform(1, 4, 12)
+    y = rng.normal(2, np.hypot(1.5, errors))
+
+    def logp(x):
+        misses = (y - x[0] - np.exp(x[1]) * x[2:]) / errors
+        return -(x[0] ** 2) / 50 + x[1] - np.log1p(np.exp(2 * x[1]) / 25) - 0.5 * (x[2:] @ x[2:] + misses @ misses)
+
+    model = mc.Target(logp, 14, grad="auto")
+    assert all(straighten(model, find_peaks(model, rng, True, 8))[0] is model for _ in range(20))

@@ -18,6 +18,10 @@ def banana(x):
     return -0.5 * x[0] ** 2 - 0.5 * ((x[1] - x[0] ** 2) / 0.2) ** 2
 
 
+def horn(x):
+    return -0.5 * x[0] ** 2 - x[0] - 0.5 * ((x[1] * np.exp(-x[0]) - 1) / 0.05) ** 2
+
+
 def saturation(k, v):
     """The logs of Michaelis and Menten's constants, under half-Cauchy priors. At large k only their ratio shows."""
     misses = (np.log(0.9 * (np.exp(k) + dose) / (1 + dose)) - v for dose in DOSES)
@@ -46,13 +50,25 @@ def test_a_default_run_enters_a_tail_that_bends_away():
     assert_shares(posterior, lambda draws: np.interp(draws, k, cdf))
 
 
-@pytest.mark.parametrize("point", [[0.3, -0.1], [-1.7, 0.4], [30, 1], [-30, 0]])
+def test_a_ridge_that_widens_is_followed_to_its_end():
+    """False alarms: 1 seed in 10,000."""
+    assert_shares(mc.sample(mc.Target(horn, 2, grad="auto"), rng=0), stats.norm.cdf)
+
+
+def test_a_ridge_that_cannot_be_followed_gets_full_trajectories():
+    model = mc.Target(lambda x: banana(x[:2]) + banana(x[2:4]) + banana(x[4:]), 6, grad="auto")
+    assert (sample_quietly(model, draws=100, rng=0).stats["tree_depth"] > 0).mean() > 0.9
+
+
+@pytest.mark.parametrize("point", [[0.3, -0.1], [-1.7, 0.4], [7, 1], [-7, 0]])
 def test_the_shear_keeps_the_density_and_has_its_gradient(point):
-    model = mc.Target(banana, 2, grad="auto")
-    chart, point = unbend(model, [typical_place(model)])[0], np.array(point, float)
+    model = mc.Target(horn, 2, grad="auto")
+    chart, point = unbend(model, typical_place(model))[0], np.array(point, float)
     (placed,), (log_jacobian,) = chart.to_base(point[None])
     value, gradient = chart.density.evaluate(point)
-    assert (value, log_jacobian) == (pytest.approx(banana(placed)), 0)
+    assert value == pytest.approx(horn(placed) + log_jacobian)
+    up = chart.to_base(point[None] + [0, 1])[0][0]
+    assert log_jacobian == pytest.approx(np.log(up[1] - placed[1]))
     np.testing.assert_allclose(chart.from_base(placed[None])[0], point, atol=1e-9)
     ahead, behind = ([chart.density.evaluate(point + side * step)[0] for step in 1e-6 * np.eye(2)] for side in (1, -1))
     np.testing.assert_allclose(gradient, np.subtract(ahead, behind) / 2e-6, rtol=1e-5, atol=1e-5)
@@ -60,7 +76,7 @@ def test_the_shear_keeps_the_density_and_has_its_gradient(point):
 
 def test_a_straight_ridge_is_left_to_the_metric():
     model = normal(np.zeros(3), 0.999 ** np.abs(np.subtract.outer(range(3), range(3))))
-    assert unbend(model, [typical_place(model)])[0] is model
+    assert unbend(model, typical_place(model)) == (None, False)
 
 
 def test_the_shear_travels_to_other_processes():

@@ -253,6 +253,28 @@ def test_a_second_mode_is_reported_if_it_holds_mass():
     assert mc.sample(mc.Program(two_signs, *data, dist.Normal()), init=[1.0], rng=0).draws.min() > 0
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_greater_mode_of_a_small_group_is_found(seed):
+    """The lesser is 300 lower in log density. A search of random rows alone ends there in a third of runs."""
+
+    def shifted(m, g, y):
+        m.observe("y", dist.StudentT(4, m.param("a", dist.Normal(0, 5)) + m.param("b", dist.Normal(0, 5)) * g, 1), y)
+
+    y, row = np.random.default_rng(0).standard_t(4, 300_000), np.arange(300_000)
+    posterior = mc.sample(mc.Program(shifted, 1.0 * (row < 200), y + 12 * (abs(row - 140) < 60)), rng=seed)
+    assert posterior["b"].mean() == pytest.approx(11.5, abs=0.3)
+
+
+def test_changed_data_are_refused_before_any_draw(monkeypatch):
+    """Or else Ctrl-C would return draws for the old data."""
+    t, y = simulate("decay", 60_000)
+    model = mc.Program(FUNCTIONS["decay"], t, y)
+    y[7] += 0.01
+    monkeypatch.setattr("fastmc.sampling.Run", lambda *_: pytest.fail("The chains were started."))
+    with pytest.raises(ValueError, match="data have changed"):
+        mc.sample(model, rng=0)
+
+
 def _in_pymc(t, y):
     pm = pytest.importorskip("pymc")
     with pm.Model() as model:

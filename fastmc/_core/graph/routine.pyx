@@ -1,14 +1,12 @@
 """A compiled graph, as a function of arrays and as a density."""
 
-import numpy as np
-
 from libc.math cimport INFINITY, NAN, isfinite
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from fastmc._core.graph.instructions cimport CHUNK, Batch, Code, Instruction, Interpreter, Scalar
 from fastmc._core.memory cimport Arena
-from fastmc._core.models.density cimport Density, RowDensity, as_point, as_rows
+from fastmc._core.models.density cimport Density, RowDensity
 from fastmc._core.platform cimport vector_table
 
 cdef const Interpreter* interpreter = <Interpreter*> vector_table("graph.interpreter_vector")
@@ -115,14 +113,3 @@ cdef class TracedRows(RowDensity):
                     grad_squares[j] += results[1 + j] * results[1 + j]
             first += part.count
         return total
-
-    def evaluate_rows(self, point, rows):
-        """The rows' log likelihoods alone."""
-        cdef const double[::1] x = as_point(point, self.dim)
-        cdef const int64_t[::1] chosen = as_rows(rows, self.n_rows)
-        cdef double[::1] values = np.zeros(len(chosen))
-        cdef Arena scratch = Arena()
-        cdef double* work = scratch.doubles(self.n_work)
-        with nogil:
-            self.batch(&x[0], &chosen[0], NULL, chosen.shape[0], NULL, NULL, &values[0], work)
-        return np.asarray(values)

@@ -104,6 +104,17 @@ cdef class RowDensity(Density):
             self.batch(&x[0], &chosen[0], first_factor, chosen.shape[0], &grad[0], &squares[0], &values[0], work)
         return outputs
 
+    def evaluate_rows(self, point, rows):
+        """The rows' log likelihoods alone."""
+        cdef const double[::1] x = as_point(point, self.dim)
+        cdef const int64_t[::1] chosen = as_rows(rows, self.n_rows)
+        cdef double[::1] values = np.zeros(len(chosen))
+        cdef Arena scratch = Arena()
+        cdef double* work = scratch.doubles(self.n_work)
+        with nogil:
+            self.batch(&x[0], &chosen[0], NULL, chosen.shape[0], NULL, NULL, &values[0], work)
+        return np.asarray(values)
+
     def evaluate_each(self, point, rows):
         """Each row's log likelihood, and its gradient as a row of a matrix."""
         cdef const double[::1] x = as_point(point, self.dim)
