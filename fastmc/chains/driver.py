@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -81,10 +80,12 @@ class Run:
     def sample_until_mixed(self, draws: int) -> Posterior:
         """While the chains have not mixed, and a longer run could mend that, double the run and thin it to `draws`."""
         posterior = self._run_to(draws)
-        with suppress(KeyboardInterrupt):  # the last result stands, with its problems
+        try:
             while not self.interrupted and self._gains_by_doubling(posterior):
                 self._drop_alternate_draws()
                 posterior = self._run_to(draws)
+        except KeyboardInterrupt:  # the last result stands
+            posterior.problems.insert(0, "The run was interrupted before it could be lengthened.")
         return posterior
 
     def _gains_by_doubling(self, posterior: Posterior) -> bool:

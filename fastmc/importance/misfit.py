@@ -8,7 +8,7 @@ heavier than the normal's, but not by how much, so the most surprising tails are
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -82,7 +82,7 @@ class Probe:
         n_tail = max(n_wide, math.ceil(min(2 * dim * _IN_EACH_TAIL, _MOST_TAILS) / n_blocks))
         for size in np.diff(np.arange(n_blocks + 1) * n // n_blocks):
             z = rng.standard_normal((size, dim))
-            plain = self._weigh(self._standard.place(z), np.einsum("ij,ij->i", z, z))
+            plain = self._weigh(self._standard.place(z), np.einsum("ij,ij->i", z, z), self.job.evaluate)
             self.log_weights = np.append(self.log_weights, plain.log_weights)
             with np.errstate(all="ignore"):  # the user's function may overflow out there
                 if not np.log(np.exp(self.log_weights - self.log_weights.mean()).mean()) > max_kl:
@@ -90,16 +90,25 @@ class Probe:
         self.diagnosis = diagnose(self.log_weights) if self.log_weights.max() > -np.inf else None
         return self
 
-    def _weigh(self, t: FloatArray, squares: FloatArray) -> _Draws:
+    def _evaluate_far(self, points: FloatArray) -> FloatArray:
+        """A user's function may fail where no sampler would go. That counts as no density."""
+        try:
+            return self.job.evaluate(points)
+        except WILD_POINT_ERRORS:
+            if len(points) == 1:
+                return np.array([-np.inf])
+            return np.concatenate([self._evaluate_far(point[None]) for point in points])
+
+    def _weigh(self, t: FloatArray, squares: FloatArray, evaluate: Callable[[FloatArray], FloatArray]) -> _Draws:
         points = t * self.gaussian.sd
         points += self.gaussian.mean
-        values = self.job.evaluate(points)
+        values = evaluate(points)
         self.meets_an_edge |= bool((np.abs(t[values == -np.inf]) < _EDGE).all(axis=1).any())
         return _Draws(t, squares, values - (self.gaussian.log_peak - 0.5 * squares))
 
     def _wide(self, plain: _Draws, n: int) -> _Draws:
         squares = plain.t.shape[1] * _WIDEST ** (2 * (np.arange(n) + self.rng.random()) / n)
-        return self._weigh(plain.t[:n] * np.sqrt(squares / plain.squares[:n])[:, None], squares)
+        return self._weigh(plain.t[:n] * np.sqrt(squares / plain.squares[:n])[:, None], squares, self._evaluate_far)
 
     def _in_tails(self, plain: _Draws, tails: np.ndarray, sizes: FloatArray) -> tuple[_Draws, FloatArray]:
         """One coordinate of each lies far out, and the others follow as the normal says. Also the gains in weight."""
@@ -110,7 +119,7 @@ class Probe:
         else:
             steps = self._correlations[chosen]
             t += np.multiply(steps, (places - before)[:, None], out=steps)
-        draws = self._weigh(t, plain.squares[rows] - before**2 + places**2)
+        draws = self._weigh(t, plain.squares[rows] - before**2 + places**2, self._evaluate_far)
         return draws, draws.log_weights - plain.log_weights[rows]
 
     def _far(self, plain: _Draws, n: int) -> tuple[list[_Draws], FloatArray]:
@@ -130,10 +139,7 @@ class Probe:
                 break
             tails = np.repeat(followed, _FOLLOWERS)
             places = np.add.outer(rng.random(len(followed)), np.arange(_FOLLOWERS)).ravel() * n_bands / _FOLLOWERS
-            try:
-                more, gains = self._in_tails(plain, tails, _NEAREST * _STRIDE**places)
-            except WILD_POINT_ERRORS:
-                break
+            more, gains = self._in_tails(plain, tails, _NEAREST * _STRIDE**places)
             parts.append(more)
             counts[:n_bands, followed] += _FOLLOWERS / n_bands
         return [draws, *parts], counts / math.log(_STRIDE)

@@ -204,6 +204,10 @@ class Approximation(Stored, ABC):
         return self.summary()._repr_html_()
 
 
+def _orthonormal(z: FloatArray) -> FloatArray:
+    return z @ np.linalg.inv(np.linalg.cholesky(z.T @ z)).T
+
+
 @storable
 class GaussianApproximation(ConstrainedNormal, Approximation):
     """An `Approximation` that is normal in the model's unconstrained parameters.
@@ -261,14 +265,20 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         check_points_fit(2 * n, dim)
         z = np.random.default_rng(0).standard_normal((n, dim))
         with single_threaded_blas():
-            z = interruptibly(np.linalg.qr, z)[0] if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0)
-            return self.space.constrain(self.normal.place(math.sqrt(n) * np.concatenate([z, -z])))
+            if dim <= MAX_DENSE_DIM:
+                z = interruptibly(_orthonormal, z)
+            else:
+                z /= np.linalg.norm(z, axis=0)
+            points, mean = interruptibly(self.normal.place, math.sqrt(n) * z), self.normal.mean
+            return self.space.constrain(np.concatenate([points, 2 * mean - points]))
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
-        cloud = self._cloud()
-        quantiles = np.quantile(cloud, list(QUANTILES.values()), axis=0)
-        return {"mean": cloud.mean(axis=0), "sd": cloud.std(axis=0), **dict(zip(QUANTILES, quantiles, strict=True))}
+        ranked = np.sort(np.ascontiguousarray(self._cloud().T))  # several times quicker than np.quantile
+        below, share = np.divmod(np.multiply(list(QUANTILES.values()), ranked.shape[1] - 1), 1)
+        low, high = (ranked[:, below.astype(int) + k] for k in (0, 1))
+        quantiles = dict(zip(QUANTILES, (low + share * (high - low)).T, strict=True))
+        return {"mean": ranked.mean(axis=1), "sd": ranked.std(axis=1), **quantiles}
 
     @property
     def cov(self) -> FloatArray:

@@ -39,3 +39,12 @@ def test_chains_that_will_never_meet_are_given_up_early():
     posterior = sample_quietly(mc.Target(lambda x: two_modes(x, 30), 1, grad="auto"), rng=0)
     assert posterior.thin <= 2
     assert any("several modes" in problem for problem in posterior.problems)
+
+
+def test_ctrl_c_between_two_lengths_is_reported(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fastmc.chains.driver.Run._gains_by_doubling", interrupt)
+    with pytest.warns(mc.ConvergenceWarning, match="interrupted"):
+        assert mc.sample(mc.Target(lambda x: -x @ x, 1, grad="auto"), rng=0).draws.shape == (4, 1000, 1)

@@ -113,7 +113,8 @@ def test_likelihoods_means_and_simulations_are_those_of_scipy(family):
         means = predictor() if family == "student_t" else base.mean() * (1 - own.get("zero", 0))
         means = expected = means / (base.sf(0) if "hurdle" in family else 1)
         zeros = np.exp(log_density(family, 0 * y, predictor(), own)) if family in ZEROS else 0 * means
-    np.testing.assert_allclose(fit.mean_draws(table), means, rtol=1e-8)
+    rounding = 1e-13 * np.max(own.get("shape", 0))  # SciPy's negative binomial loses digits near the Poisson limit
+    np.testing.assert_allclose(fit.mean_draws(table), means, rtol=1e-8 + rounding)
     with warnings.catch_warnings(action="ignore"):
         found = fit.predict(table)
     is_given = np.asarray(found["mean"].notna())

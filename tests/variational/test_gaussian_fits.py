@@ -261,3 +261,16 @@ def test_the_short_check_finds_a_mode_in_one_of_many_tails():
     model = mc.Target(logp, 20, grad="auto")
     with warnings.catch_warnings(action="ignore", category=mc.ConvergenceWarning):
         assert sum(bool(mc.variational.laplace(model, init=np.zeros(20), rng=s).problems) for s in range(20)) >= 13
+
+
+def test_a_function_that_fails_far_out_passes_the_check():
+    """As a Gaussian process's Cholesky factor does, at 60 sds."""
+
+    def logp(x):
+        if np.abs(x).max() > 15:
+            raise np.linalg.LinAlgError
+        return -0.5 * x @ x, -x
+
+    fitted = mc.variational.laplace(mc.Target(logp, 3, grad=True), init=np.ones(3), rng=0)
+    assert fitted.problems == []
+    np.testing.assert_allclose(fitted.sd, 1, rtol=1e-6)
