@@ -113,15 +113,15 @@ def test_likelihoods_means_and_simulations_are_those_of_scipy(family):
         means = predictor() if family == "student_t" else base.mean() * (1 - own.get("zero", 0))
         means = expected = means / (base.sf(0) if "hurdle" in family else 1)
         zeros = np.exp(log_density(family, 0 * y, predictor(), own)) if family in ZEROS else 0 * means
-    rounding = 1e-13 * np.max(own.get("shape", 0))  # SciPy's negative binomial loses digits near the Poisson limit
-    np.testing.assert_allclose(fit.mean_draws(table), means, rtol=1e-8 + rounding)
+    rtol = 1e-8 + 1e-13 * np.max(own.get("shape", 0))  # SciPy's negative binomial loses digits near the Poisson limit
+    np.testing.assert_allclose(fit.mean_draws(table), means, rtol=rtol)
     with warnings.catch_warnings(action="ignore"):
         found = fit.predict(table)
     is_given = np.asarray(found["mean"].notna())
     assert is_given.mean() > 0.8
     assert (means.max(axis=0) > 5 * np.median(means, axis=0))[~is_given].all()
-    np.testing.assert_allclose(np.asarray(found["mean"])[is_given], means.mean(axis=0)[is_given], rtol=1e-8)
-    np.testing.assert_allclose(found["median"], np.median(means, axis=0), rtol=1e-8)
+    np.testing.assert_allclose(np.asarray(found["mean"])[is_given], means.mean(axis=0)[is_given], rtol=rtol)
+    np.testing.assert_allclose(found["median"], np.median(means, axis=0), rtol=rtol)
     tree = fit.to_arviz(log_likelihood=True)
     np.testing.assert_allclose(tree["log_likelihood"]["y"][0], logs * table.w.to_numpy(), rtol=1e-7, atol=1e-9)
     new = fit.predict_draws(table, rng=0)
