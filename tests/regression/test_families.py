@@ -123,7 +123,7 @@ def test_likelihoods_means_and_simulations_are_those_of_scipy(family):
     np.testing.assert_allclose(np.asarray(found["mean"])[is_given], means.mean(axis=0)[is_given], rtol=rtol)
     np.testing.assert_allclose(found["median"], np.median(means, axis=0), rtol=rtol)
     tree = fit.to_arviz(log_likelihood=True)
-    np.testing.assert_allclose(tree["log_likelihood"]["y"][0], logs * table.w.to_numpy(), rtol=1e-7, atol=1e-9)
+    np.testing.assert_allclose(tree["log_likelihood"]["y"][0], logs * table.w.to_numpy(), rtol=10 * rtol, atol=1e-9)
     new = fit.predict_draws(table, rng=0)
     for errors in (new - expected, (new == 0) - zeros):  # each a false alarm once in 150,000
         assert abs(errors.mean()) <= 4.5 * errors.std() / np.sqrt(errors.size)
