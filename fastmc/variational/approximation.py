@@ -205,7 +205,7 @@ class Approximation(Stored, ABC):
 
 
 def _orthonormal(z: FloatArray) -> FloatArray:
-    return z @ np.linalg.inv(np.linalg.cholesky(z.T @ z)).T
+    return z @ np.linalg.inv(np.linalg.qr(z, "r"))  # in half the time that forming Q takes
 
 
 @storable
