@@ -39,13 +39,14 @@ fuzz: build $(VENV)/peers
 
 # Builds a copy with bounds checks, AddressSanitizer and UBSan, and runs the tests on it. Needs gcc.
 # Python itself is not instrumented, so the runtime is preloaded and its leaks are not reported.
+# AddressSanitizer holds on to freed memory, so the test under a ulimit is left out.
 sanitize: $(VENV)/tools
 	mkdir -p build/sanitize
 	tar c --exclude='*.so' fastmc tests bench docs examples *.md pyproject.toml setup.py | tar x -C build/sanitize
 	cd build/sanitize && FASTMC_SANITIZE=1 CC=gcc $(abspath $(BIN))/python setup.py --quiet build_ext --inplace
 	cd build/sanitize && PYTHONPATH=$$PWD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	    LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-	    $(abspath $(BIN))/python -m pytest --capture=sys $(TESTS)
+	    $(abspath $(BIN))/python -m pytest --capture=sys -k 'not ulimit' $(TESTS)
 
 clean:
 	rm -rf build dist output *.egg-info $(VENV)/tools
