@@ -89,8 +89,8 @@ def arrays(name):
     return X, y, offset, [np.unique(rows[group], return_inverse=True)[1] for group in groups]
 
 
-def numpyro_chain(name, warmup, draws, *, centred=False, **options):
-    """seed -> one chain's draws under fastmc's default priors. The columns are standardised, and it is compiled."""
+def numpyro_chain(name, warmup, draws, *, centred=False, slope_sds=None, **options):
+    """seed -> one chain's draws, compiled, on standardised columns. The default priors are fastmc's narrowest."""
     import jax.numpy as jnp
     import numpyro
     import numpyro.distributions as dist
@@ -104,10 +104,11 @@ def numpyro_chain(name, warmup, draws, *, centred=False, **options):
     spread = np.array([np.ptp(column) if len(set(column)) == 2 else column.std() for column in X.T])
     standardised = jnp.asarray((X - X.mean(axis=0)) / spread)
     level = np.log(y.mean() / (1 - y.mean() if family == "logistic" else np.exp(offset).mean()))
+    widths = 2.5 * unit if slope_sds is None else slope_sds[: len(spread)] * spread
 
     def model():
         intercept = numpyro.sample("intercept", dist.Normal(y.mean() if family == "gaussian" else level, 2.5 * unit))
-        slopes = numpyro.sample("slopes", dist.Normal(0, 2.5 * unit).expand([len(spread)]))
+        slopes = numpyro.sample("slopes", dist.Normal(0, widths).expand([len(spread)]))
         eta, extra, sds, effects = intercept + standardised @ slopes, [], [], []
         for k, codes in enumerate(groups):
             sd = numpyro.sample(f"sd{k}", dist.HalfNormal(unit))

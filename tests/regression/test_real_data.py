@@ -1,5 +1,6 @@
 """Public tables under default settings. Any ConvergenceWarning fails a test."""
 
+import re
 import sys
 
 import numpy as np
@@ -19,7 +20,8 @@ def test_posterior_equals_numpyro(name):
     _, formula, family, _ = MODELS[name]
     fit = mc.regression.regress(formula, table(name), family, rng=0)
     ours = fit.posterior.summary()
-    theirs = mc.diagnostics.describe_chains(numpyro_chain(name, 500, 6000)(0)[None])
+    sds = np.array(re.findall(r"~ Normal\(0, ([\d.e+-]+)\)", "\n".join(fit.priors[1:])), float)  # as they were widened
+    theirs = mc.diagnostics.describe_chains(numpyro_chain(name, 500, 6000, slope_sds=sds)(0)[None])
     z = [(ours[a] - theirs[a]) / np.hypot(ours[e], theirs[e]) for a, e in [("mean", "mcse"), ("sd", "mcse_sd")]]
     assert not fit.problems
     assert np.abs(z).max() < z_limit(np.size(z))
