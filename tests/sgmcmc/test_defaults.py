@@ -5,10 +5,13 @@ import re
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit
 
 import fastmc as mc
 from bench.problems import flights, logistic_data
 from fastmc._core.sgmcmc.gradient import BatchGradient
+from fastmc._core.sgmcmc.slopes import row_slopes
+from fastmc.linear import families
 from fastmc.optimize import ModeNotFoundError
 from fastmc.optimize.mode import find_mode
 from fastmc.sgmcmc import SGHMC, SGLD, SGNHT, Decay, DivergenceError
@@ -291,3 +294,11 @@ def reweighted_normal(model, n=1000):
 def describe_errors(summary, reference):
     ratios, shifts = summary["sd"] / reference["sd"], (summary["mean"] - reference["mean"]) / reference["sd"]
     return f"sds {ratios.min():.3f} to {ratios.max():.3f}, means within {np.abs(shifts).max():.3f} sd"
+
+
+@pytest.mark.parametrize("n_rows", [1, 7, 8, 13])
+def test_row_slopes_take_any_number_of_rows(n_rows):
+    eta, y = np.linspace(-2, 2, n_rows), 1.0 * (np.arange(n_rows) % 2)
+    slopes, curvatures = row_slopes(families.FAMILIES["logistic"].kernel, 0.0, eta, y)
+    np.testing.assert_allclose(slopes, y - expit(eta), rtol=1e-10)
+    np.testing.assert_allclose(np.abs(curvatures), expit(eta) * expit(-eta), rtol=1e-10)

@@ -10,7 +10,7 @@ cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
 
 def row_slopes(int kind, double log_extra, eta, y):
     """Each row's slope and curvature, at unit weight."""
-    rows = np.zeros((4, len(y) + -len(y) % vector.lanes))
+    rows = np.zeros((4, (len(y) // vector.lanes + 1) * vector.lanes))
     rows[:2, :len(y)] = eta, y
     cdef double[:, ::1] at = rows
     cdef Family family = Family(kind, log_extra)
