@@ -8,7 +8,9 @@ import numpy as np
 import fastmc as mc
 from bench.harness import have
 from bench.posteriors import CASES, NINE, UNTUNED
-from bench.races import MAX_DENSE, conclude, ours, race
+from bench.races import MAX_DENSE, ROUNDS, conclude, ours, race
+
+BRIEF = {"eight_schools": 25, "autoregression": 25}  # rounds, since a run of 50 ms is mostly noise
 
 
 def against_stan(names):
@@ -25,7 +27,9 @@ def against_stan(names):
         theirs = stanli.Model(stan_code=case.stan_code(), data=case.data, fast_math=True)
         metrics = ["diag_e", "dense_e"][: 1 + (model.dim <= MAX_DENSE)]
         samplers = {"fastmc": partial(ours, model), "Program": partial(ours, program)}
-        ratios = race(name, samplers | {metric: partial(stans, theirs, metric) for metric in metrics})
+        ratios = race(
+            name, samplers | {metric: partial(stans, theirs, metric) for metric in metrics}, BRIEF.get(name, ROUNDS)
+        )
         imported.append(min(ratios[metric] for metric in metrics))
         rewritten.append(imported[-1] / ratios["Program"])
     conclude("from_stan", "stanli", imported, 3, 1.2)
