@@ -91,7 +91,7 @@ def test_progress_is_shown_only_when_asked_for(method, capsys):
 @pytest.mark.parametrize("seconds", [0.003, 0.05])
 def test_ctrl_c_is_raised_or_keeps_the_draws_and_leaves_the_model_whole(method, seconds):
     before = numbers(run(method))
-    with interrupt_after(seconds), suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), interrupt_after(seconds):
         for _ in range(3000):  # if the interrupt were swallowed, these would outlast the time allowed
             if any("nterrupted" in problem for problem in getattr(run(method), "problems", [])):
                 break
@@ -147,7 +147,7 @@ _SLOW_TO_MAKE = ("subset SMC", "Gibbs", "eigenvalues")
 def test_ctrl_c_stops_long_work_within_a_second(name, seconds):
     make, work = LONG_WORK[name]
     given = make()
-    with interrupt_after(seconds), pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), interrupt_after(seconds):
         work(given)
 
 

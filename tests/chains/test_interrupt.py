@@ -28,7 +28,7 @@ def test_the_draws_so_far_come_back_and_can_be_continued(threads):
     ("sampler", "warmup"), [(NUTS(), 10**9), (NUTS(1e-9, max_depth=40), 0)], ids=["warm-up", "one long trajectory"]
 )
 def test_with_no_draws_the_interrupt_is_raised(sampler, warmup, threads):
-    with interrupt_after(0.1), pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), interrupt_after(0.1):
         mc.sample(MODEL, sampler, warmup=warmup, threads=threads, rng=0)
 
 

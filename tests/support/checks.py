@@ -1,11 +1,11 @@
 """Statistical assertions with a stated false-alarm rate, and ways to run the sampler in tests."""
 
-import gc
 import signal
 import subprocess
 import sys
 import textwrap
 import time
+import traceback
 import warnings
 from contextlib import contextmanager
 
@@ -43,19 +43,30 @@ def sample_quietly(*args, **kwargs):
 def interrupt_after(seconds):
     """Press Ctrl-C after this much work, and require the block to end within a second more.
 
-    Both are CPU time, which a busy machine does not stretch.
+    Both are CPU time, which a busy machine does not stretch. Idle OpenMP threads spin and use it up too, so the
+    interrupt can come before the block's first line: whatever catches it belongs outside.
     """
-    previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
-    gc.disable()  # an interrupt that lands in a collector's callback, such as Hypothesis's, is swallowed
-    start = time.process_time()
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+
+    def press_soon(_=None):
+        signal.setitimer(signal.ITIMER_PROF, 1e-4)
+
+    def press(_, frame):
+        # pandas sometimes swallows an interrupt, as Python does in any finaliser. Neither is what these tests are for.
+        if not any(f.f_globals.get("__name__", "").startswith("pandas.") for f, _ in traceback.walk_stack(frame)):
+            raise KeyboardInterrupt
+        press_soon()
+
+    previous, hook, start = signal.signal(signal.SIGPROF, press), sys.unraisablehook, time.process_time()
+    sys.unraisablehook = lambda lost: (press_soon if lost.exc_type is KeyboardInterrupt else hook)(lost)
     try:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
         yield
     finally:
+        signal.signal(signal.SIGPROF, signal.SIG_IGN)
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
-        gc.enable()
-    assert time.process_time() - start < seconds + 1
+        sys.unraisablehook = hook
+        assert time.process_time() - start < seconds + 1
 
 
 def run_python(code, env=None, timeout=300):
