@@ -40,7 +40,6 @@ class Plan(ABC):
     """
 
     exact = True
-    is_checked = False  # the model has passed `check_draws` already, where the chains will stay
 
     def __init__(self, model: Model, method: str, warmup: int, problems: Sequence[str] = ()) -> None:
         self.model, self.method, self.warmup = model, method, warmup

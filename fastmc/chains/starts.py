@@ -73,9 +73,11 @@ class StartedPlan(Plan):
             "Run longer, or use fastmc.importance.smc."
         ]
 
+    def check_draws(self, draws: np.ndarray) -> None:
+        self.start.model.check_draws(draws[:2, -1])
+
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
-        if not self.is_checked:
-            self.start.model.check_draws(draws[:2, -1])
+        self.check_draws(draws)
         blurred = self.start.model.space.rounding_problems(draws)
         return super().final_problems(draws, stats) + _missed_modes(self.start, draws) + blurred
 

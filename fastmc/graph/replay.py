@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,17 +48,16 @@ class Replay:
     def __init__(
         self, real: OnNumbers, value: Node, density: Density, excerpt: Excerpt | None, points: FloatArray
     ) -> None:
-        """It is first checked at these points."""
+        """It is first checked at these points. The excerpt is dropped unless it agrees."""
         self.real, self.value, self.density, self.excerpt = real, value, density, excerpt
         self.first: tuple[FloatArray, float] | None = None  # a finite value, which later calls must repeat
         self.is_first_real = True  # or else it is the trace's, and the function has yet to give it
-        self.excerpt_agrees = False
-        for point in points:
-            if not self._agrees_on_excerpt(point):
-                self._check_all_rows(point)
-            elif self.first is None and math.isfinite(traced := density.evaluate(point)[0]):
+        agreements = [self._agrees_on_excerpt(point) for point in points]
+        self.excerpt = self.excerpt if any(agreements) else None
+        for point, agrees in zip(points, agreements, strict=True):
+            if agrees and self.first is None and math.isfinite(traced := density.evaluate(point)[0]):
                 self.first, self.is_first_real = (point.copy(), traced), False
-            elif self.first is None:
+            elif not agrees or self.first is None:
                 self._check_all_rows(point)
 
     @cached_property
@@ -84,14 +84,11 @@ class Replay:
     def _agrees_on_excerpt(self, point: FloatArray) -> bool:
         if self.excerpt is None or not math.isfinite(traced := self.excerpt.density.evaluate(point)[0]):
             return False
-        try:
-            with np.errstate(all="ignore"):
-                self.excerpt_agrees = _is_close(float(self.excerpt.real(point.copy())), traced)
-        except Exception:  # it may need all its rows, and otherwise it will raise on those too
-            self.excerpt_agrees = False
-        if not self.excerpt_agrees:
-            self.excerpt = None
-        return self.excerpt_agrees
+        with suppress(Exception), np.errstate(all="ignore"):  # it may need all its rows, or else will raise on those
+            if _is_close(float(self.excerpt.real(point.copy())), traced):
+                return True
+        self.excerpt = None
+        return False
 
     def _check_all_rows(self, point: FloatArray) -> None:
         real, traced = self._real(point), self.density.evaluate(point)[0]

@@ -30,7 +30,6 @@ class Model(Rebuilt):
     dim: int
     variables: tuple[Variable, ...]
     calls_python = False
-    is_dear_to_check = False  # `check_data` runs a user's function on many rows, and `check_draws` finds all it would
     angles: Mapping[int, tuple[float, float]] = MappingProxyType({})  # columns of a draw whose two limits meet
     source: Source | None = None  # what a PyMC model's results carry beside their draws
 

@@ -73,7 +73,6 @@ class DataTarget(UserModel):
         if grad is not True and (not isinstance(grad, str) or grad != "auto" or not self.calls_python):
             raise ValueError(f"grad must be True, or 'auto' for functions written in NumPy, not {grad!r}.")
         self.calls_python &= self._traced is None
-        self.is_dear_to_check = bool(self._traced and self._traced.replay.excerpt_agrees)
 
     @cached_property
     def _traced(self) -> TracedPosterior | None:

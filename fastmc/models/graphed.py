@@ -18,7 +18,7 @@ from fastmc.models.base import ContinuousModel
 from fastmc.models.centring import Effect, recentre
 from fastmc.models.charts import Circles
 from fastmc.models.declared import DeclaredModel
-from fastmc.models.traced import Terms, TracedPosterior
+from fastmc.models.traced import Original, Terms, TracedPosterior
 
 
 class Graph(NamedTuple):
@@ -54,11 +54,12 @@ class GraphedModel(DeclaredModel):
 
     @cached_property
     def _posterior(self) -> TracedPosterior:
-        return TracedPosterior(self._graph.prior + self._graph.added, self._graph.terms, self.dim)
+        original = Original(self._real, self._real_on_excerpt, trial_points(self.dim))
+        return TracedPosterior(self._graph.prior + self._graph.added, self._graph.terms, self.dim, original)
 
-    @cached_property
+    @property
     def _replay(self) -> Replay:
-        return self._posterior.replayed(self._real, self._real_on_excerpt, trial_points(self.dim))
+        return self._posterior.replay
 
     @property
     def density(self) -> Density:

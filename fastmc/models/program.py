@@ -57,7 +57,6 @@ class Program(GraphedModel):
         self._declare_angles(run.periodic)
         self.source = Source({}, {}, {}, tuple(run.variables))  # in each, an element may be constant
         self._refuse_missing_data()
-        self.is_dear_to_check = self._replay.excerpt_agrees
 
     def __repr__(self) -> str:
         return f"<Program: {getattr(self.function, '__name__', 'function')}, {self.dim} parameters>"
@@ -137,7 +136,7 @@ class Program(GraphedModel):
         return self._on_numbers(point, self._cut_arguments).log_density
 
     def _prior_points(self, n: int, rng: np.random.Generator) -> FloatArray:
-        arguments = self._cut_arguments if self._replay.excerpt_agrees else None  # which then have the same prior
+        arguments = self._cut_arguments if self._replay.excerpt else None  # which then have the same prior
         runs = (self._run(Simulation(rng, None, observes=False), arguments) for _ in range(n))
         pairs = (zip(run.supports, run.values.values(), strict=True) for run in runs)
         return np.array([np.concatenate([np.ravel(each.unconstrain(x)) for each, x in pair]) for pair in pairs])

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class Terms:
     dim: int
     density_rows: int  # that one gradient of the whole density reads, which are few if the rows were collapsed
     prior_rows: int  # the same for all but these terms
+    has_excerpt: bool = False  # on which its function is checked, at most points
 
     @cached_property
     def taylor(self) -> RowTaylor:
@@ -50,10 +51,19 @@ def cut(data: Sequence[Any], n_rows: int) -> list[Any]:
     return [at_rows(x, rows) if has_rows else x for x, has_rows in zip(data, are_rows, strict=True)]
 
 
+class Original(NamedTuple):
+    """The log density that was traced: from numbers, and from data that were `cut`. It is replayed at these points."""
+
+    real: OnNumbers
+    on_excerpt: OnNumbers | None
+    points: FloatArray
+
+
 class TracedPosterior:
     """The terms that are most numerous are the rows."""
 
-    def __init__(self, prior: Traced, terms: Sequence[Any], dim: int) -> None:
+    def __init__(self, prior: Traced, terms: Sequence[Any], dim: int, original: Original | None = None) -> None:
+        self._original = original
         terms = [term if term.ndim == 1 else term.ravel() for term in terms if isinstance(term, Traced)]
         self.n_rows = max((term.size for term in terms), default=0)
         self._terms = [term for term in terms if term.size == self.n_rows]
@@ -85,13 +95,13 @@ class TracedPosterior:
         assert batch is not None
         return compile_density(g.add(self._prior.node, g.sum(on_rows(batch, chosen))), self.in_place.dim)
 
-    def replayed(self, real: OnNumbers, on_excerpt: OnNumbers | None, points: FloatArray) -> Replay:
-        """Check it at these points against the same log density from numbers, and from data that were `cut`."""
-        excerpt = None
+    @cached_property
+    def replay(self) -> Replay:
+        assert self._original is not None
+        (real, on_excerpt, points), excerpt = self._original, None
         if on_excerpt and self.n_rows > _MANY_ROWS and self.rows:
             excerpt = Excerpt(on_excerpt, Subsample(self.rows, scattered_rows(self.n_rows, _EXCERPT_ROWS)))
-        self.replay = Replay(real, self.value, self.in_place, excerpt, points)
-        return self.replay
+        return Replay(real, self.value, self.in_place, excerpt, points)
 
     def terms(self, constrain: Callable[[Traced], Traced] | None = None) -> Terms | None:
         """`constrain` gives the inputs that were traced, from the unconstrained point."""
@@ -100,7 +110,8 @@ class TracedPosterior:
         total, dim = functools.reduce(np.add, self._terms), self.in_place.dim
         if constrain:
             total = substitute(total, constrain(Traced(total.tracing, total.tracing.input(0, dim), (dim,))))
-        return Terms(total.node, dim, self.in_place.longest, self.prior.longest if self.prior.longest > dim else 0)
+        prior_rows = self.prior.longest if self.prior.longest > dim else 0
+        return Terms(total.node, dim, self.in_place.longest, prior_rows, bool(self._original and self.replay.excerpt))
 
 
 def trace_functions(
@@ -129,8 +140,8 @@ def trace_functions(
 
     outputs = trace(traced, lambda: real(data, points[0].copy()), data)
     prior = outputs.pop("prior")
-    posterior = TracedPosterior(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim)
-    posterior.replayed(functools.partial(real, data), lambda point: real(cut(data, len(data[0])), point), points)
+    original = Original(functools.partial(real, data), lambda point: real(cut(data, len(data[0])), point), points)
+    posterior = TracedPosterior(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim, original)
     constants = [node.data for node in ancestors([posterior.replay.value]) if node.op == "constant" and node.size > 1]
     for missing in map(np.isnan, constants if posterior.replay.first is None else []):
         if missing.any() and np.isnan(posterior.in_place.evaluate(points[0])[0]):

@@ -17,7 +17,7 @@ from fastmc.mcmc import AdaptiveMetropolis
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.tall.common import Walk, WalkPlan, WalkSampler, run_pilot
-from fastmc.tall.modes import find_modes, heaviest
+from fastmc.tall.modes import expand_at_modes, heaviest
 
 _PILOT = 1000
 
@@ -77,7 +77,7 @@ class DelayedAcceptance(WalkSampler):
         if model.linear is not None:
             whitening = model.linear.expand(request.threads).at_mode
         elif surrogate is None:
-            expansion, problems = heaviest(find_modes(model, request))
+            expansion, problems = heaviest(expand_at_modes(model, request))
             whitening = expansion.at_mode
         else:
             whitening = _explore(model, surrogate, request)

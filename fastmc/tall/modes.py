@@ -28,7 +28,7 @@ _SEVERAL_MODES = (
 )
 
 
-def find_modes(model: ContinuousModel, request: Request) -> list[Expansion]:
+def expand_at_modes(model: ContinuousModel, request: Request) -> list[Expansion]:
     """Those that climbs on a subsample lead to, or that the user's starts do."""
     if guess := model.guess(request.threads):
         return [_climb(model.density, guess.mean, guess.factor, model.names)]

@@ -108,9 +108,10 @@ class SubsamplingPlan(StartedPlan):
         start = Start(prepared, surrogate.whitening.place(starts), None)
         super().__init__(model, start, "Subsampling", warmup, problems)
         self.surrogate, self.correction, self.tuning, self.starts = surrogate, correction, tuning, starts
-        if model.is_dear_to_check:  # the starts are as good as the last draws for this, and it spares a `check_data`
-            prepared.check_draws(start.points[:2])
-            self.is_checked = True
+        prepared.check_draws(start.points[:2])
+
+    def check_draws(self, draws: np.ndarray) -> None:
+        """The starts were as good as any draws for this."""
 
     def kernel(self, chain: int) -> Kernel:
         return self.tuning.kernel(self.surrogate, self.correction, self.starts[chain])
@@ -129,6 +130,25 @@ class SubsamplingPlan(StartedPlan):
                 "the proposals. Compare with method=fastmc.mcmc.NUTS()."
             )
         return posterior
+
+
+def checked_plan(model: Any, method: Sampler, request: Request) -> Plan:
+    """The method's plan, once the model's data are known not to have changed.
+
+    One run of a user's function on tall data is much of a subsampled fit, so the one that checks the starts serves.
+    """
+    terms = model.terms if isinstance(method, Subsampling | SubsamplingOrNUTS) and model.offers("real") else None
+    if not (terms and terms.has_excerpt):
+        model.check_data()
+        return method.plan(model, request)
+    try:
+        plan = method.plan(model, request)
+    except ValueError:
+        model.check_data()  # which has the likelier cause
+        raise
+    if not isinstance(plan, SubsamplingPlan):
+        model.check_data()
+    return plan
 
 
 def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: bool) -> SubsamplingPlan:

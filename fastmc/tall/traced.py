@@ -33,7 +33,7 @@ from fastmc.linear.families import FAMILIES
 from fastmc.linear.response import Response
 from fastmc.models.base import ContinuousModel
 from fastmc.tall.common import SubsamplingError
-from fastmc.tall.modes import find_modes, heaviest
+from fastmc.tall.modes import expand_at_modes, heaviest
 from fastmc.tall.surrogate import REACH_LIMITS, TiltedNormal, largest_bound
 
 MAX_DIM = 500
@@ -184,7 +184,7 @@ class TracedSplitter:
             raise SubsamplingError("A gradient reads few rows, beside those that every step would read.")
         self.n_rows, self.radius = taylor.n_rows, ball_radius(model.dim, margin)
         self.pass_cost = model.terms.density_rows
-        self.expansion, self.problems = heaviest(find_modes(model, request))
+        self.expansion, self.problems = heaviest(expand_at_modes(model, request))
         self.bounds = survey_terms(taylor, self.n_rows, self.expansion, self.radius, self.threads)
 
     def split(self, max_rate: float, max_skew: float) -> tuple[TracedSurrogate, TracedCorrection]:

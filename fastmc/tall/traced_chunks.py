@@ -13,7 +13,7 @@ from fastmc.chains import Request
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
 from fastmc.models.chunks import Part
-from fastmc.tall.modes import climb_by_passes, find_modes, heaviest
+from fastmc.tall.modes import climb_by_passes, expand_at_modes, heaviest
 from fastmc.tall.parts import PartModels
 from fastmc.tall.streams import StreamedCorrection, fetch_exact_rows
 from fastmc.tall.surrogate import largest_bound
@@ -70,13 +70,13 @@ class TracedChunkSplitter:
     def __init__(self, model: Any, request: Request, margin: float, must_beat_nuts: bool) -> None:
         self.model, self.request, self.radius = model, request, ball_radius(model.dim, margin)
         self.sampled = sampled = model.build(*model.sample) if model.linear else model.sampled
-        self.is_checked = bool(model.linear)  # to have terms that depend on their own rows alone
+        self.may_mix_rows = not model.linear  # until a pass shows that each term depends on its own row alone
         row_taylor(sampled.prepare(request.threads, for_chains=True).for_subsampling)  # to refuse before any pass
         if guess := model.guess(request.threads):
             starts = [(guess.mean, guess.factor)]
         else:
             shrinkage = math.sqrt(sampled.count_rows() / model.n_rows)
-            starts = [(mode.point, mode.factor * shrinkage) for mode in find_modes(sampled, request)]
+            starts = [(mode.point, mode.factor * shrinkage) for mode in expand_at_modes(sampled, request)]
         self.models, modes = PartModels(model, sampled, MultiNormal(*starts[0])), list[Expansion]()
         for point, factor in starts:
             found = climb_by_passes(self._log_posteriors, point, factor)
@@ -85,8 +85,8 @@ class TracedChunkSplitter:
         self.expansion, self.problems = heaviest(modes)
 
     def _log_posteriors(self, points: FloatArray) -> FloatArray:
-        sums = self.model.chunks.sum(partial(_sum_part, self.models, points, not self.is_checked))[0]
-        self.is_checked = True
+        sums = self.model.chunks.sum(partial(_sum_part, self.models, points, self.may_mix_rows))[0]
+        self.may_mix_rows = False
         with np.errstate(invalid="ignore"):
             return sums + [np.append(*self.sampled.rows.evaluate_prior(point)) for point in points]
 

@@ -21,7 +21,7 @@ from fastmc.graph import in_place
 from fastmc.graph.errors import TraceError
 from fastmc.graph.rowwise import on_a_batch, shared_length
 from fastmc.tall import traced
-from fastmc.tall.modes import find_modes
+from fastmc.tall.modes import expand_at_modes
 from fastmc.tall.subsampling import Rules, make_plan
 from fastmc.tall.tuning import Trajectories, Trial
 from tests.support.checks import ignoring_problems, sample_quietly
@@ -540,6 +540,6 @@ def test_a_curvature_that_a_subsample_misjudges_is_measured_on_all_rows(make):
     """More rows say no more of a hierarchy's spread."""
     model = make()
     for seed in range(3):
-        (mode,) = find_modes(model, Request(1, None, None, 1, np.random.default_rng(seed)))
+        (mode,) = expand_at_modes(model, Request(1, None, None, 1, np.random.default_rng(seed)))
         slopes = [[model.rows.evaluate(mode.point + a)[1] for a in sign * mode.factor.T] for sign in (-1, 1)]
         assert np.abs(np.linalg.eigvals(np.subtract(*slopes) @ mode.factor / 2) - 1).max() < 0.35

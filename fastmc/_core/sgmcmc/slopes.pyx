@@ -15,5 +15,6 @@ def row_slopes(int kind, double log_extra, eta, y):
     cdef double[:, ::1] at = rows
     cdef Family family = Family(kind, log_extra)
     cdef double unused = 0
-    vector.terms(&family, at.shape[1], &at[0, 0], &at[1, 0], NULL, NULL, &at[2, 0], &at[3, 0], &unused)
+    with nogil:
+        vector.terms(&family, at.shape[1], &at[0, 0], &at[1, 0], NULL, NULL, &at[2, 0], &at[3, 0], &unused)
     return rows[2:, :len(y)]
