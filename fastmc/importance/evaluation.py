@@ -36,9 +36,11 @@ class Job:
 
     def evaluate(self, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:
         """The log density at each row, with NaN read as -inf. `gradients`, if given, is filled."""
-        return self.evaluate_counting_nan(points, gradients)[0]
+        replace_nan(values := self.raw_values(points, gradients))
+        return values
 
-    def evaluate_counting_nan(self, points: FloatArray, gradients: FloatArray | None = None) -> tuple[FloatArray, int]:
+    def raw_values(self, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:
+        """The same as the model gives them, which may be NaN or +inf."""
         points, values = np.ascontiguousarray(points), np.empty(len(points))
         self.evaluations += len(points)
         size = max(-(-len(points) // (_TASKS if self.executor else self.threads)), 1)
@@ -50,11 +52,11 @@ class Job:
                 if gradients is not None:
                     gradients[part] = found[1]
                 self.bar.update(len(found[0]))
-            return values, replace_nan(values)
+            return values
         density = self.model.density
         kernels = [Evaluator(density, points[p], values[p], None if gradients is None else gradients[p]) for p in parts]
         self.run_once(kernels, [_UNUSED_STREAM] * len(kernels))
-        return values, replace_nan(values)
+        return values
 
     def run(
         self,

@@ -18,7 +18,7 @@ from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import WILD_POINT_ERRORS
 from fastmc.importance.diagnosis import diagnose
-from fastmc.importance.evaluation import Job
+from fastmc.importance.evaluation import Job, replace_nan
 
 VALUES_PER_BLOCK = 1 << 21
 _CACHED_VALUES = 1 << 17
@@ -29,7 +29,7 @@ _WIDEST = 40.0  # the most that a far draw stretches all coordinates together
 _NEAREST, _STRIDE = 3.0, 9.0  # a far draw puts one coordinate beyond so many sds, by up to this factor
 _FOLLOWED, _FOLLOWERS, _BANDS = 4, 32, 3  # the tails that are followed, the draws in each, and the most strides
 _SURPRISING, _EMPTY = 2.0, 25.0  # in logs: a far draw's weight over its plain one's, and a fall that leaves no mass
-_EDGE = 10.0  # sds, beyond which a density of zero may be mere overflow
+_EDGE = 10.0  # sds, beyond which a density of zero or infinity may be mere overflow
 _NOISE = 5.0  # standard errors
 
 
@@ -82,7 +82,7 @@ class Probe:
         n_tail = max(n_wide, math.ceil(min(2 * dim * _IN_EACH_TAIL, _MOST_TAILS) / n_blocks))
         for size in np.diff(np.arange(n_blocks + 1) * n // n_blocks):
             z = rng.standard_normal((size, dim))
-            plain = self._weigh(self._standard.place(z), np.einsum("ij,ij->i", z, z), self.job.evaluate)
+            plain = self._weigh(self._standard.place(z), np.einsum("ij,ij->i", z, z), self.job.raw_values)
             self.log_weights = np.append(self.log_weights, plain.log_weights)
             with np.errstate(all="ignore"):  # the user's function may overflow out there
                 if not np.log(np.exp(self.log_weights - self.log_weights.mean()).mean()) > max_kl:
@@ -93,7 +93,7 @@ class Probe:
     def _evaluate_far(self, points: FloatArray) -> FloatArray:
         """A user's function may fail where no sampler would go. That counts as no density."""
         try:
-            return self.job.evaluate(points)
+            return self.job.raw_values(points)
         except WILD_POINT_ERRORS:
             if len(points) == 1:
                 return np.array([-np.inf])
@@ -103,7 +103,11 @@ class Probe:
         points = t * self.gaussian.sd
         points += self.gaussian.mean
         values = evaluate(points)
-        self.meets_an_edge |= bool((np.abs(t[values == -np.inf]) < _EDGE).all(axis=1).any())
+        if len(odd := np.flatnonzero(~np.isfinite(values))):
+            is_near = (np.abs(t[odd]) < _EDGE).all(axis=1)
+            values[odd[~is_near]] = -np.inf  # a density that truly grows out there shows it at the draws on the way
+            replace_nan(values)
+            self.meets_an_edge |= bool(is_near.any())
         return _Draws(t, squares, values - (self.gaussian.log_peak - 0.5 * squares))
 
     def _wide(self, plain: _Draws, n: int) -> _Draws:

@@ -8,7 +8,7 @@ import numpy as np
 from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.importance.ceiling import ceiling_gains, has_heavy_top, next_ceiling
-from fastmc.importance.evaluation import Job, evaluate
+from fastmc.importance.evaluation import Job, evaluate, replace_nan
 from fastmc.importance.mixing import MEMORY_TOLERATED, Memory
 from fastmc.importance.mixture import Mixture, Sample
 from fastmc.importance.moves import ANGLE, KICKS, Move, MoveSettings
@@ -118,8 +118,8 @@ class Particles:
         if rows.any():
             points = states.points[rows]
             gradients = np.zeros(points.shape) if with_gradients else None
-            states.target[rows], n_nan = self.job.evaluate_counting_nan(points, gradients)
-            self.n_nan += n_nan
+            self.n_nan += replace_nan(values := self.job.raw_values(points, gradients))
+            states.target[rows] = values
             if gradients is not None:
                 states.gradients[rows] = np.where(np.isfinite(gradients), gradients, 0)
 

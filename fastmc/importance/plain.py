@@ -10,7 +10,7 @@ from fastmc._common.types import FloatArray, Seed
 from fastmc.diagnostics.pareto import check_log_weights, pareto_threshold
 from fastmc.geometry.normal import Distribution, MultiNormal, lower_factor
 from fastmc.importance.diagnosis import Diagnosis, diagnose
-from fastmc.importance.evaluation import Job, nan_problems, working_on
+from fastmc.importance.evaluation import Job, nan_problems, replace_nan, working_on
 from fastmc.importance.misfit import NEARLY_EQUAL, Probe
 from fastmc.importance.proposals import check_points_fit, read_proposal, uncovered
 from fastmc.models.base import ContinuousModel
@@ -59,8 +59,8 @@ def sample(
         model = job.model
         source = read_proposal(model, proposal, "proposal")
         points, log_proposal = source.draw(n, generator)
-        values, n_nan = job.evaluate_counting_nan(points)
-        problems = nan_problems(model, n_nan)
+        values = job.raw_values(points)
+        problems = nan_problems(model, replace_nan(values))
         log_weights = values - log_proposal
         if source.may_vanish and _misses_mass(job, source, points, values, log_weights, generator):
             problems.append(uncovered("proposal"))

@@ -274,3 +274,19 @@ def test_a_function_that_fails_far_out_passes_the_check():
     fitted = mc.variational.laplace(mc.Target(logp, 3, grad=True), init=np.ones(3), rng=0)
     assert fitted.problems == []
     np.testing.assert_allclose(fitted.sd, 1, rtol=1e-6)
+
+
+def test_an_infinite_density_in_a_tail_is_refused():
+    """No plain draw reaches 6 sds, and several far ones do."""
+    model = mc.Target(lambda x: (np.inf if x[0] > 6 else -0.5 * x @ x, -x), 2, grad=True)
+    with pytest.raises(ValueError, match=r"is \+inf"):
+        laplace(model, init=np.ones(2), rng=0)
+
+
+def test_overflow_far_out_passes_the_check():
+    """Two terms that cancel, until the first overflows at 14 sds."""
+
+    def logp(x):
+        return np.log(1 + np.exp(50 * x[0])) - np.logaddexp(0, 50 * x[0]) - 0.5 * x @ x, -x
+
+    assert laplace(mc.Target(logp, 2, grad=True), init=np.ones(2), rng=0).problems == []
