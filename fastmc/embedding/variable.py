@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_floats, as_vector, check_each
 from fastmc._common.checks import check_count, check_memory, check_rng
+from fastmc._common.checksums import checksum
 from fastmc._common.labels import align_rows, column_names
 from fastmc._common.pages import empty_on_huge_pages
 from fastmc._common.types import FloatArray, Seed
@@ -29,7 +30,7 @@ from fastmc.results.weighted import WeightedSample
 
 MIN_EFFECTIVE_POINTS = 20
 _NUMBERS_PER_BLOCK = 1 << 15
-_FOLD = 4099  # a prime, so that it falls into step with no pattern in the draws
+_WIDTH = 4099  # a prime, so that it falls into step with no pattern in the draws
 
 # Events are held as zeros and ones, on which & | ^ ~ should be logical.
 _LOGICAL: dict[np.ufunc, np.ufunc] = {
@@ -78,7 +79,7 @@ class RandomVariable(NDArrayOperatorsMixin):
         if is_result:
             values, shares = (draws := as_draws("points", points)).points, draws.weights
         else:
-            values, folded = _read_and_fold(points)
+            values = _read_finite(points)
             shares = np.broadcast_to(1 / len(values), len(values))
         if weights is not None:
             shares = normalise("weights", as_vector("weights", weights, len(shares)))
@@ -87,10 +88,8 @@ class RandomVariable(NDArrayOperatorsMixin):
         if is_result:  # equal results are one origin
             key = seed = digest(values, shares)
         else:  # equal arrays are independent; with the points in the seed, so are variables that share one rng=
-            key, seed = (
-                uuid.uuid4().bytes,
-                digest(folded, shares[:1] if weights is None else shares) + check_rng(rng).bytes(16),
-            )
+            key = uuid.uuid4().bytes
+            seed = digest(*_fingerprint(values), shares[:1] if weights is None else shares) + check_rng(rng).bytes(16)
         is_dealt = np.ndim(points) == 1 and not is_result and are_shuffled(shares)
         values = values if is_dealt else np.array(values, order="C")
         origin = GridFactor(shares, np.empty(0) if is_dealt else values[:, 0], key, seed)
@@ -355,16 +354,25 @@ class RandomVariable(NDArrayOperatorsMixin):
         return plot_densities(self._rows, self._probabilities("plot"), self._names)
 
 
-def _read_and_fold(source: Any) -> tuple[FloatArray, FloatArray]:
-    """Draws of shape (draw, dim), which may be the caller's; and sums that identify them and show them finite."""
+def _read_finite(source: Any) -> FloatArray:
+    """Draws of shape (draw, dim), which may be the caller's."""
     array = read_draws("points", source)
     values = array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
-    rest, whole = np.split(values.ravel(), [values.size % _FOLD])
-    with np.errstate(all="ignore"):
-        folded = np.append(rest, whole.reshape(-1, _FOLD).sum(axis=0) if len(whole) else [])
-    if not np.isfinite(folded).all() or values.shape[1] > MAX_DIM:
+    if not _has_finite_sum(values) or values.shape[1] > MAX_DIM:
         check_draws("points", source)  # which says where any fault is
-    return values, folded
+    return values
+
+
+def _has_finite_sum(values: FloatArray) -> bool:
+    """The quickest test, which fails if any value is not finite."""
+    return bool(np.isfinite(np.einsum("i->", values.ravel())))
+
+
+def _fingerprint(values: FloatArray) -> list[np.ndarray]:
+    """What depends on each value and its place, and is short enough to digest."""
+    n_left = values.size % _WIDTH
+    left, rows = (flat := values.ravel())[:n_left], flat[n_left:].reshape(-1, _WIDTH)
+    return [left, np.array(checksum(rows), np.uint64)] if len(rows) else [left]
 
 
 def _with_mean(points: FloatArray, weights: FloatArray, mean: FloatArray) -> FloatArray:
@@ -416,8 +424,7 @@ def _evaluate(f: Callable[..., ArrayLike], name: str, operands: Sequence[Any], c
     values = np.array(as_floats(f"The result of {name}", f(*arguments)), copy=copy or None)
     if values.ndim == 0 or len(values) != layout.size or values.size == 0:
         raise ValueError(f"{name} must give a value or row for each of {layout.size} points, not shape {values.shape}.")
-    # The sum is the quickest test, and is not finite if any value is not.
-    if not np.isfinite(np.einsum("i->", values.ravel())) and not (finite := np.isfinite(values)).all():
+    if not _has_finite_sum(values) and not (finite := np.isfinite(values)).all():
         index = tuple(np.argwhere(~finite)[0])
         inputs = " and ".join(str(column[index[0]].tolist()) for column in columns.values())
         raise ValueError(f"{name} is {values[index]} at {inputs}. It must be finite at every point of its inputs.")
