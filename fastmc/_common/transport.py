@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 _Class = TypeVar("_Class", bound=type)
 
 STORABLE: dict[str, type] = {}
@@ -22,7 +24,29 @@ class Rebuilt:
 
 
 def storable(cls: _Class) -> _Class:
-    """Let files hold this class's `own_state`. Its name and its attributes' names become part of the file format."""
+    """Let files hold this class's `own_state`. Its name and its attributes' names become part of the file format.
+
+    A file can be edited. A class whose sizes steer allocation or compiled code has a `_check_loaded` method, which
+    raises ValueError unless those sizes are the ones of its arrays.
+    """
     assert cls.__name__ not in STORABLE
     STORABLE[cls.__name__] = cls
     return cls
+
+
+def check_shapes(thing: Any, may_be_empty: bool = False, /, **shapes: tuple[int, ...]) -> None:
+    """Refuse an object from a file unless these attributes are finite floats of these shapes."""
+    for name, shape in shapes.items():
+        array = np.asarray(getattr(thing, name))
+        if (
+            array.shape != shape
+            or array.dtype != float
+            or not (np.isfinite(array).all() and (array.size or may_be_empty))
+        ):
+            raise ValueError(f"{type(thing).__name__}.{name} must be finite floats of shape {shape}")
+
+
+def check_agreement(thing: object, *conditions: object) -> None:
+    """Refuse an object from a file unless all of these hold."""
+    if not all(conditions):
+        raise ValueError(f"The parts of a {type(thing).__name__} do not fit each other")

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_count, check_rng, suggest
 from fastmc._common.labels import align_rows
-from fastmc._common.transport import storable
+from fastmc._common.transport import check_shapes, storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc.nn.data import read_labels, read_targets
 from fastmc.nn.gates import Gates
@@ -94,6 +94,9 @@ class _HighwayEstimator(Stored):
         self.gate_bias, self.init, self.prior_scale = gate_bias, init, prior_scale
         self.batch_size, self.max_evaluations = batch_size, max_evaluations
         self.early_stopping, self.progress, self.rng = early_stopping, progress, rng
+
+    def _check_loaded(self) -> None:
+        check_shapes(self, theta_=(self._fitted.dim,))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, by name."""

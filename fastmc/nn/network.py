@@ -13,7 +13,7 @@ from fastmc._common.arrays import as_vector, check_each
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.labels import align_rows
 from fastmc._common.threads import map_blocks
-from fastmc._common.transport import storable
+from fastmc._common.transport import check_agreement, check_shapes, storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable
 from fastmc._core.nn.network import NetworkDensity, Stack
@@ -118,6 +118,16 @@ class HighwayNetwork(ContinuousModel):
         self._log_sigma_mean = np.log(self._y_scaling.scale) if learns_sigma else np.empty(0)
         self.variables = (*self.layers.variables(), *[Variable("log_sigma", (n_outputs,))] * learns_sigma)
         self.dim = self.layers.n_parameters + len(self._log_sigma_mean)
+
+    def _check_loaded(self) -> None:
+        (n_inputs, *_, n_outputs), is_real = self.layers.sizes, self.family != "categorical"
+        n_sigmas = n_outputs * (is_real and self.sigma is None)
+        check_agreement(self, self.dim == self.layers.n_parameters + n_sigmas == sum(v.size for v in self.variables))
+        check_shapes(self._x_scaling, centre=(n_inputs,), scale=(n_inputs,))
+        check_shapes(self._y_scaling, centre=(n_outputs,), scale=(n_outputs,))
+        check_shapes(self, True, _inputs=(self.n_rows, n_inputs), _log_sigma_mean=(n_sigmas,))
+        check_shapes(self, True, _targets=(self.n_rows, n_outputs if is_real else 1))
+        check_agreement(self, is_real or np.isin(self._targets, np.arange(n_outputs)).all())
 
     def __repr__(self) -> str:
         return (

@@ -9,13 +9,13 @@ import numpy as np
 from fastmc._common.arrays import as_floats, check_finite
 from fastmc._common.checks import check_count
 from fastmc._common.labels import column_names
-from fastmc._common.transport import storable
+from fastmc._common.transport import check_shapes, storable
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.chains import chain_columns
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.marginals import from_scipy
 from fastmc.quadrature.measures import Measure
-from fastmc.quadrature.points import as_points, check_shapes, distinct_rows, normalise, spread, stratified_rows
+from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
 from fastmc.quadrature.tails import tail_of_sum
 from fastmc.quadrature.trends import axial_powers, radial_powers
 from fastmc.results.posterior import Posterior

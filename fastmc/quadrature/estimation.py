@@ -7,14 +7,13 @@ import numpy as np
 
 from fastmc._common.checks import check_count
 from fastmc._common.progress import progress_bar
-from fastmc._common.transport import storable
+from fastmc._common.transport import check_shapes, storable
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.draws import Draws, MonteCarloError
 from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.integral import MOST_FAILED, Integral
 from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
-from fastmc.quadrature.points import check_shapes
 from fastmc.quadrature.tails import beyond_nodes, beyond_peak, tail_at_nodes
 from fastmc.quadrature.trends import squared_biases
 from fastmc.quadrature.variances import consensus, degrees_of_freedom, jackknife, rival_kernels

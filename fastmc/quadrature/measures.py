@@ -11,11 +11,11 @@ from scipy.special import ndtri
 
 from fastmc._common.arrays import as_floats, as_vector, check_each, check_finite
 from fastmc._common.labels import align, align_rows, align_to_names, labels_on
-from fastmc._common.transport import storable
+from fastmc._common.transport import check_shapes, storable
 from fastmc._common.types import FloatArray
 from fastmc.quadrature import closed_forms
 from fastmc.quadrature.kernels import RBF, CovarianceFunction, Matern, check_kernel
-from fastmc.quadrature.points import as_points, check_shapes, normalise, spread
+from fastmc.quadrature.points import as_points, normalise, spread
 
 MAX_AXES = 1000
 _PROBED_SDS = 4.5

@@ -25,14 +25,6 @@ def as_points(name: str, values: Any, dim: int | None = None, names: Any = None)
     return np.ascontiguousarray(points)
 
 
-def check_shapes(thing: Any, **shapes: tuple[int, ...]) -> None:
-    """Refuse an object from a file unless these attributes are finite floats of these shapes."""
-    for name, shape in shapes.items():
-        array = np.asarray(getattr(thing, name))
-        if array.shape != shape or array.dtype != float or array.size == 0 or not np.isfinite(array).all():
-            raise ValueError(f"{type(thing).__name__}.{name} must be finite floats of shape {shape}")
-
-
 def align_columns(points: FloatArray, names: Sequence[str] | None, wanted: Sequence[str] | None) -> FloatArray:
     """The columns, called `names`, in the wanted order. Lists with no name in common say nothing."""
     if not names or not wanted or set(names).isdisjoint(wanted):

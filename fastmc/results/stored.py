@@ -36,9 +36,11 @@ class Stored:
         for name, state in header["objects"]:
             objects.append(restore(STORABLE[name], {k: _decode(v, objects, arrays) for k, v in state.items()}))
         for thing in objects:
-            if hasattr(thing, "_check_loaded"):  # it raises if an edited file has left the object unsafe to use
-                thing._check_loaded()
-        return _decode(header["root"], objects, arrays)
+            if check := getattr(type(thing), "_check_loaded", None):
+                check(thing)
+        if not isinstance(root := _decode(header["root"], objects, arrays), cls):
+            raise TypeError(f"A {type(root).__name__} is never saved by itself")
+        return root
 
 
 def restore(cls: Any, state: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from fastmc._common.arrays import as_floats, check_each, check_finite
 from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
 from fastmc._common.labels import column_names
 from fastmc._common.progress import progress_bar
-from fastmc._common.transport import storable
+from fastmc._common.transport import check_shapes, storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.sgmcmc.diffusion import DivergenceError
 from fastmc._core.sgmcmc.topics import cir_step, langevin_step, momentum_step
@@ -97,6 +97,11 @@ class LDA(Stored):
         self.steps = None if steps is None else check_count("steps", steps, minimum=2)
         self.draws = check_count("draws", draws)
         self.problems: list[str] = []
+
+    def _check_loaded(self) -> None:
+        LDA(self.n_topics, alpha=self.alpha, beta=self.beta, method=self.method)
+        if hasattr(self, "topics"):
+            check_shapes(self, topics=(self.n_topics, self.topics.shape[-1]))
 
     def __repr__(self) -> str:
         words = f"{self.topics.shape[1]:,} words" if hasattr(self, "topics") else "not fitted"

@@ -12,7 +12,7 @@ import numpy as np
 from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
 from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import single_threaded_blas
-from fastmc._common.transport import STORABLE, own_state, storable
+from fastmc._common.transport import STORABLE, check_agreement, check_shapes, own_state, storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
 from fastmc.diagnostics.chains import QUANTILES
@@ -22,6 +22,7 @@ from fastmc.importance.diagnosis import diagnose
 from fastmc.importance.evaluation import Job
 from fastmc.importance.misfit import NEARLY_EQUAL, Probe
 from fastmc.importance.proposals import ConstrainedNormal, check_points_fit
+from fastmc.models.bounds import Bounds
 from fastmc.results import export, plots
 from fastmc.results.problems import problem_notes, warn_of
 from fastmc.results.stored import Stored, restore
@@ -94,6 +95,9 @@ class Approximation(Stored, ABC):
         self.method, self.problems, self.stats = method, list(problems), dict(stats)
         self._check(log_weights, probe)
         warn_of(self.problems)
+
+    def _check_loaded(self) -> None:
+        check_agreement(self, sum(variable.size for variable in self.variables) == len(self.names))
 
     def _check(self, log_weights: FloatArray, probe: Probe | None) -> None:
         n, n_outside = len(log_weights), np.count_nonzero(log_weights == -np.inf)
@@ -240,6 +244,13 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
             self, job.model.variables, method, probe.log_weights, [*job.given.problems, *problems], stats, probe
         )
 
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        dim, space = len(self.normal.mean), self.space
+        check_shapes(self.normal, mean=(dim,), factor=(dim,) if self.normal.factor.ndim == 1 else (dim, dim))
+        check_agreement(self, not isinstance(space, Bounds) or np.shape(space.low) == np.shape(space.high) == (dim,))
+        check_agreement(self, space.constrain(self.normal.mean).shape == (len(self.names),))
+
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
         return self.rvs(check_count("n", n), rng)
 
@@ -293,6 +304,10 @@ class DrawnApproximation(Approximation):
 
     _draws: FloatArray
     _saved_columns: dict[str, FloatArray]
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        check_agreement(self, self._draws.shape == (_KEPT_DRAWS, len(self.names)))
 
     @property
     def _columns(self) -> dict[str, FloatArray]:

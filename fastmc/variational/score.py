@@ -11,7 +11,7 @@ from scipy.special import softmax
 from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import single_threaded_blas
-from fastmc._common.transport import storable
+from fastmc._common.transport import check_agreement, storable
 from fastmc._common.types import FloatArray, Seed
 from fastmc.chains.starts import central_point
 from fastmc.diagnostics.chains import QUANTILES
@@ -57,6 +57,12 @@ class FactorisedApproximation(Approximation):
             for latent, own in fitted.items()
         }
         super().__init__([latent.variable for latent in fitted], METHOD, log_weights, problems, stats)
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        shapes = [(latent.variable.size, getattr(latent, "n_categories", 2)) for latent in self._fitted]
+        check_agreement(self, shapes == [own.shape for own in self._fitted.values()])
+        check_agreement(self, sum(size for size, _ in shapes) == len(self.names))
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:

@@ -7,11 +7,15 @@ import warnings
 MEMORY_CAP = 4 << 30
 
 
+def cap_memory():
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+
+
 def fuzz(check, *packages):
     """Call check(bytes) until libFuzzer's options on the command line say to stop. Coverage of `packages` guides it."""
     import atheris
 
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    cap_memory()
     warnings.simplefilter("ignore")
     with atheris.instrument_imports(include=packages):
         check(b"")

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.fuzz.engine import Choices, fuzz
-from tests.support.stored import answers
+from tests.support.stored import answers, newer_things
 
 RELEASED = Path(__file__).parent.parent / "results" / "format_1"
 VALUES = [
@@ -55,9 +55,10 @@ def originals():
     import fastmc as mc
 
     files, path = [], Path(folder().name, "saved")
-    for released in sorted([*RELEASED.glob("*.npz"), *RELEASED.glob("*.pickle")]):
+    released = sorted([*RELEASED.glob("*.npz"), *RELEASED.glob("*.pickle")])
+    for thing in [*(mc.load(file, allow_pickle=True) for file in released), *newer_things()]:
         with suppress(TypeError, AttributeError):  # not everything that was pickled has a file form
-            mc.load(released, allow_pickle=True).save(path)
+            thing.save(path, **{"data": True} if hasattr(thing, "lesions") else {})
             arrays = dict(np.load(path))
             files.append((json.loads(arrays.pop("fastmc.json").tobytes()), arrays))
     return files
@@ -70,9 +71,7 @@ def places(tree):
 
 
 def check(data):
-    import fastmc as mc
-
-    choose, path = Choices(data), Path(folder().name, "edited.npz")
+    choose = Choices(data)
     header, arrays = copy.deepcopy(choose(originals()))
     for _ in range(choose([1, 1, 2, 3])):
         parent, key = choose(everywhere := list(places(header)))
@@ -87,6 +86,25 @@ def check(data):
             case "array":
                 with suppress(Exception):
                     arrays[name] = choose(EDITS)(arrays[name := choose(list(arrays))])
+    open_and_use(header, arrays)
+
+
+def check_every_size():
+    """Make each whole number of each file huge, and each array shorter, one at a time."""
+    for header, arrays in originals():
+        for parent, key in list(places(header)):
+            if type(number := parent[key]) is int:
+                parent[key] = 10**9
+                open_and_use(header, arrays)
+                parent[key] = number
+        for name, array in arrays.items():
+            open_and_use(header, arrays | {name: array[1:] if array.ndim else np.int64(10**9)})
+
+
+def open_and_use(header, arrays):
+    import fastmc as mc
+
+    path = Path(folder().name, "edited.npz")
     np.savez(path, **arrays, **{"fastmc.json": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     try:
         loaded = mc.load(path)

@@ -1,5 +1,7 @@
 """Fitted objects that are not posteriors survive saving too."""
 
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -67,3 +69,31 @@ def test_labels_of_any_type_are_saved_as_their_text(tmp_path):
     fit = mc.variational.laplace(mc.GLM(table().x, table().y, "poisson", groups=pd.cut(table().n, 3)), rng=0)
     fit.save(tmp_path / "fit")
     assert mc.load(tmp_path / "fit").names == fit.names
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "attribute"),
+    [
+        ("black_box", "Bernoulli", "n_categories"),
+        (None, "Conditional", "place"),
+        (None, "Conditional", "own_scale"),
+        ("classifier", "HighwayNetwork", "dim"),
+        ("regressor", "HighwayNetwork", "n_rows"),
+    ],
+)
+def test_a_size_that_the_arrays_do_not_have_is_refused(file, name, attribute, tmp_path):
+    grouped = mc.GLM(table().x, table().y, "poisson", groups=table().g)
+    thing = mc.load(FOLDER / f"{file}.pickle", allow_pickle=True) if file else mc.variational.laplace(grouped, rng=0)
+    thing.save(tmp_path / "file")
+    header, arrays = read_archive(tmp_path / "file")
+    dict(header["objects"])[name][attribute] = 10**9
+    write_archive(tmp_path / "file", header["kind"], header, arrays)
+    with pytest.raises(ValueError, match="damaged"):
+        mc.load(tmp_path / "file")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="The memory cap is Linux's.")
+def test_no_edited_size_crashes_or_exhausts_memory():
+    script = "from tests.fuzz import engine, loader; engine.cap_memory(); loader.check_every_size()"
+    subprocess.run([sys.executable, "-W", "ignore", "-c", script], cwd=FOLDER.parents[2], check=True)

@@ -33,6 +33,23 @@ def table():
     )
 
 
+def newer_things():
+    """One of each kind that can be saved, and that version 0.2 did not have."""
+    from scipy import stats
+
+    import fastmc as mc
+
+    rows = table()
+    program = mc.Program(lambda m: m.param("rate", mc.dist.Gamma(30, 1)))
+    correlated = mc.regression.regress("y ~ x + (1 + x | g)", rows, family="poisson", draws=10, chains=1, rng=0).model
+    return [
+        mc.variational.laplace(program, check_draws=100, rng=0),
+        mc.variational.fit(correlated, max_steps=100, check_draws=100, rng=0),
+        mc.sgmcmc.LDA(2, steps=4, draws=1).fit(rows[["n", "y"]].to_numpy(), rng=0),
+        mc.quadrature.integrate(lambda x: x[:, 0], [stats.gamma(3)], 12, rng=0),
+    ]
+
+
 def answers(thing):
     """Numbers that show that a stored object is whole."""
     X = table()[["x", "net pay"]]
@@ -42,6 +59,10 @@ def answers(thing):
         return [thing.predict(X[:3]), list(thing.lesions().values())]
     if hasattr(thing, "predict"):
         return [thing.predict(table()[:7], rng=0)[["mean", "lower", "upper"]], thing.summary()["mean"]]
+    if hasattr(thing, "topics"):
+        return [thing.transform(table()[["n", "y"]].to_numpy(), rng=0), thing.top_words(1)]
+    if hasattr(thing, "interval"):
+        return [thing.interval()]
     if hasattr(thing, "nodes"):
         integral = thing.integrate(lambda x: np.cos(x.sum(axis=1)))
         return [thing.weights, thing.mmd, integral.value]

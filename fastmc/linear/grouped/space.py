@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmc._common.transport import storable
+from fastmc._common.transport import check_agreement, check_shapes, storable
 from fastmc._common.types import FloatArray
 from fastmc._core.models.conditional import ConditionalDensity
 from fastmc._core.models.density import Density
@@ -31,6 +31,23 @@ class ConditionalSpace(Space):
     directions: FloatArray
     stretches: FloatArray
     leans: list[FloatArray]  # for each of the base's correlated blocks; see `Correlated.lean`
+
+    def _check_loaded(self) -> None:
+        n_scales, first = len(self.reference), 0
+        dim = n_scales + sum(len(block.pull) for block in self.blocks)
+        check_shapes(self, True, reference=(n_scales,), powers=(n_scales,), directions=(len(self.stretches), dim))
+        check_agreement(self, 0 <= self.scales.start <= dim - n_scales, np.ndim(self.stretches) == 1)
+        for block in self.blocks:
+            n, n_dense, links = len(block.pull), block.dense_coupling.shape[1], block.sparse_coupling
+            check_shapes(
+                block, origin=(n,), information=(n,), prior_precision=(n,), pull=(n,), shares=(1 + n_scales, n)
+            )
+            check_shapes(block, True, dense_coupling=(n, n_dense), **{} if block.basis is None else {"basis": (n, n)})
+            check_agreement(block, 0 <= block.place <= dim - n, block.own_scale < n_scales, n_dense <= first)
+            check_agreement(
+                block, links is None or links.shape[0] == n, links is None or n_dense + links.shape[1] <= first
+            )
+            first += n
 
     @property
     def scales(self) -> slice:
@@ -65,7 +82,7 @@ class ConditionalSpace(Space):
 
     def to_base(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Rows as points of `base`, and the log Jacobian of that map."""
-        points = np.ascontiguousarray(points)
+        points = np.ascontiguousarray(points).reshape(len(points), self.directions.shape[1])
         placed, log_jacobians = np.empty_like(points), np.empty(len(points))
         for start in range(0, len(points), _POINTS_PER_BLOCK):
             block = slice(start, start + _POINTS_PER_BLOCK)
