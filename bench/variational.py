@@ -83,8 +83,8 @@ def against_nuts():
         model = hierarchy(rows, spread, family)
         runs = {"fastmc": partial(mc.variational.fit, model), "our NUTS": partial(mc.sample, model)}
         fitted, exact = (run(threads=1, rng=0) for run in runs.values())
-        timed = {name: lambda i, f=f: harness.seconds(partial(f, threads=1, rng=i)) for name, f in runs.items()}
-        title = f"Default VI, {model.dim} parameters, {rows:,} {family} rows"
+        timed = {n: lambda i, f=f: harness.seconds(lambda: f(threads=1, rng=i).summary()) for n, f in runs.items()}
+        title = f"Default VI with its summary, {model.dim} parameters, {rows:,} {family} rows"
         harness.report(title, harness.interleave(timed, 9), "ms", lambda t: 1e3 * t, {"our NUTS": 5})
         ratios = fitted.sd / exact.summary()["sd"]
         errors = f"{title}: largest error of an sd, with {len(fitted.problems)} problems reported"

@@ -8,6 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import polynomial
+from scipy.linalg.lapack import dtrtri
+from scipy.special import ndtri
 
 from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
 from fastmc._common.linalg import interruptibly
@@ -33,7 +36,8 @@ _CLEAR_ESS, _CLEAR_MISFIT = 0.85, 0.07
 MAX_KL = 0.5
 MAX_DENSE_DIM = 2000
 MAX_MISFIT = 0.1
-_CLOUD_PAIRS = 4096
+_FEW_PAIRS, _CLOUD_PAIRS = 256, 4096
+_NEARLY_LINEAR = 0.15  # the share of a value's sd that is not linear in the normal
 _KEPT_DRAWS = 4000
 
 
@@ -208,8 +212,9 @@ class Approximation(Stored, ABC):
         return self.summary()._repr_html_()
 
 
-def _orthonormal(z: FloatArray) -> FloatArray:
-    return z @ np.linalg.inv(np.linalg.qr(z, "r"))  # in half the time that forming Q takes
+def _whitened(z: FloatArray) -> FloatArray:
+    """These rows, turned so that their mean square is exactly the identity."""
+    return z @ dtrtri(np.linalg.cholesky(z.T @ z / len(z)), lower=True)[0].T
 
 
 @storable
@@ -269,33 +274,48 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         state |= {"space": None, "normal": None, "_draws": self.draws, "_saved_columns": self._columns}
         return Stored.save(restore(DrawnApproximation, state), path)
 
-    def _cloud(self) -> FloatArray:
-        """Draws whose unconstrained means and variances are exact, as is their covariance if that is affordable."""
-        dim = len(self.normal.mean)
-        n = min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16))
+    def _pairs(self, n: int) -> tuple[FloatArray, FloatArray]:
+        """Standard draws z, with exact variances and if affordable covariances; and the values at z and then at -z."""
+        mean, dim = self.normal.mean, len(self.normal.mean)
         check_points_fit(2 * n, dim)
         z = np.random.default_rng(0).standard_normal((n, dim))
-        with single_threaded_blas():
-            if dim <= MAX_DENSE_DIM:
-                z = interruptibly(_orthonormal, z)
-            else:
-                z /= np.linalg.norm(z, axis=0)
-            points, mean = interruptibly(self.normal.place, math.sqrt(n) * z), self.normal.mean
-            return self.space.constrain(np.concatenate([points, 2 * mean - points]))
+        z = interruptibly(_whitened, z) if dim <= MAX_DENSE_DIM else z / np.sqrt(np.square(z).mean(axis=0))
+        points = interruptibly(self.normal.place, z)
+        return z, self.space.constrain(np.concatenate([points, 2 * mean - points]))
+
+    @single_threaded_blas()
+    def _cloud(self) -> tuple[FloatArray, FloatArray | None]:
+        """A row of draws for each name. Few serve if all are nearly linear in the normal, and that part comes too."""
+        dim = len(self.normal.mean)
+        if 4 * dim <= _CLOUD_PAIRS:
+            z, values = self._pairs(n := max(_FEW_PAIRS, 2 * dim))
+            with np.errstate(all="ignore"):
+                linear = ((values[:n] - values[n:]).T @ z / (2 * n)) @ z.T
+                if (np.vecdot(linear, linear) / n > (1 - _NEARLY_LINEAR**2) * values.var(axis=0)).all():
+                    return values.T, np.hstack([linear, -linear])
+        return self._pairs(min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16)))[1].T, None
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
-        ranked = np.sort(np.ascontiguousarray(self._cloud().T))  # several times quicker than np.quantile
-        below, share = np.divmod(np.multiply(list(QUANTILES.values()), ranked.shape[1] - 1), 1)
-        low, high = (ranked[:, below.astype(int) + k] for k in (0, 1))
-        quantiles = dict(zip(QUANTILES, (low + share * (high - low)).T, strict=True))
-        return {"mean": ranked.mean(axis=1), "sd": ranked.std(axis=1), **quantiles}
+        (values, linear), levels = self._cloud(), np.array(list(QUANTILES.values()))
+        ranked = np.sort(np.ascontiguousarray(values))  # several times quicker than np.quantile
+        mean, n = ranked.mean(axis=1), ranked.shape[1]
+        if linear is None:
+            below, share = np.divmod(levels * (n - 1), 1)
+            low, high = (ranked[:, below.astype(int) + k] for k in (0, 1))
+            quantiles = low + share * (high - low)
+        else:  # its quantiles are known, and the rest is a small, smooth function of the rank
+            powers = polynomial.polyvander(ndtri((np.arange(n) + 0.5) / n), 3)
+            smoother = polynomial.polyvander(ndtri(levels), 3) @ np.linalg.pinv(powers)
+            rest = np.einsum("ij,kj->ik", ranked - mean[:, None] - np.sort(linear), smoother)
+            quantiles = mean[:, None] + np.outer(linear.std(axis=1), ndtri(levels)) + rest
+        return {"mean": mean, "sd": ranked.std(axis=1), **dict(zip(QUANTILES, quantiles.T, strict=True))}
 
     @property
     def cov(self) -> FloatArray:
         if len(self.normal.mean) > MAX_DENSE_DIM:
             raise ValueError(f"cov is given for at most {MAX_DENSE_DIM:,} parameters. Use sd, or sample().")
-        return np.atleast_2d(np.cov(self._cloud().T, ddof=0))
+        return np.atleast_2d(np.cov(self._cloud()[0], ddof=0))
 
 
 @storable

@@ -290,3 +290,16 @@ def test_overflow_far_out_passes_the_check():
         return np.log(1 + np.exp(50 * x[0])) - np.logaddexp(0, 50 * x[0]) - 0.5 * x @ x, -x
 
     assert laplace(mc.Target(logp, 2, grad=True), init=np.ones(2), rng=0).problems == []
+
+
+@pytest.mark.parametrize(("log_sd", "tolerance"), [(0.01, 0.005), (0.15, 0.08), (0.5, 0.2)])
+def test_the_summary_of_a_log_normal_is_right_however_skewed(log_sd, tolerance):
+    """The first two take few draws. The errors are in sds, and the largest of 40 parameters'."""
+    exact = stats.lognorm(log_sd)
+    model = mc.Target(
+        lambda x: -np.sum(np.log(x) + np.log(x) ** 2 / (2 * log_sd**2)), 40, grad="auto", bounds=[(0, None)] * 40
+    )
+    table = np.column_stack(list(laplace(model, rng=0).summary().columns.values()))
+    errors = (table - [exact.mean(), exact.std(), *exact.ppf([0.025, 0.5, 0.975])]) / exact.std()
+    assert np.abs(errors).max() < tolerance
+    assert np.sqrt(np.mean(errors**2)) < tolerance / 4
