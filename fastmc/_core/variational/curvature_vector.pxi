@@ -50,18 +50,16 @@ cdef inline vd add_up(const vd* v) noexcept nogil:
 
 
 cdef inline void add_products(const double* column, Py_ssize_t count, const vd* factors, vd* sums) noexcept nogil:
-    # Of the column with each of one or two sets of factors.
+    # Of the column with each of one or two sets of factors. The parts begin at zero, so that no tile waits for the last.
     cdef vd parts[2]
     cdef vd x
     cdef Py_ssize_t k, a
-    for a in range(count):
-        parts[a] = sums[a]
     for k in range(VECTORS):
         x = vheld(vload(column + k * LANES))
         for a in range(count):
-            parts[a] += factors[a * VECTORS + k] * x
+            parts[a] = parts[a] + factors[a * VECTORS + k] * x if k else factors[a * VECTORS] * x
     for a in range(count):
-        sums[a] = parts[a]
+        sums[a] += parts[a]
 
 
 cdef inline void add_rows(Tiles block, const vd* curvatures, Py_ssize_t i, Py_ssize_t count, vd* sums,

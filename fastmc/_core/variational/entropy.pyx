@@ -26,6 +26,7 @@ cdef double RUNAWAY = 100  # a reversal gives up when its moves have grown this 
 
 cdef enum:
     MAX_REVERSAL = 200  # enough for step size x curvature up to 0.9
+    SHORT_ROW = 16  # for which a call costs more than the work
 
 cdef enum:  # stages
     STARTING, MEASURING, REVERSING, DROPPED
@@ -77,7 +78,7 @@ cdef class EntropyKernel(Kernel):
     cdef double* trial
     cdef double* ahead
     cdef double* behind
-    cdef double* jacobian  # of the step, if exact; otherwise the probe and its product
+    cdef double* jacobian  # of the step less the identity, if exact; otherwise the probe and its product
     cdef double* work
 
     def __init__(self, Density density, const double[::1] start, double log_start, double step_size, bint exact,
@@ -112,14 +113,14 @@ cdef class EntropyKernel(Kernel):
             return FINISHED
         cdef double change
         if self.is_curved:
-            self.read_curvature()
-            change = self.log_determinant()
+            change = self.log_determinant(self.work, self.step_size)  # of the last evaluation, which was at x
         elif self.exact:
             self.add_column(self.progress.count)
             self.progress.count += 1
             if self.progress.count < self.dim:
                 return UNFINISHED
-            change = self.log_determinant()
+            self.symmetrise()
+            change = self.log_determinant(self.jacobian, -1)
         else:
             change = self.estimate(rng)
         if change == -INFINITY and not self.guarded:
@@ -171,30 +172,33 @@ cdef class EntropyKernel(Kernel):
             column[j] = j == k
         # Forward differences would need a spacing that a gradient in single precision cannot resolve.
         self.difference(column, SPACING * sqrt(self.step_size) + SPACING_SHARE * fabs(self.x[k]), column)
-        column[k] += 1
         return 0
 
-    cdef void read_curvature(self) noexcept nogil:
-        # It is that of the last evaluation, which without reversals was at x.
+    cdef void symmetrise(self) noexcept nogil:
         cdef Py_ssize_t i, j, n = self.dim
-        for i in range(n):
-            for j in range(i + 1):
-                self.jacobian[i * n + j] = self.jacobian[j * n + i] = (i == j) - self.step_size * self.work[i * n + j]
-
-    cdef double log_determinant(self) noexcept nogil:
-        # By Cholesky's method on the symmetric part. -inf if the step folds, and NaN if the Jacobian has one.
-        cdef Py_ssize_t i, j, n = self.dim
-        cdef double* matrix = self.jacobian
-        cdef double total = 0, product = 1, rest
         for i in range(n):
             for j in range(i):
-                rest = 0.5 * (matrix[i * n + j] + matrix[j * n + i]) - algebra.dot(j, matrix + i * n, matrix + j * n)
-                matrix[i * n + j] = rest / matrix[j * n + j]
-            rest = matrix[i * n + i] - algebra.dot(i, matrix + i * n, matrix + i * n)
-            if rest <= 0:
+                self.jacobian[i * n + j] = 0.5 * (self.jacobian[i * n + j] + self.jacobian[j * n + i])
+
+    cdef double log_determinant(self, double* matrix, double scale) noexcept nogil:
+        # Of I - scale * matrix, by elimination in its lower triangle. -inf if the step folds, and NaN if it has one.
+        cdef Py_ssize_t i, j, k, n = self.dim
+        cdef double total = 0, product = 1, pivot, gain, share
+        cdef double* row
+        for k in range(n - 1, -1, -1):
+            row = matrix + k * n
+            pivot = 1 - scale * row[k]
+            if pivot <= 0:
                 return -INFINITY
-            matrix[i * n + i] = sqrt(rest)
-            product *= rest
+            gain = scale / pivot
+            for i in range(k):
+                share = gain * row[i]
+                if i < SHORT_ROW:
+                    for j in range(i + 1):
+                        matrix[i * n + j] += share * row[j]
+                else:
+                    algebra.add_scaled(i + 1, matrix + i * n, share, row, matrix + i * n)
+            product *= pivot
             if not 1e-100 < product < 1e100:
                 total, product = total + log(product), 1
         return total + log(product)
