@@ -76,7 +76,7 @@ def pareto_smooth(log_weights: ArrayLike, *, axis: int = -1, r_eff: ArrayLike = 
     weights = check_log_weights(log_weights, axis)
     n, efficiency = weights.shape[-1], np.broadcast_to(as_floats("r_eff", r_eff), weights.shape[:-1]).ravel()
     check_each("r_eff", efficiency, (efficiency > 0) & (efficiency < np.inf), "it must be positive and finite")
-    possible = np.count_nonzero(weights > -np.inf, axis=-1).ravel()
+    possible = n if weights.min(initial=0) > -np.inf else np.count_nonzero(weights > -np.inf, axis=-1).ravel()
     lengths = np.ceil(np.minimum(possible / 5, 3 * np.sqrt(possible / efficiency))).astype(np.int64)
     k = _smooth_rows(np.exp(weights, out=weights).reshape(-1, n), lengths)
     weights /= weights.sum(axis=-1, keepdims=True)

@@ -63,10 +63,13 @@ class Layout:
         if self.is_sampled:
             return factor.scenario_rows(self.size)
         inner = math.prod(map(len, self.factors[self.factors.index(factor) + 1 :]))
-        return np.arange(self.size) // inner % len(factor)
+        return np.arange(len(factor)).repeat(inner)[None].repeat(self.size // (inner * len(factor)), axis=0).ravel()
 
     def rows_of(self, key: bytes) -> np.ndarray:
         """For each row here, the row of a factor: one of these, or one that they were selected from."""
+        for factor in self.factors:
+            if factor.key == key:
+                return self._own_rows(factor)
         path, factor = self._descent_to(key)
         factors = [*path, factor]
         rows = self._own_rows(factors[0])
@@ -80,6 +83,8 @@ class Layout:
             return slice(self.size) if other.keys <= self.keys else self._scenarios_of(other)
         if not self.is_sampled and other.factors == self.factors:
             return slice(None)
+        if len(other.factors) == 1:
+            return self.rows_of(other.factors[0].key)
         rows = np.zeros(self.size, np.int64)
         for factor in other._axes:
             rows = rows * len(factor) + self.rows_of(factor.key)

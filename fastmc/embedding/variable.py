@@ -188,9 +188,7 @@ class RandomVariable(NDArrayOperatorsMixin):
         def elementwise(*arrays: FloatArray) -> FloatArray:
             # The axis of points stays first, and the values broadcast against each other as arrays would.
             aligned = [
-                np.expand_dims(array, tuple(range(1, 2 + rank - array.ndim)))
-                if isinstance(x, RandomVariable)
-                else array
+                array[:, *[None] * (1 + rank - array.ndim)] if isinstance(x, RandomVariable) else array
                 for x, array in zip(operands, arrays, strict=True)
             ]
             out = empty_on_huge_pages(np.broadcast(*aligned).shape)
@@ -259,9 +257,9 @@ class RandomVariable(NDArrayOperatorsMixin):
         return np.quantile(self._points, shares, axis=0, weights=weights, method="inverted_cdf")
 
     def _probabilities(self, action: str) -> FloatArray:
-        if self.weights.min() < 0:
+        if (weights := self._layout.weights).min() < 0:
             raise ValueError(f"{action}() needs weights that are not negative. reduce(n) gives such weights.")
-        return self.weights
+        return weights
 
     def _select(self, rows: np.ndarray, weights: FloatArray, same_distribution: bool) -> "RandomVariable":
         selection = Selection(self._layout, rows, weights, self._rows[rows, 0])

@@ -14,7 +14,7 @@ from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
-from fastmc.chains.blocks import run_blocks
+from fastmc.chains.blocks import BLOCK_SECONDS, run_blocks
 from fastmc.chains.remote import check_executor
 from fastmc.models.base import ContinuousModel
 from fastmc.models.needs import require
@@ -55,7 +55,10 @@ class Job:
             return values
         density = self.model.density
         kernels = [Evaluator(density, points[p], values[p], None if gradients is None else gradients[p]) for p in parts]
-        self.run_once(kernels, [_UNUSED_STREAM] * len(kernels))
+        if len(kernels) != 1:
+            self.run_once(kernels, [_UNUSED_STREAM] * len(kernels))
+        while len(kernels) == 1 and kernels[0].evaluations < len(points):  # the driver costs more than a small batch
+            self.bar.update(kernels[0].advance(BLOCK_SECONDS))
         return values
 
     def run(
@@ -109,6 +112,8 @@ def evaluate(density: Density, points: FloatArray, gradients: FloatArray | None 
 
 def replace_nan(values: FloatArray) -> int:
     """Make each NaN log density -inf, and count them. Refuses +inf."""
+    if values.max(initial=0) < np.inf:
+        return 0
     if (values == np.inf).any():
         raise ValueError("The log density is +inf at a point. It must be finite, or -inf outside the support.")
     is_nan = np.isnan(values)

@@ -243,7 +243,7 @@ class FactorGraph:
             values, log_density, scores = latent.draw(
                 parameters[latent][chosen], (n - n % 2 * is_paired) // repeats, rng
             )
-            drawn[latent] = Drawn(chosen, np.tile(values, (repeats, 1)), np.tile(log_density, (repeats, 1)), scores)
+            drawn[latent] = Drawn(chosen, *(np.concatenate([part] * repeats) for part in (values, log_density)), scores)
 
         sums: dict[Latent, FloatArray] = {latent: np.zeros(own.log_density.shape) for latent, own in drawn.items()}
         readers = {latent: np.zeros(sums[latent].shape[1]) for latent in touched}

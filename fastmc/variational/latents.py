@@ -128,7 +128,7 @@ class Normal(Latent):
         (mean, log_sd), noise = parameters.T, rng.standard_normal((n, len(parameters)))
         sd, squares = np.exp(log_sd), noise * noise
         log_density = -0.5 * squares - (log_sd + 0.5 * math.log(2 * math.pi))
-        return mean + sd * noise, log_density, np.stack([noise / sd, squares - 1])
+        return mean + sd * noise, log_density, np.array([noise / sd, squares - 1])
 
     def units(self, parameters: FloatArray) -> FloatArray:
         return np.column_stack([np.exp(parameters[:, 1]), np.ones(len(parameters))])
@@ -174,7 +174,7 @@ class Gamma(Latent):
         log_unit = np.log(rng.standard_gamma(a + 1, size)) - rng.standard_exponential(size) / a
         unit, log_value = np.exp(log_unit), log_unit + (log_mean - log_a)
         log_density = a * log_unit - unit - special.gammaln(a) - log_value
-        scores = np.stack([unit - a, a * (log_unit - special.digamma(a)) + a - unit])
+        scores = np.array([unit - a, a * (log_unit - special.digamma(a)) + a - unit])
         return np.exp(np.maximum(log_value, -700)), log_density, scores
 
     def units(self, parameters: FloatArray) -> FloatArray:

@@ -5,7 +5,7 @@ from numpy.random cimport bitgen_t
 
 from fastmc._core.chains.kernel cimport FINISHED, UNFINISHED, Kernel
 from fastmc._core.models.density cimport SEVERAL, Density
-from fastmc._core.platform cimport vector_table
+from fastmc._core.platform cimport seconds, vector_table
 from fastmc._core.simd.algebra cimport Algebra
 
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
@@ -40,6 +40,15 @@ cdef class Evaluator(Kernel):
     @property
     def evaluations(self):
         return self.done[0]
+
+    def advance(self, double duration):
+        """Work on this thread for about so many seconds. Returns the number of points that it did."""
+        cdef Py_ssize_t before = self.done[0]
+        cdef double stop = seconds() + duration
+        with nogil:
+            while self.step(NULL) == UNFINISHED and seconds() < stop:
+                pass
+        return self.done[0] - before
 
     def finish(self):
         """Do all the work on this thread."""
