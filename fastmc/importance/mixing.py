@@ -9,6 +9,7 @@ from fastmc._common.types import FloatArray
 MEMORY_TOLERATED = 0.5
 _MEMORY_WANTED = 0.1
 _MEMORY_CONFINED = 0.25  # for the height of a particle, which depends in part on the mode that it cannot leave
+_CENTRING = 200  # particles, which are enough to say where to squash
 _STUCK_WANTED = 0.03  # the share of particles that have hardly moved, among which are those of any hard region
 
 
@@ -17,7 +18,7 @@ class Memory:
 
     def __init__(self, features: FloatArray, patience: int) -> None:
         """Particles whose places would still be remembered after `patience` sweeps are confined to their modes."""
-        self._centre = np.median(features, axis=0)
+        self._centre = np.median(features[:: len(features) // _CENTRING + 1], axis=0)
         self._spread = np.abs(features - self._centre).mean(axis=0) + 1e-300
         self._now = self._squashed(features)
         self._first = self._now - self._now.mean(axis=0)
@@ -27,7 +28,7 @@ class Memory:
         self._patience, self.n_sweeps, self.of_place, self.of_height = patience, 0, 1.0, 1.0
 
     def _squashed(self, features: FloatArray) -> FloatArray:
-        return np.tanh((features - self._centre) / self._spread)
+        return np.tanh((features - self._centre) / self._spread, dtype=np.float32)
 
     def update(self, features: FloatArray) -> FloatArray:
         """Take in one more sweep, and return how far it carried each particle.

@@ -184,10 +184,12 @@ def choose(shares: FloatArray, rng: np.random.Generator) -> np.ndarray:
 
 def transform(matrices: FloatArray, labels: np.ndarray, vectors: FloatArray) -> FloatArray:
     """Each vector times the matrix that its label names."""
+    if len(matrices) == 1:
+        return interruptibly(np.matmul, vectors, matrices[0].T)
     if vectors.size * vectors.shape[1] < 20_000 * (len(matrices) - 1):  # copies of small matrices beat a loop
         return np.einsum("nij,nj->ni", matrices[labels], vectors)
     products = np.empty(vectors.shape)
     for label, matrix in enumerate(matrices):
-        own = labels == label if len(matrices) > 1 else slice(None)
+        own = np.flatnonzero(labels == label)
         products[own] = interruptibly(np.matmul, vectors[own], matrix.T)
     return products

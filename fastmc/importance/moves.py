@@ -40,7 +40,7 @@ class MoveSettings:
         kept = self.values.take(systematic_resample(scores, n - n_fresh, self.rng), axis=0)
         kept[:, ANGLE] = np.minimum(kept[:, ANGLE] * self.rng.uniform(0.84, 1.18, len(kept)), math.pi / 2)
         # When little is accepted, the search reaches down to smaller angles.
-        smallest = max(np.median(kept[:, ANGLE]) * max(acceptance, 0.01) / 3, 1e-12)
+        smallest = max(np.sort(kept[:, ANGLE])[len(kept) // 2] * max(acceptance, 0.01) / 3, 1e-12)
         fresh = self._fresh(n_fresh, smallest, min(max(kept[:, KICKS].mean(), 0.1), 0.9))
         self.values = np.concatenate([kept, fresh]).take(self.rng.permutation(n), axis=0)
 
@@ -52,26 +52,30 @@ class Move:
         self, mixture: Mixture, points: FloatArray, shares: FloatArray, settings: FloatArray, rng: np.random.Generator
     ) -> None:
         (n, dim), df = points.shape, mixture.df
-        self.mixture, self.angles, self.kicks = mixture, settings[:, ANGLE, None], settings[:, KICKS] > 0
+        self.mixture, self.kicked = mixture, np.flatnonzero(settings[:, KICKS])
+        self.cosines, self.sines = np.cos(settings[:, ANGLE, None]), np.sin(settings[:, ANGLE, None])
         self.labels = choose(shares, rng)
         self.ends = np.where(settings[:, HOPS], mixture.labels(n, rng), self.labels)
-        z = transform(mixture.whiteners, self.labels, points - mixture.means[self.labels])
+        z = transform(mixture.whiteners, self.labels, points - mixture.means.take(self.labels, axis=0))
         self.stretches = np.sqrt((df + np.einsum("ij,ij->i", z, z)) / rng.chisquare(df + dim, n))[:, None]
         # The stretch is renewed as far as z is, so that a right angle with a hop is an independent draw.
-        renews = rng.random((n, 1)) < np.sin(self.angles) ** 4
+        renews = rng.random((n, 1)) < np.square(self.sines**2)
         self.end_stretches = np.where(renews, np.sqrt(df / rng.chisquare(df, (n, 1))), self.stretches)
         self.z, self.v, self.gain = z / self.stretches, rng.standard_normal((n, dim)), np.zeros(n)
 
     def kick(self, slopes: FloatArray) -> None:
-        own = self.kicks
+        own = self.kicked
         forces = self.stretches[own] * transform(self.mixture.factors.transpose(0, 2, 1), self.labels[own], slopes)
-        pushes = np.tan(self.angles[own] / 2) * (forces + self.z[own])
+        pushes = self.sines[own] / (1 + self.cosines[own]) * (forces + self.z[own])
         pushes[~np.isfinite(pushes.sum(axis=1))] = 0  # any force that depends on the point alone is valid
         self.gain[own] -= np.einsum("ij,ij->i", pushes, self.v[own] + pushes / 2)
         self.v[own] += pushes
 
     def rotate(self) -> FloatArray:
-        cosine, sine = np.cos(self.angles), np.sin(self.angles)
-        self.z, self.v = cosine * self.z + sine * self.v, cosine * self.v - sine * self.z
+        z, own = self.z, self.kicked
+        self.z = self.cosines * z + self.sines * self.v
+        self.v[own] = self.cosines[own] * self.v[own] - self.sines[own] * z[own]  # only a kick reads it again
         self.labels, self.stretches = self.ends, self.end_stretches
-        return self.mixture.means[self.ends] + transform(self.mixture.factors, self.ends, self.stretches * self.z)
+        return self.mixture.means.take(self.ends, axis=0) + transform(
+            self.mixture.factors, self.ends, self.stretches * self.z
+        )

@@ -1,7 +1,8 @@
 """A population of real-valued particles for the tempering loop."""
 
 import math
-from dataclasses import dataclass, fields
+from collections import deque
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fastmc.importance.proposals import unconstrain_inside
 MAX_MOVES = 200
 _WALK_ACCEPTANCE = 0.25
 _CEILING_PATIENCE = 10  # sweeps; a ceiling's stages are many, and the weights keep the modes' shares
+_MOST_TRIAL_DIM, _KEPT_SWEEPS = 10, 30  # with more parameters, no trial lands near a spike by chance
 _POOLED = 3  # sweeps of a stage that the next mixture is fitted to
 
 
@@ -31,14 +33,15 @@ class States:
 
     @classmethod
     def join(cls, parts: list["States"]) -> "States":
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
     def __getitem__(self, rows: np.ndarray) -> "States":
-        return States(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return States(*(values.take(rows, axis=0) for values in vars(self).values()))
 
     def accept(self, proposals: "States", accepted: np.ndarray) -> None:
-        for field in fields(self):
-            np.copyto(getattr(self, field.name).T, getattr(proposals, field.name).T, where=accepted)
+        rows = np.flatnonzero(accepted)
+        for name, values in vars(self).items():
+            values[rows] = getattr(proposals, name).take(rows, axis=0)
 
     def tempered(self, beta: float, ceiling: float) -> FloatArray:
         heights = np.minimum(self.target, self.start + ceiling) if ceiling < np.inf else self.target
@@ -71,6 +74,7 @@ class Particles:
         self.stats: dict[str, list[float]] = {"moves": [], "acceptance": [], "angle": [], "gradient_share": []}
         self.memories: list[float] = []
         self.sightings = list[tuple[FloatArray, FloatArray]]()  # trial points that stood out, and the target there
+        self.trials = deque[tuple[FloatArray, FloatArray]](maxlen=_KEPT_SWEEPS * (self.dim <= _MOST_TRIAL_DIM))
         self.is_confined = False  # to their modes, in the last moves
         self.walk_size = 0.05 / math.sqrt(self.dim)  # over the particles' spread
 
@@ -106,17 +110,18 @@ class Particles:
         self._evaluate(states, ~wanted, with_gradients=False)
         self._evaluate(states, wanted, with_gradients=True)
         if self.start is not None and (possible := states.target > -np.inf).any():
-            states.start[possible] = self.start.log_density(points[possible])
+            states.start[possible] = self.start.log_density(points if possible.all() else points[possible])
         return states
 
     def notice(self, trials: States, over_mixture: FloatArray) -> None:
         """A single trial may be all that a run sees of a narrow spike, and resampling soon loses it."""
         rows = [np.argmax(trials.target), np.argmax(np.fmax(over_mixture, -np.inf))]
         self.sightings.append((trials.points[rows], trials.target[rows]))
+        self.trials.append((trials.points, trials.target))
 
     def _evaluate(self, states: States, rows: np.ndarray, *, with_gradients: bool) -> None:
-        if rows.any():
-            points = states.points[rows]
+        if len(rows := np.flatnonzero(rows)):
+            points = states.points.take(rows, axis=0)
             gradients = np.zeros(points.shape) if with_gradients else None
             self.n_nan += replace_nan(values := self.job.raw_values(points, gradients))
             states.target[rows] = values
@@ -180,7 +185,7 @@ class Particles:
             history.append(figure)
 
     def _features(self) -> FloatArray:
-        return np.column_stack([self.states.points, np.nan_to_num(self.log_ratio).clip(-1e300, 1e300)])
+        return np.column_stack([self.states.points, np.fmin(np.fmax(self.log_ratio, -1e300), 1e300)])
 
     def places(self, points: FloatArray) -> list[tuple[FloatArray, FloatArray]]:
         """`Mixture.split` for each half."""
@@ -232,11 +237,11 @@ class Particles:
         self.walk_size *= math.exp(accepted.mean() - _WALK_ACCEPTANCE)
 
     def _kick(self, moves: list[Move], states: States, kicks: np.ndarray) -> None:
-        if kicks.any():
-            powers = np.where((states.target - states.start)[kicks, None] < self.ceiling, self.beta, 0)
-            slopes = powers * states.gradients[kicks]
+        if len(rows := np.flatnonzero(kicks)):
+            powers = np.where((states.target - states.start)[rows, None] < self.ceiling, self.beta, 0)
+            slopes = powers * states.gradients[rows]
             if self.guide is not None and (powers != 1).any():
-                evaluate(self.guide, states.points[kicks], of_start := np.zeros(slopes.shape))
+                evaluate(self.guide, states.points[rows], of_start := np.zeros(slopes.shape))
                 slopes += (1 - powers) * of_start
-            for move, own in zip(moves, np.split(slopes, [kicks[self.halves[0]].sum()]), strict=True):
-                move.kick(own)
+            moves[0].kick(slopes[: len(moves[0].kicked)])
+            moves[1].kick(slopes[len(moves[0].kicked) :])

@@ -1,5 +1,6 @@
 """Searches for mass that tempering has passed by: narrow peaks above or among the particles, and modes far away."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -17,6 +18,9 @@ _STOPS, _STRIDE = 8, 1.4  # the points along a ray, and the ratio of their dista
 _LEAST_BUMP = 0.1
 _CLIMBERS, _MOST_COLONIES, _COLONY_STAGES, _COLONY_MOVES = 64, 8, 4, 6
 _CLOSER_LOOKS, _ZOOMS, _ZOOM_SIZES = 4, 12, np.geomspace(0.3, 1e-5, 32)
+_MOST_TERMS, _POINTS_PER_TERM, _HIGHEST_DEGREE = 70, 10, 4
+_OUTSKIRTS = 0.01  # the share of the particles that lie too low for a polynomial to follow
+_TRIALS_PER_GLANCE, _GLANCES, _GLANCE_SIZES = 500, 4, np.geomspace(0.15, 0.005, 6)
 
 
 class Scouts:
@@ -26,10 +30,11 @@ class Scouts:
         self.particles, self.log_evidence, self.rng = particles, log_evidence, particles.rng
         self.n, self.dim = particles.states.points.shape
         self.found = list[Mixture]()
-        is_glm = particles.job.model.linear is not None  # which has no narrow modes
-        self._looks_left = 0 if is_glm else _CLOSER_LOOKS
-        self._look_above()
-        if not is_glm:
+        linear = particles.job.model.linear  # a GLM has no narrow modes
+        self._looks_left = _CLOSER_LOOKS if linear is None else 0
+        if linear is None or linear.family.own:  # in its coefficients alone it is log-concave, and hides nothing
+            self._look_above()
+        if linear is None:
             self._colonise(self._bumps())
 
     def _log_known(self, points: FloatArray) -> FloatArray:
@@ -73,22 +78,39 @@ class Scouts:
 
     def look_closer(self) -> bool:
         """Whether the most neglected trial point since the last look leads to a new fit."""
+        if self._looks_left and self.particles.trials and len(odd := self._odd_trials()):
+            self._zoom(odd, _GLANCE_SIZES, _GLANCES)
         points, heights = map(np.concatenate, zip(*self.particles.sightings, strict=True))
         neglect, n_found = np.fmax(self._neglect(points, heights), -np.inf), len(self.found)
         if self._looks_left and neglect.max() > 0:
             self._looks_left -= 1
-            self._colonise(self._zoom(points[[neglect.argmax()]]))
+            self._colonise(self._zoom(points[[neglect.argmax()]], _ZOOM_SIZES, _ZOOMS))
         self.particles.sightings.clear()
+        self.particles.trials.clear()
         return len(self.found) > n_found
 
-    def _zoom(self, point: FloatArray) -> FloatArray:
-        """From the foot of a spike, which a random walk would wander off, up it by steps of all sizes."""
-        mixture = self.particles.mixtures[0]
-        factor, sizes = mixture.factors[mixture.split(point)[1].argmax()], np.append(0, _ZOOM_SIZES)[:, None]
-        for _ in range(_ZOOMS):
-            trials = point + sizes * self.rng.standard_normal((len(sizes), self.dim)) @ factor.T
-            point = trials[[self._neglect(trials, self.particles.heights_at(trials)).argmax()]]
-        return point
+    def _odd_trials(self) -> FloatArray:
+        """Those that lie furthest above a polynomial through their neighbours, as at the faint edge of a spike."""
+        points, heights = map(np.concatenate, zip(*self.particles.trials, strict=True))
+        is_high = heights > np.quantile(self.particles.states.target, _OUTSKIRTS)
+        points, heights, odd = points[is_high], heights[is_high], []
+        # One polynomial suits a skewed mode, and one for each component suits many modes.
+        for labels in (np.zeros(len(points)), self.particles.mixtures[0].split(points)[1].argmax(axis=0)):
+            oddness = np.zeros(len(points))
+            for own in (labels == label for label in np.unique(labels)):
+                oddness[own] = _above_polynomial(points[own], heights[own])
+            odd.append(np.argsort(-oddness)[: len(points) // _TRIALS_PER_GLANCE])
+        return points[np.union1d(*odd)]
+
+    def _zoom(self, points: FloatArray, sizes: FloatArray, n_rounds: int) -> FloatArray:
+        """From the feet of spikes, which a random walk would wander off, up them by steps of all these sizes."""
+        mixture, sizes = self.particles.mixtures[0], np.append(0, sizes)[:, None]
+        turns = mixture.factors[mixture.split(points)[1].argmax(axis=0)].transpose(0, 2, 1)
+        for _ in range(n_rounds):
+            trials = points[:, None] + sizes * self.rng.standard_normal((len(points), len(sizes), self.dim)) @ turns
+            neglect = self._neglect(flat := trials.reshape(-1, self.dim), self.particles.heights_at(flat))
+            points = trials[np.arange(len(points)), neglect.reshape(len(points), -1).argmax(axis=1)]
+        return points
 
     def _colonise(self, points: FloatArray) -> None:
         """Climb from these points, and fit the peaks that hold mass."""
@@ -121,6 +143,7 @@ class Scouts:
         )
         points = origins + (_STRIDE ** -np.arange(_STOPS)[:, None] * lengths)[:, :, None] * rays
         heights = particles.heights_at(points.reshape(-1, dim)).reshape(_STOPS, n_rays)
+        particles.trials.append(particles.sightings[-1])
         # The log of the depth is nearly straight in the log of the distance, whatever power the tails fall by.
         depths = np.log(np.maximum(particles.states.target.max() - heights, 0) + dim)
         bumps = np.nan_to_num(np.minimum(np.diff(depths, 2, axis=0) / 2, depths[:-2] - depths[1:-1]), posinf=0)
@@ -164,3 +187,18 @@ class Scouts:
         except ValueError:  # they could not move
             return None
         return colony.mixtures[0]
+
+
+def _above_polynomial(points: FloatArray, heights: FloatArray) -> FloatArray:
+    """The residuals of a fit, over their typical size at that distance from the mean. Zero if they are too few."""
+    (n, dim), most = points.shape, min(_MOST_TERMS, len(points) // _POINTS_PER_TERM)
+    if (degree := sum(math.comb(dim + k, k) <= most for k in range(1, _HIGHEST_DEGREE + 1))) < 2:
+        return np.zeros(n)
+    z = math.sqrt(n) * np.linalg.qr(points - points.mean(axis=0))[0]
+    weights = (1 + np.einsum("ij,ij->i", z, z) / dim) ** (-(degree + 1) / 2)  # as a smooth density's remainder grows
+    terms, axes = {(): weights}, np.ascontiguousarray(z.T)
+    for k in range(1, degree + 1):
+        terms |= {own: terms[own[1:]] * axes[own[0]] for own in itertools.combinations_with_replacement(range(dim), k)}
+    design, values = np.array(list(terms.values())), (heights - heights.max()) * weights
+    residuals = values - np.linalg.lstsq(design @ design.T, design @ values)[0] @ design
+    return residuals / (np.median(np.abs(residuals)) + 1e-9)

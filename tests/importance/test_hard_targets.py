@@ -85,6 +85,18 @@ def test_a_spike_off_the_centre_of_the_mode_is_found_from_a_single_trial():
     assert np.sum(np.abs(errors) < 0.05) >= 3
 
 
+@pytest.mark.parametrize("n_runs", [3, pytest.param(40, marks=pytest.mark.slow)])
+def test_a_spike_is_found_from_its_faint_edge(n_runs):
+    """Where no trial sees it above the slab, as in over half of these runs. False alarms: about 1 seed in 200."""
+
+    def logp(x):
+        return np.logaddexp(-x @ x / 2, 4 * np.log(30) - 450 * np.sum((x - 1) ** 2)) - 2 * np.log(2 * np.pi)
+
+    model = mc.Target(logp, 4, grad="auto")
+    found = [smc(model, start=stats.norm(0, 5), threads=1, rng=seed).log_evidence for seed in range(n_runs)]
+    assert np.sum(np.abs(np.subtract(found, np.log(2))) > 0.05) <= 1 + n_runs // 10
+
+
 def test_a_distant_narrow_mode_is_found():
     """Tempering alone loses it, and half of the evidence. False alarms: about 1 seed in 200."""
     centre = np.full(5, 5**0.5)
