@@ -196,7 +196,7 @@ def _above_polynomial(points: FloatArray, heights: FloatArray) -> FloatArray:
         return np.zeros(n)
     z = math.sqrt(n) * np.linalg.qr(points - points.mean(axis=0))[0]
     weights = (1 + np.einsum("ij,ij->i", z, z) / dim) ** (-(degree + 1) / 2)  # as a smooth density's remainder grows
-    terms, axes = {(): weights}, np.ascontiguousarray(z.T)
+    terms, axes = dict[tuple[int, ...], FloatArray]({(): weights}), np.ascontiguousarray(z.T)
     for k in range(1, degree + 1):
         terms |= {own: terms[own[1:]] * axes[own[0]] for own in itertools.combinations_with_replacement(range(dim), k)}
     design, values = np.array(list(terms.values())), (heights - heights.max()) * weights

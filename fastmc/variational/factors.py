@@ -243,7 +243,9 @@ class FactorGraph:
             values, log_density, scores = latent.draw(
                 parameters[latent][chosen], (n - n % 2 * is_paired) // repeats, rng
             )
-            drawn[latent] = Drawn(chosen, *(np.concatenate([part] * repeats) for part in (values, log_density)), scores)
+            drawn[latent] = Drawn(
+                chosen, np.concatenate([values] * repeats), np.concatenate([log_density] * repeats), scores
+            )
 
         sums: dict[Latent, FloatArray] = {latent: np.zeros(own.log_density.shape) for latent, own in drawn.items()}
         readers = {latent: np.zeros(sums[latent].shape[1]) for latent in touched}

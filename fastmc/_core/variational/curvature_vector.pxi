@@ -50,7 +50,7 @@ cdef inline vd add_up(const vd* v) noexcept nogil:
 
 
 cdef inline void add_products(const double* column, Py_ssize_t count, const vd* factors, vd* sums) noexcept nogil:
-    # Of the column with each of one or two sets of factors. The parts begin at zero, so that no tile waits for the last.
+    # Of the column with each of one or two sets of factors. Each tile has its own parts, so none waits for the last.
     cdef vd parts[2]
     cdef vd x
     cdef Py_ssize_t k, a
