@@ -130,7 +130,7 @@ class Probe:
         """Draws in tails, and how many each tail expects for each unit of log size, in each band of sizes."""
         n_tails, rng = len(self._tails), self.rng
         tails, self._tails = np.resize(self._tails, n), np.roll(self._tails, -n)
-        counts, parts = np.zeros((_BANDS, n_tails)), []
+        counts, parts = np.zeros((_BANDS + 1, n_tails)), []  # no draw aims at the last band
         counts[0] = n / n_tails
         # In bands. Each tail's draws are evenly spaced.
         places = (np.arange(n) // n_tails + rng.random(n_tails)[tails]) / np.bincount(tails)[tails]
@@ -184,7 +184,7 @@ def _log_tail_over_normal(t: FloatArray, counts: FloatArray) -> FloatArray:
     (rows, columns), places = np.divmod(far, t.shape[1]), t.ravel()[far]
     log_sizes = np.log(np.abs(places) / _NEAREST)
     bands = np.minimum(log_sizes / math.log(_STRIDE), _BANDS).astype(int)
-    rates = np.pad(counts, ((0, 1), (0, 0)))[bands, 2 * columns + (places > 0)]
+    rates = counts[bands, 2 * columns + (places > 0)]
     logs = np.maximum(np.log(rates * math.sqrt(2 * math.pi) / _NEAREST) - log_sizes + places**2 / 2, -1e300)
     np.maximum.at(largest := np.full(len(t), -np.inf), rows, logs)
     return largest + np.log(np.bincount(rows, np.exp(logs - largest[rows]), len(t)))

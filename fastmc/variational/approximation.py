@@ -8,8 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import polynomial
-from scipy.linalg.lapack import dtrtri
 from scipy.special import ndtri
 
 from fastmc._common.checks import check_choice, check_count, check_memory, check_rng
@@ -30,6 +28,7 @@ from fastmc.results import export, plots
 from fastmc.results.problems import problem_notes, warn_of
 from fastmc.results.stored import Stored, restore
 from fastmc.results.summary import Summary
+from fastmc.variational.newton import orthonormal
 
 CHECK_DRAWS, _FIRST_DRAWS = 4000, 500
 _CLEAR_ESS, _CLEAR_MISFIT = 0.85, 0.07
@@ -212,11 +211,6 @@ class Approximation(Stored, ABC):
         return self.summary()._repr_html_()
 
 
-def _whitened(z: FloatArray) -> FloatArray:
-    """These rows, turned so that their mean square is exactly the identity."""
-    return z @ dtrtri(np.linalg.cholesky(z.T @ z / len(z)), lower=True)[0].T
-
-
 @storable
 class GaussianApproximation(ConstrainedNormal, Approximation):
     """An `Approximation` that is normal in the model's unconstrained parameters.
@@ -275,41 +269,46 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         return Stored.save(restore(DrawnApproximation, state), path)
 
     def _pairs(self, n: int) -> tuple[FloatArray, FloatArray]:
-        """Standard draws z, with exact variances and if affordable covariances; and the values at z and then at -z."""
+        """Standard draws z, with exact variances and if affordable covariances; and for each name, its values at ±z."""
         mean, dim = self.normal.mean, len(self.normal.mean)
         check_points_fit(2 * n, dim)
         z = np.random.default_rng(0).standard_normal((n, dim))
-        z = interruptibly(_whitened, z) if dim <= MAX_DENSE_DIM else z / np.sqrt(np.square(z).mean(axis=0))
+        z = math.sqrt(n) * (interruptibly(orthonormal, z) if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0))
         points = interruptibly(self.normal.place, z)
-        return z, self.space.constrain(np.concatenate([points, 2 * mean - points]))
+        return z, np.ascontiguousarray(self.space.constrain(np.concatenate([points, 2 * mean - points])).T)
 
     @single_threaded_blas()
     def _cloud(self) -> tuple[FloatArray, FloatArray | None]:
-        """A row of draws for each name. Few serve if all are nearly linear in the normal, and that part comes too."""
+        """A row of draws for each name. Few serve if all are nearly linear in z, and then that part comes too."""
         dim = len(self.normal.mean)
         if 4 * dim <= _CLOUD_PAIRS:
             z, values = self._pairs(n := max(_FEW_PAIRS, 2 * dim))
             with np.errstate(all="ignore"):
-                linear = ((values[:n] - values[n:]).T @ z / (2 * n)) @ z.T
-                if (np.vecdot(linear, linear) / n > (1 - _NEARLY_LINEAR**2) * values.var(axis=0)).all():
-                    return values.T, np.hstack([linear, -linear])
-        return self._pairs(min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16)))[1].T, None
+                linear = ((values[:, :n] - values[:, n:]) @ z / (2 * n)) @ z.T
+                if (np.vecdot(linear, linear) / n > (1 - _NEARLY_LINEAR**2) * values.var(axis=1)).all():
+                    return values, linear
+        return self._pairs(min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16)))[1], None
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
-        (values, linear), levels = self._cloud(), np.array(list(QUANTILES.values()))
-        ranked = np.sort(np.ascontiguousarray(values))  # several times quicker than np.quantile
+        (ranked, linear), levels = self._cloud(), np.array(list(QUANTILES.values()))
         mean, n = ranked.mean(axis=1), ranked.shape[1]
+        ranked -= mean[:, None]
+        ranked.sort()  # several times quicker than np.quantile
+        sd = np.sqrt(np.vecdot(ranked, ranked) / n)
         if linear is None:
             below, share = np.divmod(levels * (n - 1), 1)
             low, high = (ranked[:, below.astype(int) + k] for k in (0, 1))
-            quantiles = low + share * (high - low)
+            offsets = low + share * (high - low)
         else:  # its quantiles are known, and the rest is a small, smooth function of the rank
-            powers = polynomial.polyvander(ndtri((np.arange(n) + 0.5) / n), 3)
-            smoother = polynomial.polyvander(ndtri(levels), 3) @ np.linalg.pinv(powers)
-            rest = np.einsum("ij,kj->ik", ranked - mean[:, None] - np.sort(linear), smoother)
-            quantiles = mean[:, None] + np.outer(linear.std(axis=1), ndtri(levels)) + rest
-        return {"mean": mean, "sd": ranked.std(axis=1), **dict(zip(QUANTILES, quantiles.T, strict=True))}
+            sizes = np.sort(np.abs(linear))
+            ranked -= np.hstack([-sizes[:, ::-1], sizes])
+            powers = np.vander(ndtri((np.arange(n) + 0.5) / n), 4)
+            smoother = np.vander(ndtri(levels), 4) @ np.linalg.solve(powers.T @ powers, powers.T)
+            offsets = np.vecdot(ranked[:, None], smoother) + np.outer(
+                np.sqrt(np.square(sizes).mean(axis=1)), ndtri(levels)
+            )
+        return {"mean": mean, "sd": sd, **dict(zip(QUANTILES, mean + offsets.T, strict=True))}
 
     @property
     def cov(self) -> FloatArray:

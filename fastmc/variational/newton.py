@@ -9,7 +9,7 @@ A hierarchy's mean and spread pull on each other, which Newton's steps ignore, s
 import math
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.linalg import lapack
 
 from fastmc._common.linalg import interruptibly
 from fastmc._common.types import FloatArray
@@ -34,7 +34,7 @@ def settle(
     dim = len(current.mean)
     n_frames = math.ceil(max(16, 300 / dim) / dim)
     steps, changes, past = 0, [math.inf], list[tuple[FloatArray, MultiNormal]]()
-    frames = interruptibly(np.linalg.qr, rng.standard_normal((n_frames, dim, dim)))[0].reshape(-1, dim)
+    frames = np.vstack([interruptibly(orthonormal, z) for z in rng.standard_normal((n_frames, dim, dim))])
     for _ in range(min(_MAX_ROUNDS, max_steps // (n_frames * dim))):
         steps += n_frames * dim
         # Shuffled and reflected, random axes are as good as new, and far cheaper.
@@ -52,6 +52,14 @@ def settle(
         if len(changes) > 2 * _PATIENCE and min(changes[-_PATIENCE:]) > min(changes[:-_PATIENCE]):  # only noise is left
             break
     return None, steps
+
+
+def orthonormal(z: FloatArray) -> FloatArray:
+    """Gram and Schmidt's orthonormal columns. Random ones are seldom so near to dependent as to need the slower QR."""
+    root, failed = lapack.dpotrf(z.T @ z)
+    if failed or np.diag(root).min() < 1e-4:
+        return np.linalg.qr(z)[0]
+    return z @ lapack.dtrtri(root)[0]
 
 
 def _step(old: MultiNormal, new: MultiNormal) -> FloatArray:
@@ -73,7 +81,7 @@ def _extrapolate(past: list[tuple[FloatArray, MultiNormal]]) -> MultiNormal:
         products + 1e-4 * (steps[-1] @ steps[-1]) * np.eye(len(products)), -differences @ steps[-1]
     )[0]
     shift = shares @ [new.mean - last.mean for _, new in past[:-1]]
-    stretch = np.tensordot(shares, [new.factor - last.factor for _, new in past[:-1]], 1)
+    stretch = sum(share * (new.factor - last.factor) for share, (_, new) in zip(shares, past, strict=False))
     excess = max(1, np.abs(shift / last.sd).max() / 3, 3 * np.abs(np.diag(stretch) / np.diag(last.factor)).max())
     return MultiNormal(last.mean + shift / excess, last.factor + stretch / excess)
 
@@ -98,9 +106,9 @@ def _round(job: Job, gaussian: MultiNormal, axes: FloatArray, rng: np.random.Gen
     change = denoise(precision - identity, _LEAST_SHARE) if dim >= _MANY else (precision + precision.T) / 2 - identity
     for damped in 0.5 ** np.arange(6):
         # Reversed on both sides, the Cholesky factor of the precision inverts to that of the covariance.
-        reversed_root, failed = dpotrf((identity + damped * change)[::-1, ::-1].T, lower=False)
+        reversed_root, failed = lapack.dpotrf((identity + damped * change)[::-1, ::-1].T, lower=False)
         if not failed and np.diag(reversed_root).min() > _LEAST_ROOT:
-            root = np.ascontiguousarray(dtrtri(reversed_root)[0][::-1, ::-1])
+            root = np.ascontiguousarray(lapack.dtrtri(reversed_root)[0][::-1, ::-1])
             shift = damped * root @ (mean_slope @ root)
             mean = gaussian.place(shift / max(np.abs(shift).max() / _LONGEST_SHIFT, 1))
             return MultiNormal(mean, gaussian.factor @ root)
