@@ -18,12 +18,12 @@ from fastmc._common.pages import empty_on_huge_pages
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
 from fastmc.embedding.origins import GridFactor, are_shuffled, digest, with_ancestors
-from fastmc.embedding.plots import plot_densities
 from fastmc.embedding.tables import Layout, Selection, join
 from fastmc.quadrature.draws import Draws, as_draws, check_draws, read_draws
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.points import MAX_DIM, distinct_rows, normalise, spread, stratified_rows
 from fastmc.quadrature.rule import design
+from fastmc.results.plots import MAX_TRACES, density_plot
 from fastmc.results.posterior import Posterior
 from fastmc.results.problems import warn_of
 from fastmc.results.weighted import WeightedSample
@@ -349,7 +349,9 @@ class RandomVariable(NDArrayOperatorsMixin):
 
     def plot(self) -> Any:
         """Draw the density of each element, or its probabilities if it has few values. Returns the figure."""
-        return plot_densities(self._rows, self._probabilities("plot"), self._names)
+        if len(self._names) > MAX_TRACES:
+            raise ValueError(f"A plot shows at most {MAX_TRACES} elements. Choose some, as in X[:4].plot().")
+        return density_plot(self._rows, self._probabilities("plot"), self._names)
 
 
 def _read_finite(source: Any) -> FloatArray:

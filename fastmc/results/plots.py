@@ -1,4 +1,4 @@
-"""Trace, forest and corner plots. Users' names are drawn as plain text, never as TeX."""
+"""Trace, density, forest and corner plots. Users' names are drawn as plain text, never as TeX."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 DEFAULT_TRACES, MAX_TRACES = 8, 40
 MAX_LABELLED, MAX_CORNER = 120, 12
 _MAX_TRACE_POINTS = 4000
-_MAX_LABEL_LENGTH = 40
+_MAX_LABEL_LENGTH, _MAX_STEMS = 40, 20
 _BINS = 1024
 _PILOT_WIDENING = 1.5  # a curvature needs more smoothing than a density does
 _MIXED_SCALES = 30  # beyond this ratio, a row that shared the axis would look like zero
@@ -99,6 +99,25 @@ def trace_plot(draws: FloatArray, names: Sequence[str], title: str) -> Any:
         density.set(yticks=[], ylim=(0, None))
         trace.margins(x=0)
     axes[-1, 1].set_xlabel("draw")
+    figure.suptitle(title, **PLAIN_TEXT)
+    return figure
+
+
+def density_plot(points: np.ndarray, weights: FloatArray, names: Sequence[str], title: str = "") -> Any:
+    """The density of each column, or its probabilities if it has few values."""
+    n_columns = min(len(names), 2)
+    n_rows = -(-len(names) // n_columns)
+    figure = pyplot().figure(figsize=(3 + 3 * n_columns, 1.4 + 1.8 * n_rows), layout="constrained")
+    for place, (name, column) in enumerate(zip(names, points.T, strict=True), 1):
+        panel = figure.add_subplot(n_rows, n_columns, place)
+        values, inverse = np.unique(column, return_inverse=True)
+        masses = np.bincount(inverse, weights)
+        if len(values) <= _MAX_STEMS:
+            panel.stem(values, masses, basefmt=" ")
+        else:
+            panel.plot(*density_curve(values, masses))
+        panel.set_xlabel(shorten(name), **PLAIN_TEXT)
+        panel.set(ylabel="probability" if len(values) <= _MAX_STEMS else "density", ylim=(0, None))
     figure.suptitle(title, **PLAIN_TEXT)
     return figure
 

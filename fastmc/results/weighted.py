@@ -152,7 +152,13 @@ class WeightedSample(Result):
         if kind is None:
             kind = "forest" if is_set or len(chosen) > plots.DEFAULT_TRACES else "density"
         if check_choice("kind", kind, ["forest"] if is_set else ["density", "forest", "corner"]) == "density":
-            return self._density_plot(chosen)
+            if len(chosen) > plots.MAX_TRACES:
+                raise ValueError(
+                    f"A density plot shows at most {plots.MAX_TRACES} parameters. Choose some with names=."
+                )
+            return plots.density_plot(
+                self.points[:, chosen], self.weights, [self.names[j] for j in chosen], self._title()
+            )
         summary = self.summary()
         if kind == "corner":
             return plots.corner_plot(self.points[:, chosen], summary, chosen, self.weights)
@@ -162,20 +168,6 @@ class WeightedSample(Result):
             summary.columns[column] = np.clip(summary["mean"] + shift * summary["mcse"], 0, 1)
         figure = plots.forest_plot(summary, chosen)
         figure.axes[0].set_xlabel("probability of inclusion, and two standard errors")
-        return figure
-
-    def _density_plot(self, chosen: np.ndarray) -> Any:
-        if len(chosen) > plots.MAX_TRACES:
-            raise ValueError(f"A density plot shows at most {plots.MAX_TRACES} parameters. Choose some with names=.")
-        n_columns = min(len(chosen), 2)
-        n_rows = -(-len(chosen) // n_columns)
-        figure = plots.pyplot().figure(figsize=(8, 0.9 + 1.6 * n_rows), layout="constrained")
-        for place, index in enumerate(chosen, 1):
-            axes = figure.add_subplot(n_rows, n_columns, place)
-            axes.plot(*plots.density_curve(self.points[:, index], self.weights))
-            axes.set_title(plots.shorten(self.names[index]), loc="left", fontsize="medium", **plots.PLAIN_TEXT)
-            axes.set(yticks=[], ylim=(0, None))
-        figure.suptitle(self._title(), **plots.PLAIN_TEXT)
         return figure
 
     def even_draws(self) -> np.ndarray:
