@@ -38,7 +38,7 @@ def settle(
     for _ in range(min(_MAX_ROUNDS, max_steps // (n_frames * dim))):
         steps += n_frames * dim
         # Shuffled and reflected, random axes are as good as new, and far cheaper.
-        axes = frames[:, rng.permutation(dim)] * np.sign(rng.random(dim) - 0.5)
+        axes = frames.take(rng.permutation(dim), axis=1) * np.sign(rng.random(dim) - 0.5)
         if (new := _round(job, current, axes, rng)) is None:
             break
         past = [*past[-_MEMORY:], (_step(current, new), new)]
@@ -76,10 +76,8 @@ def _extrapolate(past: list[tuple[FloatArray, MultiNormal]]) -> MultiNormal:
         return last
     past, steps = past[-n_usable:], steps[-n_usable:]
     differences = steps[:-1] - steps[-1]
-    products = differences @ differences.T
-    shares = np.linalg.lstsq(
-        products + 1e-4 * (steps[-1] @ steps[-1]) * np.eye(len(products)), -differences @ steps[-1]
-    )[0]
+    ridge = (1e-4 * steps[-1] @ steps[-1] + 1e-14) * np.eye(len(differences))
+    shares = np.linalg.solve(differences @ differences.T + ridge, -differences @ steps[-1])
     shift = shares @ [new.mean - last.mean for _, new in past[:-1]]
     stretch = sum(share * (new.factor - last.factor) for share, (_, new) in zip(shares, past, strict=False))
     excess = max(1, np.abs(shift / last.sd).max() / 3, 3 * np.abs(np.diag(stretch) / np.diag(last.factor)).max())
