@@ -92,9 +92,9 @@ class Run:
         chains, draws, _ = posterior.draws.shape
         if chains * draws < _ENOUGH_DRAWS or self.thin == MAX_GROWTH:
             return False
-        if not posterior.mixing_problems():
-            return self.misses_mass
         reached = np.fmin.reduce(smallest_ess(posterior.summary()))
+        if not posterior.mixing_problems():
+            return self.misses_mass or self.plan.wants_more(reached / (chains * draws))
         are_stuck = self.thin > 1 and reached < 2 * chains  # each such chain counts for a draw or two
         return reached * MAX_GROWTH / self.thin >= MIN_ESS and not are_stuck
 

@@ -83,6 +83,10 @@ class Plan(ABC):
             )
         return posterior
 
+    def wants_more(self, ess_share: float) -> bool:
+        """Whether a default run that passes the usual checks should go on, given its least ESS over its draws."""
+        return False
+
     def unvisited(self, draws: np.ndarray) -> list[str]:
         """Problems with mass that the kernels' draws have not reached, and that a longer run may."""
         return []

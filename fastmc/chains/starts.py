@@ -16,7 +16,7 @@ from fastmc.chains.sampler import Plan, Request
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
-from fastmc.geometry.peaks import MAX_STEPS, NOTABLE, are_parted, climb_from, holding_mass, mass_beyond
+from fastmc.geometry.peaks import MAX_STEPS, NOTABLE, are_parted, climb_from, holding_mass, mass_beyond, strays
 from fastmc.models.base import ContinuousModel, Guess, Model
 from fastmc.models.funnels import straighten
 from fastmc.models.ridges import unbend
@@ -30,6 +30,7 @@ _FAR = (10, -10, 40, -40)  # in scales from the best peak: where more climbs loo
 _WIDER = np.geomspace(2, 10, 32)
 _MANY_ROWS, _SUBSAMPLE = 50_000, 5000
 _MUCH_MASS = 0.02  # a share that a healthy run would not have missed
+_SHARE_ON_A_BEND = 0.5  # an ESS in the hundreds says little of a ridge's ends, which a chain enters seldom
 _JUDGED, _MOST_JUDGED = 1000, 500  # rows and parameters, in the search for rare rows
 _FEW_ROWS, _SLIGHT = 4, 0.02  # that hold what is known of a parameter; of the largest change in a row's term
 _RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
@@ -63,6 +64,9 @@ class StartedPlan(Plan):
             reason = self.start.model.objection(draws[rows][0])
             posterior.problems.append(f"{rows.sum():,} of {rows.size:,} draws have NaN in {names}. {reason}".strip())
         return posterior
+
+    def wants_more(self, ess_share: float) -> bool:
+        return self.start.is_bent and ess_share < _SHARE_ON_A_BEND
 
     def unvisited(self, draws: np.ndarray) -> list[str]:
         has_copies = bool(self.model.angles)  # of every point, a turn away
@@ -232,6 +236,8 @@ def _climb_about(
     lines = [signs, signs * (-1) ** np.arange(model.dim)][: model.dim]
     for scale in (best.scale, *(peak.scale for peak in rough[:1])):
         peaks += climb_from(density, [best.point + far * line * scale for far in _FAR for line in lines], best.scale)
+    if not _is_tall(model):  # where modes are far more than a few scales apart
+        peaks += climb_from(density, strays(density, best, rng), best.scale)
     best = holding_mass(peaks, 1)[0]
     if any(are_parted(density, best.point, peak.point) for peak in peaks):  # where there are two modes, expect more
         peaks += climb_from(density, [rng.uniform(-radius, radius, model.dim) for radius in _WIDER], ones)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.geometry.climb import Peak, climb
+from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
 
 MAX_STEPS = 100
@@ -19,6 +20,15 @@ _SHARES = (0.5, 0.25, 0.75)
 _SPREADS = np.geomspace(3, 50, 32)  # of the wide normals, in the draws' sds
 _DOUBT = 3  # the factor by which so few of them may overstate a mass
 _MOST_WEIGHED, _FEWEST_DRAWS, _JUDGED = 50, 2000, 1000
+_PROBED_VALUES, _MOVED, _MOST_STRAYS = 1024, 3, 3  # over the dimension; coordinates in a probe, on average; climbs
+_NEAREST, _FARTHEST = 3, 40  # probes, in scales
+
+
+def evaluate_all(density: Density, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The log density at each row, and its gradient, which is zero if there is none."""
+    values, gradients = np.empty(len(points)), np.zeros(points.shape)
+    Evaluator(density, np.ascontiguousarray(points), values, gradients if density.has_gradient else None).finish()
+    return values, gradients
 
 
 def climb_from(density: Density, starts: Sequence[FloatArray], scale: FloatArray) -> list[Peak]:
@@ -31,6 +41,25 @@ def climb_from(density: Density, starts: Sequence[FloatArray], scale: FloatArray
         except WILD_POINT_ERRORS:
             continue
     return [peak for peak in peaks if peak.log_mass > -math.inf]
+
+
+def strays(density: Density, peak: Peak, rng: np.random.Generator) -> list[FloatArray]:
+    """The highest of many points around a peak at which the density rises away from it, as in another mode's basin.
+
+    A narrow mode has a small basin. A probe costs one evaluation, where a climb costs dozens.
+    """
+    shape = (_PROBED_VALUES // density.dim, density.dim)
+    z = rng.standard_normal(shape) * (rng.random(shape) < _MOVED / density.dim)
+    z = z[z.any(axis=1)]
+    offsets = z * peak.scale * (np.geomspace(_NEAREST, _FARTHEST, len(z)) / np.linalg.norm(z, axis=1))[:, None]
+    with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
+        values, gradients = evaluate_all(density, points := peak.point + offsets)
+        if density.has_gradient:
+            rises = np.vecdot(gradients, offsets) > 0
+        else:
+            rises = evaluate_all(density, points + 1e-3 * offsets)[0] > values
+        return list(points[rises][np.argsort(-values[rises])[:_MOST_STRAYS]])
+    return []
 
 
 def holding_mass(peaks: Sequence[Peak], most: int, noise: float = 0) -> list[Peak]:
@@ -52,18 +81,28 @@ def mass_beyond(density: Density, draws: FloatArray) -> float:
         return 0.0
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
         rows = rows[:: len(rows) // _JUDGED]
-        offsets = rows - (centre := rows.sum(axis=0) / len(rows))
-        factor = np.linalg.cholesky(offsets.T @ offsets / len(rows))
-        whitened = offsets @ np.linalg.inv(factor).T
-        seen = np.einsum("ij,ij->i", whitened, whitened)
+        centre, factor, seen = _fit_to_bulk(rows)
         z = np.random.default_rng(0).standard_normal((len(_SPREADS), dim)) * _SPREADS[:, None]
         some, squares = slice(None, None, len(rows) // 8), np.vecdot(z, z)
-        inner = statistics.median([density.evaluate(row)[0] for row in rows[some]] + seen[some] / 2)
-        is_far = squares > (edge := 2 * np.sort(seen)[-len(seen) // 50])
-        values = np.array([density.evaluate(point)[0] for point in centre + z[is_far] @ factor.T])
+        inner = statistics.median(evaluate_all(density, rows[some])[0] + seen[some] / 2)
+        is_far = squares > (edge := 2 * (math.sqrt(dim) + 1.3) ** 2)  # twice a normal's 98% point
+        values = evaluate_all(density, centre + z[is_far] @ factor.T)[0]
         proposal = np.logaddexp.reduce(-squares[is_far, None] / (2 * _SPREADS**2) - dim * np.log(_SPREADS), axis=1)
         return float(np.nansum(np.exp(values - inner - proposal)) - _DOUBT * np.mean(seen > edge))
     return 0.0
+
+
+def _fit_to_bulk(rows: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The mean and factor of a normal that a few far draws do not widen, and each draw's squared distance in it."""
+    near = rows
+    for _ in range(2):
+        offsets = near - (centre := near.sum(axis=0) / len(near))
+        factor = np.linalg.cholesky(offsets.T @ offsets)
+        whitened = (rows - centre) @ np.linalg.inv(factor).T
+        ranked = np.sort(squares := np.einsum("ij,ij->i", whitened, whitened))
+        near = rows[squares <= ranked[-len(rows) // 10]]
+    unit = ranked[len(rows) // 2] / (len(centre) - 0.6)  # over a normal's median
+    return centre, factor * math.sqrt(unit), squares / unit
 
 
 def are_parted(density: Density, a: FloatArray, b: FloatArray) -> bool:

@@ -7,10 +7,9 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.geometry.climb import Peak
-from fastmc._core.importance.evaluation import Evaluator
 from fastmc._core.models.density import Density
 from fastmc.geometry.normal import MultiNormal
-from fastmc.geometry.peaks import WILD_POINT_ERRORS
+from fastmc.geometry.peaks import WILD_POINT_ERRORS, evaluate_all
 from fastmc.mcmc.metric import DENSE_LIMIT, Metric, centred, compact, sum_squares, to_model, to_whitened
 
 _SPREADS = np.geomspace(3, 30, 16)  # of the draws that climbs start from
@@ -24,7 +23,7 @@ def metric_at(density: Density, peak: Peak) -> Metric | None:
     mean, factor = peak.point, np.diag(peak.scale)
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
         for _ in range(_MAX_NEWTON_STEPS * (density.dim <= DENSE_LIMIT)):
-            ahead, behind = (_evaluate(density, mean + side * factor.T)[1] @ factor for side in (1, -1))
+            ahead, behind = (evaluate_all(density, mean + side * factor.T)[1] @ factor for side in (1, -1))
             whitener = np.linalg.inv(np.linalg.cholesky((behind - ahead + (behind - ahead).T) / 4)).T
             step, factor = (ahead + behind).mean(axis=0) / 2 @ whitener, factor @ whitener
             mean = mean + factor @ step
@@ -36,17 +35,11 @@ def metric_at(density: Density, peak: Peak) -> Metric | None:
 def is_nearly_normal(density: Density, normal: MultiNormal) -> bool:
     """Whether the log density falls by about 4.5, as this normal's does, at 3 sds along each whitened axis."""
     top, dim = density.evaluate(normal.mean)[0], density.dim
-    for j in range(0, dim, -(-dim // _MAX_AXES)):
+    for j in np.linspace(0, dim - 1, min(dim, _MAX_AXES)).round().astype(int):
         axis = 3 * (normal.factor[:, j] if normal.factor.ndim == 2 else normal.factor * (np.arange(dim) == j))
         if not all(2.25 < top - density.evaluate(normal.mean + side)[0] < 9 for side in (axis, -axis)):
             return False
     return True
-
-
-def _evaluate(density: Density, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-    values, gradients = np.empty(len(points)), np.zeros(points.shape)
-    Evaluator(density, np.ascontiguousarray(points), values, gradients).finish()
-    return values, gradients
 
 
 def misfits(metric: Metric, points: FloatArray, gradients: FloatArray) -> FloatArray:
@@ -70,7 +63,7 @@ def falls_within(density: Density, metric: Metric, points: FloatArray, gradients
         with np.errstate(all="ignore"):
             top = density.evaluate(centre)[0]
             for limit in (limits, -_LEAST_FALL, -_LEAST_FALL):
-                values, slopes = _evaluate(density, centre + to_model(metric, z))
+                values, slopes = evaluate_all(density, centre + to_model(metric, z))
                 if (values - top > limit).any():
                     return False
                 # Outwards, wherever the pull is weaker than a normal's.

@@ -1,7 +1,7 @@
 """The warm-up schedule of a Hamiltonian sampler: windows that learn the metric, then a stretch for the step size."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from fastmc.mcmc.normality import falls_within, misfits
 _SHORT_WINDOW = 10
 _MIN_WARMUP = 40  # below this only the step size is tuned
 _LAST_STRETCH, _NORMAL_STRETCH = 100, 40  # for the step size
-_SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `review`
+_SEARCH_AT, _EARLIEST_END = 200, 300  # iterations; see `_next_metric` and `has_settled`
 
 # Steps an iteration, and autocorrelation, within which a diagonal metric leaves little to gain, or nothing.
 _EASY, _IDEAL = (20, 0.9), (9, 0.5)
@@ -44,6 +44,45 @@ class Review(NamedTuple):
     is_normal: bool = False  # it is so in every coordinate
     width: float = 0  # the widest coordinate's sd in the next metric's units, if that is to set trajectories' lengths
     skip_to: int = 0  # if the windows are over early, the iteration at which the chain resumes
+
+
+@dataclass(frozen=True)
+class _Window:
+    """What a chain did between two iterations."""
+
+    first: int
+    last: int
+    is_last: bool
+    points: FloatArray
+    gradients: FloatArray
+    mean_steps: float
+
+    @cached_property
+    def autocorrelation(self) -> float:
+        """The largest at lag one, over the coordinates and the widest direction. NaN if a coordinate is stuck."""
+        with np.errstate(all="ignore"):
+            offsets = centred(self.points)
+            offsets /= np.sqrt(sum_squares(offsets))
+            widest = centred(np.arange(len(offsets)))  # a drift that is spread over many coordinates shows in none
+            for _ in range(3):
+                widest = offsets @ (widest @ offsets)
+            offsets = np.column_stack([offsets, widest])
+            moves = offsets[1:] - offsets[:-1]
+            return float(1 - (sum_squares(moves) / sum_squares(offsets)).min() / 2)
+
+    def is_within(self, most_steps: int, most_autocorrelation: float) -> bool:
+        return self.mean_steps <= most_steps and self.autocorrelation <= most_autocorrelation
+
+    def has_settled(self, current: Metric, following: Metric | None, misfit: float) -> bool:
+        """Whether more windows would gain little, on a posterior that is not normal."""
+        is_late = self.last >= _EARLIEST_END
+        is_ample = is_late or len(self.points) >= 8 * max(self.points.shape[1], 10)
+        # Short trajectories can get shorter only if a better metric is about to show the posterior normal.
+        is_best = misfit > 2 * _MISFIT or (following is None and is_late)
+        stays_diagonal = is_diagonal(current) and (following is None or is_diagonal(following))
+        return (is_ample and is_best and self.is_within(*_BRIEF)) or (
+            is_late and stays_diagonal and self.is_within(*_EASY)
+        )
 
 
 @dataclass(frozen=True)
@@ -101,53 +140,33 @@ class Tuning:
         self, density: Density, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric
     ) -> Review:
         first, last = self.window_edges[window : window + 2].tolist()
-        autocorrelation = cache(partial(_largest_autocorrelation, points))  # most windows do not need it
-
-        def is_within(most_steps: int, most_autocorrelation: float) -> bool:
-            return n_steps <= most_steps * (last - first) and autocorrelation() <= most_autocorrelation
-
-        # The search for correlations can cost more than the window did, and it finds only strong ones unless half of
-        # the window has more points than parameters. So an easy chain makes it just once until then.
-        is_due = last == self.window_edges[-1] or first < _SEARCH_AT <= last
-        can_wait = _SHORT_WINDOW < len(points) <= 2 * self.dim and not is_due and is_within(*_EASY)
-        is_ideal = self.form == "auto" and self.dim > CHEAP_DIM and is_within(*_IDEAL)
-        if is_diagonal(current) and (is_ideal or (self.form == "auto" and can_wait)):
-            metric = learn_metric(points, gradients, current, "diagonal")
-        else:
-            metric = None if is_ideal and self.is_whitened else learn_metric(points, gradients, current, self.form)
+        seen = _Window(first, last, last == self.window_edges[-1], points, gradients, n_steps / (last - first))
+        metric = self._next_metric(seen, current)
         following, is_long = current if metric is None else metric, last - first >= _FEWEST_POINTS
         if not (is_long or self.dim >= _MANY):
             return Review(metric)
 
-        gaps = misfits(current, points, gradients)
+        gaps, may_stop_short = misfits(current, points, gradients), is_long and self.may_rotate
+        has_light_tails = partial(falls_within, density, following, points, gradients)
         # A short window may not have reached the tails, so it must fit more closely.
         limit = _MISFIT * min(len(points) / _AMPLE_POINTS, 1)
-        has_light_tails = partial(falls_within, density, following, points, gradients)
-        is_normal = self.may_rotate and is_long and gaps.max() < limit and has_light_tails(_NORMAL_REACH)
-        rotates = is_normal or (self.may_rotate and self.dim >= _MANY and bool(gaps.mean() < _MISFIT))
-        # Short trajectories can get shorter only if a better metric is about to show the posterior normal.
-        is_best = gaps.max() > 2 * _MISFIT or (metric is None and last >= _EARLIEST_END)
-        is_ample = last >= _EARLIEST_END or len(points) >= 8 * max(self.dim, 10)
-        has_settled = (is_ample and is_best and is_within(*_BRIEF)) or (
-            last >= _EARLIEST_END and is_diagonal(current) and is_diagonal(following) and is_within(*_EASY)
-        )
-        skips = self.may_end_early and (is_normal or has_settled)
-        is_final = skips or last == self.window_edges[-1]
-        is_plain = is_long and self.may_rotate and not self.is_bent
-        may_stop_short = is_normal or (is_plain and (not is_final or has_light_tails(_FAR_REACH)))
-        width = float((spread(points) / lengths(following)).max()) if may_stop_short else 0.0
-        stretch = _NORMAL_STRETCH if is_normal else _LAST_STRETCH
-        return Review(metric, rotates, is_normal, width, self.warmup - stretch if skips else 0)
+        width = float((spread(points) / lengths(following)).max())
+        if may_stop_short and gaps.max() < limit and has_light_tails(_NORMAL_REACH):
+            return Review(metric, True, True, width, self.warmup - _NORMAL_STRETCH if self.may_end_early else 0)
 
+        skips = self.may_end_early and seen.has_settled(current, metric, gaps.max())
+        if not may_stop_short or self.is_bent or ((skips or seen.is_last) and not has_light_tails(_FAR_REACH)):
+            width = 0
+        rotates = self.may_rotate and self.dim >= _MANY and bool(gaps.mean() < _MISFIT)
+        return Review(metric, rotates, False, width, self.warmup - _LAST_STRETCH if skips else 0)
 
-def _largest_autocorrelation(points: FloatArray) -> float:
-    """At lag one, over the coordinates and the widest direction. NaN if a coordinate is stuck."""
-    with np.errstate(all="ignore"):
-        offsets = centred(points)
-        offsets /= np.sqrt(sum_squares(offsets))
-        widest = centred(np.arange(len(points)))  # a drift that is spread over many coordinates shows in none
-        for _ in range(3):
-            widest = offsets @ (widest @ offsets)
-        offsets = np.column_stack([offsets, widest])
-        moves = offsets[1:] - offsets[:-1]
-        return float(1 - (sum_squares(moves) / sum_squares(offsets)).min() / 2)
+    def _next_metric(self, seen: _Window, current: Metric) -> Metric | None:
+        """None keeps the current one."""
+        # The search for correlations can cost more than the window did, and it finds only strong ones unless half of
+        # the window has more points than parameters. So an easy chain makes it just once until then.
+        is_due = seen.is_last or seen.first < _SEARCH_AT <= seen.last
+        can_wait = _SHORT_WINDOW < len(seen.points) <= 2 * self.dim and not is_due and seen.is_within(*_EASY)
+        is_ideal = self.form == "auto" and self.dim > CHEAP_DIM and seen.is_within(*_IDEAL)
+        if is_diagonal(current) and (is_ideal or (self.form == "auto" and can_wait)):
+            return learn_metric(seen.points, seen.gradients, current, "diagonal")
+        return None if is_ideal and self.is_whitened else learn_metric(seen.points, seen.gradients, current, self.form)

@@ -15,7 +15,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.geometry.climb import Peak, climb
 from fastmc._core.models.density import Density
 from fastmc._core.models.ridge import Sheared
-from fastmc.geometry.peaks import MAX_STEPS, WILD_POINT_ERRORS
+from fastmc.geometry.peaks import MAX_STEPS, WILD_POINT_ERRORS, evaluate_all
 from fastmc.models.base import ContinuousModel
 from fastmc.models.charts import Chart
 from fastmc.models.funnels import suspects
@@ -80,8 +80,10 @@ class Unbent(Chart):
 def unbend(model: ContinuousModel, peak: Peak) -> tuple[Unbent | None, bool]:
     """The model along a ridge through this peak, if that helps; and whether a bend is left that makes it stiff."""
     density = model.density
+    if not 1 < model.dim <= MAX_DIM:
+        return None, False
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
-        tried = suspects(density, peak.point, 3 * peak.scale)[: _N_TRIED if 1 < model.dim <= MAX_DIM else 0]
+        tried = suspects(density, peak.point, 3 * peak.scale)[:_N_TRIED]
         ridges = {along: _trace(density, peak, along) for along in tried if _reaches_far(density, peak, along)}
         if bent := [ridge for along, ridge in ridges.items() if _is_bent(density, ridge, along)]:
             # The coordinates that show a bend may not be the ones to follow it by.
@@ -133,6 +135,6 @@ def _is_bent(density: Density, ridge: Ridge, along: int) -> bool:
 
 def _stiffness(density: Density, cloud: FloatArray, weights: FloatArray) -> float:
     """The squared gradient in the steeper places, in units of the posterior's spread. Steps must shrink as its root."""
-    gradients = np.array([density.evaluate(point)[1] for point in cloud])
+    gradients = evaluate_all(density, cloud)[1]
     squares = np.vecdot(gradients @ np.cov(cloud.T, aweights=weights), gradients)
     return float(np.quantile(np.nan_to_num(squares, nan=np.inf), 0.9, method="lower"))

@@ -44,7 +44,7 @@ def test_an_interrupt_inside_a_callback_leaves_the_chains_whole():
         return mc.Target(logp, 2, grad=True)
 
     options = {"chains": 1, "warmup": 50, "draws": 500, "rng": 0}
-    posterior = sample_quietly(target(1001), **options)
+    posterior = sample_quietly(target(1501), **options)
     assert "interrupted" in posterior.problems[0]
     with ignoring_problems():
         posterior.extend(500 - posterior.draws.shape[1])

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import fastmc as mc
+from fastmc.chains.starts import find_peaks
 from fastmc.mcmc import HMC
 from tests.support.checks import assert_moments, ignoring_problems, sample_quietly
 from tests.support.targets import glm_data, standard_normal
@@ -89,6 +90,14 @@ def test_a_second_mode_that_holds_mass_is_never_hidden(grad, chains, dim):
         posterior = sample_quietly(mc.Target(two_modes, dim, grad=grad), chains=chains, draws=200, rng=seed)
         has_crossed = (np.ptp(posterior.draws, axis=1) > 10).all()
         assert has_crossed or any("importance.smc" in problem for problem in posterior.problems)
+
+
+@pytest.mark.parametrize("grad", ["auto", None])
+def test_a_narrow_mode_beside_a_wide_one_is_found(grad):
+    """Climbs alone find it on a fifth of seeds. At 95%, this fails for 1 set of seeds in 3,000."""
+    model = mc.Target(lambda x: np.logaddexp(-x @ x / 2, 2.4 - (x - 4) @ (x - 4) / 0.18), 2, grad=grad)
+    searches = (find_peaks(model, np.random.default_rng(seed), bool(grad), 8) for seed in range(20))
+    assert sum(any(np.abs(peak.point - 4).max() < 1 for peak in peaks) for peaks in searches) >= 15
 
 
 def test_a_mode_that_holds_no_mass_gets_no_chain_though_it_is_the_highest():

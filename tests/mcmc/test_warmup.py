@@ -66,6 +66,7 @@ def test_far_mass_is_weighed_against_the_draws():
     narrow = rng.standard_normal((4, 1000, 5))
     assert mass_beyond(density, narrow) == pytest.approx(0.1 / 0.9, rel=0.5)
     assert mass_beyond(density, narrow * np.where(rng.random((4, 1000, 1)) < 0.1, 10, 1)) < 0.02
+    assert mass_beyond(density, narrow * np.where(rng.random((4, 1000, 1)) < 0.015, 10, 1)) > 0.02
 
 
 def test_mass_that_no_chain_reaches_lengthens_the_run_and_is_reported():

@@ -7,6 +7,7 @@ from scipy import stats
 import fastmc as mc
 from fastmc.models.charts import typical_place
 from fastmc.models.ridges import unbend
+from fastmc.results.problems import smallest_ess
 from tests.support.checks import sample_quietly, z_limit
 from tests.support.executors import PicklingThreads, assert_same
 from tests.support.targets import normal
@@ -58,6 +59,13 @@ def test_a_ridge_that_widens_is_followed_to_its_end():
 def test_a_ridge_that_cannot_be_followed_gets_full_trajectories():
     model = mc.Target(lambda x: banana(x[:2]) + banana(x[2:4]) + banana(x[4:]), 6, grad="auto")
     assert (sample_quietly(model, draws=100, rng=0).stats["tree_depth"] > 0).mean() > 0.9
+
+
+def test_a_ridge_that_cannot_be_followed_is_run_for_longer_than_mixing_alone_would_ask():
+    model = mc.Target(lambda x: banana(x[:2]) + banana(x[2:4]) + banana(x[4:]), 6, grad="auto")
+    posterior = mc.sample(model, rng=0)
+    assert smallest_ess(posterior.summary()).min() >= 2000
+    assert not mc.sample(model, thin=posterior.thin // 2, rng=0).problems
 
 
 @pytest.mark.parametrize("point", [[0.3, -0.1], [-1.7, 0.4], [7, 1], [-7, 0]])
