@@ -67,14 +67,11 @@ class Unbent(Chart):
 
     def cloud(self) -> tuple[FloatArray, FloatArray]:
         """Points in the base's coordinates, evenly along the ridge where it holds mass, and their shares of that."""
-        spine = np.outer(np.linspace(self.knots[0], self.knots[-1], _CLOUD), np.arange(self.dim) == self.along)
-        *scales, falls = (
-            np.interp(spine[:, self.along], self.knots, values)
-            for values in (*self.ridge.scale.T, self.ridge.log_mass.max() - self.ridge.log_mass)
-        )
-        offsets = np.transpose(scales) * np.random.default_rng(0).standard_normal(spine.shape)
-        offsets[:, self.along] = 0
-        return (self.to_base(spine)[0] + offsets)[falls < _HOLDS_MASS], softmax(-falls[falls < _HOLDS_MASS])
+        ridge, top = self.ridge, self.ridge.log_mass.argmax()
+        points = ridge.scale[top] * np.random.default_rng(0).standard_normal((_CLOUD, self.dim))
+        points[:, self.along] = np.linspace(self.knots[0], self.knots[-1], _CLOUD)
+        falls = np.interp(points[:, self.along], self.knots, ridge.log_mass[top] - ridge.log_mass)
+        return self.to_base(points)[0][falls < _HOLDS_MASS], softmax(-falls[falls < _HOLDS_MASS])
 
 
 def unbend(model: ContinuousModel, peak: Peak) -> tuple[Unbent | None, bool]:
@@ -90,7 +87,7 @@ def unbend(model: ContinuousModel, peak: Peak) -> tuple[Unbent | None, bool]:
             farthest = np.argsort(-np.ptp(bent[0].point, axis=0) / peak.scale)[: _N_TRIED + 1].tolist()
             ridges |= {along: _trace(density, peak, along) for along in farthest if along not in ridges}
             charts = [Unbent(model, *each, widens=widens) for each in ridges.items() for widens in (False, True)]
-            clouds = (chart.cloud() for chart in charts[::2])
+            clouds = (chart.cloud() for chart in charts[1::2])
             cloud, weights = (np.concatenate(parts) for parts in zip(*clouds, strict=True))
             costs = [_stiffness(chart.density, chart.from_base(cloud), weights) for chart in charts]
             before, after = _stiffness(density, cloud, weights), min(costs)
@@ -109,7 +106,7 @@ def _reaches_far(density: Density, peak: Peak, along: int) -> bool:
 
 
 def _trace(density: Density, peak: Peak, along: int) -> Ridge:
-    path = [peak]
+    path = [first := climb(density, peak.point, peak.scale, MAX_STEPS, held=along)]
     for side in (-1, 1):
         path.reverse()
         heading = side * (np.arange(density.dim) == along) * peak.scale
@@ -117,9 +114,9 @@ def _trace(density: Density, peak: Peak, along: int) -> Ridge:
             last = path[-1]
             path.append(found := climb(density, last.point + stride * heading, last.scale, MAX_STEPS, held=along))
             heading = (found.point - last.point) / stride
-            if not found.log_mass > peak.log_mass - _HOLDS_MASS:
+            if not found.log_mass > max(each.log_mass for each in path) - _HOLDS_MASS:
                 break
-    return Ridge(*map(np.array, zip(*(each for each in path if each is peak or each.log_mass > -np.inf), strict=True)))
+    return Ridge(*map(np.array, zip(*(each for each in path if each is first or each.log_mass > -np.inf), strict=True)))
 
 
 def _is_bent(density: Density, ridge: Ridge, along: int) -> bool:
