@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -43,12 +44,12 @@ def climb_from(density: Density, starts: Sequence[FloatArray], scale: FloatArray
     return [peak for peak in peaks if peak.log_mass > -math.inf]
 
 
-def strays(density: Density, peak: Peak, rng: np.random.Generator) -> list[FloatArray]:
+def strays(density: Density, peak: Peak) -> list[FloatArray]:
     """The highest of many points around a peak at which the density rises away from it, as in another mode's basin.
 
     A narrow mode has a small basin. A probe costs one evaluation, where a climb costs dozens.
     """
-    shape = (_PROBED_VALUES // density.dim, density.dim)
+    rng, shape = np.random.default_rng(zlib.crc32(peak.point)), (_PROBED_VALUES // density.dim, density.dim)
     z = rng.standard_normal(shape) * (rng.random(shape) < _MOVED / density.dim)
     z = z[z.any(axis=1)]
     offsets = z * peak.scale * (np.geomspace(_NEAREST, _FARTHEST, len(z)) / np.linalg.norm(z, axis=1))[:, None]

@@ -92,7 +92,7 @@ def test_a_second_mode_that_holds_mass_is_never_hidden(grad, chains, dim):
         assert has_crossed or any("importance.smc" in problem for problem in posterior.problems)
 
 
-@pytest.mark.parametrize("grad", ["auto", None])
+@pytest.mark.parametrize("grad", ["auto", pytest.param(None, marks=pytest.mark.slow)])
 def test_a_narrow_mode_beside_a_wide_one_is_found(grad):
     """Climbs alone find it on a fifth of seeds. At 95%, this fails for 1 set of seeds in 3,000."""
     model = mc.Target(lambda x: np.logaddexp(-x @ x / 2, 2.4 - (x - 4) @ (x - 4) / 0.18), 2, grad=grad)

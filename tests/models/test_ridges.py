@@ -61,6 +61,7 @@ def test_a_ridge_that_cannot_be_followed_gets_full_trajectories():
     assert (sample_quietly(model, draws=100, rng=0).stats["tree_depth"] > 0).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_a_ridge_that_cannot_be_followed_is_run_for_longer_than_mixing_alone_would_ask():
     model = mc.Target(lambda x: banana(x[:2]) + banana(x[2:4]) + banana(x[4:]), 6, grad="auto")
     posterior = mc.sample(model, rng=0)

@@ -212,14 +212,15 @@ def test_an_interrupt_keeps_the_draws_and_skips_the_checks():
 
     def interrupted(theta, X, y):
         calls.append(len(y))
-        if len(calls) == 1000:
+        if calls.count(8) == 200:
             raise KeyboardInterrupt
         return loglik(theta, X, y)
 
     model = mc.DataTarget(interrupted, robust_data(500), 4, logprior=logprior, bounds=[None] * 3 + [(0, None)])
     posterior = sample_quietly(model, SGLD(1e-5, 8, False), chains=1, warmup=0, draws=10**5, rng=0)
     assert "interrupted" in posterior.problems[0]
-    assert calls[1000:] == []
+    assert calls[-200:] == [8] * 200
+    assert calls.count(8) == 200
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
