@@ -61,13 +61,13 @@ def jax_gradient(name, data):
 
 def a_million_rows(name, rounds=3):
     """Where NUTS would take minutes, its time is that of a gradient here, times its gradients on a short table."""
-    data, count = simulate(name, N_ROWS), nuts_run(name)
-    density = mc.Program(FUNCTIONS[name], *data).density
-    point = np.full(density.dim, 0.1)
+    data = simulate(name, N_ROWS)
     contenders = {"fastmc": lambda seed: seconds(lambda: fit(name, data, seed))}
     if name in QUICK:
         contenders["our NUTS"] = lambda seed: seconds(lambda: fit(name, data, seed, mc.mcmc.NUTS()))
     else:
+        count, density = nuts_run(name), mc.Program(FUNCTIONS[name], *data).density
+        point = np.full(density.dim, 0.1)
         contenders["our NUTS, estimated"] = lambda _: count * seconds(lambda: density.evaluate(point), 20)
     if have("jax"):
         (gradient := jax_gradient(name, data))()

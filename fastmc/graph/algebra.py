@@ -179,10 +179,14 @@ class Simplifier(Builder):
 
     def sum(self, x: Node) -> Node:
         if x not in self._sums:
-            self._sums[x] = (x.size not in (1, ROWS) and self._split_sum(x)) or super().sum(x)
+            self._sums[x] = (x.size > 1 and self._split_sum(x)) or super().sum(x)
         return self._sums[x]
 
     def _split_sum(self, x: Node) -> Node | None:
+        if (factor := factors(x)[0]) is not None:
+            return self.mul(factor, self.sum(x.args[1]))
+        if x.size == ROWS:  # whose number is not known
+            return None
         # Without recursion, since a loop may have added thousands of terms.
         terms, stack = list[Node](), [x]
         while stack and len(terms) < 64:
@@ -198,8 +202,6 @@ class Simplifier(Builder):
             if condition.size > 1:
                 holds = self.make("equal", (Builder.sum(self, condition), self.number(x.size)), 1)
             return self.guard(holds, self.sum(self.broadcast(x.args[1], x.size)))
-        if (factor := factors(x)[0]) is not None:
-            return self.mul(factor, self.sum(x.args[1]))
         if x.op == "gather" and (counts := np.bincount(x.data)).all():
             return self.sum(self.mul(self.constant(counts), self.slice(x.args[0], 0, len(counts))))
         return collapsed_squares(self, x.args[0]) if x.op == "mul" and x.args[0] is x.args[1] else None

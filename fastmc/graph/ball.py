@@ -3,6 +3,7 @@
 What the rows share is bounded at once, in NumPy. One row's arithmetic is traced, so that the interpreter does the rest.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,11 +150,21 @@ class Ball:
         else:
             self.jets[node] = apply(op, *map(self._jet, args))
 
+    def _is_smooth(self) -> Any:
+        """Sums and products are if their parts are, so the ends of the last ones need not be computed."""
+        parts = {self.terms}
+        for node in reversed(ancestors([self.terms])):
+            if node in parts and node.size == ROWS and node.op in ("add", "mul") and node not in self.lines:
+                parts.update(node.args)
+                parts.remove(node)
+        jets = [self._jet(node) for node in sorted(parts, key=lambda node: (node.size, node.serial))]
+        return np.isfinite(reduce(np.add, [end for jet in jets for end in jet[: 2 - jet.is_fixed]]))
+
     def third_derivatives(self, most_skew: float) -> Node:
         """A batch's bounds: infinite where a row may not be smooth, or has over `most_skew` times its second's."""
         with np.errstate(all="ignore"):
             jet = self._jet(self.terms)
-            is_mild = np.isfinite(jet.low + jet.high) & np.less_equal(jet.third, most_skew * jet.second)
+            is_mild = self._is_smooth() & np.less_equal(jet.third, most_skew * jet.second)
             bound = lift(self.one_row, np.where(is_mild, _MARGIN * jet.third, np.inf)).node
         images: dict[Node, Node] = {}
         for node in ancestors([bound]):

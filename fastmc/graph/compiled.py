@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -35,19 +36,24 @@ def compile_rows(whole: Density, prior: Density, terms: Node) -> TracedRows | No
     g = Simplifier()
     if (batch := on_a_batch(terms)) is None:
         return None
-    return TracedRows(whole, prior, *_assemble_batch(g, g.simplify([batch])[0], whole.dim, True), terms.size)
+    scaled = g.mul(g.scales(), g.simplify([batch])[0])
+    return TracedRows(whole, prior, *_assemble_batch(g, scaled, whole.dim, True), terms.size)
 
 
 def compile_batch(g: Builder, batch: Node, dim: int, n_rows: int, *, has_gradient: bool = True) -> TracedRows:
-    """Terms that are already those of a batch, with no prior. Only their batches can be evaluated."""
-    flat = compile_density(g.number(0), dim)
-    return TracedRows(flat, flat, *_assemble_batch(g, batch, dim, has_gradient), n_rows)
+    """Terms that are already those of a batch, with no prior. Only their batches can be evaluated, with no scales."""
+    return TracedRows(_flat(dim), _flat(dim), *_assemble_batch(g, g.broadcast(batch, ROWS), dim, has_gradient), n_rows)
+
+
+@lru_cache(16)
+def _flat(dim: int) -> TracedDensity:
+    return compile_density(Builder().number(0), dim)
 
 
 def _assemble_batch(g: Builder, batch: Node, dim: int, has_gradient: bool) -> tuple[Routine, int]:
-    value = g.sum(scaled := g.mul(g.make("scales", (), ROWS), batch))
-    code = Assembly([g.concat([value, gradient(g, value, dim)]) if has_gradient else value, scaled], dim)
-    return code.routine, code.places[scaled]
+    value = g.sum(batch)
+    code = Assembly([g.concat([value, gradient(g, value, dim)]) if has_gradient else value, batch], dim)
+    return code.routine, code.places[batch]
 
 
 class Function:

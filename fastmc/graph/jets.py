@@ -36,11 +36,18 @@ class Jet(NamedTuple):
     @property
     def largest(self) -> Any:
         """In absolute value, as is `least`."""
+        if _is_never_negative(self.low):
+            return self.high
         return np.abs(self.low) if self.is_fixed else np.maximum(-self.low, self.high)
 
     @property
     def least(self) -> Any:
         return np.maximum(np.maximum(self.low, -self.high), 0)
+
+
+def _is_never_negative(values: Any) -> bool:
+    """As far as their graph shows. That spares every row some operations."""
+    return type(values) is Traced and bool(values.node.sign)
 
 
 def fixed(values: Any) -> Jet:
@@ -49,6 +56,8 @@ def fixed(values: Any) -> Jet:
 
 def outwards(low: Any, high: Any, *derivatives: Any) -> Jet:
     """The derivatives' bounds are sums of positive terms, so one margin at the end covers their rounding."""
+    if _is_never_negative(low):
+        return Jet((1 - _ROUNDING) * low, (1 + _ROUNDING) * high, *derivatives)
     size = np.maximum(-low, high)
     return Jet(low + -_ROUNDING * size, high + _ROUNDING * size, *derivatives)
 
@@ -86,6 +95,8 @@ def _product_ends(a: Jet, b: Jet) -> tuple[Any, Any]:
     lows = highs = [b.low, b.high]
     if isinstance(a.low, float) and (a.low > 0 or a.high < 0):
         lows, highs = ([b.low], [b.high]) if a.low > 0 else ([b.high], [b.low])
+        if _is_never_negative(b.low):
+            return a.low * lows[0], a.high * highs[0]
     ends = a[: 2 - a.is_fixed]
     low = reduce(np.minimum, [u * v for u in ends for v in lows])
     return low, reduce(np.maximum, [u * v for u in ends for v in highs])

@@ -17,6 +17,7 @@ _NOT_NEGATIVE, _POSITIVE = 1, 2
 _SIGNS = dict.fromkeys(["exp", "expit"], _POSITIVE)
 _SIGNS |= dict.fromkeys(["abs", "tail", "less", "less_equal", "equal"], _NOT_NEGATIVE)
 _KEEP_SIGNS = {"mul", "div", "sqrt", "sum", "slice", "gather", "concat", "broadcast"}
+_op, _size = attrgetter("op"), attrgetter("size")
 _serials = itertools.count()
 _scans: dict[tuple[int, Any], Any] = {}
 
@@ -130,20 +131,25 @@ class Builder:
     def input(self, offset: int, size: int) -> Node:
         return self.make("input", (), size, offset)
 
+    def scales(self) -> Node:
+        """The factor of each row of a batch, which is 1 unless the caller gives others."""
+        return self.make("scales", (), ROWS)
+
     def broadcast(self, node: Node, size: int) -> Node:
         return node if node.size == size else self.make("broadcast", (node,), size)
 
     def apply(self, op: str, *args: Node) -> Node:
         """An elementwise operation, on scalars and vectors of one size."""
-        size = max([arg.size for arg in args])
-        if size > 1:
+        size = own_size = max(map(_size, args))
+        if size > 1 and "broadcast" in map(_op, args):
             args = tuple([arg.args[0] if arg.op == "broadcast" else arg for arg in args])
+            own_size = max(map(_size, args))
         if args[0].op == "constant" and all(arg.op == "constant" for arg in args):
             if op == "mul" and any(ones := [arg.is_number(1) for arg in args]):  # which needs no copy of the other
                 return self.broadcast(args[ones[0]], size)
             with np.errstate(all="ignore"):
                 return self.broadcast(self.constant(OPERATIONS[op].numpy(*[arg.data for arg in args])), size)
-        node = self.rewrite(op, args) or self.make(op, args, max([arg.size for arg in args]))
+        node = self.rewrite(op, args) or self.make(op, args, own_size)
         return node if node.size == size else self.broadcast(node, size)
 
     def rewrite(self, op: str, args: tuple[Node, ...]) -> Node | None:
@@ -191,7 +197,7 @@ class Builder:
         if x.op == "constant":
             return self.number(np.sum(x.data))
         if x.op == "broadcast":
-            return self.scaled(x.size, x.args[0])
+            return self.mul(self.sum(self.scales()) if x.size == ROWS else self.number(x.size), x.args[0])
         return x if x.size == 1 else self.make("sum", (x,), 1)
 
     def slice(self, x: Node, start: int, size: int) -> Node:

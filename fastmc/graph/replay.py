@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from fastmc._common.subsamples import scattered_rows
 from fastmc._common.types import FloatArray
-from fastmc._core.models.density import Density
+from fastmc._core.models.density import Density, RowDensity
+from fastmc._core.models.subsample import Subsample
 from fastmc.graph.compiled import Function
 from fastmc.graph.errors import TraceError
 from fastmc.graph.in_place import borrowed_matrices
 from fastmc.graph.nodes import Node
 
 _TOLERANCE = 1e-9
+_FEW_ROWS, _BLOCK_ROWS = 4096, 2**17
 _NUDGES = 10.0 ** np.arange(-15, -11)
 _FIXED = (
     "It must be a fixed function of its parameters: with no random numbers, changing state or test of a type, no "
@@ -23,6 +24,7 @@ _FIXED = (
 )
 
 OnNumbers = Callable[[FloatArray], float]
+OnRows = Callable[[FloatArray, slice | np.ndarray], float]
 
 
 def trial_points(dim: int) -> FloatArray:
@@ -31,11 +33,21 @@ def trial_points(dim: int) -> FloatArray:
     return np.array([0.3 * near, 2 * far, np.abs(other)])
 
 
-class Excerpt(NamedTuple):
-    """The function on a few of its rows, and the trace's prior with the same rows."""
+class Excerpt:
+    """`real` runs the function on some of its data's rows, and `rows` are the trace's. A `few` stand for them all."""
 
-    real: OnNumbers
-    density: Density
+    def __init__(self, real: OnRows, rows: RowDensity) -> None:
+        self.real, self.rows, self.few = real, rows, scattered_rows(rows.n_rows, _FEW_ROWS)
+        self.density = Subsample(rows, self.few)
+
+    def on_few(self, point: FloatArray) -> float:
+        return self.real(point.copy(), self.few)
+
+    def by_blocks(self, point: FloatArray) -> float:
+        """The function on all rows. Its temporary arrays are then short, and fresh memory is slow."""
+        starts = range(0, self.rows.n_rows, _BLOCK_ROWS)
+        values = [self.real(point.copy(), slice(start, start + _BLOCK_ROWS)) for start in starts]
+        return sum(values) - (len(values) - 1) * self.rows.evaluate_prior(point)[0]
 
 
 class Replay:
@@ -78,17 +90,18 @@ class Replay:
     def check(self, points: FloatArray) -> None:
         self._check_matrices()
         for k, point in enumerate(points):
-            if k == 0 or not self._agrees_on_excerpt(point):
+            if not (self._agrees_on_excerpt(point) if k else self._agrees_by_blocks(point)):
                 self._check_all_rows(point)
 
     def _agrees_on_excerpt(self, point: FloatArray) -> bool:
         if self.excerpt is None or not math.isfinite(traced := self.excerpt.density.evaluate(point)[0]):
             return False
-        with suppress(Exception), np.errstate(all="ignore"):  # it may need all its rows, or else will raise on those
-            if _is_close(float(self.excerpt.real(point.copy())), traced):
-                return True
-        self.excerpt = None
-        return False
+        if not _gives(self.excerpt.on_few, point, traced):
+            self.excerpt = None
+        return self.excerpt is not None
+
+    def _agrees_by_blocks(self, point: FloatArray) -> bool:
+        return self.excerpt is not None and _gives(self.excerpt.by_blocks, point, self.density.evaluate(point)[0])
 
     def _check_all_rows(self, point: FloatArray) -> None:
         real, traced = self._real(point), self.density.evaluate(point)[0]
@@ -133,6 +146,14 @@ class Replay:
             )
         if math.isfinite(real):
             self.first, self.is_first_real = (point, real), True
+
+
+def _gives(on_parts: OnNumbers, point: FloatArray, traced: float) -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            return _is_close(float(on_parts(point)), traced)
+    except Exception:  # the function may need all its rows at once, and otherwise it will raise on those too
+        return False
 
 
 def _is_close(real: float, traced: float) -> bool:

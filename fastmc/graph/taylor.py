@@ -1,7 +1,7 @@
 """Rows' terms, their quadratics about a point, and what they have beyond those."""
 
-from collections.abc import Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 from fastmc._common.types import FloatArray
@@ -116,15 +116,21 @@ class RowTaylor:
                 return Predictor(node.data, slice(x.data, x.data + x.size), curvatures)
         return None
 
-    def remainders(self, point: FloatArray) -> tuple[TracedRows, TracedRows]:
-        """Of a step from the point: each row's quadratic less its term, and a bound on the rounding error in that."""
+    def remainders(self, point: FloatArray) -> tuple[TracedRows, Callable[[], TracedRows]]:
+        """Of a step from the point: each row's quadratic less its term, and a bound on the rounding error in that.
+
+        The second is built on demand, since few runs ever need it.
+        """
         assert self.terms is not None
         g, first = self.g, self._slopes(self.terms)
         quadratic = g.add(self.terms, g.add(first, g.scaled(0.5, self._slopes(first))))
         centre, step = g.constant(point), g.input(0, self.dim)
         moved = with_inputs(g, self.terms, partial(g.slice, g.add(centre, step)))
         remainder = g.sub(with_inputs(g, quadratic, partial(g.slice, g.concat([centre, step]))), moved)
-        sizes = [g.apply("abs", g.apply("finite", node)) for node in ancestors([moved]) if node.size in (1, ROWS)]
-        rounding = g.scaled(_RELATIVE_ERROR, reduce(g.add, sizes, g.number(1)))
-        build = partial(compile_batch, g, dim=self.dim, n_rows=self.n_rows, has_gradient=False)
-        return build(remainder), build(rounding)
+        build = partial(compile_batch, dim=self.dim, n_rows=self.n_rows, has_gradient=False)
+        return build(g, remainder), cache(lambda: build(own := Builder(), _rounding(own, moved)))
+
+
+def _rounding(g: Builder, terms: Node) -> Node:
+    sizes = [g.apply("abs", g.apply("finite", node)) for node in ancestors([terms]) if node.size in (1, ROWS)]
+    return g.scaled(_RELATIVE_ERROR, reduce(g.add, sizes, g.number(1)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmc._common.arrays import ROUNDING, check_finite
+from fastmc._common.pages import empty_on_huge_pages
 from fastmc._common.subsamples import scattered_rows
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray
@@ -60,8 +61,9 @@ class Design:
         )
 
     def values_at(self, rows: np.ndarray) -> FloatArray:
-        # take is twice as fast, but would first copy the whole of a matrix in any other order.
-        return self.X.take(rows, axis=0) if self.X.flags.c_contiguous else self.X[rows]
+        if not self.X.flags.c_contiguous:  # take is twice as fast, but would first copy the whole of such a matrix
+            return self.X[rows]
+        return self.X.take(rows, 0, empty_on_huge_pages((len(rows), self.X.shape[1])), mode="clip")  # so, unbuffered
 
     def standardised(self, rows: slice | np.ndarray) -> FloatArray:
         """These rows as the model sees them, in C order, with a column of ones for any intercept."""
@@ -167,12 +169,16 @@ def may_merge(design: Design, response: Response) -> bool:
     n_rows, count = len(design), int(20 * len(design) ** 0.5)
     if not response.family.merges_rows or count >= n_rows // 4:
         return response.family.merges_rows
-    rows, hashes = scattered_rows(n_rows, count), np.zeros(count, np.uint64)
-    hash_rows(design.values_at(rows), hashes)
-    if response.offset is not None:
-        hash_rows(response.offset[rows, None], hashes)
-    # Rows worth merging would show 160 repeats or more in this sample, on average.
-    return bool(np.count_nonzero(np.diff(np.sort(hashes)) == 0) >= 40)
+    rows = scattered_rows(n_rows, count)
+
+    def has_repeats(values: FloatArray) -> bool:
+        hash_rows(values, hashes := np.zeros(count, np.uint64))
+        if response.offset is not None:
+            hash_rows(response.offset[rows, None], hashes)
+        # Rows worth merging would show 160 repeats or more in this sample, on average.
+        return bool(np.count_nonzero(np.diff(np.sort(hashes)) == 0) >= 40)
+
+    return has_repeats(design.X[rows, :1]) and has_repeats(design.values_at(rows))  # one column often settles it
 
 
 def merge_repeats(design: Design, response: Response, max_rows: int | None = None) -> tuple[Design, Response]:

@@ -23,7 +23,7 @@ def leverages(
     eta, norms = np.empty(rows.n_rows), np.empty(rows.n_rows)
 
     def fill(start: int, stop: int) -> None:
-        eta[start:stop], norms[start:stop] = survey_block(rows, start, stop, point, lower)[:2]
+        eta[start:stop], norms[start:stop] = survey_block(rows, start, stop, point, lower, with_derivatives=False)[:2]
 
     list(map_blocks(fill, rows.n_rows, design.block_rows, threads))
     return eta, norms

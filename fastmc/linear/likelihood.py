@@ -20,7 +20,7 @@ SUBSAMPLE_SHARE = 32  # a first fit reads one row in this many
 _MERGED_SHARE, _MERGED_BYTES = 4, 2**26  # a merged copy for passes may have one row in 4, or else take these bytes
 _NUDGE = 1e-4
 _DETERMINED = 0.1  # the most of its prior's sd that the subsample may leave to any direction
-_SLACK = 0.05  # in the shortfall for each parameter, which is a fifth of an sd
+_SLACK = 0.1  # in the shortfall for each parameter, which is a third of an sd
 
 RowSums = tuple[float, FloatArray, FloatArray]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastmc._common.arrays import as_vector, check_each
 from fastmc._common.labels import labels_on
+from fastmc._common.pages import empty_on_huge_pages
 from fastmc._common.types import FloatArray
 from fastmc.linear.families import Family, is_count, log_choose
 
@@ -110,8 +111,10 @@ class _Column:
     def __init__(self, argument: str, values: Any, n_rows: int, limit: float) -> None:
         self.rows, own_name = labels_on(values), getattr(values, "name", None)
         self.name = repr(own_name) if self.rows is not None and isinstance(own_name, str) else argument
-        self.values = as_vector(argument, values, n_rows, broadcast=argument != "y").copy()
-        self.check((-limit < self.values) & (self.values < limit), f"sizes from {limit:g} would overflow. Rescale it")
+        self.values = empty_on_huge_pages((n_rows,))
+        self.values[:] = as_vector(argument, values, n_rows, broadcast=argument != "y")
+        if max(-self.values.min(initial=0), self.values.max(initial=0)) >= limit:
+            self.check(np.abs(self.values) < limit, f"sizes from {limit:g} would overflow. Rescale it")
 
     def check(self, valid: np.ndarray, requirement: str) -> None:
         check_each(self.name, self.values, valid, requirement, self.rows)

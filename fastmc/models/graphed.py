@@ -33,7 +33,7 @@ class Graph(NamedTuple):
 class GraphedModel(DeclaredModel):
     has_prior = False  # that is normalised, and can be drawn from
     periodic: Sequence[int] = ()  # coordinates that are the logit of a share of a turn
-    _real_on_excerpt: Any = None  # as `_real`, if the data can be cut
+    _real_in_part: Any = None  # as `_real`, for some rows, if the data can be cut
 
     @property
     @abstractmethod
@@ -54,7 +54,7 @@ class GraphedModel(DeclaredModel):
 
     @cached_property
     def _posterior(self) -> TracedPosterior:
-        original = Original(self._real, self._real_on_excerpt, trial_points(self.dim))
+        original = Original(self._real, self._real_in_part, trial_points(self.dim))
         return TracedPosterior(self._graph.prior + self._graph.added, self._graph.terms, self.dim, original)
 
     @property

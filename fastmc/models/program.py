@@ -126,17 +126,17 @@ class Program(GraphedModel):
     def _real(self, point: FloatArray) -> float:
         return self._on_numbers(point).log_density
 
-    @cached_property
-    def _cut_arguments(self) -> inspect.BoundArguments:
+    def _cut_arguments(self, rows: slice | np.ndarray) -> inspect.BoundArguments:
         args, named = self.arguments.args, self.arguments.kwargs
-        values = cut([*args, *named.values()], self.count_rows())
+        values = cut([*args, *named.values()], self.count_rows(), rows)
         return self.arguments.signature.bind(*values[: len(args)], **dict(zip(named, values[len(args) :], strict=True)))
 
-    def _real_on_excerpt(self, point: FloatArray) -> float:
-        return self._on_numbers(point, self._cut_arguments).log_density
+    def _real_in_part(self, point: FloatArray, rows: slice | np.ndarray) -> float:
+        return self._on_numbers(point, self._cut_arguments(rows)).log_density
 
     def _prior_points(self, n: int, rng: np.random.Generator) -> FloatArray:
-        arguments = self._cut_arguments if self._replay.excerpt else None  # which then have the same prior
+        excerpt = self._replay.excerpt
+        arguments = self._cut_arguments(excerpt.few) if excerpt else None  # which then have the same prior
         runs = (self._run(Simulation(rng, None, observes=False), arguments) for _ in range(n))
         pairs = (zip(run.supports, run.values.values(), strict=True) for run in runs)
         return np.array([np.concatenate([np.ravel(each.unconstrain(x)) for each, x in pair]) for pair in pairs])

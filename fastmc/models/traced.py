@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmc._common.subsamples import scattered_rows
 from fastmc._common.types import FloatArray
 from fastmc._core.graph.routine import TracedDensity, TracedRows
-from fastmc._core.models.subsample import Subsample
 from fastmc.graph.array import Traced, lift
 from fastmc.graph.compiled import compile_density, compile_rows
 from fastmc.graph.errors import ModelError
 from fastmc.graph.in_place import borrowed_matrices, with_copies
 from fastmc.graph.nodes import Builder, Node, ancestors
-from fastmc.graph.replay import Excerpt, OnNumbers, Replay
+from fastmc.graph.replay import Excerpt, OnNumbers, OnRows, Replay
 from fastmc.graph.rowwise import on_a_batch, on_rows
 from fastmc.graph.substitution import substitute
 from fastmc.graph.taylor import RowTaylor
@@ -25,7 +23,7 @@ from fastmc.graph.trace import Trace
 from fastmc.graph.tracing import trace
 from fastmc.models.chunks import at_rows
 
-_MANY_ROWS, _EXCERPT_ROWS = 50_000, 4096
+_MANY_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -43,11 +41,10 @@ class Terms:
         return RowTaylor(self.node, self.dim)
 
 
-def cut(data: Sequence[Any], n_rows: int) -> list[Any]:
-    """The data of an `Excerpt`: a few rows of whatever has so many, and all else as it is."""
+def cut(data: Sequence[Any], n_rows: int, rows: slice | np.ndarray) -> list[Any]:
+    """The data of an `Excerpt`: these rows of whatever has so many, and all else as it is."""
     if not any(are_rows := [getattr(x, "shape", ())[:1] == (n_rows,) for x in data]):
         raise ValueError("The function is not given its rows as arguments.")
-    rows = scattered_rows(n_rows, _EXCERPT_ROWS)
     return [at_rows(x, rows) if has_rows else x for x, has_rows in zip(data, are_rows, strict=True)]
 
 
@@ -55,7 +52,7 @@ class Original(NamedTuple):
     """The log density that was traced: from numbers, and from data that were `cut`. It is replayed at these points."""
 
     real: OnNumbers
-    on_excerpt: OnNumbers | None
+    in_part: OnRows | None
     points: FloatArray
 
 
@@ -98,9 +95,8 @@ class TracedPosterior:
     @cached_property
     def replay(self) -> Replay:
         assert self._original is not None
-        (real, on_excerpt, points), excerpt = self._original, None
-        if on_excerpt and self.n_rows > _MANY_ROWS and self.rows:
-            excerpt = Excerpt(on_excerpt, Subsample(self.rows, scattered_rows(self.n_rows, _EXCERPT_ROWS)))
+        real, in_part, points = self._original
+        excerpt = Excerpt(in_part, self.rows) if in_part and self.n_rows > _MANY_ROWS and self.rows else None
         return Replay(real, self.value, self.in_place, excerpt, points)
 
     def terms(self, constrain: Callable[[Traced], Traced] | None = None) -> Terms | None:
@@ -140,7 +136,7 @@ def trace_functions(
 
     outputs = trace(traced, lambda: real(data, points[0].copy()), data)
     prior = outputs.pop("prior")
-    original = Original(functools.partial(real, data), lambda point: real(cut(data, len(data[0])), point), points)
+    original = Original(functools.partial(real, data), lambda x, rows: real(cut(data, len(data[0]), rows), x), points)
     posterior = TracedPosterior(prior.sum(), [lift(prior.tracing, terms) for terms in outputs.values()], dim, original)
     constants = [node.data for node in ancestors([posterior.replay.value]) if node.op == "constant" and node.size > 1]
     for missing in map(np.isnan, constants if posterior.replay.first is None else []):

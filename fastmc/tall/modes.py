@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -60,17 +61,20 @@ def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names
 
     Measuring the curvature takes two passes a parameter, so that is done only if a few probes find fault with it.
     """
-
-    def evaluate(points: FloatArray) -> FloatArray:
-        return np.array([np.append(*density.evaluate(point)) for point in points])
-
     if factor is None:
         return climb_to_mode(density, start, 1.0, names)
     with suppress(ModeNotFoundError), np.errstate(all="ignore"):
         for found, _ in plain_steps(density.evaluate, start, _root(factor)):
             if found.shortfall < 0.01:
-                return found if _has_its_curvature(density, found) else climb_by_passes(evaluate, found.point, factor)
+                if _has_its_curvature(density, found):
+                    return found
+                return climb_by_passes(partial(evaluate_each, density), found.point, factor)
     return climb_to_mode(density, start, 1.0, names, factor)
+
+
+def evaluate_each(density: Density, points: FloatArray) -> FloatArray:
+    """Each point's value, and then its gradient."""
+    return np.array([np.append(*density.evaluate(point)) for point in points])
 
 
 def _has_its_curvature(density: Density, expansion: Expansion) -> bool:

@@ -49,7 +49,7 @@ class MemorySplitter:
         self.n_rows, self.radius = len(self.design), math.sqrt(self.design.n_coefficients) + margin
         self.expansion = _well_conditioned(model.expand(self.threads))
         # A direction that rests on rows of long reach is far from normal, and NUTS then takes twice the passes or more.
-        is_skewed = self.survey.curvatures[self.survey.reaches > REACH_LIMITS[0]].sum() > 0.5
+        is_skewed = self.survey.curvatures[self.survey.reaching(REACH_LIMITS[0])].sum() > 0.5
         self.pass_cost = model.likelihood.gradient_cost * (2 if is_skewed else 1)
 
     @cached_property
@@ -64,7 +64,7 @@ class MemorySplitter:
             if self.must_beat_nuts:
                 raise SubsamplingError("Most rows would be exact.")
             exact = survey.reaches > 0
-        chosen, growth = np.flatnonzero(exact), float(survey.reaches.max(where=~exact, initial=0))
+        chosen, growth = np.flatnonzero(exact), survey.growth(exact)
         skew = survey.skew if growth > 0 else None
         surrogate, shift = make_surrogate(self.model, design, response, chosen, self.expansion, skew, self.threads)
         if growth == 0:
@@ -129,7 +129,7 @@ def _count(
     survey = survey_rows(design, response, expansion, radius, 1)
     flags = [flag_exact_rows(survey, design.n_coefficients, max_rate, limit) for limit in REACH_LIMITS]
     matrices = [skew_matrix(design, response.family, expansion, survey, exact, 0, 1) for exact in flags]
-    left = [(survey.bounds.sum(where=~exact), survey.reaches.max(where=~exact, initial=0)) for exact in flags]
+    left = [(survey.bounds.sum(where=~exact), survey.growth(exact)) for exact in flags]
     return survey.skew, np.count_nonzero(flags, axis=1), np.array(matrices), [(k, left)]
 
 

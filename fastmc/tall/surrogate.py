@@ -117,7 +117,10 @@ def largest_bound(max_rate: float, dim: int) -> float:
 
 
 def flag_exact_rows(survey: Survey, p: int, max_rate: float, max_reach: float) -> np.ndarray:
-    return ~(survey.bounds <= largest_bound(max_rate, p)) | (survey.reaches > max_reach)
+    exact = np.less_equal(survey.bounds, largest_bound(max_rate, p))
+    np.logical_not(exact, out=exact)  # which flags NaN too
+    exact[survey.reaching(max_reach)] = True
+    return exact
 
 
 def skew_matrix(
@@ -132,7 +135,8 @@ def skew_matrix(
     """How skewed the other rows of long reach make each direction. Zero if its trace is at most `negligible`."""
     p = design.n_coefficients
     assert family.remainder is not None
-    suspects = np.flatnonzero((survey.reaches > REACH_LIMITS[-1]) & ~exact)
+    suspects = survey.reaching(REACH_LIMITS[-1])
+    suspects = suspects[~exact[suspects]]
     reaches = survey.reaches[suspects]
     skews = survey.curvatures[suspects] * reaches
     if skews.sum() <= negligible:

@@ -5,6 +5,7 @@ that the correction reads, so neither the mode nor the whitening need be accurat
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -38,7 +39,7 @@ from fastmc.tall.surrogate import REACH_LIMITS, TiltedNormal, largest_bound
 
 MAX_DIM = 500
 MIN_ROWS = 10_000  # with fewer, or under 100 a parameter, the default is NUTS
-_BLOCK = 16384  # rows that stay in the cache for every direction
+_BLOCK = 32768  # rows that stay in the cache for every direction
 _WIDER = 1.5  # than a GLM's radius, since a move beyond it takes a full pass
 _FULL_PASS_SHARE = 25  # a drawn row costs as much as this many rows of a full pass
 _SLIGHT_ROUNDING = 1e-9
@@ -86,7 +87,7 @@ class TracedCorrection(Rebuilt):
         return self.model.density if self.model.linear else self.model.rows
 
     @cached_property
-    def rows(self) -> tuple[TracedRows, TracedRows]:
+    def rows(self) -> tuple[TracedRows, Callable[[], TracedRows]]:
         return row_taylor(self.model).remainders(self.point)
 
 
@@ -185,7 +186,10 @@ class TracedSplitter:
         self.n_rows, self.radius = taylor.n_rows, ball_radius(model.dim, margin)
         self.pass_cost = model.terms.density_rows
         self.expansion, self.problems = heaviest(expand_at_modes(model, request))
-        self.bounds = survey_terms(taylor, self.n_rows, self.expansion, self.radius, self.threads)
+
+    @cached_property
+    def bounds(self) -> FloatArray:
+        return survey_terms(self.taylor, self.n_rows, self.expansion, self.radius, self.threads)
 
     def split(self, max_rate: float, max_skew: float) -> tuple[TracedSurrogate, TracedCorrection]:
         model, expansion = self.model, self.expansion
@@ -193,7 +197,8 @@ class TracedSplitter:
         if self.must_beat_nuts and np.count_nonzero(exact) > _MOST_EXACT * self.n_rows:
             raise SubsamplingError("Too many rows would be exact.")
         sums = quadratic_sums(self.taylor, exact, expansion, self.threads)
-        cumulative, radius = accumulate(self.bounds.copy(), exact), math.inf if exact.all() else self.radius
+        cumulative, radius = accumulate(self.bounds, exact), math.inf if exact.all() else self.radius
+        del self.bounds  # a second split is rare, and fresh memory is slow
         return TracedSurrogate(model, np.flatnonzero(exact), expansion, sums), TracedCorrection(
             model, expansion.point, cumulative, cumulative[-1], self.n_rows, radius, self.n_rows / _FULL_PASS_SHARE
         )

@@ -17,7 +17,7 @@ from bench.datasets.likelihoods import FUNCTIONS, program, simulate
 from fastmc import dist
 from fastmc.chains import Request, Sampler
 from fastmc.geometry.newton import Expansion
-from fastmc.graph import in_place
+from fastmc.graph import in_place, replay
 from fastmc.graph.errors import TraceError
 from fastmc.graph.rowwise import on_a_batch, shared_length
 from fastmc.tall import traced
@@ -430,6 +430,17 @@ def test_the_function_reads_all_of_tall_data_only_to_be_traced_and_to_check_the_
     lengths = []
     mc.sample(_tall(lambda rate, t: lengths.append(len(t)) or _curve(rate, t), as_program), rng=0)
     assert lengths.count(60_000) == 2 < len(lengths)
+
+
+@pytest.mark.parametrize("as_program", [True, False])
+def test_draws_are_checked_on_every_block_of_tall_data(as_program, monkeypatch):
+    monkeypatch.setattr(replay, "_BLOCK_ROWS", 25_000)
+    lengths, last, near = [], simulate("decay", 60_000)[0][-1], np.array([[0.7]])
+    _tall(lambda rate, t: lengths.append(len(t)) or _curve(rate, t), as_program).check_draws(near)
+    assert lengths == [60_000, 4096, 4096, 4096, 25_000, 25_000, 10_000]
+    model = _tall(lambda rate, t: _curve(rate, t) + (isinstance(rate, float) and rate == 0.7 and t == last), as_program)
+    with pytest.raises(TraceError, match="its trace gives"):
+        model.check_draws(near)
 
 
 @pytest.mark.parametrize("as_program", [True, False])

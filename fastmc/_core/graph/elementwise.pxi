@@ -5,6 +5,9 @@ from libc.math cimport (
     sin, sqrt, tan,
 )
 
+cdef extern from *:
+    ctypedef void flattened "__attribute__((flatten)) void"  # inlines every call, which gcc would judge too much
+
 ctypedef vd Real
 
 include "fastmc/_core/models/stirling.pxi"
@@ -189,8 +192,8 @@ cdef inline void each_choice(int64_t op, Py_ssize_t n, double* out, const double
         vstore(out + i, vload(results))
 
 
-cdef void on_block(int64_t op, Py_ssize_t n, double* out, const double* a, const double* b,
-                   const double* c) noexcept nogil:
+cdef flattened on_block(int64_t op, Py_ssize_t n, double* out, const double* a, const double* b,
+                        const double* c) noexcept nogil:
     # Each operation is passed on as a constant, so that it gets a loop of its own.
     cdef Py_ssize_t i
     if op == DIV:

@@ -16,6 +16,9 @@ from fastmc._core.simd.vector cimport (
     LANES, vabs, vd, vexp_bounded, vif_less, vload, vlog, vlog1p_unit, vmax, vset, vsqrt, vstore, vsum,
 )
 
+cdef enum:
+    STANDARDISES = 0
+
 include "fastmc/_core/graph/elementwise.pxi"
 include "fastmc/_core/graph/blocks.pxi"
 include "fastmc/_core/graph/dense.pxi"
@@ -39,10 +42,16 @@ cdef inline void run_scalars(const Scalar* step, Py_ssize_t count, double* work)
 cdef inline void multiply_add(bint a_is_scalar, bint c_is_scalar, Py_ssize_t n, double* out, const double* a,
                               const double* b, const double* c) noexcept nogil:
     cdef vd factor = vset(a[0]), addend = vset(c[0])
-    cdef Py_ssize_t i
-    for i from 0 <= i < n by LANES:
+    cdef Py_ssize_t i = 0, k
+    while i + 8 * LANES <= n:  # most instructions are these, and a loop's own work would halve their speed
+        for k in range(8):
+            vstore(out + i, (factor if a_is_scalar else vload(a + i)) * vload(b + i)
+                   + (addend if c_is_scalar else vload(c + i)))
+            i += LANES
+    while i < n:
         vstore(out + i, (factor if a_is_scalar else vload(a + i)) * vload(b + i)
                + (addend if c_is_scalar else vload(c + i)))
+        i += LANES
 
 
 cdef inline void run_block(const Instruction* step, const intptr_t* bases, Py_ssize_t start, Py_ssize_t n,

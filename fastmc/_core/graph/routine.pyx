@@ -99,7 +99,7 @@ cdef class TracedRows(RowDensity):
         while first < m:
             # Squares need each row's own gradient.
             part = Batch(rows + first, own_scales, 1 if grad_squares != NULL else min(<Py_ssize_t> CHUNK, m - first))
-            for j in range(part.count):
+            for j in range(part.count if scales != NULL or first == 0 else 0):  # ones serve every part
                 own_scales[j] = scales[first + j] if scales != NULL else 1
             results = self.on_batch.run(x, work, &part)
             total += results[0]

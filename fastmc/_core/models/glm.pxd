@@ -23,6 +23,7 @@ ctypedef struct Tiles:
     bint intercept  # coefficient 0 is an intercept, which has no column
     bint weighted, has_offset
     const double* last_weights  # for an unweighted last tile that is padded; otherwise NULL
+    const double* upcoming  # if not NULL, rows to fetch during the arithmetic on these: a stride for each tile
 
 # One point's sum over some tiles.
 ctypedef struct PointSum:

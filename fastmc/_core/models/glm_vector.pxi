@@ -76,7 +76,7 @@ cdef void sum_tiles(const Tiles* tiles, Py_ssize_t count, PointSum* points, doub
         memset(work, 0, count * n_partial * sizeof(double))
     for t in range(tiles.count):
         tile = tiles.data + t * tiles.stride
-        ahead = tile + tiles.stride
+        ahead = tile + tiles.stride if tiles.upcoming == NULL else tiles.upcoming + t * tiles.stride
         if tiles.weighted:
             weights = tile + (p + 1) * TILE
         else:
@@ -168,24 +168,26 @@ cdef void add_hessian(const Tiles* tiles, const double* curvatures, double* hess
 
 
 cdef void scan_columns(const Tiles* tiles, double* moments) noexcept nogil:
-    # Odd and even vectors have their own sums, since each addition waits for the last.
+    # Odd and even vectors have their own results, since each operation waits for the last.
     cdef Py_ssize_t p = tiles.n_columns, j, t, k
     cdef vd x, weighted, least, greatest
-    cdef vd totals[2]
-    cdef vd squares[2]
+    cdef vd[2] totals, squares, lows, highs
     cdef const double* tile
+    cdef const double* ahead = tiles.data if tiles.upcoming == NULL else tiles.upcoming
     for j in range(p):
         totals[0] = totals[1] = squares[0] = squares[1] = vset(0)
-        least, greatest = vset(INFINITY), vset(-INFINITY)
+        lows[0], lows[1], highs[0], highs[1] = vset(INFINITY), vset(INFINITY), vset(-INFINITY), vset(-INFINITY)
         for t in range(tiles.count):
             tile = tiles.data + t * tiles.stride
+            ahead = prefetch_lines(ahead, TILE // LINE)
             for k in range(VECTORS):
                 x = vheld(vload(tile + j * TILE + k * LANES))
                 weighted = x * vload(tile + (p + 1) * TILE + k * LANES)
                 totals[k % 2] += weighted
                 squares[k % 2] += weighted * x
                 x = vif_less(vset(0), vabs(weighted), x, vset(NAN))  # which vmin and vmax pass over
-                least, greatest = vmin(x, least), vmax(x, greatest)
+                lows[k % 2], highs[k % 2] = vmin(x, lows[k % 2]), vmax(x, highs[k % 2])
+        least, greatest = vmin(lows[0], lows[1]), vmax(highs[0], highs[1])
         moments[4 * j] += vsum(totals[0] + totals[1])
         moments[4 * j + 1] += vsum(squares[0] + squares[1])
         for k in range(LANES):

@@ -28,7 +28,7 @@ cdef Tiles pack_rows(Arena owner, Rows rows) except *:
                 start, min(start + ROWS_BETWEEN_SIGNALS, rows.n_rows), &tiles,
                 data + start // size * tiles.stride,
             )
-    tiles.data, tiles.count = data, count
+    tiles.data, tiles.count, tiles.upcoming = data, count, NULL
     if rows.n_rows % size:
         tiles.last_weights = owner.copy_of([i < rows.n_rows % size for i in range(size)])
     return tiles

@@ -13,6 +13,6 @@ cdef class Rows:
     # The description, without data, of the tiles that `load` is to write.
     cdef Tiles layout(self, bint intercept_column, bint always_weighted) noexcept nogil
 
-    # Standardise rows start to stop into tiles at `data`, and set tiles.data and tiles.count.
+    # Standardise rows start to stop into tiles at `data`, and set tiles.data, tiles.count and tiles.upcoming.
     # Padding repeats the last row, with weight zero if the layout is weighted.
     cdef void load(self, Py_ssize_t start, Py_ssize_t stop, Tiles* tiles, double* data) noexcept nogil

@@ -15,7 +15,7 @@ cdef const RowsVector* passes = <RowsVector*> vector_table("models.rows_vector")
 
 cdef enum:
     CHUNK = 256  # rows standardised at a time; a multiple of every tile size
-    GROUP = 64  # the same, of rows that are read between two spells of arithmetic
+    UPCOMING = 2560  # doubles beyond the last row: a little further than loading itself fetches
     HASH_CHUNK = 32
 
 
@@ -35,7 +35,7 @@ cdef class Rows:
 
     cdef Tiles layout(self, bint intercept_column, bint always_weighted) noexcept nogil:
         cdef Tiles tiles
-        tiles.data, tiles.count, tiles.last_weights = NULL, 0, NULL
+        tiles.data, tiles.count, tiles.last_weights, tiles.upcoming = NULL, 0, NULL, NULL
         tiles.n_columns = self.n_columns + (self.intercept and intercept_column)
         tiles.intercept = self.intercept and not intercept_column
         tiles.weighted = always_weighted or self.weights is not None
@@ -49,6 +49,8 @@ cdef class Rows:
         cdef const double* weights = NULL
         cdef double* column
         tiles.data, tiles.count = data, (stop - start + size - 1) // size
+        if x.column_step == 1 and x.row_step == x.n_columns:
+            tiles.upcoming = x.data + stop * x.row_step + UPCOMING
         for t in range(tiles.count):
             first, column = start + t * size, data + t * tiles.stride
             filled = min(size, stop - first)
@@ -71,31 +73,27 @@ cdef class Rows:
 
         The Hessian covers the coefficients alone, and only its lower triangle is filled.
         """
-        cdef Py_ssize_t p = self.n_coefficients, size = vector.tile_rows, t
+        cdef Py_ssize_t p = self.n_coefficients, size = vector.tile_rows
         cdef bint has_extra = point.shape[0] > p
         cdef Family family = Family(self.kind, point[p] if has_extra else 0)
         gradient, hessian = np.zeros(p + 1), np.zeros((p * with_hessian, p))
         cdef double[::1] grad = gradient
         cdef double[:, ::1] hess = hessian
-        cdef Tiles tile = self.layout(True, False), chunk = tile
+        cdef Tiles tiles = self.layout(True, False)
         cdef Arena scratch = Arena()
-        cdef double* data = scratch.doubles(CHUNK // size * tile.stride)
+        cdef double* data = scratch.doubles(CHUNK // size * tiles.stride)
         cdef double* curvatures = scratch.doubles(CHUNK)
         cdef double* work = scratch.doubles(3 * CHUNK + (p + 1) * vector.lanes)
         cdef double* last_weights = scratch.copy_of(np.arange(size) < (stop - start) % size)
         cdef double value = 0
-        chunk.data = data
         with nogil:
             while start < stop:
-                # A few tiles at a time, so that the next arrive from memory during the arithmetic.
-                chunk.count = (min(<Py_ssize_t> CHUNK, stop - start) + size - 1) // size
-                for t from 0 <= t < chunk.count by GROUP // size:
-                    self.load(start, min(start + GROUP, stop), &tile, data + t * tile.stride)
-                    tile.last_weights = last_weights if start + tile.count * size > stop else NULL
-                    value += vector.tile_sum(&family, &tile, &point[0], &grad[0], &grad[p], curvatures + t * size, work)
-                    start += GROUP
+                self.load(start, min(start + CHUNK, stop), &tiles, data)
+                tiles.last_weights = last_weights if start + tiles.count * size > stop else NULL
+                value += vector.tile_sum(&family, &tiles, &point[0], &grad[0], &grad[p], curvatures, work)
                 if with_hessian:
-                    vector.add_hessian(&chunk, curvatures, &hess[0, 0], work)
+                    vector.add_hessian(&tiles, curvatures, &hess[0, 0], work)
+                start += CHUNK
         return value, gradient[:p + has_extra], hessian
 
     def moments(self, Py_ssize_t start, Py_ssize_t stop):

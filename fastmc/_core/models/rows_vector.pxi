@@ -10,6 +10,7 @@ from fastmc._core.simd.vector cimport LANES, prefetch, vd, vload, vset, vsqrt, v
 cdef enum:
     VECTORS = 8  # per tile column, as in glm_vector.pxi
     TILE = VECTORS * LANES
+    STANDARDISES = 1
     RUN = 4  # rows that the checksum takes at a time, if each is contiguous
 
 include "fastmc/_core/models/strided.pxi"
@@ -17,8 +18,7 @@ include "fastmc/_core/models/strided.pxi"
 
 cdef void load(const Strided* x, Py_ssize_t first, Py_ssize_t count, const double* centre,
                const double* inverse_scale, double* tile) noexcept nogil:
-    if centre != NULL:  # it is not, and knowing so spares the loop a test
-        load_tile(x, first, NULL, count, TILE, centre, inverse_scale, tile)
+    load_tile(x, first, NULL, count, TILE, centre, inverse_scale, tile)
 
 
 cdef double* load_vector(const double* values, Py_ssize_t count, double* column) noexcept nogil:
@@ -104,6 +104,7 @@ cdef inline void add_squares(const double* rows, const double* lower, Py_ssize_t
 cdef void whitened_norms(const Tiles* tiles, const double* lower, double* norms) noexcept nogil:
     cdef Py_ssize_t p = tiles.n_columns, half, i, k
     cdef const double* rows
+    cdef const double* ahead = tiles.data if tiles.upcoming == NULL else tiles.upcoming
     cdef double* out
     for half in range(2 * tiles.count):
         rows, out = tiles.data + half // 2 * tiles.stride + half % 2 * 4 * LANES, norms + half * 4 * LANES
@@ -112,6 +113,9 @@ cdef void whitened_norms(const Tiles* tiles, const double* lower, double* norms)
         for i in range(p % 3):
             add_squares(rows, lower, p, i, 1, out)
         for i in range(p // 3):
+            for k in range(3 * LANES // 2):  # as many cache lines as these three coordinates have
+                prefetch(ahead)
+                ahead += 8
             add_squares(rows, lower, p, p % 3 + 3 * i, 3, out)
         for k in range(4):
             vstore(out + k * LANES, vsqrt(vload(out + k * LANES)))

@@ -51,7 +51,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
     """
 
     cdef Density tilt, prior, dispersion, whole
-    cdef RowDensity remainders, rounding, exact_rows
+    cdef RowDensity remainders, exact_rows
+    cdef object rounding
     cdef Arena row_scratch
     cdef RowReader reader
     cdef const double[::1] cumulative
@@ -115,7 +116,7 @@ cdef class SubsamplingKernel(WhitenedKernel):
         self.cumulative = cumulative
         if self.is_traced:
             (self.remainders, self.rounding), self.row_scratch = rows, Arena()
-            self.row_work = self.row_scratch.doubles(max(self.remainders.n_work, self.rounding.n_work))
+            self.row_work = self.row_scratch.doubles(self.remainders.n_work)
         else:
             self.reader = RowReader(rows)
             self.chosen, self.changes = self.reader.chosen, self.reader.changes
@@ -307,7 +308,8 @@ cdef class SubsamplingKernel(WhitenedKernel):
     cdef int check_excess(self, Py_ssize_t k, double limit) except -1 nogil:
         cdef double error = 1e-15 * self.cumulative[self.chosen[k]] * self.state.bound  # from summing the bounds
         if self.is_traced:
-            error += self.rounding.batch(self.after, self.chosen + k, NULL, 1, NULL, NULL, NULL, self.row_work)
+            with gil:
+                error += self.rounding().evaluate_rows(<double[:self.width]> self.after, [self.chosen[k]])[0]
         else:
             error += self.reader.rounding[k]
         if fabs(self.changes[k]) <= limit * (1 + 1e-6) + error:

@@ -21,9 +21,10 @@ cdef Py_ssize_t SKIP = 8
 
 
 def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const double[::1] point,
-                 const double[:, ::1] lower):
+                 const double[:, ::1] lower, bint with_derivatives=True):
     """Each row's predictor, norm |lower @ x| and weighted curvature f''; and the sum of f''' norm**2 x.
 
+    Only the first two are found unless `with_derivatives`.
     The sum only steers proposals, so a finite difference will do for the third derivative, and one tile
     may stand for several that add little.
     """
@@ -46,12 +47,13 @@ def survey_block(Rows rows not None, Py_ssize_t start, Py_ssize_t stop, const do
     cdef const double* weights
     cdef double unused = 0, times
     with nogil:
-        # One tile at a time, so that the next arrives from memory during the arithmetic.
         for done from 0 <= done < n by size:
             eta, norms, curvatures = &out[0, done], &out[1, done], &out[2, done]
             rows.load(start + done, min(start + done + size, stop), &tiles, data)
             passes.predict(&tiles, &point[0], eta)
             passes.whitened_norms(&tiles, &lower[0, 0], norms)
+            if not with_derivatives:
+                continue
             weights = NULL if rows.weights is None and done + size <= n else y + size  # padding has weight zero
             vector.terms(&family, size, eta, y, weights, NULL, slopes, curvatures, &unused)
             for i in range(size):
