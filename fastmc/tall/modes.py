@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -42,10 +43,10 @@ def expand_at_modes(model: ContinuousModel, request: Request) -> list[Expansion]
         points = list(starting_points(model, request, None))
     density, modes = whole_density(model), list[Expansion]()
     for point in points:
-        if not any(_leads_to(density, point, mode) for mode in modes):
+        if not any(leads_to(density, point, mode) for mode in modes):
             factor = _rough_factor(model, point, request.rng) if request.init is None else None
             found = _climb(density, point, factor, model.names)
-            if not any(_leads_to(density, found.point, mode) for mode in modes):
+            if not any(leads_to(density, found.point, mode) for mode in modes):
                 modes.append(found)
     return modes
 
@@ -68,13 +69,13 @@ def _climb(density: Density, start: FloatArray, factor: FloatArray | None, names
             if found.shortfall < 0.01:
                 if _has_its_curvature(density, found):
                     return found
-                return climb_by_passes(partial(evaluate_each, density), found.point, factor)
+                return climb_by_passes(partial(evaluate_each, density.evaluate), found.point, factor)
     return climb_to_mode(density, start, 1.0, names, factor)
 
 
-def evaluate_each(density: Density, points: FloatArray) -> FloatArray:
+def evaluate_each(evaluate: Callable[[FloatArray], Any], points: FloatArray) -> FloatArray:
     """Each point's value, and then its gradient."""
-    return np.array([np.append(*density.evaluate(point)) for point in points])
+    return np.array([np.append(*evaluate(point)) for point in points])
 
 
 def _has_its_curvature(density: Density, expansion: Expansion) -> bool:
@@ -92,7 +93,7 @@ def _root(factor: FloatArray) -> FloatArray:
     return triangular_root(np.linalg.inv(factor))
 
 
-def _leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
+def leads_to(density: Density, point: FloatArray, mode: Expansion) -> bool:
     """Whether one Newton step goes most of the way there, or else no valley lies between."""
     z = mode.root @ (point - mode.point)
     value, gradient = density.evaluate(point)

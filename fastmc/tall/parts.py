@@ -13,7 +13,9 @@ from fastmc.graph.nodes import ancestors
 from fastmc.models.chunks import Part
 from fastmc.tall.common import SubsamplingError
 
-_REFERENCE_ROWS = 4096
+_REFERENCE_ROWS, _PIECE_ROWS = 4096, 2**16
+_INFLUENTIAL = 10  # times the change in all but one in a hundred of the reference's terms
+_NUDGE, _MOST_CODES = 1e-3, 10
 _NOT_BY_ROW = (
     "On Dask the function is given some rows at a time, so it must give one term for each row, which depends on that "
     "row alone, and the same parameters and prior for any rows. Compute means, codes of groups and lags beforehand."
@@ -38,6 +40,9 @@ class PartModels:
         # Off the mode, where a column that is zero throughout the sample may have a coefficient of zero.
         self.point = near.place(rng.standard_normal(sampled.dim)).tolist()
         self.expected = self._values(sampled, rows)
+        self.centre, self.moved = near.mean, near.place(rng.choice([-1, 1], sampled.dim))
+        self.most_influential = n_rows // 4
+        self.least_change = _INFLUENTIAL * np.nanquantile(self._changes(sampled, rows), 0.99)
 
     def __call__(self, part: Part) -> Any:
         model = self.build(*self.join([part, self.reference]))
@@ -51,22 +56,57 @@ class PartModels:
         """The rows' terms, and then the prior."""
         return np.append(model.rows.evaluate_batch(self.point, rows)[0], model.rows.evaluate_prior(self.point)[0])
 
+    def _changes(self, model: Any, rows: np.ndarray) -> FloatArray:
+        """In the rows' terms, over an sd in every direction. That is far wherever the sample says little."""
+        with np.errstate(invalid="ignore"):
+            return np.abs(model.rows.evaluate_rows(self.moved, rows) - model.rows.evaluate_rows(self.centre, rows))
+
+    def influential(self, model: Any, part: Part) -> "Influential":
+        return Influential.of(self, part, self._changes(model, np.arange(len(part[0]))))
+
     def rebuilt(self, part: Part, terms: FloatArray) -> Any:
         """The model of rows that must keep the terms which they had in other company."""
-        if not _are_close(self._values(model := self(part), np.arange(len(terms)))[:-1], terms):
-            raise SubsamplingError(f"A row's term changes with the other rows. {_NOT_BY_ROW}")
+        self._compare(model := self(part), terms)
         return model
 
-    def check(self, model: Any, part: Part) -> "Extremes":
+    def _compare(self, model: Any, terms: FloatArray) -> None:
+        if not _are_close(self._values(model, np.arange(len(terms)))[:-1], terms):
+            raise SubsamplingError(f"A row's term changes with the other rows. {_NOT_BY_ROW}")
+
+    def check(self, model: Any, part: Part, k: int) -> "Extremes":
         """The reference may lack the rare rows that depend on their company, such as those where a column is not 0.
 
-        So a chunk's rows are parted here, and its rarest go on to meet those of the other chunks.
+        So the k-th chunk's rows are parted here, and each meets copies of itself with larger and smaller values, in
+        case it is the only one of its kind. The most extreme go on to meet those of the other chunks.
         """
         model.check_data()
-        terms = self._values(model, np.arange(len(part[0])))[:-1]
-        for half in filter(len, np.array_split(np.random.default_rng(0).permutation(len(terms)), 2)):
-            self.rebuilt(self.take(part, half), terms[half])
+        terms, rng = self._values(model, np.arange(len(part[0])))[:-1], np.random.default_rng(k)
+        for chosen in filter(len, np.array_split(rng.permutation(len(terms)), 2 + len(terms) // _PIECE_ROWS)):
+            rows = self.take(part, chosen)
+            copies = [tuple(_nudged(values, steps, rng) for values in rows) for steps in (2, -1)]
+            try:
+                joined = self(self.join([rows, *copies]))
+            except Exception:  # the function may refuse such values
+                joined = self(rows)
+            self._compare(joined, terms[chosen])
         return Extremes.of(self, model, part, terms)
+
+
+def _nudged(values: Any, steps: int, rng: np.random.Generator) -> Any:
+    """Each column's numbers, moved within its range. Whole ones may be codes, and so mostly stay."""
+    if hasattr(values, "columns"):
+        values = values.copy()
+        for j, dtype in enumerate(values.dtypes):
+            if isinstance(dtype, np.dtype):
+                values.isetitem(j, _nudged(values.iloc[:, j].to_numpy(), steps, rng))
+        return values
+    if values.dtype.kind not in "iuf":
+        return values
+    with np.errstate(all="ignore"):
+        low, high, is_whole = np.fmin.reduce(values), np.fmax.reduce(values), values == np.round(values)
+        are_counts = is_whole.all(axis=0) & (high > low + float(_MOST_CODES)) & (rng.random(np.shape(low)) < 0.5)
+        moved = values + steps * np.where(is_whole, are_counts, _NUDGE * np.abs(values))
+        return moved.clip(low, high).astype(values.dtype)
 
 
 def _are_close(values: FloatArray, expected: FloatArray) -> bool:
@@ -90,6 +130,24 @@ class Extremes:
     def __add__(self, other: "Extremes") -> "Extremes":
         part, terms = self.models.join([self.part, other.part]), np.append(self.terms, other.terms)
         return self.of(self.models, self.models.rebuilt(part, terms), part, terms)
+
+
+@dataclass(frozen=True)
+class Influential:
+    """The rows whose terms change far more than others, as those of a small group do. Adding keeps the foremost."""
+
+    models: PartModels
+    part: Part
+    changes: FloatArray
+
+    @classmethod
+    def of(cls, models: PartModels, part: Part, changes: FloatArray) -> "Influential":
+        rows = np.flatnonzero(changes > models.least_change)
+        rows = rows[np.argsort(-changes[rows], kind="stable")[: models.most_influential]]
+        return cls(models, models.take(part, rows), changes[rows])
+
+    def __add__(self, other: "Influential") -> "Influential":
+        return self.of(self.models, self.models.join([self.part, other.part]), np.append(self.changes, other.changes))
 
 
 def _columns(model: Any, part: Part) -> Iterator[np.ndarray]:

@@ -1,6 +1,7 @@
 """The set-up of traced.py for Dask chunks. Each pass builds and traces the model again on every chunk."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -13,8 +14,8 @@ from fastmc.chains import Request
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
 from fastmc.models.chunks import Part
-from fastmc.tall.modes import climb_by_passes, expand_at_modes, heaviest
-from fastmc.tall.parts import PartModels
+from fastmc.tall.modes import climb_by_passes, evaluate_each, expand_at_modes, heaviest, leads_to
+from fastmc.tall.parts import Influential, PartModels
 from fastmc.tall.streams import StreamedCorrection, fetch_exact_rows
 from fastmc.tall.surrogate import largest_bound
 from fastmc.tall.traced import TracedSurrogate, ball_radius, quadratic_sums, row_taylor, survey_terms
@@ -22,13 +23,13 @@ from fastmc.tall.traced import TracedSurrogate, ball_radius, quadratic_sums, row
 _APART = 5  # sds between two modes
 
 
-def _sum_part(models: PartModels, points: FloatArray, checks: bool, k: int, *part: Any) -> tuple[Any, ...]:
-    """For each point, the part's log likelihood and then its gradient; and what any check leaves to be added up."""
+def _sum_part(models: PartModels, points: FloatArray, is_first: bool, k: int, *part: Any) -> tuple[Any, ...]:
+    """For each point, the part's log likelihood and then its gradient. The first pass also examines the rows."""
     rows = (model := models(part)).rows
-    with_prior = Subsample(rows, np.arange(len(part[0])))
     with np.errstate(invalid="ignore"):
-        sums = np.array([np.append(*with_prior.evaluate(x)) - np.append(*rows.evaluate_prior(x)) for x in points])
-    return (sums, models.check(model, part)) if checks else (sums,)
+        sums = evaluate_each(Subsample(rows, np.arange(len(part[0]))).evaluate, points)
+        sums -= evaluate_each(rows.evaluate_prior, points)
+    return (sums, models.influential(model, part), models.check(model, part, k)) if is_first else (sums,)
 
 
 @dataclass(frozen=True)
@@ -70,25 +71,40 @@ class TracedChunkSplitter:
     def __init__(self, model: Any, request: Request, margin: float, must_beat_nuts: bool) -> None:
         self.model, self.request, self.radius = model, request, ball_radius(model.dim, margin)
         self.sampled = sampled = model.build(*model.sample) if model.linear else model.sampled
-        self.may_mix_rows = not model.linear  # until a pass shows that each term depends on its own row alone
         row_taylor(sampled.prepare(request.threads, for_chains=True).for_subsampling)  # to refuse before any pass
-        if guess := model.guess(request.threads):
-            starts = [(guess.mean, guess.factor)]
-        else:
-            shrinkage = math.sqrt(sampled.count_rows() / model.n_rows)
-            starts = [(mode.point, mode.factor * shrinkage) for mode in expand_at_modes(sampled, request)]
-        self.models, modes = PartModels(model, sampled, MultiNormal(*starts[0])), list[Expansion]()
-        for point, factor in starts:
-            found = climb_by_passes(self._log_posteriors, point, factor)
-            if all(np.linalg.norm(mode.root @ (found.point - mode.point)) > _APART for mode in modes):
-                modes.append(found)
-        self.expansion, self.problems = heaviest(modes)
+        self.modes = list[Expansion]()
+        self.influential: Influential | None = None  # until the first pass. A GLM needs none of its checks.
+        guess = model.guess(request.threads)
+        starts = [guess] if guess else self._narrowed(expand_at_modes(sampled, request))
+        self.models = PartModels(model, sampled, starts[0])
+        self._climb_from(starts)
+        if self.influential and len(self.influential.changes) and sampled.count_rows() < model.n_rows:
+            self._climb_from(self._narrowed(self._other_modes(self.influential.part)))
+        self.expansion, self.problems = heaviest(self.modes)
+
+    def _narrowed(self, modes: list[Expansion]) -> list[MultiNormal]:
+        """From the sample's posterior to roughly that of all rows."""
+        shrinkage = math.sqrt(self.sampled.count_rows() / self.model.n_rows)
+        return [MultiNormal(mode.point, mode.factor * shrinkage) for mode in modes]
+
+    def _other_modes(self, influential: Part) -> list[Expansion]:
+        """Those that a small group may make, of whose rows the sample has few or none."""
+        joined = self.model.build(*self.model.chunks.join([self.model.sample, influential]))
+        found = expand_at_modes(joined, self.request)
+        return [mode for mode in found if not any(leads_to(joined.rows, known.point, mode) for known in self.modes)]
+
+    def _climb_from(self, starts: Sequence[MultiNormal]) -> None:
+        for start in starts:
+            found = climb_by_passes(self._log_posteriors, start.mean, start.factor)
+            if all(np.linalg.norm(mode.root @ (found.point - mode.point)) > _APART for mode in self.modes):
+                self.modes.append(found)
 
     def _log_posteriors(self, points: FloatArray) -> FloatArray:
-        sums = self.model.chunks.sum(partial(_sum_part, self.models, points, self.may_mix_rows))[0]
-        self.may_mix_rows = False
+        is_first = not (self.model.linear or self.influential)
+        sums, *examined = self.model.chunks.sum(partial(_sum_part, self.models, points, is_first))
+        self.influential = examined[0] if is_first else self.influential
         with np.errstate(invalid="ignore"):
-            return sums + [np.append(*self.sampled.rows.evaluate_prior(point)) for point in points]
+            return sums + evaluate_each(self.sampled.rows.evaluate_prior, points)
 
     def split(self, max_rate: float, max_skew: float) -> tuple[TracedSurrogate, StreamedCorrection | None]:
         model, line = self.model, TracedLine(self.models, self.expansion, self.radius, max_rate)

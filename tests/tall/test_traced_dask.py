@@ -12,6 +12,7 @@ import pytest
 import fastmc as mc
 from bench.datasets.likelihoods import FUNCTIONS, simulate
 from fastmc import dist
+from fastmc._common.subsamples import scattered_rows
 from fastmc.chains import Request, Sampler
 from fastmc.models import chunked
 from fastmc.tall import streams, traced
@@ -207,6 +208,49 @@ def test_a_statistic_of_a_mostly_zero_column_is_refused(name, n_nonzero, monkeyp
     assert not (model.sample[1] == 1).any()
     with pytest.raises(ValueError, match="depends on that row alone"):
         mc.sample(model, rng=0)
+
+
+@pytest.mark.parametrize("statistic", [np.max, np.min, np.mean])
+@pytest.mark.parametrize("as_table", [False, True])
+def test_a_statistic_of_rows_that_are_extreme_in_no_column_is_refused(statistic, as_table, monkeypatch):
+    """Each chunk has one row of the kind, whose statistic is hidden in a column that all rows have."""
+
+    def function(m, table):
+        kind, x, y = np.asarray(table).T
+        share = np.where(kind == 1, x / statistic(x[kind == 1]) if (kind == 1).any() else 0, 0)
+        m.observe("y", dist.StudentT(4, m.param("b", dist.Normal()) * (x + share), 1), y)
+
+    monkeypatch.setattr(chunked, "_SAMPLE_ROWS", 300)
+    table = np.random.default_rng(0).standard_normal((6000, 3))
+    table[:, 0] = 2 * (np.arange(6000) % 2)
+    table[7::2000] = [[1, 0.2, 0], [1, 0.5, 0], [1, 0.9, 0]]
+    lazy = dd.from_pandas(pd.DataFrame(table), npartitions=3) if as_table else da.from_array(table, (2000, 3))
+    model = mc.Program(function, lazy)
+    assert not (np.asarray(model.sample[0])[:, 0] == 1).any()
+    with pytest.raises(ValueError, match="depends on that row alone"):
+        mc.sample(model, rng=0)
+
+
+@pytest.mark.parametrize(("n_near", "n_far"), [(80, 120), (100, 100)])
+def test_the_modes_of_a_small_group_that_the_sample_lacks_are_found(n_near, n_far, monkeypatch):
+    """Its rows lie around 0 and around 12. The farther mode has all the mass, or else both have some."""
+
+    def function(m, group, y):
+        a, b = m.param("a", dist.Normal(0, 0.001)), m.param("b", dist.Normal(6 * (n_near == n_far), 5))
+        m.observe("y", dist.StudentT(4, a + b * group, 1), y)
+
+    monkeypatch.setattr(chunked, "_SAMPLE_ROWS", 60_000)
+    group, y = np.zeros(100_000), np.random.default_rng(0).standard_t(4, 100_000)
+    rows = np.setdiff1d(np.arange(1000), scattered_rows(50_000, 30_000))[: n_near + n_far]
+    group[rows], y[rows[n_near:]] = 1, 12 - y[rows[:n_far]]
+    model = mc.Program(function, da.from_array(group, 50_000), y)
+    assert not model.sample[0].any()
+    plan = make_plan(model, Request(1, None, None, 1, np.random.default_rng(0)), Rules(), must_beat_nuts=False)
+    if n_near == n_far:
+        assert "several modes" in plan.problems[0]
+    else:
+        assert abs(plan.start.points[0, 1] - 12) < 1.5
+        assert not plan.problems
 
 
 def test_a_mostly_zero_column_is_accepted():
