@@ -120,7 +120,10 @@ class Predictive:
     @np.errstate(all="ignore")
     def log_likelihood(self, rows: np.ndarray, data: Observations, precisions: FloatArray) -> Any:
         sides = None if data.sides is None else data.sides[rows, None]
-        return self.law.log_likelihood(self._given(rows, data.trials, precisions), data.y[rows, None], sides)
+        given, y = self._given(rows, data.trials, precisions), data.y[rows, None]
+        if self.law.name == "logistic" and self.law.link == "logit" and np.ndim(given.trials) == 0:
+            return _log_expit((2 * y - 1) * given.eta)
+        return self.law.log_likelihood(given, y, sides)
 
     @np.errstate(all="ignore")
     def draw(self, rows: np.ndarray, trials: FloatArray, precisions: FloatArray) -> FloatArray:
@@ -208,6 +211,13 @@ def describe(values: FloatArray, level: float, is_bounded: bool, integrated: Flo
             if not (low <= means[row] <= high < np.inf) or lacks_moments(averaged[row])[0]:
                 means[row] = np.nan
     return np.stack([means, *(_quantile(values, x) for x in ((1 - level) / 2, (1 + level) / 2, 0.5))], axis=1)
+
+
+def _log_expit(x: FloatArray) -> FloatArray:
+    """In place. SciPy's is not vectorised, and would take a third of LOO's time for the commonest family."""
+    logs = np.abs(x)
+    np.log1p(np.exp(np.negative(logs, out=logs), out=logs), out=logs)
+    return np.subtract(np.minimum(x, 0, out=x), logs, out=x)
 
 
 def _quantile(ascending: FloatArray, probability: float) -> FloatArray:

@@ -127,10 +127,12 @@ def test_what_is_ambiguous_is_refused(formula, changes, message):
     "spelling",
     ["USD {}.99", "{} EUR", "R$ {},50", "US${}.00", "CHF -1'{}", "${}k", "${}/hr", "${} per month", "£{}m", "$2.{}M"],
 )
-def test_money_held_as_text_is_refused_unless_it_has_a_few_values(spelling):
+@pytest.mark.parametrize("count", [3, 12, 40])
+def test_money_held_as_text_is_refused_unless_it_is_declared_to_be_levels(spelling, count):
+    table = TABLE.assign(price=[spelling.format(100 + k % count) for k in range(N)])
     with pytest.raises(ValueError, match="'price' looks like numbers"):
-        fit("y ~ price", TABLE.assign(price=[spelling.format(100 + k % 40) for k in range(N)]))
-    assert design("y ~ price", TABLE.assign(price=[spelling.format(100 + k % 4) for k in range(N)])).shape[1] == 3
+        fit("y ~ price", table)
+    assert design("y ~ C(price)", table).shape[1] == count - 1
 
 
 @pytest.mark.parametrize("spelling", ["USD {}", "Rs. {}", "KSh {}", "about {}"])
@@ -144,6 +146,8 @@ def test_numbers_after_a_word_are_refused_unless_they_count_the_levels(spelling,
     "cells",
     [
         *([spelling.format(k) for k in range(1, 21)] for spelling in ("USD {}", "usd{}", "EUR {} each")),
+        *([spelling.format(k) for k in (1, 2, 3)] for spelling in ("USD {}", "${}", "Rs. {}0", "usd{}0", "{} euros")),
+        ["free", "$500", "$1.2k"],
         *(["5", "10", "20", stray] for stray in ("USD 10", "USD 15", "$15", "KSh 10", "10 kg")),
     ],
 )
@@ -156,6 +160,8 @@ def test_repeated_amounts_do_not_become_levels(cells):
     "labels",
     [
         ["rs123", "rs4567", "rs7412"],
+        ["under $10", "$10-20", "over $20"],
+        ["$0-10", "$10-20", "$20+"],
         *(["1", "2", "3", last] for last in ("4 or more", "3b", "other")),
         *([f"{word}{k}" for k in (1, 2, 3)] for word in ("Try ", "RP", "KR", "CAD", "COP2", "PHP ", "#", "0.")),
         [f"{a}{b}" for a in range(1, 6) for b in "ABC"],
