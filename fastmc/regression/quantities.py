@@ -49,7 +49,9 @@ def are_amounts(labels: list[str], n_rows: int, was_tidied: bool) -> bool:
 
 def _count_prices(parts: list[tuple[str, ...]]) -> int:
     """The most that begin alike, which bands such as "under $10" do not. "CAD1" to "CAD3" only count the levels."""
-    prices = [a for a, x, b in parts if _is_money(a, b) and not (a.isalpha() and x.isdecimal() and int(x) <= len(parts))]
+    prices = [
+        a for a, x, b in parts if _is_money(a, b) and not (a.isalpha() and x.isdecimal() and int(x) <= len(parts))
+    ]
     return max(Counter(prices).values(), default=0)
 
 
