@@ -2,9 +2,6 @@
 # Fetch the table once:  cdef const Gather* gather = <Gather*> vector_table("models.gather_vector")
 from libc.stdint cimport int64_t
 
-cdef extern from *:
-    void __builtin_prefetch(const void* address) nogil
-
 ctypedef struct Source:  # steps count doubles
     const double* x
     const double* centre
@@ -19,12 +16,3 @@ ctypedef struct Gather:
     # Adds block.T @ slopes to total.
     void (*accumulate)(Py_ssize_t n_columns, const double* block, Py_ssize_t count, const double* slopes,
                        double* total) noexcept nogil
-
-
-cdef inline void fetch_row(const Source* source, int64_t row) noexcept nogil:
-    cdef const double* first = source.x + row * source.row_step
-    cdef Py_ssize_t j = 0, last = source.n_columns - 1, skip = 8 if source.column_step == 1 else 1
-    while j < last:
-        __builtin_prefetch(first + j * source.column_step)
-        j += skip
-    __builtin_prefetch(first + last * source.column_step)

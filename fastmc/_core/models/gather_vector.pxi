@@ -1,8 +1,22 @@
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t
 
-from fastmc._core.models.gather cimport Gather, Source, fetch_row
-from fastmc._core.simd.vector cimport LANES, vd, vload, vset, vstore, vsum
+from fastmc._core.models.gather cimport Gather, Source
+from fastmc._core.simd.vector cimport LANES, prefetch, vd, vload, vset, vstore, vsum
+
+
+cdef inline void fetch_rows(const Source* matrix, const int64_t* rows) noexcept nogil:
+    # Four at once, which share the loop's cost.
+    cdef Py_ssize_t last = (matrix.n_columns - 1) * matrix.column_step, j = 0, k
+    cdef Py_ssize_t skip = 8 if matrix.column_step == 1 else 1
+    cdef const double* row[4]
+    for k in range(4):
+        row[k] = matrix.x + rows[k] * matrix.row_step
+        prefetch(row[k] + last)
+    while j < matrix.n_columns - 1:
+        for k in range(4):
+            prefetch(row[k] + j * matrix.column_step)
+        j += skip
 
 
 cdef inline void centre_and_multiply(const Source* matrix, const double** row, Py_ssize_t j, vd coefficients,
@@ -30,8 +44,8 @@ cdef void predict(const Source* source, const int64_t* rows, Py_ssize_t count, c
         for k in range(LANES):
             last_beta[k] = beta[last + k] if last + k >= (p - 1) // LANES * LANES else 0
     while i < count:
-        for k in range(i, min(i + 4, n_later)):
-            fetch_row(&matrix, later[k])
+        if i + 4 <= n_later:
+            fetch_rows(&matrix, later + i)
         for k in range(4):
             row[k], sums[k] = matrix.x + rows[min(i + k, count - 1)] * matrix.row_step, vset(0)
         if has_vectors:

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from fastmc._common.pages import empty_on_huge_pages
+
 cimport cython
 from libc.math cimport NAN, exp, log, log1p
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from fastmc._core.models.density cimport LOOKAHEAD, Density, RowDensity
-from fastmc._core.models.gather cimport Gather, Source, fetch_row
+from fastmc._core.models.gather cimport Gather, Source
 from fastmc._core.models.glm cimport GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, Family, GLMVector, has_own_parameter
 from fastmc._core.models.glm_base cimport Dispersion
 from fastmc._core.models.rows cimport Rows
@@ -49,7 +51,9 @@ cdef class GLMRows(RowDensity):
             self.source = Source(
                 &rows.x[0, 0], &rows.centre[0], rows.n_columns, rows.x.strides[0] // 8, rows.x.strides[1] // 8
             )
-        small_y = np.clip(rows.y, 0, 255).astype(np.uint8)
+        # With room to spare, so that even a megabyte gets a huge page: the rows' reads crowd small ones out of the TLB.
+        small_y = empty_on_huge_pages((max(self.n_rows, min(32 * self.n_rows, 1 << 22)),), np.uint8)[:self.n_rows]
+        np.clip(rows.y, 0, 255, out=small_y, casting="unsafe")
         self.small_y = small_y if np.array_equal(small_y, rows.y) else None
         self.n_work = (CHUNK + 3) * self.dim + prior.n_work
 
@@ -84,9 +88,6 @@ cdef class GLMRows(RowDensity):
             memset(grad_squares, 0, self.dim * sizeof(double))
         while first < m:
             count = min(CHUNK, m - first)
-            # Each row is asked for twice: a chunk ahead, and again now, since a busy core drops such hints.
-            for k in range(first, first + count):
-                fetch_row(&self.source, rows[k])
             later, n_later = rows + min(first + AHEAD, n_listed), min(count, n_listed - first - AHEAD)
             self.prefetch_responses(later, n_later)
             self.load(rows + first, count, x[0] if lead else 0, &chunk)
