@@ -5,11 +5,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import qmc
+from scipy.stats import gamma, qmc
 
 from bench.baseline.integrands import (
     EXTREME,
+    GAMMA_SHAPE,
+    GAMMA_SMOOTH,
     GAUSSIAN,
+    GAUSSIAN_SMOOTH,
     GENZ,
     HEAVY,
     HEAVY_DRAWS,
@@ -19,6 +22,8 @@ from bench.baseline.integrands import (
     ROUGH,
     SMOOTH,
     UNTUNED,
+    UNTUNED_GAMMA,
+    UNTUNED_GAUSSIAN,
     UNTUNED_SMOOTH,
 )
 from bench.harness import record
@@ -63,18 +68,27 @@ def study(dim, families, n=100, designs=40, each=10, **options):
     return cells
 
 
-def gaussian_study(dim, correlation, families, n=100, designs=40, each=5):
-    """For each family: its coverage and width. Axes i and j have the correlation to the power abs(i - j)."""
+def tail_study(measure, dim, to_inputs, families, n=100, designs=40, each=5):
+    """For each family: its coverage and width. Its functions take `to_inputs` of the nodes."""
     rng, rows = np.random.default_rng([2019, dim]), []
-    cov = correlation ** np.abs(np.subtract.outer(range(dim), range(dim)))
     for _ in range(designs):
-        rule = design(Gaussian(np.zeros(dim), cov), n, rng=rng)
-        standard = np.linalg.solve(np.linalg.cholesky(cov), rule.nodes.T).T
+        rule = design(measure, n, rng=rng)
         functions, exact = zip(*(family(dim, rng) for family in families for _ in range(each)), strict=True)
-        result = quietly(rule.integrate, np.column_stack([f(standard) for f in functions]))
+        result = quietly(rule.integrate, np.column_stack([f(to_inputs(rule.nodes)) for f in functions]))
         rows.append([result.value - exact, result.interval()[1] - result.value])
     records = np.abs(rows).reshape(designs, 2, len(families), each).transpose(2, 1, 0, 3)
     return {family: coverage_and_width(*pair) for family, pair in zip(families, records, strict=True)}
+
+
+def gaussian_study(dim, correlation, families, n=100, **sizes):
+    """Axes i and j have the correlation to the power abs(i - j)."""
+    cov = correlation ** np.abs(np.subtract.outer(range(dim), range(dim)))
+    whitening = np.linalg.inv(np.linalg.cholesky(cov)).T
+    return tail_study(Gaussian(np.zeros(dim), cov), dim, lambda x: x @ whitening, families, n, **sizes)
+
+
+def gamma_study(dim, families, **sizes):
+    return tail_study([gamma(GAMMA_SHAPE)] * dim, dim, np.asarray, families, **sizes)
 
 
 def draws_study(dim, name, repeats=100):
@@ -98,29 +112,53 @@ def listed(cells):
     return "; ".join(f"{name} {coverage:.1%}, {width:.1f}" for name, (coverage, width) in cells)
 
 
-def main():
+def record_smooth(where, widths, tuned, untuned):
+    for name, families in (("tuned", tuned), ("untuned", untuned)):
+        widest = max(widths[family] for family in families)
+        record(
+            f"Widest half-width over RMS error, {name} smooth families, {where}", widest, target=WIDEST, at_most=True
+        )
+
+
+def on_cubes():
     print("  100 nodes; 400 integrands a row, on 40 designs")
-    print(f"    {'dim':<5}{'family':<15}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
+    print(f"    {'dim':<5}{'family':<17}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
     for dim in (1, 2, 5):
         cells = study(dim, GENZ + ROUGH + POLES + MORE + UNTUNED)
         for family, cell in cells.items():
-            print(f"    {dim:<5}{family.__name__:<15}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}")
+            print(f"    {dim:<5}{family.__name__:<17}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}")
         record(f"Least coverage, {dim}-D", min(cell.coverage for cell in cells.values()), target=LEAST_COVERAGE)
-        for name, families in (("tuned", SMOOTH + MORE_SMOOTH), ("untuned", UNTUNED_SMOOTH)):
-            widest = max(cells[family].width for family in families)
-            record(
-                f"Widest half-width over RMS error, {name} smooth families, {dim}-D",
-                widest,
-                target=WIDEST,
-                at_most=True,
-            )
+        widths = {family: cell.width for family, cell in cells.items()}
+        record_smooth(f"{dim}-D", widths, SMOOTH + MORE_SMOOTH, UNTUNED_SMOOTH)
         if dim in LEAST_GAIN:
             gain = min(cells[family].gain for family in SMOOTH)
             record(f"Least gain in error over Sobol points, smooth families, {dim}-D", gain, target=LEAST_GAIN[dim])
-    print("  Under Gaussians; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
+    print("  30 nodes; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
+    for dim in (1, 2, 5):
+        cells = study(dim, GENZ + ROUGH + POLES + MORE + UNTUNED, 30, each=5)
+        print(f"    dim {dim}: {listed((family.__name__, cell[:2]) for family, cell in cells.items())}")
+
+
+def under_tails():
+    print("  Smooth functions under tails; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
+    for name, run, tuned, untuned in (
+        ("Gaussian", lambda dim, families: gaussian_study(dim, 0, families), GAUSSIAN_SMOOTH, UNTUNED_GAUSSIAN),
+        ("gamma", gamma_study, GAMMA_SMOOTH, UNTUNED_GAMMA),
+    ):
+        for dim in (1, 2, 5):
+            cells, where = run(dim, tuned + untuned), f"{name}, {dim}-D"
+            print(f"    {where}: {listed((family.__name__, cell) for family, cell in cells.items())}")
+            record(f"Least coverage, {where}", min(cell[0] for cell in cells.values()), target=LEAST_COVERAGE)
+            record_smooth(where, {family: cell[1] for family, cell in cells.items()}, tuned, untuned)
+    print("  Rough functions and heavy tails under Gaussians, likewise")
     for dim, correlation in ((1, 0), (2, 0), (5, 0), (20, 0), (2, 0.8), (5, 0.8)):
         cells = gaussian_study(dim, correlation, GAUSSIAN + HEAVY).items()
         print(f"    dim {dim}, correlation {correlation}: {listed((family.__name__, cell) for family, cell in cells)}")
+
+
+def main():
+    on_cubes()
+    under_tails()
     print("  Under 1,000 heavy-tailed draws; 100 sets of draws a cell")
     for dim in (1, 5):
         print(f"    dim {dim}: {listed((name, draws_study(dim, name)) for name in HEAVY_DRAWS)}")

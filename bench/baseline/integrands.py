@@ -8,7 +8,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy.special import chndtr, erf, ndtr
+from scipy.special import chndtr, erf, ndtr, softmax
 
 # The sums of the coefficients that set each Genz family's difficulty, as in Novak and Ritter (1996).
 DIFFICULTY = {"oscillatory": 9.0, "product": 7.25, "corner": 1.85, "gaussian": 7.03, "kink": 20.4, "jump": 4.3}
@@ -113,10 +113,12 @@ ROUGH = [cusp, ball, hinge, weierstrass, faint_jump, roots]
 POLES = [pole, edge_pole]
 
 
-def _product(factors):
-    """A product of smooth functions of one axis each, whose integrals Gauss's rule finds to rounding."""
-    t, weights = np.polynomial.legendre.leggauss(100)
-    return lambda x: factors(x).prod(axis=1), np.prod(weights @ factors((t[:, None] + 1) / 2) / 2)
+_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(100)
+
+
+def _product(factors, rule=((_ROOTS + 1) / 2, _WEIGHTS / 2)):
+    """A product of smooth functions of one axis each, whose integrals the rule's nodes and weights find to rounding."""
+    return lambda x: factors(x).prod(axis=1), np.prod(rule[1] @ factors(rule[0][:, None]))
 
 
 def fronts(dim, rng):
@@ -248,6 +250,94 @@ def distances(dim, rng):
 
 
 GAUSSIAN = [lognormal, quadratic, quartic, maximum, half_space, normal_ball, distances]
+
+# The trapezoid rule is exact to rounding for these, on the normal's own scale and on the logarithm of the gamma's.
+_SCORES = np.linspace(-12, 12, 1201)
+_NORMAL = _SCORES, softmax(-(_SCORES**2) / 2)
+GAMMA_SHAPE = 2
+_LOGS = np.linspace(-20, 5, 1251)
+_GAMMA = np.exp(_LOGS), softmax(GAMMA_SHAPE * _LOGS - np.exp(_LOGS))
+
+
+def _ridge(dim, rng, profile):
+    a = _direction(dim, rng)
+    return lambda z: profile(z @ a), _NORMAL[1] @ profile(_NORMAL[0])
+
+
+def probit(dim, rng):
+    a, b = rng.uniform(1, 3), rng.uniform(-1, 1)
+    return _ridge(dim, rng, lambda t: ndtr(a * t + b))
+
+
+def plane_wave(dim, rng):
+    a, b = rng.uniform(0.5, 2), rng.uniform(0, 6)
+    return _ridge(dim, rng, lambda t: np.cos(a * t + b))
+
+
+def lorentzians(dim, rng):
+    a, u = rng.uniform(0.5, 1.5, dim) / dim**0.5, rng.uniform(-1, 1, dim)
+    return _product(lambda z: 1 / (1 + (a * (z - u)) ** 2), _NORMAL)
+
+
+def bump(dim, rng):
+    a, u = rng.uniform(0.3, 1.5, dim) / dim, rng.uniform(-1, 1, dim)
+    return _product(lambda z: np.exp(-a * (z - u) ** 2), _NORMAL)
+
+
+def softplus(dim, rng):
+    a, b = rng.uniform(1, 3), rng.uniform(-1, 1)
+    return _ridge(dim, rng, lambda t: np.logaddexp(0, a * t + b))
+
+
+def discounts(dim, rng):
+    a = rng.uniform(0.15, 0.5, dim)
+    return _product(lambda x: np.exp(-a * x), _GAMMA)
+
+
+def saturations(dim, rng):
+    a = rng.uniform(0.5, 4, dim)
+    return _product(lambda x: x / (x + a), _GAMMA)
+
+
+def utilities(dim, rng):
+    a = rng.uniform(0.3, 3, dim) / dim
+    return _product(lambda x: 1 + np.log1p(a * x), _GAMMA)
+
+
+def arctangent(dim, rng):
+    a, b = rng.uniform(0.5, 2), rng.uniform(-1, 1)
+    return _ridge(dim, rng, lambda t: np.arctan(a * t + b))
+
+
+def hyperbolas(dim, rng):
+    width, u = rng.uniform(0.7, 2, dim) * dim**0.5, rng.uniform(-1, 1, dim)
+    return _product(lambda z: np.hypot(1, (z - u) / width), _NORMAL)
+
+
+def wave_packets(dim, rng):
+    rate, phase = rng.uniform(1, 3, dim) / dim, rng.uniform(0, 6, dim)
+    return _product(lambda z: 1 + np.cos(rate * z + phase) / np.cosh(z / 2), _NORMAL)
+
+
+def cobb_douglas(dim, rng):
+    powers = rng.uniform(0.3, 1.2, dim) / dim**0.5
+    return _product(lambda x: x**powers, _GAMMA)
+
+
+def doses(dim, rng):
+    a = rng.uniform(0.3, 1.2, dim) / dim**0.5
+    return _product(lambda x: 0.2 + a * x * np.exp(-a * x), _GAMMA)
+
+
+def thresholds(dim, rng):
+    a, u = rng.uniform(0.4, 1.2, dim) / dim**0.5, rng.uniform(1, 3, dim)
+    return _product(lambda x: 1.5 + np.tanh(a * (x - u)), _GAMMA)
+
+
+GAUSSIAN_SMOOTH = [lognormal, quadratic, probit, plane_wave, lorentzians, bump, softplus]
+GAMMA_SMOOTH = [discounts, saturations, utilities]
+# These had no part in choosing the error bar's method or constants.
+UNTUNED_GAUSSIAN, UNTUNED_GAMMA = [arctangent, hyperbolas, wave_packets], [cobb_douglas, doses, thresholds]
 
 
 def steep_lognormal(dim, rng, log_sds=(2, 3)):

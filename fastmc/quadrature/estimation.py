@@ -10,13 +10,13 @@ from fastmc._common.progress import progress_bar
 from fastmc._common.transport import check_shapes, storable
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.draws import Draws, MonteCarloError
-from fastmc.quadrature.gram import GramSystem
+from fastmc.quadrature.gram import GramSystem, best_on_grid
 from fastmc.quadrature.integral import MOST_FAILED, Integral
 from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
 from fastmc.quadrature.tails import beyond_nodes, beyond_peak, tail_at_nodes
 from fastmc.quadrature.trends import squared_biases
-from fastmc.quadrature.variances import consensus, degrees_of_freedom, jackknife, rival_kernels
+from fastmc.quadrature.variances import degrees_of_freedom, jackknife, rival_kernels, second_opinions
 from fastmc.results.problems import name_some
 
 STRETCHES = 2.0 ** np.arange(-7, 5.5, 0.5)  # of the default length scales, among which the likelihood chooses
@@ -24,11 +24,7 @@ MIN_FREEDOM = 3
 MIN_NODES = 8  # fewer can agree with each other by symmetry alone
 RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
-# What multiplies the processes' variance and the trends' squared bias. No process is exactly right, and all are less so
-# in tails that the nodes do not reach. bench/quadrature_coverage.py shows the effect of a change.
-_BOX_MARGINS, _TAIL_MARGINS = (1.5, 0.5), (3.0, 4.0)
 _PLAIN_MARGIN = 1.5  # on the jackknife alone; adapted nodes were placed by these very errors, which flatters them
-_NODES_PER_AXIS = 6
 _MOST_FOR_RIVALS = 1000  # nodes; beyond, the processes would take several times as long as the estimate
 _SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
 
@@ -139,18 +135,18 @@ def _outputs(
     # Each rival would need a pass over all pairs of draws, whose own error is mostly the larger part anyway.
     has_rivals = varies.any() and MIN_NODES <= n <= _MOST_FOR_RIVALS and not isinstance(measure, Draws)
     rivals = rival_kernels(measure) if has_rivals else []
-    opinions = np.full((2, len(best)), np.nan)
+    opinions = np.full((2, 2, len(best)), np.nan)
     outputs: dict[int, Output] = {}
-    with progress_bar(len(tried) + len(rivals) + len(best), "Fitting", progress) as bar:
+    with progress_bar(len(tried) + sum(map(len, rivals)) + len(best), "Fitting", progress) as bar:
         if tried:
             best[varies] = 1 + _best_kernels(node_set, tried, columns[:n, varies], threads, bar.update)
         if rivals:
-            opinions[:, varies] = consensus(
-                measure, rivals, node_set.nodes[:n], columns[:n, varies], threads, bar.update
+            opinions[..., varies] = second_opinions(
+                measure, rivals, node_set.nodes[:n], columns[:n, varies], bar.update
             )
         for index in np.unique(best):
             chosen = np.flatnonzero(best == index)
-            fitted = _with_kernel(node_set, [kernel, *tried][index], columns[:, chosen], opinions[:, chosen], threads)
+            fitted = _with_kernel(node_set, [kernel, *tried][index], columns[:, chosen], opinions[..., chosen], threads)
             outputs.update(zip(chosen.tolist(), fitted, strict=True))
             bar.update(len(chosen))
     return [outputs[index] for index in range(len(best))]
@@ -167,13 +163,13 @@ def _best_kernels(
 ) -> np.ndarray:
     """For each column, the index of the kernel that fits it best."""
     nodes, scores = node_set.nodes[: len(columns)], []
-    for kernel in kernels:
+    if not node_set.is_adapted:
+        size, count = len(kernels), columns.shape[1]
+        return best_on_grid(lambda k: GramSystem(kernels[k], nodes).log_likelihoods(columns), size, count, tick)
+    for kernel in kernels:  # the likelihood would fit the crowded places alone, which have little mass
         system = GramSystem(kernel, nodes)
-        if node_set.is_adapted:  # the likelihood would fit the crowded places alone, which have little mass
-            weights = system.weights(node_set.stand_in.means(kernel, nodes, threads))
-            scores.append(-jackknife(weights, system.left_out_errors(columns)))
-        else:
-            scores.append(system.log_likelihoods(columns))
+        weights = system.weights(node_set.stand_in.means(kernel, nodes, threads))
+        scores.append(-jackknife(weights, system.left_out_errors(columns)))
         tick(1)
     return np.argmax(scores, axis=0)
 
@@ -181,7 +177,7 @@ def _best_kernels(
 def _with_kernel(
     node_set: NodeSet, kernel: CovarianceFunction, columns: FloatArray, opinions: FloatArray, threads: int
 ) -> Iterator[Output]:
-    """`opinions` has the mean and variance of each integral by `consensus`, or NaN where it was not asked."""
+    """`opinions` are `second_opinions` of each integral, or NaN where none was asked for."""
     measure, n = node_set.measure, len(columns) - node_set.n_probes
     (nodes, probes), (columns, probed) = np.split(node_set.nodes, [n]), np.split(columns, [n])
     system = GramSystem(kernel, nodes)
@@ -196,20 +192,27 @@ def _with_kernel(
         unseen = beyond_nodes(measure.standardise(nodes), measure.standardise(probes), misses, columns, left_out)
 
     is_box = isinstance(measure, Uniform)
-    margin, bias_margin = _BOX_MARGINS if is_box else _TAIL_MARGINS
-    variances = margin * ((estimates - opinions[0]) ** 2 + opinions[1])
-    # The processes spread the roughness evenly, and so overstate it where nodes crowd to it.
-    plain = _PLAIN_MARGIN * jackknife(weights, left_out)
-    variances = np.fmin(variances, np.where(np.isnan(variances) | node_set.is_adapted, plain, np.inf))
-    # On several axes, a few nodes to each cannot show that f is smooth.
-    variances = np.maximum(variances, min(_NODES_PER_AXIS * (measure.dim - 1) / n, 1) ** 3 * plain)
-    biases = bias_margin * squared_biases(measure, nodes, system, weights, columns)
+    # The more axes, the less of the tails do the nodes reach, and the less of a trend's bias do the processes see.
+    # Over draws there are no processes.
+    bias_share = 0.5 if is_box else 4 if isinstance(measure, Draws) else min(measure.dim / 3, 1.6)
+    jackknives, biases = jackknife(weights, left_out), squared_biases(measure, nodes, system, weights, columns)
     spacing = n ** (-1 / measure.dim) if is_box and not node_set.is_adapted else 0
+    power = (
+        1.5 if spacing else 2
+    )  # in a box a sharp peak is seldom a pole, and those that look it get the full widening
     all_weights = np.pad(weights, (0, len(probes)))
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
         freedom, tail = degrees_of_freedom(values, weights, errors), tail_at_nodes(values, weights, errors, spacing)
-        variance = np.interp(tail.pole**2, [0, 1], [variances[k], plain[k]]) + biases[k]
-        variance, of_draws = variance * tail.widening(freedom) ** 2, MonteCarloError()
+        widening, of_draws = tail.widening(freedom), MonteCarloError()
+        # The rule's error is its distance from another estimate, which is known, plus the error of that one.
+        variance = min(1.5 * (estimates[k] - opinions[0, :, k]) ** 2 + widening**power * opinions[1, :, k])
+        plain = widening**2 * _PLAIN_MARGIN * jackknives[k]
+        # The processes spread the roughness evenly, and so overstate it where nodes crowd to it.
+        if np.isnan(variance) or node_set.is_adapted:
+            variance = np.fmin(variance, plain)
+        variance += is_box * tail.pole**2 * (plain - variance)
+        # A heavy tail outgrows any polynomial.
+        variance += (bias_share + widening ** (1.75 * power) - 1) * biases[k]
         if node_set.is_adapted:
             variance += beyond_peak(values, weights, errors) ** 2
         if isinstance(measure, Draws):

@@ -1,6 +1,7 @@
 """A Gaussian process with an unknown constant mean, conditioned on nodes whose Gram matrix is C C'."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,18 +10,21 @@ from fastmc._common.types import FloatArray
 from fastmc.quadrature.kernels import CovarianceFunction
 
 _JITTER_PER_NODE = 1e-14
-_ROUNDING = 1e-15
+LEAST_JITTER_PER_NODE = 1e-15  # just above the rounding of a factorisation
+_MOST_STACKED = 1 << 19  # values, of which each noise needs a copy
 
 
 class GramSystem:
     """The Cholesky factor of the Gram matrix of some nodes, with `noise` on its diagonal, and what follows from it."""
 
-    def __init__(self, kernel: CovarianceFunction, nodes: FloatArray, noise: float = 0.0) -> None:
-        gram, jitter, failed = kernel.bind(nodes).matrix(nodes), _JITTER_PER_NODE * len(nodes), True
+    def __init__(
+        self, kernel: CovarianceFunction, nodes: FloatArray, noise: float = 0.0, jitter: float = _JITTER_PER_NODE
+    ) -> None:
+        gram, self.jitter, failed = kernel.bind(nodes).matrix(nodes), jitter * len(nodes) / 100, True
         while failed:  # ends at the latest when the diagonal dominates
-            np.fill_diagonal(gram, 1 + noise + jitter)
+            self.jitter *= 100
+            np.fill_diagonal(gram, 1 + noise + self.jitter)
             self.root, failed = lapack.dpotrf(gram.T, lower=True)
-            jitter *= 100
         self.ones = self.whiten(np.ones(len(nodes)))
         self.precision = self.ones @ self.ones  # of the constant mean
 
@@ -50,11 +54,11 @@ class GramSystem:
         weights = nnls(np.vstack([excess, np.ones(len(best))]), target, maxiter=50 * len(best))[0]
         return weights / weights.sum()
 
-    def least_squared_mmd(self, means: FloatArray, total: float) -> float:
+    def least_squared_mmd(self, means: FloatArray, total: float, rounding: float = 1e-15) -> float:
         """The squared MMD of `weights(means)`. It is a difference of numbers near one, so rounding sets a floor."""
-        whitened = self.whiten(means)
+        whitened, weights = self.whiten(means), self.weights(means)
         squared = total - whitened @ whitened + (1 - self.ones @ whitened) ** 2 / self.precision
-        return float(max(squared, 0) + _ROUNDING * np.abs(self.weights(means)).sum() ** 2)
+        return float(max(squared - self.jitter * weights @ weights, 0) + rounding * np.abs(weights).sum() ** 2)
 
     def squared_distance(self, weights: FloatArray, other_weights: FloatArray) -> float:
         """The squared MMD between two rules on these nodes."""
@@ -90,15 +94,39 @@ class GramSystem:
 def noisy_log_likelihoods(
     kernel: CovarianceFunction, nodes: FloatArray, columns: FloatArray, noises: FloatArray
 ) -> FloatArray:
-    """`GramSystem.log_likelihoods` at each noise. One rotation makes all their matrices tridiagonal."""
+    """`GramSystem.log_likelihoods` at each noise, in ascending order, with the least jitter.
+
+    One rotation makes all their matrices tridiagonal, and then they are solved as the blocks of one.
+    """
+    if columns.size > _MOST_STACKED and columns.shape[1] > 1:
+        return np.hstack([noisy_log_likelihoods(kernel, nodes, half, noises) for half in np.array_split(columns, 2, 1)])
     n, sides = len(nodes), np.column_stack([np.ones(len(nodes)), columns])
-    rotation, diagonal, beside, scales, _ = lapack.dsytrd(kernel(nodes, nodes).T, lower=True, lwork=64 * n)
-    sides[1:] = lapack.dormqr("L", "T", rotation[1:, :-1], scales, sides[1:], 64 * sides.shape[1])[0]
+    gram = kernel.bind(nodes).matrix(nodes).T
+    rotation, diagonal, beside, scales, _ = lapack.dsytrd(gram, lower=True, lwork=8 * n, overwrite_a=True)
+    sides[1:] = lapack.dormqr("L", "T", rotation[1:, :-1], scales, sides[1:], sides.shape[1])[0]
     scores = np.full((len(noises), columns.shape[1]), -np.inf)
-    for row, noise in zip(scores, noises, strict=True):
-        pivots, _, solved, failed = lapack.dptsv(diagonal + (noise + _JITTER_PER_NODE * n), beside, sides)
+    for first in range(len(noises)):  # the least noises may leave a matrix indefinite
+        diagonals = diagonal + (noises[first:, None] + LEAST_JITTER_PER_NODE * n)
+        count = len(diagonals)
+        besides = np.concatenate([beside, [0]] * count)[:-1]
+        pivots, _, solved, failed = lapack.dptsv(diagonals.ravel(), besides, np.concatenate([sides] * count))
         if not failed:
+            solved = solved.reshape(count, n, -1)
             with_ones = sides[:, 0] @ solved
-            squares = np.einsum("ij,ij->j", sides, solved)[1:] - with_ones[1:] ** 2 / with_ones[0]
-            row[:] = -((n - 1) * np.log(squares) + np.log(pivots).sum() + np.log(with_ones[0])) / 2
+            squares = np.einsum("ij,kij->kj", sides, solved)[:, 1:] - with_ones[:, 1:] ** 2 / with_ones[:, :1]
+            log_determinants = np.log(pivots).reshape(count, n).sum(axis=1, keepdims=True) + np.log(with_ones[:, :1])
+            scores[first:] = -((n - 1) * np.log(squares) + log_determinants) / 2
+            break
     return scores
+
+
+def best_on_grid(score: Callable[[int], FloatArray], size: int, n_columns: int, tick: Callable) -> np.ndarray:
+    """For each column, the index at which its score peaks. It tries every fourth, and then closes in on the best."""
+    scores, best = cache(score), np.empty(n_columns, int)
+    for column in range(n_columns):
+        choices = list(range((size - 1) % 4 // 2, size, 4))
+        for step in (2, 1, 0):
+            best[column] = index = choices[np.argmax([scores(choice)[column] for choice in choices])]
+            choices = [index, max(index - step, 0), min(index + step, size - 1)]
+    tick(size)
+    return best

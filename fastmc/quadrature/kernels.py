@@ -1,6 +1,5 @@
 """The covariance functions: RBF, and products of Matérn or Cauchy kernels."""
 
-import copy
 import math
 import numbers
 from typing import Any, Self
@@ -47,8 +46,8 @@ class CovarianceFunction:
 
     def with_lengthscale(self, lengthscale: FloatArray | None) -> Self:
         """The same kind of kernel with other length scales."""
-        kernel = copy.copy(self)
-        kernel.lengthscale = lengthscale
+        kernel = object.__new__(type(self))  # several times quicker than copy.copy, and a fit makes dozens
+        vars(kernel).update(vars(self), lengthscale=lengthscale)
         return kernel
 
     def lengths(self, dim: int) -> FloatArray:

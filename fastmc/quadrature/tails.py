@@ -15,7 +15,6 @@ from fastmc.diagnostics.pareto import MIN_TAIL, hill_indices, pareto_shape
 from fastmc.quadrature.variances import unresolved_share
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
-_FAR_NODE = 0.25  # of the mean weight; a node with less is out in a tail
 _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
 _UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is about 0.2 too low, as they stop short
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
@@ -49,7 +48,6 @@ def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: Floa
     doubt, pole = np.interp(missed - np.array([1, 2]) * spacing, [0, 0.15], [0, 1])
     heavy = np.interp(index, [0.3, 0.5] if spacing else [0.4, 0.6], [0, 1])  # in a tail, a polynomial reaches 0.5
     is_wild = index > _UNTRUSTED_AT_NODES and missed >= min(5 * spacing, 0.5)
-    pole *= masses[order[0]] > _FAR_NODE / len(values)
     return Tail(math.hypot(1, 3.5 * doubt * heavy), is_wild, float(pole * heavy))
 
 

@@ -32,25 +32,32 @@ def steepest_directions(standard: FloatArray, columns: FloatArray) -> FloatArray
     return slopes / np.where(lengths > 1e-9, lengths, np.inf)
 
 
-def trend_bias(system: GramSystem, weights: FloatArray, excesses: FloatArray, residuals: FloatArray) -> FloatArray:
+def _squared_bias(system: GramSystem, weights: FloatArray, excesses: FloatArray, columns: FloatArray) -> FloatArray:
     """How far the estimates would move if the process's mean were a fitted sum of some functions, not a constant.
 
-    `excesses` has a column for each function: its values at the nodes, less its mean under the measure.
+    `excesses` has a column for each function: its values at the nodes, less its mean under the measure. The usual fit
+    takes a bump in the middle for a trend, and a fit to the left-out errors a wiggle at the edge. A true one shows in
+    both.
     """
     excesses = excesses[:, : max(len(weights) // _NODES_PER_FUNCTION, 1)]
     scaled = excesses / np.maximum(np.abs(excesses).max(axis=0), np.finfo(float).tiny)
+    both, count = np.column_stack([scaled, columns]), scaled.shape[1]
     # On few axes, or on draws with few values, some of the functions coincide.
-    return weights @ scaled @ np.linalg.lstsq(system.residuals(scaled), residuals, rcond=1e-9)[0]
+    fits = [
+        np.linalg.lstsq(errors[:, :count], errors[:, count:], rcond=1e-9)[0]
+        for errors in (system.residuals(both), system.left_out_errors(both))
+    ]
+    return np.square(weights @ scaled @ np.array(fits)).min(axis=0)
 
 
 def squared_biases(
     measure: Measure, nodes: FloatArray, system: GramSystem, weights: FloatArray, columns: FloatArray
 ) -> FloatArray:
     """For each column, from its trends away from the centre and along the line on which it is steepest."""
-    standard, residuals = measure.standardise(nodes), system.residuals(columns)
-    radial = trend_bias(system, weights, radial_powers(standard) - measure.radial_means(), residuals)
+    standard = measure.standardise(nodes)
+    radial = _squared_bias(system, weights, radial_powers(standard) - measure.radial_means(), columns)
     axial = [
-        trend_bias(system, weights, axial_powers(standard @ direction) - measure.axial_means(direction), column)
-        for direction, column in zip(steepest_directions(standard, columns), residuals.T, strict=True)
+        _squared_bias(system, weights, axial_powers(standard @ direction) - measure.axial_means(direction), column)
+        for direction, column in zip(steepest_directions(standard, columns), columns.T, strict=True)
     ]
-    return radial**2 + np.square(axial)
+    return radial + np.concatenate(axial)

@@ -15,7 +15,9 @@ from bench.baseline.integrands import (
     ROUGH,
     SMOOTH,
     UNTUNED,
+    bump,
     cusp,
+    discounts,
     distances,
     exp_radius,
     exp_square,
@@ -25,14 +27,24 @@ from bench.baseline.integrands import (
     jump,
     kink,
     least_axis,
+    log_pole,
     oscillatory,
     pole,
     product_peak,
     roots,
+    saturations,
 )
-from bench.quadrature_coverage import LEAST_COVERAGE, LEAST_GAIN, WIDEST, gaussian_study, silent_misses, study
+from bench.quadrature_coverage import (
+    LEAST_COVERAGE,
+    LEAST_GAIN,
+    WIDEST,
+    gamma_study,
+    gaussian_study,
+    silent_misses,
+    study,
+)
 from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design, integrate
-from fastmc.quadrature.gram import GramSystem, noisy_log_likelihoods
+from fastmc.quadrature.gram import LEAST_JITTER_PER_NODE, GramSystem, best_on_grid, noisy_log_likelihoods
 from fastmc.quadrature.rule import METHODS
 from tests.support.checks import ignoring_problems
 from tests.support.quadrature import gram
@@ -138,6 +150,42 @@ def test_smooth_integrands_on_an_interval_get_no_padding():
         assert cell.width < 5
 
 
+def test_smooth_integrands_under_tails_get_little_padding():
+    """Widths are 3 to 5 in the long run, and 10 to 25 if a bump or a fitted trend counts as a bias. False alarms: about
+    1 seed in 100."""
+    cells = gamma_study(1, [discounts, saturations], designs=4) | gaussian_study(2, 0, [bump], designs=4, each=10)
+    for family, (coverage, width) in cells.items():
+        assert coverage >= LEAST_COVERAGE, family
+        assert width < 8, family
+
+
+@pytest.mark.slow
+def test_a_logarithmic_pole_is_never_missed_by_much():
+    """Midway between two nodes it passes for a smooth dip. False alarms: about 1 seed in 100."""
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        rule, (functions, exact) = (
+            design(Uniform(0, 1), 100, rng=rng),
+            zip(*(log_pole(1, rng) for _ in range(200)), strict=True),
+        )
+        with ignoring_problems():
+            result = rule.integrate(np.column_stack([f(rule.nodes) for f in functions]))
+        assert np.all(np.abs(result.value - exact) < 3 * (result.interval()[1] - result.value))
+
+
+@pytest.mark.slow
+def test_a_minimum_of_two_axes_is_covered_by_few_nodes():
+    """Coverage is 95%, and 85% without the margin for few nodes. False alarms: about 1 seed in 1,000."""
+    assert study(2, [least_axis], 30, designs=100, each=5)[least_axis].coverage >= LEAST_COVERAGE
+
+
+@pytest.mark.parametrize("size", [1, 2, 11, 12, 25])
+def test_the_search_of_a_grid_finds_every_peak(size):
+    ticks = []
+    assert_array_equal(best_on_grid(lambda k: -np.abs(np.arange(size) - k), size, size, ticks.append), np.arange(size))
+    assert sum(ticks) == size
+
+
 @pytest.mark.parametrize("rough", [kink, jump])
 def test_a_faint_rough_part_of_a_smooth_integrand_is_covered(rough):
     """Coverage is near 99%. False alarms: under 1 seed in 10,000."""
@@ -187,7 +235,7 @@ def test_a_few_nodes_to_an_axis_earn_no_discount():
 def test_likelihoods_at_many_noises_match_a_factorisation_for_each():
     nodes, kernel, noises = np.random.default_rng(0).random((30, 2)), Matern(2.5, 0.4), np.array([0, 1e-6, 1])
     columns = np.column_stack([wave(3 * nodes), nodes[:, 0] > 0.5])
-    expected = [GramSystem(kernel, nodes, noise).log_likelihoods(columns) for noise in noises]
+    expected = [GramSystem(kernel, nodes, noise, LEAST_JITTER_PER_NODE).log_likelihoods(columns) for noise in noises]
     assert_allclose(noisy_log_likelihoods(kernel, nodes, columns, noises), expected, rtol=1e-6)
 
 
