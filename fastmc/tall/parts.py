@@ -42,7 +42,7 @@ class PartModels:
         self.expected = self._values(sampled, rows)
         self.centre, self.moved = near.mean, near.place(rng.choice([-1, 1], sampled.dim))
         self.most_influential = n_rows // 4
-        self.least_change = _INFLUENTIAL * np.nanquantile(self._changes(sampled, rows), 0.99)
+        self.least_change = _INFLUENTIAL * np.nanquantile(self.changes(sampled, rows), 0.99)
 
     def __call__(self, part: Part) -> Any:
         model = self.build(*self.join([part, self.reference]))
@@ -56,20 +56,13 @@ class PartModels:
         """The rows' terms, and then the prior."""
         return np.append(model.rows.evaluate_batch(self.point, rows)[0], model.rows.evaluate_prior(self.point)[0])
 
-    def _changes(self, model: Any, rows: np.ndarray) -> FloatArray:
+    def changes(self, model: Any, rows: np.ndarray) -> FloatArray:
         """In the rows' terms, over an sd in every direction. That is far wherever the sample says little."""
         with np.errstate(invalid="ignore"):
             return np.abs(model.rows.evaluate_rows(self.moved, rows) - model.rows.evaluate_rows(self.centre, rows))
 
-    def influential(self, model: Any, part: Part) -> "Influential":
-        return Influential.of(self, part, self._changes(model, np.arange(len(part[0]))))
-
-    def rebuilt(self, part: Part, terms: FloatArray) -> Any:
-        """The model of rows that must keep the terms which they had in other company."""
-        self._compare(model := self(part), terms)
-        return model
-
-    def _compare(self, model: Any, terms: FloatArray) -> None:
+    def compare(self, model: Any, terms: FloatArray) -> None:
+        """The model's first rows must keep the terms which they had in other company."""
         if not _are_close(self._values(model, np.arange(len(terms)))[:-1], terms):
             raise SubsamplingError(f"A row's term changes with the other rows. {_NOT_BY_ROW}")
 
@@ -88,7 +81,7 @@ class PartModels:
                 joined = self(self.join([rows, *copies]))
             except Exception:  # the function may refuse such values
                 joined = self(rows)
-            self._compare(joined, terms[chosen])
+            self.compare(joined, terms[chosen])
         return Extremes.of(self, model, part, terms)
 
 
@@ -129,7 +122,8 @@ class Extremes:
 
     def __add__(self, other: "Extremes") -> "Extremes":
         part, terms = self.models.join([self.part, other.part]), np.append(self.terms, other.terms)
-        return self.of(self.models, self.models.rebuilt(part, terms), part, terms)
+        self.models.compare(model := self.models(part), terms)
+        return self.of(self.models, model, part, terms)
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,13 @@ _APART = 5  # sds between two modes
 
 def _sum_part(models: PartModels, points: FloatArray, is_first: bool, k: int, *part: Any) -> tuple[Any, ...]:
     """For each point, the part's log likelihood and then its gradient. The first pass also examines the rows."""
-    rows = (model := models(part)).rows
+    rows, own = (model := models(part)).rows, np.arange(len(part[0]))
     with np.errstate(invalid="ignore"):
-        sums = evaluate_each(Subsample(rows, np.arange(len(part[0]))).evaluate, points)
+        sums = evaluate_each(Subsample(rows, own).evaluate, points)
         sums -= evaluate_each(rows.evaluate_prior, points)
-    return (sums, models.influential(model, part), models.check(model, part, k)) if is_first else (sums,)
+    if not is_first:
+        return (sums,)
+    return sums, Influential.of(models, part, models.changes(model, own)), models.check(model, part, k)
 
 
 @dataclass(frozen=True)
