@@ -67,9 +67,6 @@ class Layout:
 
     def rows_of(self, key: bytes) -> np.ndarray:
         """For each row here, the row of a factor: one of these, or one that they were selected from."""
-        for factor in self.factors:
-            if factor.key == key:
-                return self._own_rows(factor)
         path, factor = self._descent_to(key)
         factors = [*path, factor]
         rows = self._own_rows(factors[0])
@@ -83,10 +80,10 @@ class Layout:
             return slice(self.size) if other.keys <= self.keys else self._scenarios_of(other)
         if not self.is_sampled and other.factors == self.factors:
             return slice(None)
-        if len(other.factors) == 1:
-            return self.rows_of(other.factors[0].key)
+        if len(axes := other._axes) == 1:
+            return self.rows_of(axes[0].key)
         rows = np.zeros(self.size, np.int64)
-        for factor in other._axes:
+        for factor in axes:
             rows = rows * len(factor) + self.rows_of(factor.key)
         return rows
 

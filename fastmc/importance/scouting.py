@@ -19,6 +19,7 @@ _LEAST_BUMP = 0.1
 _CLIMBERS, _MOST_COLONIES, _COLONY_STAGES, _COLONY_MOVES = 64, 8, 4, 6
 _CLOSER_LOOKS, _ZOOMS, _ZOOM_SIZES = 4, 12, np.geomspace(0.3, 1e-5, 32)
 _MOST_TERMS, _POINTS_PER_TERM, _HIGHEST_DEGREE = 70, 10, 4
+_MOST_FITTED = 1 << 16  # points at once, which bounds the memory
 _OUTSKIRTS = 0.01  # the share of the particles that lie too low for a polynomial to follow
 _TRIALS_PER_GLANCE, _GLANCES, _GLANCE_SIZES = 500, 4, np.geomspace(0.15, 0.005, 6)
 
@@ -95,12 +96,14 @@ class Scouts:
         is_high = heights > np.quantile(self.particles.states.target, _OUTSKIRTS)
         points, heights, odd = points[is_high], heights[is_high], []
         # One polynomial suits a skewed mode, and one for each component suits many modes.
-        for labels in (np.zeros(len(points)), self.particles.mixtures[0].split(points)[1].argmax(axis=0)):
+        components = self.particles.mixtures[0].split(points)[1].argmax(axis=0)
+        for labels in [np.zeros_like(components)] + [components] * bool(components.any()):
             oddness = np.zeros(len(points))
-            for own in (labels == label for label in np.unique(labels)):
+            groups = labels * len(points) + np.arange(len(points)) // _MOST_FITTED
+            for own in (np.flatnonzero(groups == group) for group in np.unique(groups)):
                 oddness[own] = _above_polynomial(points[own], heights[own])
             odd.append(np.argsort(-oddness)[: len(points) // _TRIALS_PER_GLANCE])
-        return points[np.union1d(*odd)]
+        return points[np.unique(odd)]
 
     def _zoom(self, points: FloatArray, sizes: FloatArray, n_rounds: int) -> FloatArray:
         """From the feet of spikes, which a random walk would wander off, up them by steps of all these sizes."""
