@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,10 +19,12 @@ _STOPS, _STRIDE = 8, 1.4  # the points along a ray, and the ratio of their dista
 _LEAST_BUMP = 0.1
 _CLIMBERS, _MOST_COLONIES, _COLONY_STAGES, _COLONY_MOVES = 64, 8, 4, 6
 _CLOSER_LOOKS, _ZOOMS, _ZOOM_SIZES = 4, 12, np.geomspace(0.3, 1e-5, 32)
-_MOST_TERMS, _POINTS_PER_TERM, _HIGHEST_DEGREE = 70, 10, 4
+_MOST_TERMS, _HIGHEST_DEGREE = 70, 4
 _MOST_FITTED = 1 << 16  # points at once, which bounds the memory
 _OUTSKIRTS = 0.01  # the share of the particles that lie too low for a polynomial to follow
 _TRIALS_PER_GLANCE, _GLANCES, _GLANCE_SIZES = 500, 4, np.geomspace(0.15, 0.005, 6)
+
+Score = Callable[[FloatArray, FloatArray], FloatArray]  # of points and their heights
 
 
 class Scouts:
@@ -79,40 +82,40 @@ class Scouts:
 
     def look_closer(self) -> bool:
         """Whether the most neglected trial point since the last look leads to a new fit."""
-        if self._looks_left and self.particles.trials and len(odd := self._odd_trials()):
-            self._zoom(odd, _GLANCE_SIZES, _GLANCES)
+        if self._looks_left and self.particles.trials:
+            self._glance()
         points, heights = map(np.concatenate, zip(*self.particles.sightings, strict=True))
         neglect, n_found = np.fmax(self._neglect(points, heights), -np.inf), len(self.found)
         if self._looks_left and neglect.max() > 0:
             self._looks_left -= 1
-            self._colonise(self._zoom(points[[neglect.argmax()]], _ZOOM_SIZES, _ZOOMS))
+            self._colonise(self._zoom(points[[neglect.argmax()]], self._neglect, _ZOOM_SIZES, _ZOOMS))
         self.particles.sightings.clear()
         self.particles.trials.clear()
         return len(self.found) > n_found
 
-    def _odd_trials(self) -> FloatArray:
-        """Those that lie furthest above a polynomial through their neighbours, as at the faint edge of a spike."""
+    def _glance(self) -> None:
+        """Climb briefly from the trials that lie furthest above a smooth fit, as at the faint edge of a spike."""
         points, heights = map(np.concatenate, zip(*self.particles.trials, strict=True))
         is_high = heights > np.quantile(self.particles.states.target, _OUTSKIRTS)
-        points, heights, odd = points[is_high], heights[is_high], []
+        points, heights = points[is_high], heights[is_high]
         # One polynomial suits a skewed mode, and one for each component suits many modes.
-        components = self.particles.mixtures[0].split(points)[1].argmax(axis=0)
-        for labels in [np.zeros_like(components)] + [components] * bool(components.any()):
-            oddness = np.zeros(len(points))
-            groups = labels * len(points) + np.arange(len(points)) // _MOST_FITTED
-            for own in (np.flatnonzero(groups == group) for group in np.unique(groups)):
-                oddness[own] = _above_polynomial(points[own], heights[own])
-            odd.append(np.argsort(-oddness)[: len(points) // _TRIALS_PER_GLANCE])
-        return points[np.unique(odd)]
+        labels = self.particles.mixtures[0].split(points)[1].argmax(axis=0)
+        groups = [np.arange(len(points)), *(np.flatnonzero(labels == k) for k in np.unique(labels) if labels.any())]
+        for group in groups:
+            for own in np.array_split(group, len(group) // _MOST_FITTED + 1):
+                if count := len(own) // _TRIALS_PER_GLANCE:
+                    excess = _excess_over_polynomial(points[own], heights[own])
+                    odd = own[np.argsort(-excess(points[own], heights[own]))[:count]]
+                    self._zoom(points[odd], excess, _GLANCE_SIZES, _GLANCES)
 
-    def _zoom(self, points: FloatArray, sizes: FloatArray, n_rounds: int) -> FloatArray:
+    def _zoom(self, points: FloatArray, score: Score, sizes: FloatArray, n_rounds: int) -> FloatArray:
         """From the feet of spikes, which a random walk would wander off, up them by steps of all these sizes."""
         mixture, sizes = self.particles.mixtures[0], np.append(0, sizes)[:, None]
         turns = mixture.factors[mixture.split(points)[1].argmax(axis=0)].transpose(0, 2, 1)
         for _ in range(n_rounds):
             trials = points[:, None] + sizes * self.rng.standard_normal((len(points), len(sizes), self.dim)) @ turns
-            neglect = self._neglect(flat := trials.reshape(-1, self.dim), self.particles.heights_at(flat))
-            points = trials[np.arange(len(points)), neglect.reshape(len(points), -1).argmax(axis=1)]
+            scores = score(flat := trials.reshape(-1, self.dim), self.particles.heights_at(flat))
+            points = trials[np.arange(len(points)), scores.reshape(len(points), -1).argmax(axis=1)]
         return points
 
     def _colonise(self, points: FloatArray) -> None:
@@ -192,16 +195,22 @@ class Scouts:
         return colony.mixtures[0]
 
 
-def _above_polynomial(points: FloatArray, heights: FloatArray) -> FloatArray:
-    """The residuals of a fit, over their typical size at that distance from the mean. Zero if they are too few."""
-    (n, dim), most = points.shape, min(_MOST_TERMS, len(points) // _POINTS_PER_TERM)
-    if (degree := sum(math.comb(dim + k, k) <= most for k in range(1, _HIGHEST_DEGREE + 1))) < 2:
-        return np.zeros(n)
-    z = math.sqrt(n) * np.linalg.qr(points - points.mean(axis=0))[0]
-    weights = (1 + np.einsum("ij,ij->i", z, z) / dim) ** (-(degree + 1) / 2)  # as a smooth density's remainder grows
-    terms, axes = dict[tuple[int, ...], FloatArray]({(): weights}), np.ascontiguousarray(z.T)
-    for k in range(1, degree + 1):
-        terms |= {own: terms[own[1:]] * axes[own[0]] for own in itertools.combinations_with_replacement(range(dim), k)}
-    design, values = np.array(list(terms.values())), (heights - heights.max()) * weights
-    residuals = values - np.linalg.lstsq(design @ design.T, design @ values)[0] @ design
-    return residuals / (np.median(np.abs(residuals)) + 1e-9)
+def _excess_over_polynomial(points: FloatArray, heights: FloatArray) -> Score:
+    """Heights above a fit to these, shrunk with the distance from their mean as a smooth density's remainder grows."""
+    dim, centre, top = points.shape[1], points.mean(axis=0), heights.max()
+    degree = sum(math.comb(dim + k, k) <= _MOST_TERMS for k in range(1, _HIGHEST_DEGREE + 1))
+    whitener = np.linalg.pinv(np.linalg.qr(points - centre, "r").T) * math.sqrt(len(points))
+
+    def design(points: FloatArray) -> FloatArray:
+        z = whitener @ (points - centre).T
+        terms = dict[tuple[int, ...], FloatArray]({(): (1 + np.square(z).mean(axis=0)) ** (-(degree + 1) / 2)})
+        for k in range(1, degree + 1):
+            terms |= {own: terms[own[1:]] * z[own[0]] for own in itertools.combinations_with_replacement(range(dim), k)}
+        return np.array(list(terms.values()))
+
+    def excess(points: FloatArray, heights: FloatArray) -> FloatArray:
+        return (terms := design(points))[0] * (heights - top) - coefficients @ terms
+
+    terms = design(points)
+    coefficients = np.linalg.lstsq(terms @ terms.T, terms @ (terms[0] * (heights - top)))[0]
+    return excess

@@ -87,7 +87,7 @@ def test_a_spike_off_the_centre_of_the_mode_is_found_from_a_single_trial():
 
 @pytest.mark.parametrize("n_runs", [3, pytest.param(40, marks=pytest.mark.slow)])
 def test_a_spike_is_found_from_its_faint_edge(n_runs):
-    """Where no trial sees it above the slab, as in over half of these runs. False alarms: about 1 seed in 200."""
+    """Where no trial sees it above the slab, as in over half of these runs. False alarms: about 1 seed in 100."""
 
     def logp(x):
         return np.logaddexp(-x @ x / 2, 4 * np.log(30) - 450 * np.sum((x - 1) ** 2)) - 2 * np.log(2 * np.pi)
