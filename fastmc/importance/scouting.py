@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastmc._common.linalg import triangular_root
 from fastmc._common.types import FloatArray
 from fastmc.importance.mixture import Mixture, transform
 from fastmc.importance.particles import Particles
@@ -199,7 +200,7 @@ def _excess_over_polynomial(points: FloatArray, heights: FloatArray) -> Score:
     """Heights above a fit to these, shrunk with the distance from their mean as a smooth density's remainder grows."""
     dim, centre, top = points.shape[1], points.mean(axis=0), heights.max()
     degree = sum(math.comb(dim + k, k) <= _MOST_TERMS for k in range(1, _HIGHEST_DEGREE + 1))
-    whitener = np.linalg.pinv(np.linalg.qr(points - centre, "r").T) * math.sqrt(len(points))
+    whitener = np.linalg.pinv(triangular_root(points - centre).T) * math.sqrt(len(points))
 
     def design(points: FloatArray) -> FloatArray:
         z = whitener @ (points - centre).T
