@@ -173,7 +173,7 @@ class SetPopulation:
             self.proposals.append(fitter.fit(sample, self.threads))
 
     def select(self, ancestors: np.ndarray) -> None:
-        self.masks, self.values, self.sizes = self.masks[ancestors], self.values[ancestors], self.sizes[ancestors]
+        self.masks, self.values, self.sizes = (x.take(ancestors, axis=0) for x in (self.masks, self.values, self.sizes))
 
     def move(self, beta: float) -> None:
         self.bar.set_postfix(beta=beta, refresh=False)
@@ -183,7 +183,8 @@ class SetPopulation:
     def _jump_until_diverse(self, beta: float) -> float:
         """Independence Metropolis steps, while they add distinct particles. Returns the acceptance rate."""
         count = len(self.masks)
-        log_q, accepted = np.empty(count), np.zeros(count, bool)
+        log_q, new_log_q, values = np.empty((3, count))
+        masks, sizes = np.empty_like(self.masks), np.empty_like(self.sizes)
 
         def log_target(values: FloatArray, sizes: np.ndarray) -> FloatArray:
             return beta * values + (1 - beta) * self.log_start[sizes]
@@ -191,14 +192,9 @@ class SetPopulation:
         def score(proposal: Conditionals, state: SetState, rows: slice, rng: np.random.Generator) -> None:
             log_q[rows] = proposal.log_probabilities(self.masks[rows])
 
-        def jump(proposal: Conditionals, state: SetState, rows: slice, rng: np.random.Generator) -> None:
-            masks, sizes, new_log_q = proposal.draw(rows.stop - rows.start, rng)
-            values = state.values(masks)
-            log_odds = log_target(values, sizes) - log_target(self.values[rows], self.sizes[rows])
-            accepted[rows] = log_odds + log_q[rows] - new_log_q > -rng.standard_exponential(len(masks))
-            moved = np.flatnonzero(accepted[rows])
-            for own, new in ((self.masks, masks), (self.values, values), (self.sizes, sizes), (log_q, new_log_q)):
-                own[rows][moved] = new[moved]
+        def propose(proposal: Conditionals, state: SetState, rows: slice, rng: np.random.Generator) -> None:
+            masks[rows], sizes[rows], new_log_q[rows] = proposal.draw(rows.stop - rows.start, rng)
+            values[rows] = state.values(masks[rows])
 
         def distinct() -> float:
             return len(np.unique(log_q + self.values)) / count
@@ -208,8 +204,12 @@ class SetPopulation:
         before, now = -1.0, distinct()
         while before < 0 or (now < _ENOUGH_DISTINCT and now - before > _LEAST_PROGRESS):
             for proposal, half in zip(self.proposals, self.halves, strict=True):
-                self._in_blocks(half, partial(jump, proposal))
-            self.acceptance_rates.append(float(accepted.mean()))
+                self._in_blocks(half, partial(propose, proposal))
+            log_odds = log_target(values, sizes) - log_target(self.values, self.sizes) + log_q - new_log_q
+            moved = np.flatnonzero(log_odds > -self.rng.standard_exponential(count))
+            for own, new in ((self.masks, masks), (self.values, values), (self.sizes, sizes), (log_q, new_log_q)):
+                own[moved] = new.take(moved, axis=0)
+            self.acceptance_rates.append(len(moved) / count)
             before, now = now, distinct()
         return self.acceptance_rates[-1]
 
