@@ -7,7 +7,7 @@ import numpy as np
 
 import fastmc as mc
 from bench.harness import have
-from bench.posteriors import CASES, NINE, UNTUNED
+from bench.posteriors import CASES, FURTHER, NINE
 from bench.races import MAX_DENSE, ROUNDS, conclude, ours, race
 
 BRIEF = {"eight_schools": 25, "autoregression": 25}  # rounds, since a run of 50 ms is mostly noise
@@ -39,4 +39,4 @@ def against_stan(names):
 def main():
     warnings.simplefilter("ignore", mc.ConvergenceWarning)
     if have("stanli"):
-        against_stan([name for name in NINE + UNTUNED if name != "student_t"])  # on which Stan takes many minutes
+        against_stan([name for name in NINE + FURTHER if name != "student_t"])  # on which Stan takes many minutes

@@ -256,7 +256,7 @@ def volatility(m, y):
     m.observe("y", dist.Normal(0, np.exp((mu + graph.recurrence(phi, shocks)) / 2)), y)
 
 
-UNTUNED = list(CASES)[len(NINE) :]
+FURTHER = list(CASES)[len(NINE) :]
 
 
 @case(

@@ -10,7 +10,7 @@ import numpy as np
 import fastmc as mc
 from bench.baseline import gradients as by_hand
 from bench.harness import cores, have, record, report, seconds, time_calls
-from bench.posteriors import CASES, NINE, UNTUNED
+from bench.posteriors import CASES, FURTHER, NINE
 from bench.problems import PRIOR_SD, logistic_data
 from fastmc import dist
 from fastmc._core.importance.evaluation import Evaluator
@@ -112,7 +112,7 @@ def main():
         if own := [each[peer] for each in ratios if peer in each]:
             record(f"Traced gradients against {peer}, geometric mean", statistics.geometric_mean(own), peer, target)
             record(f"Traced gradients against {peer}, the worst", min(own), peer, 1 if peer == "stanli" else None)
-    for name in UNTUNED:
+    for name in FURTHER:
         gradient_ratios(name, *peers)
     against_the_glm(2000)
     against_the_glm(100_000)

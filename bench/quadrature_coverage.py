@@ -9,6 +9,8 @@ from scipy.stats import gamma, qmc
 
 from bench.baseline.integrands import (
     EXTREME,
+    FURTHER,
+    FURTHER_SMOOTH,
     GAMMA_SHAPE,
     GAMMA_SMOOTH,
     GAUSSIAN,
@@ -21,7 +23,6 @@ from bench.baseline.integrands import (
     POLES,
     ROUGH,
     SMOOTH,
-    UNTUNED,
     UNTUNED_GAMMA,
     UNTUNED_GAUSSIAN,
     UNTUNED_SMOOTH,
@@ -124,18 +125,18 @@ def on_cubes():
     print("  100 nodes; 400 integrands a row, on 40 designs")
     print(f"    {'dim':<5}{'family':<17}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
     for dim in (1, 2, 5):
-        cells = study(dim, GENZ + ROUGH + POLES + MORE + UNTUNED)
+        cells = study(dim, GENZ + ROUGH + POLES + MORE + FURTHER) | study(dim, UNTUNED_SMOOTH)
         for family, cell in cells.items():
             print(f"    {dim:<5}{family.__name__:<17}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}")
         record(f"Least coverage, {dim}-D", min(cell.coverage for cell in cells.values()), target=LEAST_COVERAGE)
         widths = {family: cell.width for family, cell in cells.items()}
-        record_smooth(f"{dim}-D", widths, SMOOTH + MORE_SMOOTH, UNTUNED_SMOOTH)
+        record_smooth(f"{dim}-D", widths, SMOOTH + MORE_SMOOTH + FURTHER_SMOOTH, UNTUNED_SMOOTH)
         if dim in LEAST_GAIN:
             gain = min(cells[family].gain for family in SMOOTH)
             record(f"Least gain in error over Sobol points, smooth families, {dim}-D", gain, target=LEAST_GAIN[dim])
     print("  30 nodes; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
     for dim in (1, 2, 5):
-        cells = study(dim, GENZ + ROUGH + POLES + MORE + UNTUNED, 30, each=5)
+        cells = study(dim, GENZ + ROUGH + POLES + MORE + FURTHER, 30, each=5)
         print(f"    dim {dim}: {listed((family.__name__, cell[:2]) for family, cell in cells.items())}")
 
 

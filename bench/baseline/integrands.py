@@ -203,9 +203,32 @@ def clipped(dim, rng):
 
 MORE_SMOOTH = [fronts, ripples, logarithms, two_peaks]
 MORE = [*MORE_SMOOTH, staircase, least_axis, log_pole, faint_kink]
+FURTHER_SMOOTH = [bell_on_a_ridge, soft_kinks, damped_waves, gompertz]
+FURTHER = [*FURTHER_SMOOTH, one_sided_pole, rectified, clipped]
+
+
+def chirps(dim, rng):
+    rate, phase = rng.uniform(4, 12, dim) / dim, rng.uniform(0, 6, dim)
+    return _product(lambda x: 1.2 + np.sin(rate * x**2 + phase))
+
+
+def arrhenius(dim, rng):
+    energy, base = rng.uniform(1, 4, dim) / dim**0.5, rng.uniform(0.3, 1, dim)
+    return _product(lambda x: np.exp(-energy / (base + x)))
+
+
+def hill_curves(dim, rng):
+    half = rng.uniform(0.3, 0.8, dim)
+    return _product(lambda x: 0.3 + x**2 / (x**2 + half**2))
+
+
+def sincs(dim, rng):
+    a, u = rng.uniform(2, 5, dim) / dim**0.5, rng.random(dim)
+    return _product(lambda x: np.sinc(a * (x - u)))
+
+
 # These had no part in choosing the error bar's method or constants.
-UNTUNED_SMOOTH = [bell_on_a_ridge, soft_kinks, damped_waves, gompertz]
-UNTUNED = [*UNTUNED_SMOOTH, one_sided_pole, rectified, clipped]
+UNTUNED_SMOOTH = [chirps, arrhenius, hill_curves, sincs]
 
 
 def _direction(dim, rng):

@@ -7,6 +7,7 @@ from scipy.stats import qmc
 import fastmc as mc
 from bench.baseline.integrands import (
     EXTREME,
+    FURTHER,
     GAUSSIAN,
     GENZ,
     HEAVY,
@@ -14,7 +15,6 @@ from bench.baseline.integrands import (
     POLES,
     ROUGH,
     SMOOTH,
-    UNTUNED,
     bump,
     cusp,
     discounts,
@@ -175,8 +175,8 @@ def test_a_logarithmic_pole_is_never_missed_by_much():
 
 @pytest.mark.slow
 def test_a_minimum_of_two_axes_is_covered_by_few_nodes():
-    """Coverage is 95%, and 85% without the margin for few nodes. False alarms: about 1 seed in 1,000."""
-    assert study(2, [least_axis], 30, designs=100, each=5)[least_axis].coverage >= LEAST_COVERAGE
+    """Coverage is 93%, and 76% without the margin for few nodes. False alarms: about 1 seed in 100."""
+    assert study(2, [least_axis], 30, designs=300, each=10)[least_axis].coverage >= LEAST_COVERAGE
 
 
 @pytest.mark.parametrize("size", [1, 2, 11, 12, 25])
@@ -381,14 +381,14 @@ def test_rough_integrands_are_covered():
 @pytest.mark.parametrize("dim", [1, 2, 5])
 def test_coverage_and_accuracy_on_every_family(dim):
     """From 400 integrands on 40 designs. Coverage is 90% or more, so this holds the targets on one seed."""
-    for family, cell in study(dim, GENZ + ROUGH + POLES + MORE + UNTUNED).items():
+    for family, cell in study(dim, GENZ + ROUGH + POLES + MORE + FURTHER).items():
         assert cell.coverage >= LEAST_COVERAGE, family
         assert cell.width < (WIDEST if family in SMOOTH else 25), family
         assert family not in SMOOTH or cell.gain >= LEAST_GAIN.get(dim, 1000), family
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", GENZ + ROUGH + MORE + UNTUNED)
+@pytest.mark.parametrize("family", GENZ + ROUGH + MORE + FURTHER)
 def test_the_families_have_the_integrals_that_they_claim(family):
     for dim in (1, 2, 5):
         f, exact = family(dim, np.random.default_rng(0))
