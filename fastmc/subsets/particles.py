@@ -173,7 +173,7 @@ class SetPopulation:
             self.proposals.append(fitter.fit(sample, self.threads))
 
     def select(self, ancestors: np.ndarray) -> None:
-        self.masks, self.values, self.sizes = (x.take(ancestors, axis=0) for x in (self.masks, self.values, self.sizes))
+        self.masks, self.values, self.sizes = self.masks[ancestors], self.values[ancestors], self.sizes[ancestors]
 
     def move(self, beta: float) -> None:
         self.bar.set_postfix(beta=beta, refresh=False)
