@@ -61,13 +61,16 @@ class GridFactor:
     def is_shuffled(self) -> bool:
         return are_shuffled(self.weights)
 
+    def _stream(self) -> np.random.Generator:
+        return np.random.default_rng(np.frombuffer(self.seed, np.uint8).astype(np.uint32))
+
     def shuffled(self, column: np.ndarray, count: int) -> np.ndarray:
         """A column of 8-byte numbers in each of the first `count` scenarios, if `is_shuffled`.
 
         It is cut into piles, which are dealt in a random order that is rotated at each round. That pairs two
         columns as well as random permutations do, but reads memory in order.
         """
-        rng, words = np.random.default_rng(list(self.seed)), np.ascontiguousarray(column).view(np.uint64)
+        rng, words = self._stream(), np.ascontiguousarray(column).view(np.uint64)
         result = empty_on_huge_pages((-(-count // len(self)) * len(self) + _PILES,), column.dtype)
         for first in range(0, count, len(self)):
             deal(words, *self._cut(rng), result[first:].view(np.uint64))
@@ -76,7 +79,7 @@ class GridFactor:
     def unshuffled(self, scenarios: FloatArray) -> FloatArray:
         """The column that `shuffled` was given."""
         column = empty_on_huge_pages((len(self),))
-        gather(column, *self._cut(np.random.default_rng(list(self.seed))), scenarios)
+        gather(column, *self._cut(self._stream()), scenarios)
         return column
 
     def _cut(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -105,7 +108,7 @@ class GridFactor:
                 "This result is too large for a full grid, and negative weights cannot be sampled. "
                 "Call reduce(n) on the variable that has them: its weights are never negative."
             )
-        rng, n_blocks = np.random.default_rng(list(self.seed)), -(-count // BLOCK)
+        rng, n_blocks = self._stream(), -(-count // BLOCK)
         offsets, shuffles = zip(*((rng.random(BLOCK), rng.permutation(BLOCK)) for _ in range(n_blocks)), strict=True)
         ascending = stratified_rows(self.weights[self._order], np.array(offsets))
         return self._order[np.take_along_axis(ascending, np.array(shuffles), axis=1).ravel()[:count]]

@@ -30,7 +30,7 @@ from fastmc.results.weighted import WeightedSample
 
 MIN_EFFECTIVE_POINTS = 20
 _NUMBERS_PER_BLOCK = 1 << 15
-_WIDTH = 4099  # a prime, so that it falls into step with no pattern in the draws
+_WIDTH = 1021  # a prime, so that it falls into step with no pattern in the draws
 
 # Events are held as zeros and ones, on which & | ^ ~ should be logical.
 _LOGICAL: dict[np.ufunc, np.ufunc] = {
@@ -79,7 +79,7 @@ class RandomVariable(NDArrayOperatorsMixin):
         if is_result:
             values, shares = (draws := as_draws("points", points)).points, draws.weights
         else:
-            values = _read_finite(points)
+            values, fingerprint = _read_and_identify(points)
             shares = np.broadcast_to(1 / len(values), len(values))
         if weights is not None:
             shares = normalise("weights", as_vector("weights", weights, len(shares)))
@@ -89,7 +89,7 @@ class RandomVariable(NDArrayOperatorsMixin):
             key = seed = digest(values, shares)
         else:  # equal arrays are independent; with the points in the seed, so are variables that share one rng=
             key = uuid.uuid4().bytes
-            seed = digest(*_fingerprint(values), shares[:1] if weights is None else shares) + check_rng(rng).bytes(16)
+            seed = digest(*fingerprint, shares[:1] if weights is None else shares) + check_rng(rng).bytes(16)
         is_dealt = np.ndim(points) == 1 and not is_result and are_shuffled(shares)
         values = values if is_dealt else np.array(values, order="C")
         origin = GridFactor(shares, np.empty(0) if is_dealt else values[:, 0], key, seed)
@@ -354,25 +354,20 @@ class RandomVariable(NDArrayOperatorsMixin):
         return density_plot(self._rows, self._probabilities("plot"), self._names)
 
 
-def _read_finite(source: Any) -> FloatArray:
-    """Draws of shape (draw, dim), which may be the caller's."""
+def _read_and_identify(source: Any) -> tuple[FloatArray, list[np.ndarray]]:
+    """Finite draws of shape (draw, dim), which may be the caller's; and what depends on each and on its place."""
     array = read_draws("points", source)
     values = array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
-    if not _has_finite_sum(values) or values.shape[1] > MAX_DIM:
+    flat, n_left = values.ravel(), values.size % _WIDTH
+    sums = [checksum(flat[n_left:].reshape(-1, _WIDTH))] if n_left < len(flat) else []
+    if not _has_finite_sum(flat) or values.shape[1] > MAX_DIM:
         check_draws("points", source)  # which says where any fault is
-    return values
+    return values, [flat[:n_left], np.array(sums, np.uint64)]
 
 
 def _has_finite_sum(values: FloatArray) -> bool:
     """The quickest test, which fails if any value is not finite."""
     return bool(np.isfinite(np.einsum("i->", values.ravel())))
-
-
-def _fingerprint(values: FloatArray) -> list[np.ndarray]:
-    """What depends on each value and its place, and is short enough to digest."""
-    n_left = values.size % _WIDTH
-    left, rows = (flat := values.ravel())[:n_left], flat[n_left:].reshape(-1, _WIDTH)
-    return [left, np.array(checksum(rows), np.uint64)] if len(rows) else [left]
 
 
 def _with_mean(points: FloatArray, weights: FloatArray, mean: FloatArray) -> FloatArray:

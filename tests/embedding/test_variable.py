@@ -303,6 +303,6 @@ def test_a_long_input_is_copied_and_keeps_its_order(size):
 
 def test_arrays_with_the_same_values_in_another_order_may_share_a_seed():
     """A shift by a whole row of the checksum's table leaves every column's sum as it was."""
-    x = np.random.default_rng(0).integers(100, size=10 * 4099)
-    first, second = RandomVariable(x, rng=1), RandomVariable(np.roll(x, 4099), rng=1)
+    x = np.random.default_rng(0).integers(100, size=40 * 1021)
+    first, second = RandomVariable(x, rng=1), RandomVariable(np.roll(x, 1021), rng=1)
     assert (first - second).var() == pytest.approx(2 * x.var(), rel=0.05)  # 10 standard errors
