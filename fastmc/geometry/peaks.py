@@ -49,7 +49,7 @@ def strays(density: Density, peak: Peak) -> list[FloatArray]:
 
     A narrow mode has a small basin. A probe costs one evaluation, where a climb costs dozens.
     """
-    rng, shape = np.random.default_rng(zlib.crc32(peak.point)), (_PROBED_VALUES // density.dim, density.dim)
+    rng, shape = np.random.default_rng(zlib.crc32(peak.point.data)), (_PROBED_VALUES // density.dim, density.dim)
     z = rng.standard_normal(shape) * (rng.random(shape) < _MOVED / density.dim)
     z = z[z.any(axis=1)]
     offsets = z * peak.scale * (np.geomspace(_NEAREST, _FARTHEST, len(z)) / np.linalg.norm(z, axis=1))[:, None]
