@@ -38,6 +38,7 @@ class _Fit(GaussianApproximation):
         if "gaussian" in state:
             model = state["model"]
             state |= {"normal": state.pop("gaussian"), "space": model.space, "n_free": model.n_free}
+            state["_may_take_few_draws"] = False
         become(self, GaussianApproximation, state)
 
 

@@ -225,6 +225,8 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         The one that was fitted. None in a loaded fit, since a file holds neither code nor rows.
     """
 
+    _may_take_few_draws = True  # a fit from version 0.2 keeps the summary that it had
+
     def __init__(
         self,
         job: Job,
@@ -281,7 +283,7 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
     def _cloud(self) -> tuple[FloatArray, FloatArray | None]:
         """A row of draws for each name. Few serve if all are nearly linear in z, and then that part comes too."""
         dim = len(self.normal.mean)
-        if 4 * dim <= _CLOUD_PAIRS:
+        if self._may_take_few_draws and 4 * dim <= _CLOUD_PAIRS:
             z, values = self._pairs(n := max(_FEW_PAIRS, 2 * dim))
             with np.errstate(all="ignore"):
                 linear = ((values[:, :n] - values[:, n:]) @ z / (2 * n)) @ z.T

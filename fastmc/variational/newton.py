@@ -55,11 +55,8 @@ def settle(
 
 
 def orthonormal(z: FloatArray) -> FloatArray:
-    """Gram and Schmidt's orthonormal columns. Random ones are seldom so near to dependent as to need the slower QR."""
-    root, failed = lapack.dpotrf(z.T @ z)
-    if failed or np.diag(root).min() < 1e-4:
-        return np.linalg.qr(z)[0]
-    return z @ lapack.dtrtri(root)[0]
+    """The Q of a QR factorisation, in less time than forming it takes."""
+    return z @ lapack.dtrtri(np.linalg.qr(z, "r"))[0]
 
 
 def _step(old: MultiNormal, new: MultiNormal) -> FloatArray:
