@@ -17,6 +17,9 @@ MAX_STEPS = 100
 NOTABLE = 4.0  # a mode's log mass below the best's
 WILD_POINT_ERRORS = (ArithmeticError, AssertionError, ValueError, RuntimeError, np.linalg.LinAlgError)
 _VALLEY = 5.0  # the fall in log density that parts two modes
+_INWARDS = np.outer(1.2 ** -np.arange(16.0), 1 + 1e-14 * np.arange(5))  # each five differ in their last digits
+_ORDINARY = 15  # the exponentials of smaller coordinates keep enough digits
+_HOPELESS = 100  # an error in a log density that leaves nothing of it
 _SHARES = (0.5, 0.25, 0.75)
 _SPREADS = np.geomspace(3, 50, 32)  # of the wide normals, in the draws' sds
 _DOUBT = 3  # the factor by which so few of them may overstate a mass
@@ -41,7 +44,33 @@ def climb_from(density: Density, starts: Sequence[FloatArray], scale: FloatArray
                 peaks.append(climb(density, start, scale, MAX_STEPS))
         except WILD_POINT_ERRORS:
             continue
-    return [peak for peak in peaks if peak.log_mass > -math.inf]
+    return _discounted(density, [peak for peak in peaks if peak.log_mass > -math.inf])
+
+
+def _discounted(density: Density, peaks: Sequence[Peak]) -> list[Peak]:
+    """A climb rises on rounding error too, as where huge log gammas cancel, and may end far above any real mode."""
+    judged, result = list[tuple[FloatArray, float]](), []
+    for point, scale, log_mass in peaks:
+        error = next((error for other, error in judged if (np.abs(point - other) < _NEAREST * scale).all()), None)
+        if error is None:
+            judged.append((point, error := _rounding_error(density, point)))
+        if error < _HOPELESS:  # a climb picks the luckiest of many points
+            result.append(Peak(point, scale, log_mass - _HOPELESS * error))
+    return result
+
+
+def _rounding_error(density: Density, point: FloatArray) -> float:
+    """The most that cancellation leaves in the log density, if that matters, from the origin out to this point.
+
+    The point alone would not show it: further out, terms may cancel exactly, to a value that is smooth and wrong.
+    """
+    if np.abs(point).max() < _ORDINARY:
+        return 0.0
+    with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
+        values = evaluate_all(density, np.outer(_INWARDS, point))[0].reshape(_INWARDS.shape)
+        errors = np.ptp(values, axis=1)
+        return float(errors.max(initial=0, where=errors > 1 + 1e-6 * np.abs(values).max(axis=1)))
+    return 0.0
 
 
 def strays(density: Density, peak: Peak) -> list[FloatArray]:
@@ -87,9 +116,11 @@ def mass_beyond(density: Density, draws: FloatArray) -> float:
         some, squares = slice(None, None, len(rows) // 8), np.vecdot(z, z)
         inner = statistics.median(evaluate_all(density, rows[some])[0] + seen[some] / 2)
         is_far = squares > (edge := 2 * (math.sqrt(dim) + 1.3) ** 2)  # twice a normal's 98% point
-        values = evaluate_all(density, centre + z[is_far] @ factor.T)[0]
+        values = evaluate_all(density, far := centre + z[is_far] @ factor.T)[0]
         proposal = np.logaddexp.reduce(-squares[is_far, None] / (2 * _SPREADS**2) - dim * np.log(_SPREADS), axis=1)
-        return float(np.nansum(np.exp(values - inner - proposal)) - _DOUBT * np.mean(seen > edge))
+        masses = np.exp(values - inner - proposal)
+        masses[[k for k in np.flatnonzero(masses > 1) if _rounding_error(density, far[k])]] = 0
+        return float(np.nansum(masses) - _DOUBT * np.mean(seen > edge))
     return 0.0
 
 

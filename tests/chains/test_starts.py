@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import fastmc as mc
 from fastmc.chains.starts import find_peaks
@@ -103,6 +104,21 @@ def test_a_narrow_mode_beside_a_wide_one_is_found(grad):
 def test_a_mode_that_holds_no_mass_gets_no_chain_though_it_is_the_highest():
     model = mc.Target(lambda x: np.logaddexp(-0.5 * (x @ x) / 4, 5 - 50 * (x - 1.5) @ (x - 1.5) * 100), 8, grad="auto")
     assert_moments(mc.sample(model, rng=0), 0, 2)
+
+
+def test_a_peak_that_is_only_rounding_error_gets_no_chain():
+    """A beta-binomial, whose log gammas cancel to noise at a concentration of 1e15. Most seeds climb up there."""
+    hits = np.array([18, 17, 16, 15, 14, 14, 13, 12, 11, 11, 10, 10, 10, 10, 10, 9, 8, 7])
+
+    def logp(x):
+        a, b = np.exp(x[1]) * special.expit(x[0]), np.exp(x[1]) * special.expit(-x[0])
+        return (
+            x[1] - 2.5 * np.logaddexp(0, x[1]) + np.sum(special.betaln(a + hits, b + 45 - hits) - special.betaln(a, b))
+        )
+
+    model = mc.Target(logp, 2, grad="auto")
+    for seed in range(10):
+        assert all(peak.point[1] < 25 for peak in find_peaks(model, np.random.default_rng(seed), True, 8))
 
 
 def test_an_improper_plateau_is_found():
