@@ -91,6 +91,11 @@ class Trace(Builder):
         distinct, firsts, inverse = np.unique(places, return_index=True, return_inverse=True)
         order = np.argsort(firsts)
         owners = [self._owners[low - 1 + place] for place in distinct[order]]
+        for k, place in enumerate(distinct[order]):
+            if owners[k].op == "input":  # so that the graph shows which parameters are read
+                read = references[places == place]
+                owners[k] = self.slice(owners[k], int(read.min() - starts[place]), int(np.ptp(read)) + 1)
+                starts[place] = read.min()
         edges = np.cumsum([0, *(owner.size for owner in owners)])[np.argsort(order)]
         return self.gather(self.concat(owners), references - starts[places] + edges[inverse])
 

@@ -16,8 +16,8 @@ T = np.linspace(0, 1, 12)[:, None]
 
 
 def _slopes(pm):
-    factor, *_ = pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.Exponential.dist(1))
-    b = pm.MvNormal("b", pm.Normal("mu", shape=2), chol=factor, shape=(5, 2))
+    factor, *_ = pm.LKJCholeskyCov("L", n=3, eta=2, sd_dist=pm.Exponential.dist(1))
+    b = pm.MvNormal("b", pm.Normal("mu", shape=3), chol=factor, shape=(5, 3))
     pm.Normal("y", b[G, 0] + b[G, 1] * X[:, 0], observed=Y)
 
 
@@ -60,6 +60,11 @@ def test_pymc_models_are_lowered_with_their_own_density(name):
         PYMC[name](pm)
     ours = mc.from_pymc(model)
     assert ours.backend == "graph", ours
+    if name == "slopes":  # test_pymc.py checks this transform against a closed form
+        from fastmc.interop.pymc.coordinates import for_sampling
+
+        transform = for_sampling(model).rvs_to_transforms[model["L"]]
+        model = pm.model.transform.conditioning.change_value_transforms(model, {"L": transform})
     initial, point = model.initial_point(random_seed=0), np.random.default_rng(0).uniform(-1, 1, ours.dim)
     pieces = np.split(point, np.cumsum([value.size for value in initial.values()]))
     at = {key: value + piece.reshape(value.shape) for (key, value), piece in zip(initial.items(), pieces, strict=False)}

@@ -178,14 +178,25 @@ def test_hierarchical_models_match_pymcs_sampler(pm, name):
 
 
 def test_a_cholesky_factors_fixed_entries_are_no_problem(pm):
-    """Under LKJ(2) in two dimensions the correlation has variance 1/5. False alarms: 1 seed in 10,000."""
+    """Under LKJ(2) in three dimensions each correlation has variance 1/6. False alarms: 1 seed in 10,000."""
     with pm.Model():
-        factor, _, _ = pm.LKJCholeskyCov("packed", n=2, eta=2, sd_dist=pm.LogNormal.dist(0, 0.3))
+        factor, _, _ = pm.LKJCholeskyCov("packed", n=3, eta=2, sd_dist=pm.LogNormal.dist(0, 0.3))
         pm.Deterministic("factor", factor)
         posterior = mc.sample(mc.from_pymc(), mc.mcmc.NUTS(target_accept=0.95), rng=0)
     assert (posterior["factor[0, 1]"] == 0).all()
-    correlation = mc.Posterior(posterior["packed_corr[0, 1]"][..., None], [Variable("r")], "NUTS")
-    assert_moments(correlation, 0, 0.2**0.5)
+    found = np.concatenate([posterior["packed_corr"][..., *np.triu_indices(3, 1)], np.log(posterior["packed_stds"])], 2)
+    assert_moments(mc.Posterior(found, [Variable("r", (6,))], "NUTS"), 0, np.repeat([6**-0.5, 0.3], 3))
+
+
+def test_an_angle_goes_round_and_has_a_finite_mass(pm):
+    """False alarms: 1 seed in 10,000."""
+    with pm.Model() as model:
+        pm.Normal("x")
+        pm.VonMises("angle", 3.1, 9, initval=3)
+    imported = mc.from_pymc(model)
+    assert model.rvs_to_transforms[model["angle"]] is pm.distributions.transforms.circular
+    assert_moments(mc.sample(imported, rng=0), [0, 3.1], [1, stats.vonmises(9).std()])
+    assert mc.importance.smc(imported, rng=0).log_evidence == pytest.approx(0, abs=0.05)
 
 
 def test_variables_with_named_dimensions(pm):

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
+from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
@@ -23,6 +25,7 @@ from fastmc._common.extras import import_extra
 from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc.interop.lowered import Parts, Prior
+from fastmc.interop.pymc.coordinates import for_sampling, is_angle
 from fastmc.interop.pymc.lowering import evaluate
 
 Shape = tuple[int, ...]
@@ -93,7 +96,7 @@ class Graphs(Rebuilt):
     """
 
     def __init__(self, model: Any, deterministics: Sequence[Any]) -> None:
-        free = model.free_RVs
+        free, given_transforms, model = model.free_RVs, model.rvs_to_transforms, for_sampling(model)
         values = [model.rvs_to_values[rv] for rv in free]
         reported = model.replace_rvs_by_values([*free, *deterministics])
         terms = model.logp(sum=False)
@@ -116,9 +119,7 @@ class Graphs(Rebuilt):
         transforms = [model.rvs_to_transforms[rv] for rv in free]
         jacobians = [t.log_jac_det(v, *rv.owner.inputs) for rv, v, t in zip(free, values, transforms, strict=True) if t]
         # With another transform, such as an ordering, a prior is not the distribution that would be drawn from.
-        is_usual = [
-            type(t) is type(_default_transform(rv.owner.op, rv)) for rv, t in zip(free, transforms, strict=True)
-        ]
+        is_usual = [type(given_transforms[rv]) is type(_default_transform(rv.owner.op, rv)) for rv in free]
         self.families = [_FAMILIES.get(rv.owner.op.name) if ok else None for rv, ok in zip(free, is_usual, strict=True)]
         arguments = [
             x for rv, f in zip(free, self.families, strict=True) if f for x in rv.owner.op.dist_params(rv.owner)
@@ -137,10 +138,16 @@ class Graphs(Rebuilt):
         )
         self.check_bounds, self.observed = model.check_bounds, [rv.name for rv in model.observed_RVs]
 
-        initial = model.initial_point(random_seed=0)
-        self.shapes = [initial[value.name].shape for value in values]
-        flat = np.concatenate([initial[value.name].ravel() for value in values]).astype(np.float64)
+        initial = make_initial_point_fn(model=model)(0).values()  # in the variables' order
+        self.shapes = [value.shape for value in initial]
+        flat = np.concatenate([value.ravel() for value in initial]).astype(np.float64)
         self.origin: FloatArray = np.nan_to_num(flat, posinf=0, neginf=0)
+        edges = pairwise(np.cumsum([0, *map(math.prod, self.shapes)]).tolist())
+        self.angles = {
+            rv.name: range(*at) for rv, at in zip(free, edges, strict=True) if is_angle(given_transforms[rv])
+        }
+        for places in self.angles.values():  # the circles take these coordinates as they are
+            self.origin[places] = 0
 
     def __getstate__(self) -> Any:
         return cloudpickle.dumps(super().__getstate__() | {"data": {}})  # graphs may hold users' local functions

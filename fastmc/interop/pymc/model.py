@@ -37,6 +37,7 @@ class PyMCModel(LoweredModel):
         )
         self.source = layout.describe_source(model, reported)
         self.dim, self.n_parameters = len(self.graphs.origin), len(model.free_RVs)
+        self._declare_angles(self.graphs.angles)
         self._real(np.zeros(self.dim))  # NumPy reports a wrong shape or index, where compiled code would not
         self._lower("numba")
         self.has_prior = not self.lacking and self.graphs.can_draw_prior()
