@@ -235,9 +235,11 @@ def _climb_about(
     best, signs = holding_mass(peaks, 1)[0], rng.choice([-1, 1], model.dim)
     lines = [signs, signs * (-1) ** np.arange(model.dim)][: model.dim]
     for scale in (best.scale, *(peak.scale for peak in rough[:1])):
-        peaks += climb_from(density, [best.point + far * line * scale for far in _FAR for line in lines], best.scale)
+        peaks += climb_from(
+            density, [best.point + far * line * scale for far in _FAR for line in lines], best.scale, best
+        )
     if not _is_tall(model):  # where modes are far more than a few scales apart
-        peaks += climb_from(density, strays(density, best), best.scale)
+        peaks += climb_from(density, strays(density, best), best.scale, best)
     best = holding_mass(peaks, 1)[0]
     if any(are_parted(density, best.point, peak.point) for peak in peaks):  # where there are two modes, expect more
         peaks += climb_from(density, [rng.uniform(-radius, radius, model.dim) for radius in _WIDER], ones)

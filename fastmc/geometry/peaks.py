@@ -5,6 +5,7 @@ import statistics
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _DOUBT = 3  # the factor by which so few of them may overstate a mass
 _MOST_WEIGHED, _FEWEST_DRAWS, _JUDGED = 50, 2000, 1000
 _PROBED_VALUES, _MOVED, _MOST_STRAYS = 1024, 3, 3  # over the dimension; coordinates in a probe, on average; climbs
 _NEAREST, _FARTHEST = 3, 40  # probes, in scales
+_log_mass = attrgetter("log_mass")
 
 
 def evaluate_all(density: Density, points: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -35,13 +37,15 @@ def evaluate_all(density: Density, points: FloatArray) -> tuple[FloatArray, Floa
     return values, gradients
 
 
-def climb_from(density: Density, starts: Sequence[FloatArray], scale: FloatArray) -> list[Peak]:
+def climb_from(
+    density: Density, starts: Sequence[FloatArray], scale: FloatArray, known: Peak | None = None
+) -> list[Peak]:
     """A peak for each start, unless the user's function fails on the way, as it may at points no chain would reach."""
-    peaks = []
+    peaks = list[Peak]()
     for start in starts:
         try:
             with np.errstate(all="ignore"):
-                peaks.append(climb(density, start, scale, MAX_STEPS))
+                peaks.append(climb(density, start, scale, MAX_STEPS, known=max(peaks, key=_log_mass, default=known)))
         except WILD_POINT_ERRORS:
             continue
     return _discounted(density, [peak for peak in peaks if peak.log_mass > -math.inf])
@@ -94,7 +98,7 @@ def strays(density: Density, peak: Peak) -> list[FloatArray]:
 
 def holding_mass(peaks: Sequence[Peak], most: int, noise: float = 0) -> list[Peak]:
     """The best, and then of those that are not negligible beside it, whichever is farthest from the ones chosen."""
-    best = max(peaks, key=lambda peak: peak.log_mass)
+    best = max(peaks, key=_log_mass)
     doubt = noise + 8 + 2 * math.sqrt(len(best.point))  # a mass is a noisy bound, which correlations loosen
     kept = [peak for peak in peaks if peak.log_mass > best.log_mass - doubt]
     points, chosen, gaps = np.array([peak.point for peak in kept]), [best], np.full(len(kept), np.inf)
@@ -139,6 +143,8 @@ def _fit_to_bulk(rows: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
 
 def are_parted(density: Density, a: FloatArray, b: FloatArray) -> bool:
     """Whether a deep valley lies on the line between two points."""
+    if a is b:  # as it is for most climbs, which end at a known peak
+        return False
     with np.errstate(all="ignore"):
         floor = min(density.evaluate(a)[0], density.evaluate(b)[0]) - _VALLEY
         return any(not density.evaluate(a + share * (b - a))[0] > floor for share in _SHARES)

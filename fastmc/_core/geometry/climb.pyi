@@ -11,5 +11,11 @@ class Peak(NamedTuple):
     log_mass: float
 
 def climb(
-    density: Density, start: ArrayLike, scale: ArrayLike, max_steps: int, moves: bool = ..., held: int = ...
+    density: Density,
+    start: ArrayLike,
+    scale: ArrayLike,
+    max_steps: int,
+    moves: bool = ...,
+    held: int = ...,
+    known: Peak | None = ...,
 ) -> Peak: ...

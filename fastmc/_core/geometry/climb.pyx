@@ -11,7 +11,7 @@ import numpy as np
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, fabs, isfinite, log, pow
+from libc.math cimport INFINITY, fabs, isfinite, log, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -30,6 +30,15 @@ cdef enum:
 cdef double FARTHEST = 1e99, FASTEST_GROWTH = 30
 
 Peak = namedtuple("Peak", ["point", "scale", "log_mass"], module=__name__)
+
+
+cdef inline double take_log(double* product, double factor) noexcept nogil:
+    # One logarithm serves many factors. Returns that of the product when it must begin again, and otherwise 0.
+    product[0] *= factor
+    if 1e-100 < product[0] < 1e100:
+        return 0
+    factor, product[0] = product[0], 1
+    return log(factor)
 
 
 @cython.final
@@ -83,14 +92,15 @@ cdef class Climber(Arena):
 
     cdef double probe(self) except? -1 nogil:
         # Returns the bound for the present scales, and then improves them.
-        cdef double bound = 0, drift = 0, z, curvature, weight, factor
+        cdef double bound = 0, drift = 0, product = 1, z, curvature, weight, factor
         cdef Py_ssize_t j
         for j in range(self.dim):
             self.noise = self.noise * 6364136223846793005ULL + 1442695040888963407ULL
             z = (self.noise >> 11) * 2.0 ** -52 - 1
             z += 0.5 if z > 0 else -0.5
             self.direction[j] = z * self.scale[j]
-            bound += 0.5 * z * z + log(self.scale[j])
+            bound += 0.5 * z * z + take_log(&product, self.scale[j])
+        bound, product = bound + log(product), 1
         bound += 0.5 * (self.along(1, self.ahead) + self.along(-1, self.behind))
         self.is_flat = False
         for j in range(self.dim):
@@ -100,15 +110,15 @@ cdef class Climber(Arena):
             if isfinite(bound):
                 curvature = fabs(0.5 * (self.ahead[j] - self.behind[j]) * self.scale[j] ** 2 / self.direction[j])
                 weight = min(0.5, 10 * curvature * curvature)  # of the old scale, unless that is far too small
-                factor = max(pow(weight + (1 - weight) * curvature * curvature, -0.25), 1e-3)
+                factor = max(1 / sqrt(sqrt(weight + (1 - weight) * curvature * curvature)), 1e-3)
                 if fabs(self.gradient[j]) * self.scale[j] < 0.1:
                     factor = min(factor, FASTEST_GROWTH)
                     self.is_flat |= curvature < 1e-8
                 else:  # a slope with no curvature ends at a wall
                     factor = min(factor, 2)
             self.scale[j] = max(self.scale[j] * factor, max(1e-14 * fabs(self.x[j]), 1e-100))
-            drift += fabs(log(factor))
-        if drift > 0.7 * self.dim:  # the curvature that L-BFGS remembers is out of date
+            drift += take_log(&product, max(factor, 1 / factor))
+        if drift + log(product) > 0.7 * self.dim:  # the curvature that L-BFGS remembers is out of date
             self.n_pairs = 0
         return bound
 
@@ -135,6 +145,13 @@ cdef class Climber(Arena):
             j = (self.n_pairs - 1 - k) % MEMORY
             size = shares[k] - algebra.dot(d, self.changes + j * d, self.direction) / products[k]
             algebra.add_scaled(d, self.direction, size, self.steps + j * d, self.direction)
+
+    cdef bint is_within(self, const double* centre, const double* widths) noexcept:
+        cdef Py_ssize_t j
+        for j in range(self.dim):
+            if not fabs(self.x[j] - centre[j]) < widths[j]:
+                return False
+        return True
 
     cdef int move(self) except -1 nogil:
         cdef Py_ssize_t d = self.dim, j, n_trials = 0
@@ -175,10 +192,12 @@ cdef class Climber(Arena):
         return 0
 
 
-def climb(Density density not None, start, scale, int max_steps, bint moves=True, Py_ssize_t held=-1):
+def climb(Density density not None, start, scale, int max_steps, bint moves=True, Py_ssize_t held=-1,
+          known=None):
     """The best point, its scales and its bound, which is -inf if none was found. `scale` is a first guess.
 
-    Unless it `moves`, only the scales are learnt. A coordinate that is `held` keeps its value and its scale.
+    Unless it `moves`, only the scales are learnt. A coordinate that is `held` keeps its value and its scale. A climb
+    that comes near a `known` peak in every coordinate ends there, and returns that peak.
     """
     cdef Climber climber = Climber(density, start, scale, held)
     cdef Py_ssize_t size = density.dim * sizeof(double)
@@ -186,6 +205,8 @@ def climb(Density density not None, start, scale, int max_steps, bint moves=True
     cdef double* best_scale = climber.copy_of(scale)
     cdef double bound, best = -INFINITY
     cdef int n_stale = 0
+    cdef double* centre = climber.copy_of(known.point) if known else NULL
+    cdef double* widths = climber.copy_of(known.scale) if known else NULL
     for _ in range(max_steps if isfinite(climber.value) else 0):
         with nogil:
             bound = climber.probe()
@@ -199,4 +220,6 @@ def climb(Density density not None, start, scale, int max_steps, bint moves=True
             if moves:
                 climber.move()
         PyErr_CheckSignals()
+        if centre != NULL and climber.is_within(centre, widths):
+            return known
     return Peak(np.array(view(best_point, density.dim)), np.array(view(best_scale, density.dim)), best)
