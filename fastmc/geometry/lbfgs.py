@@ -76,9 +76,10 @@ def climb_to_mode(
                 return Expansion(point, value, gradient, triangular_root(np.linalg.inv(factor)))
             if curvatures[0] < 0 and _evaluate(density, nudged := point + 0.5 * factor[:, 0]) is not None:
                 point = nudged  # off a saddle, where the gradient shows no way up
-    name = names[int(np.argmax(np.abs(factor).max(axis=1)))]
+    widest = int(np.argmax(np.abs(factor).max(axis=1)))
+    name = repr(names[widest]) if widest < len(names) else "a parameter that is not reported"
     raise ModeNotFoundError(
-        f"No mode with a settled, positive curvature was found; the widest direction is mostly {name!r}. "
+        f"No mode with a settled, positive curvature was found; the widest direction is mostly {name}. "
         "The posterior may be improper, unbounded, or flat along a ridge, or the gradient may be wrong."
     )
 

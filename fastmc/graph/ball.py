@@ -12,7 +12,7 @@ from fastmc._common.types import FloatArray
 from fastmc.graph.array import Traced, lift
 from fastmc.graph.compiled import Function
 from fastmc.graph.jets import Jet, apply, fixed, outwards, products
-from fastmc.graph.nodes import ROWS, Builder, Node, ancestors
+from fastmc.graph.nodes import ROWS, Builder, Node, ancestors, scanned
 from fastmc.graph.taylor import MOVES, SUMS, tangents
 from fastmc.graph.trace import Trace
 
@@ -126,7 +126,8 @@ class Ball:
         data = [self.jets[arg].low for arg in still]
         lines = [self.lines[arg] for arg in args if arg in self.lines and arg not in still]
         if op == "take":
-            self.jets[node] = fixed(self._leaf(node))
+            leaf = self._leaf(node)  # the log of a chance of zero must not make NaN of what it is added to
+            self.jets[node] = fixed(np.maximum(leaf, -1e300) if scanned(node.data, np.min) == -np.inf else leaf)
         elif op in ("gather", "matvec", "broadcast") and data:
             self.jets[node] = fixed(self._read(node, data[0]) + np.float64(0))
         elif op in ("gather", "matvec", "broadcast"):

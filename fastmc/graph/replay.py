@@ -58,9 +58,19 @@ class Replay:
     """
 
     def __init__(
-        self, real: OnNumbers, value: Node, density: Density, excerpt: Excerpt | None, points: FloatArray
+        self,
+        real: OnNumbers,
+        value: Node,
+        density: Density,
+        excerpt: Excerpt | None,
+        points: FloatArray,
+        slack: float = 0,
     ) -> None:
-        """It is first checked at these points. The excerpt is dropped unless it agrees."""
+        """It is first checked at these points. The excerpt is dropped unless it agrees.
+
+        `slack` is the relative error of the function itself, if it is more than rounding.
+        """
+        self.slack = slack
         self.real, self.value, self.density, self.excerpt = real, value, density, excerpt
         self.first: tuple[FloatArray, float] | None = None  # a finite value, which later calls must repeat
         self.is_first_real = True  # or else it is the trace's, and the function has yet to give it
@@ -127,7 +137,7 @@ class Replay:
             return False
         nudged = self._as_written(point * (1 + _NUDGES[:, None] * np.random.default_rng(0).normal(size=len(point))))
         doubt = np.abs(np.append(nudged, traced) - written).max()
-        return bool(abs(real - written) <= _TOLERANCE * (1 + abs(real)) + 30 * doubt < math.inf)
+        return bool(abs(real - written) <= (_TOLERANCE + self.slack) * (1 + abs(real)) + 30 * doubt < math.inf)
 
     def _check_matrices(self) -> None:
         for matrix in borrowed_matrices(self.value):

@@ -18,6 +18,7 @@ from fastmc.graph.tracing import trace
 from fastmc.models.base import ContinuousModel
 from fastmc.models.centring import as_effect
 from fastmc.models.graphed import Graph, GraphedModel
+from fastmc.models.traced import Terms
 
 
 class NotLowered(TraceError):
@@ -126,6 +127,10 @@ class LoweredModel(GraphedModel):
     @property
     def rows(self) -> TracedRows | None:
         return None if self.lacking else super().rows
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        return None if self.lacking else self._posterior.terms()
 
     def count_rows(self) -> int:
         return 0 if self.lacking else super().count_rows()

@@ -33,6 +33,7 @@ class Graph(NamedTuple):
 class GraphedModel(DeclaredModel):
     has_prior = False  # that is normalised, and can be drawn from
     periodic: Sequence[int] = ()  # coordinates that are the logit of a share of a turn
+    _slack = 0.0  # the relative error of `_real`, if it is more than rounding
     _real_in_part: Any = None  # as `_real`, for some rows, if the data can be cut
 
     @property
@@ -54,7 +55,7 @@ class GraphedModel(DeclaredModel):
 
     @cached_property
     def _posterior(self) -> TracedPosterior:
-        original = Original(self._real, self._real_in_part, trial_points(self.dim))
+        original = Original(self._real, self._real_in_part, trial_points(self.dim), self._slack)
         return TracedPosterior(self._graph.prior + self._graph.added, self._graph.terms, self.dim, original)
 
     @property

@@ -54,6 +54,7 @@ class Original(NamedTuple):
     real: OnNumbers
     in_part: OnRows | None
     points: FloatArray
+    slack: float = 0
 
 
 class TracedPosterior:
@@ -95,9 +96,9 @@ class TracedPosterior:
     @cached_property
     def replay(self) -> Replay:
         assert self._original is not None
-        real, in_part, points = self._original
+        real, in_part, points, slack = self._original
         excerpt = Excerpt(in_part, self.rows) if in_part and self.n_rows > _MANY_ROWS and self.rows else None
-        return Replay(real, self.value, self.in_place, excerpt, points)
+        return Replay(real, self.value, self.in_place, excerpt, points, slack)
 
     def terms(self, constrain: Callable[[Traced], Traced] | None = None) -> Terms | None:
         """`constrain` gives the inputs that were traced, from the unconstrained point."""

@@ -16,7 +16,8 @@ import fastmc as mc
 from bench.datasets.likelihoods import FUNCTIONS, program, simulate
 from fastmc import dist
 from fastmc.chains import Request, Sampler
-from fastmc.geometry.newton import Expansion
+from fastmc.geometry.lbfgs import climb_to_mode
+from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.graph import in_place, replay
 from fastmc.graph.errors import TraceError
 from fastmc.graph.rowwise import on_a_batch, shared_length
@@ -554,3 +555,9 @@ def test_a_curvature_that_a_subsample_misjudges_is_measured_on_all_rows(make):
         (mode,) = expand_at_modes(model, Request(1, None, None, 1, np.random.default_rng(seed)))
         slopes = [[model.rows.evaluate(mode.point + a)[1] for a in sign * mode.factor.T] for sign in (-1, 1)]
         assert np.abs(np.linalg.eigvals(np.subtract(*slopes) @ mode.factor / 2) - 1).max() < 0.35
+
+
+def test_a_mode_that_is_not_found_is_named_though_its_coordinate_is_not_reported():
+    flat = mc.Target(lambda x: -(x[0] ** 2) + 0 * x[1], 2, grad="auto")
+    with pytest.raises(ModeNotFoundError, match="not reported"):
+        climb_to_mode(flat.density, np.ones(2), 1.0, ["shown"])

@@ -18,6 +18,7 @@ from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
 from fastmc._core.models.callbacks import PythonDensity
 from fastmc._core.models.density import Density
+from fastmc.interop.likelihoods import LIKELIHOODS
 from fastmc.interop.lowered import LoweredModel, Parts, Prior, lowered_map
 from fastmc.interop.numpyro.lowering import evaluate
 
@@ -27,6 +28,13 @@ _FAMILIES = {
 }
 _FAMILIES["StudentT"] = {"df": "df", "loc": "loc", "scale": "scale"}
 _FAMILIES["MultivariateNormal"] = {"mean": "loc", "chol": "scale_tril"}
+# The name of each that we compute ourselves among LIKELIHOODS, and its arguments.
+_OBSERVED: dict[type, Callable[[Any], dict[str, list[Any]]]] = {
+    distributions.BernoulliLogits: lambda d: {"logit": [d.logits]},
+    distributions.CategoricalLogits: lambda d: {"softmax": [d.logits]},
+    distributions.OrderedLogistic: lambda d: {"ordinal": [d.predictor, d.cutpoints]},
+    distributions.NegativeBinomial2: lambda d: {"counts": [d.concentration / d.rate, d.concentration]},
+}
 
 
 def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,6 +74,8 @@ def _joined(arrays: Any) -> Any:
 
 class NumPyroModel(LoweredModel):
     """A NumPyro model with its arguments. A draw has its latent sites, and then its deterministic ones."""
+
+    _slack = 1e-6  # of JAX's log beta function
 
     @_in_float64
     def __init__(self, function: Callable[..., Any], args: Any, options: Any) -> None:
@@ -144,8 +154,11 @@ class NumPyroModel(LoweredModel):
             arguments = {ours: getattr(core, theirs) for ours, theirs in names.items()}
             priors.append((jnp.sum(_log_probability(site)) + log_jacobian, arguments))
         for site in (site for site in sites.values() if site["type"] == "sample" and site["is_observed"]):
-            if isinstance(_core(site["fn"]), distributions.Unit):
+            if isinstance(core := _core(site["fn"]), distributions.Unit):
                 added.append(_log_probability(site))
+            elif site["scale"] is None and (describe := _OBSERVED.get(type(core))):
+                y = jnp.broadcast_to(site["value"], jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape()))
+                likelihoods[site["name"]] = {name: [y, *arguments] for name, arguments in describe(core).items()}
             else:
                 likelihoods[site["name"]] = _log_probability(site)
         return priors, likelihoods, added
@@ -163,6 +176,9 @@ class NumPyroModel(LoweredModel):
             Prior(term, first, np.zeros(shape), family if arguments else None, arguments)
             for (term, arguments), (first, shape, family) in zip(priors, self.layout.values(), strict=True)
         ]
+        for site, own in likelihoods.items():
+            if isinstance(own, dict):
+                (likelihoods[site],) = (LIKELIHOODS[name](*arguments) for name, arguments in own.items())
         return Parts(priors, likelihoods, added)
 
     @staticmethod

@@ -17,16 +17,19 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import clone_replace, rewrite_graph
+from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from scipy.sparse import issparse
 
 from fastmc._common.extras import import_extra
 from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
+from fastmc.interop.likelihoods import LIKELIHOODS
 from fastmc.interop.lowered import Parts, Prior
 from fastmc.interop.pymc.coordinates import for_sampling, is_angle
-from fastmc.interop.pymc.lowering import evaluate
+from fastmc.interop.pymc.lowering import evaluate, made_by
 
 Shape = tuple[int, ...]
 
@@ -86,6 +89,23 @@ def _split(shapes: Sequence[Shape]) -> tuple[Any, list[Any]]:
     return vector, [vector[start:stop].reshape(shape) if shape else vector[start] for start, stop, shape in pieces]
 
 
+def _as_our_likelihood(rv: Any) -> tuple[str, list[Any]]:
+    """Its name among LIKELIHOODS and its arguments, if we compute it ourselves."""
+    op = rv.owner.op
+    if op.name == "categorical" and (chances := op.dist_params(rv.owner)[0]).ndim > 1:
+        return "chances", [chances]
+    if op.name == "beta":
+        return "beta", list(op.dist_params(rv.owner))
+    if op.name != "negative_binomial":
+        return "", []
+    shape, chance = op.dist_params(rv.owner)
+    quotient = made_by(chance, Elemwise, "TrueDiv")
+    total = quotient and made_by(quotient.inputs[1], Elemwise, "Add")
+    if total and len(total.inputs) == 2 and equal_computations(total.inputs[1:], quotient.inputs[:1]):
+        return "counts", [shape * total.inputs[0] / quotient.inputs[0], shape]  # PyMC made the chance from the mean
+    return "counts", [shape * (1 - chance) / chance, shape]
+
+
 class Graphs(Rebuilt):
     """Builds each function that fastmc needs. Unconstrained points are offsets from `origin`.
 
@@ -94,6 +114,8 @@ class Graphs(Rebuilt):
     data : dict
         Each mutable input of the PyMC model, and the value at which it was frozen.
     """
+
+    ours: Sequence[tuple[str, list[Any]]] = ()  # for each observed variable; see `_as_our_likelihood`
 
     def __init__(self, model: Any, deterministics: Sequence[Any]) -> None:
         free, given_transforms, model = model.free_RVs, model.rvs_to_transforms, for_sampling(model)
@@ -127,15 +149,19 @@ class Graphs(Rebuilt):
 
         groups = [terms, inverses, reported, *map(model.replace_rvs_by_values, (jacobians, arguments))]
         groups.append(list(free) if all(is_usual) else [])
+        ours = [_as_our_likelihood(rv) for rv in model.observed_RVs]
+        for rv, (name, own) in zip(model.observed_RVs, ours, strict=True):
+            groups.append(model.replace_rvs_by_values([model.rvs_to_values[rv], *own]) if name else [])
         graphs = [graph for group in groups for graph in group]
         shared = shared_inputs(graphs)
         self.data = {each: each.get_value() for each in shared if not isinstance(each.type, RandomType)}
         replacements = {each: _constant(each, self.data[each]) if each in self.data else each.type() for each in shared}
         self.values = [value.type() for value in values]  # free of any reference to the PyMC model
         frozen = iter(clone_replace(graphs, replacements | dict(zip(values, self.values, strict=True))))
-        self.terms, self.inverses, self.reported, self.jacobians, self.arguments, self.priors = (
+        self.terms, self.inverses, self.reported, self.jacobians, self.arguments, self.priors, *inputs = (
             [next(frozen) for _ in group] for group in groups
         )
+        self.ours = [(name, own) for (name, _), own in zip(ours, inputs, strict=True)]
         self.check_bounds, self.observed = model.check_bounds, [rv.name for rv in model.observed_RVs]
 
         initial = make_initial_point_fn(model=model)(0).values()  # in the variables' order
@@ -193,7 +219,11 @@ class Graphs(Rebuilt):
             priors.append(Prior(term, first, origin, name, {each: next(arguments) for each in names}))
             first += origin.size
         rest = values[n_free : len(self.terms)]
-        return Parts(priors, dict(zip(self.observed, rest, strict=False)), rest[len(self.observed) :])
+        likelihoods = dict(zip(self.observed, rest, strict=False))
+        for variable, (name, inputs) in zip(self.observed, self.ours, strict=True):
+            if name:
+                likelihoods[variable] = LIKELIHOODS[name](*self.run(self._of_point(inputs), point))
+        return Parts(priors, likelihoods, rest[len(self.observed) :])
 
     def draw_prior(self, rng: np.random.Generator) -> FloatArray:
         """The free variables, end to end."""

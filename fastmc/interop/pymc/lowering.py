@@ -110,6 +110,7 @@ _WHOLE: dict[str, Callable[..., Any]] = {
 }
 _UNCHANGED = {"SpecifyShape", "ViewOp", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar", "TransformedValue"}
 _WHOLE |= dict.fromkeys(_UNCHANGED, lambda op, x, *_: x)
+_CARRIERS = {"MakeVector", "ScalarFromTensor"}  # of a check's conditions
 _PICKS = {"Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "ExtractDiag", "Repeat"}
 _READERS = {"IncSubtensor": "Subtensor", "AdvancedIncSubtensor": "AdvancedSubtensor"}
 _READERS |= {"AdvancedIncSubtensor1": "AdvancedSubtensor1"}
@@ -150,20 +151,31 @@ def _lowered(node: Any, inputs: Sequence[Any]) -> Any:
     return added_at(inputs[0], np.asarray(places), inputs[1])
 
 
-def _made_by(variable: Any, kind: Any, name: str) -> Any:
+def made_by(variable: Any, kind: Any, name: str) -> Any:
     node = variable.owner
     return node if node and isinstance(node.op, kind) and type(node.op.scalar_op).__name__ == name else None
 
 
 def _log_of_exps(node: Any, values: Mapping[Any, Any]) -> Any:
     """PyMC writes log(sum(exp(x))) as it is, and counts on a rewrite to keep it finite. None for anything else."""
-    if not _made_by(node.outputs[0], Elemwise, "Log"):
+    if not made_by(node.outputs[0], Elemwise, "Log"):
         return None
-    total = _made_by(node.inputs[0], CAReduce, "Add") or _made_by(node.inputs[0], Elemwise, "Add")
-    if not (total and all(exps := [_made_by(term, Elemwise, "Exp") for term in total.inputs])):
+    total = made_by(node.inputs[0], CAReduce, "Add") or made_by(node.inputs[0], Elemwise, "Add")
+    if not (total and all(exps := [made_by(term, Elemwise, "Exp") for term in total.inputs])):
         return None
     logs = [values[exp.inputs[0]] for exp in exps]
     return np.logaddexp.reduce(logs[0], axis=total.op.axis) if len(logs) == 1 else _chain(np.logaddexp)(*logs)
+
+
+def _by_row(condition: Any, values: Mapping[Any, Any], shape: tuple[int, ...]) -> list[Any]:
+    """PyMC fails every row if one is invalid. Here each fails alone, so that its term reads no other row."""
+    node = condition.owner
+    is_conjunction = node and (made_by(condition, CAReduce, "AND") or type(node.op).__name__ in _CARRIERS)
+    if is_conjunction and all(x in values for x in node.inputs):
+        return [part for x in node.inputs for part in _by_row(x, values, shape)]
+    value = values[condition]
+    n_kept = len(shape) if np.shape(value)[: len(shape)] == shape else 0
+    return [np.all(value, axis=tuple(range(n_kept, np.ndim(value)))) if np.ndim(value) > n_kept else value != 0]
 
 
 def evaluate(outputs: Sequence[Any], given: Mapping[Any, Any], check_bounds: bool) -> list[Any]:
@@ -177,7 +189,8 @@ def evaluate(outputs: Sequence[Any], given: Mapping[Any, Any], check_bounds: boo
                 node.op.inner_outputs, dict(zip(node.op.inner_inputs, inputs, strict=True)), check_bounds
             )
         elif isinstance(node.op, CheckAndRaise) and (is_traced or hasattr(node.op, "can_be_replaced_by_ninf")):
-            holds = functools.reduce(np.logical_and, inputs[1:], np.True_) if check_bounds else np.True_
+            conditions = [part for x in node.inputs[1:] for part in _by_row(x, values, np.shape(inputs[0]))]
+            holds = functools.reduce(np.logical_and, conditions, np.True_) if check_bounds else np.True_
             is_met = not isinstance(holds, Traced) and holds.all()
             results = inputs[:1] if is_met else [np.where(holds, inputs[0], -np.inf)]
         elif (stable := _log_of_exps(node, values)) is not None:
