@@ -80,8 +80,9 @@ def unbend(model: ContinuousModel, peak: Peak) -> tuple[Unbent | None, bool]:
     if not 1 < model.dim <= MAX_DIM:
         return None, False
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
-        tried = suspects(density, peak.point, 3 * peak.scale)[:_N_TRIED]
-        ridges = {along: _trace(density, peak, along) for along in tried if _reaches_far(density, peak, along)}
+        suspected = suspects(density, peak.point, 3 * peak.scale)[: 2 * _N_TRIED]
+        falls = sorted((_fall_far_out(density, peak, along), along) for along in suspected)
+        ridges = {along: _trace(density, peak, along) for fall, along in falls[:_N_TRIED] if fall < _HOLDS_MASS}
         if bent := [ridge for along, ridge in ridges.items() if _is_bent(density, ridge, along)]:
             # The coordinates that show a bend may not be the ones to follow it by.
             farthest = np.argsort(-np.ptp(bent[0].point, axis=0) / peak.scale)[: _N_TRIED + 1].tolist()
@@ -98,11 +99,10 @@ def unbend(model: ContinuousModel, peak: Peak) -> tuple[Unbent | None, bool]:
     return None, False
 
 
-def _reaches_far(density: Density, peak: Peak, along: int) -> bool:
-    """Whether there is mass five scales away, as there would not be across a normal."""
+def _fall_far_out(density: Density, peak: Peak, along: int) -> float:
+    """In log mass, five scales away on the better side. Across a normal it is 12.5."""
     starts = (peak.point + far * peak.scale * (np.arange(density.dim) == along) for far in (-5, 5))
-    masses = (climb(density, start, peak.scale, MAX_STEPS, held=along).log_mass for start in starts)
-    return any(mass > peak.log_mass - _HOLDS_MASS for mass in masses)
+    return peak.log_mass - max(climb(density, start, peak.scale, MAX_STEPS, held=along).log_mass for start in starts)
 
 
 def _trace(density: Density, peak: Peak, along: int) -> Ridge:
