@@ -19,6 +19,8 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
+            filters: ["!^_", "!^from_archive$", "!^to_archive$"]
+            extensions: [docs/signatures.py]
 nav:
   - index.md
   - Fit a model:

@@ -138,7 +138,7 @@ class TracedRegression(Program):
         return self._forward(points, slice(self._first, None))
 
     def _points(self, thetas: FloatArray) -> FloatArray:
-        raise ValueError("This regression takes no init= or other points of yours. It finds its own starts.")
+        raise ValueError("no point is accepted. This regression takes no init=, and finds its own starts.")
 
 
 def trace_regression(

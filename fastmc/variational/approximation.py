@@ -340,3 +340,7 @@ class DrawnApproximation(Approximation):
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
         return check_rng(rng).choice(self._draws, check_count("n", n, maximum=len(self._draws)), replace=False)
+
+    def logpdf(self, x: Any) -> FloatArray:
+        """Refused, since only the model's code could give it."""
+        raise ValueError("This fit was saved as its draws and its summary, so it has no density. Fit the model again.")

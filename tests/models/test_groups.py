@@ -107,8 +107,9 @@ def test_awkward_designs_sample_well(family, sizes, n_rows, options):
     X, y, groups = grouped_data(family, sizes, n_rows, **options)
     model = mc.GLM(X, y, family, groups=groups)
     assert mc.sample(model, rng=0).summary()["ess_bulk"].min() > 600
-    posterior = mc.sample(model, mc.mcmc.NUTS(), rng=0)
-    assert posterior.summary()["ess_bulk"].min() > 1000
+    draws = 4000 if sizes == [200] else 1000  # its ESS is 0.3 of the draws, and too noisy to judge from few
+    posterior = mc.sample(model, mc.mcmc.NUTS(), draws=draws, rng=0)
+    assert posterior.summary()["ess_bulk"].min() > draws
     assert posterior.stats["n_steps"].mean() < 32
 
 

@@ -73,3 +73,11 @@ def test_an_old_fit_of_a_pymc_model_opens_with_its_model(tmp_path):
 def test_a_pickle_is_opened_only_when_allowed():
     with pytest.raises(ValueError, match="allow_pickle=True"):
         mc.load(FOLDER / "rule_box.pickle")
+
+
+def test_a_fit_that_was_saved_as_draws_says_why_it_has_no_density(tmp_path):
+    program = mc.Program(lambda m: m.param("x", mc.dist.Normal()))
+    mc.variational.fit(program, rng=0).save(tmp_path / "fit")
+    assert mc.load(tmp_path / "fit").sd == pytest.approx(1, abs=0.05)
+    with pytest.raises(ValueError, match="saved as its draws"):
+        mc.load(tmp_path / "fit").logpdf([0.0])
