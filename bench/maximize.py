@@ -49,7 +49,8 @@ def main():
     W = dense(3000)
     shipped = peer.FacilityLocationSelection(100, metric="precomputed", optimizer="lazy", n_jobs=1)
     methods = {"fastmc": lambda: maximize(FacilityLocation(W), 100), "apricot": lambda: shipped.fit(W)}
-    report("3,000 items, dense, k = 100, apricot as installed", time_calls(methods, 3), "s", targets={"apricot": 10})
+    title = "Facility location, 3,000 items, with apricot compiling in each fit"
+    report(title, time_calls(methods, 3), "s", targets={"apricot": 10})
     # apricot compiles its loops again in every fit, which takes seconds. Here it does so once, untimed.
     for name in ("calculate_gains", "calculate_gains_sparse", "calculate_gains_sieve"):
         setattr(peer, name, functools.cache(getattr(peer, name)))
