@@ -197,7 +197,7 @@ def climb(Density density not None, start, scale, int max_steps, bint moves=True
     """The best point, its scales and its bound, which is -inf if none was found. `scale` is a first guess.
 
     Unless it `moves`, only the scales are learnt. A coordinate that is `held` keeps its value and its scale. A climb
-    that comes near a `known` peak in every coordinate ends there, and returns that peak.
+    that comes near a `known` peak in every coordinate returns that peak, unless it has found a better one.
     """
     cdef Climber climber = Climber(density, start, scale, held)
     cdef Py_ssize_t size = density.dim * sizeof(double)
@@ -220,6 +220,6 @@ def climb(Density density not None, start, scale, int max_steps, bint moves=True
             if moves:
                 climber.move()
         PyErr_CheckSignals()
-        if centre != NULL and climber.is_within(centre, widths):
+        if centre != NULL and best <= known.log_mass and climber.is_within(centre, widths):
             return known
     return Peak(np.array(view(best_point, density.dim)), np.array(view(best_scale, density.dim)), best)
