@@ -72,7 +72,7 @@ def _rounding_error(density: Density, point: FloatArray) -> float:
         return 0.0
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
         values = evaluate_all(density, np.outer(_INWARDS, point))[0].reshape(_INWARDS.shape)
-        errors = np.ptp(values, axis=1)
+        errors = np.abs(np.diff(values, 3)).max(axis=1) / 4  # which leaves nothing of a narrow peak's own fall
         return float(errors.max(initial=0, where=errors > 1 + 1e-6 * np.abs(values).max(axis=1)))
     return 0.0
 

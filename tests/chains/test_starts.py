@@ -5,6 +5,7 @@ from scipy import special
 
 import fastmc as mc
 from fastmc.chains.starts import find_peaks
+from fastmc.geometry.peaks import climb_from
 from fastmc.mcmc import HMC
 from tests.support.checks import assert_moments, ignoring_problems, sample_quietly
 from tests.support.targets import glm_data, standard_normal
@@ -119,6 +120,12 @@ def test_a_peak_that_is_only_rounding_error_gets_no_chain():
     model = mc.Target(logp, 2, grad="auto")
     for seed in range(10):
         assert all(peak.point[1] < 25 for peak in find_peaks(model, np.random.default_rng(seed), True, 8))
+
+
+def test_a_peak_that_is_only_a_few_digits_wide_is_not_taken_for_rounding():
+    density = mc.Target(lambda x: -0.5 * (x[0] - 1e15) ** 2, 1, grad="auto").density
+    (peak,) = climb_from(density, [np.array([1e15 + 3])], np.ones(1))
+    assert peak.point[0] == pytest.approx(1e15, rel=0, abs=10)
 
 
 def test_an_improper_plateau_is_found():
