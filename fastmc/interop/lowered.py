@@ -130,7 +130,7 @@ class LoweredModel(GraphedModel):
 
     @cached_property
     def terms(self) -> Terms | None:
-        return None if self.lacking else self._posterior.terms()
+        return None if self.lacking else super().terms
 
     def count_rows(self) -> int:
         return 0 if self.lacking else super().count_rows()

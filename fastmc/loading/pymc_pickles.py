@@ -16,7 +16,7 @@ class _Graphs(Graphs):
         old = cloudpickle.loads(state)
         logp, users_logp, n_free = old.pop("logp"), old.pop("users_logp"), len(old["shapes"])
         parts = {"terms": [*[pt.constant(0.0)] * n_free, logp], "jacobians": [logp - users_logp], "observed": []}
-        become(self, Graphs, old | parts | {"families": [None] * n_free, "arguments": [], "priors": []})
+        become(self, Graphs, old | parts | {"families": [None] * n_free, "arguments": [], "priors": [], "ours": []})
 
 
 class _Model(PyMCModel):

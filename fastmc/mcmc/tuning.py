@@ -47,7 +47,7 @@ class Review(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Window:
+class _Progress:
     """What a chain did between two iterations."""
 
     first: int
@@ -140,7 +140,7 @@ class Tuning:
         self, density: Density, window: int, points: FloatArray, gradients: FloatArray, n_steps: int, current: Metric
     ) -> Review:
         first, last = self.window_edges[window : window + 2].tolist()
-        seen = _Window(first, last, last == self.window_edges[-1], points, gradients, n_steps / (last - first))
+        seen = _Progress(first, last, last == self.window_edges[-1], points, gradients, n_steps / (last - first))
         metric = self._next_metric(seen, current)
         following, is_long = current if metric is None else metric, last - first >= _FEWEST_POINTS
         if not (is_long or self.dim >= _MANY):
@@ -160,7 +160,7 @@ class Tuning:
         rotates = self.may_rotate and self.dim >= _MANY and bool(gaps.mean() < _MISFIT)
         return Review(metric, rotates, False, width, self.warmup - _LAST_STRETCH if skips else 0)
 
-    def _next_metric(self, seen: _Window, current: Metric) -> Metric | None:
+    def _next_metric(self, seen: _Progress, current: Metric) -> Metric | None:
         """None keeps the current one."""
         # The search for correlations can cost more than the window did, and it finds only strong ones unless half of
         # the window has more points than parameters. So an easy chain makes it just once until then.

@@ -115,8 +115,6 @@ class Graphs(Rebuilt):
         Each mutable input of the PyMC model, and the value at which it was frozen.
     """
 
-    ours: Sequence[tuple[str, list[Any]]] = ()  # for each observed variable; see `_as_our_likelihood`
-
     def __init__(self, model: Any, deterministics: Sequence[Any]) -> None:
         free, given_transforms, model = model.free_RVs, model.rvs_to_transforms, for_sampling(model)
         values = [model.rvs_to_values[rv] for rv in free]
@@ -161,6 +159,7 @@ class Graphs(Rebuilt):
         self.terms, self.inverses, self.reported, self.jacobians, self.arguments, self.priors, *inputs = (
             [next(frozen) for _ in group] for group in groups
         )
+        # For each observed variable; see `_as_our_likelihood`.
         self.ours = [(name, own) for (name, _), own in zip(ours, inputs, strict=True)]
         self.check_bounds, self.observed = model.check_bounds, [rv.name for rv in model.observed_RVs]
 
