@@ -13,14 +13,13 @@ from bench.harness import cores, have, record, report, seconds, time_calls
 from bench.posteriors import CASES, FURTHER, NINE
 from bench.problems import PRIOR_SD, logistic_data
 from fastmc import dist
-from fastmc._core.importance.evaluation import Evaluator
+from fastmc._core.importance.evaluation import slopes_at
 
 SECONDS_A_ROUND = 0.01
 
 
 def our_gradients(density, points):
-    values, gradients = np.empty(len(points)), np.empty_like(points)
-    return lambda: Evaluator(density, points, values, gradients).finish() or gradients
+    return lambda: slopes_at(density, points)[1]
 
 
 def stan_gradients(case, points, fast_math):

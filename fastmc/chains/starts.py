@@ -1,7 +1,7 @@
 """Where every method starts on a model of real parameters."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
@@ -13,13 +13,16 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc._core.geometry.climb import Peak, climb
 from fastmc._core.models.density import Density, RowDensity
 from fastmc.chains.sampler import Plan, Request
+from fastmc.geometry.curvature import normal_around
+from fastmc.geometry.far_mass import mass_beyond
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
-from fastmc.geometry.peaks import MAX_STEPS, NOTABLE, are_parted, climb_from, holding_mass, mass_beyond, strays
+from fastmc.geometry.peaks import MAX_STEPS, NOTABLE, are_parted, climb_from, holding_mass, strays
 from fastmc.models.base import ContinuousModel, Guess, Model
 from fastmc.models.funnels import straighten
 from fastmc.models.ridges import unbend
+from fastmc.models.walls import wall_in
 from fastmc.results import Posterior
 from fastmc.results.problems import name_some
 
@@ -44,6 +47,7 @@ class Start:
     points: FloatArray
     guess: Guess | None
     peaks: Sequence[Peak] = ()  # what a search found if there is no guess, the best first
+    normal: MultiNormal | None = None  # one that fits around the best
     is_bent: bool = False  # along a ridge that these coordinates do not follow
 
 
@@ -82,28 +86,42 @@ class StartedPlan(Plan):
 
     def final_problems(self, draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
         self.check_draws(draws)
-        blurred = self.start.model.space.rounding_problems(draws)
-        return super().final_problems(draws, stats) + _missed_modes(self.start, draws) + blurred
+        unreached = self.start.model.space.mapping_problems(draws)
+        return super().final_problems(draws, stats) + _missed_modes(self.start, draws) + unreached
 
 
 def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool, may_straighten: bool = True) -> Start:
     model = model.prepare(request.threads, for_chains=True)
-    guess, density = model.guess(request.threads), whole_density(model)
-    if guess is not None or request.init is not None:
-        points = starting_points(model, request, guess, needs_gradient=needs_gradient)
-        with np.errstate(all="ignore"):
-            peaks = [] if guess else [climb(density, points[0], np.ones(model.dim), MAX_STEPS, moves=False)]
-        return Start(model, points, guess, peaks)
+    if (guess := model.guess(request.threads)) is not None:
+        return Start(model, starting_points(model, request, guess, needs_gradient=needs_gradient), guess)
+    density, ones = whole_density(model), np.ones(model.dim)
+    may_straighten &= density.has_gradient
+    if request.init is not None:
+        given = _given_points(model, request.init, request.chains, needs_gradient)
+        if may_straighten and (peaks := climb_from(density, [given[0]], ones)):
+            model = _straightened(model, peaks, given).model
+            density, given = whole_density(model), read_init(model, request.init, request.chains)
+        with np.errstate(all="ignore"):  # the scales must suit where the chains are, which may be far from any peak
+            here = climb(density, given[0], ones, MAX_STEPS, moves=False)
+        return Start(model, given, None, [here], normal_around(density, here) if may_straighten else None)
     peaks = find_peaks(model, request.rng, needs_gradient, max(request.chains, _N_RANDOM))
     if _is_tall(model) and (exact := climb_from(density, [p.point for p in peaks[: request.chains]], peaks[0].scale)):
         peaks = holding_mass(exact, request.chains)
-    is_bent = False
-    if may_straighten and density.has_gradient:
-        model, peaks = _moved(model, peaks, *straighten(model, peaks))
-        chart, is_bent = unbend(model, peaks[0])
-        if chart:
-            model, peaks = _moved(model, peaks, chart, chart.from_base(np.array([peak.point for peak in peaks])))
-    return Start(model, _around(whole_density(model), peaks, request), None, peaks, is_bent)
+    start = _straightened(model, peaks) if may_straighten else Start(model, ones, None, peaks)
+    return replace(start, points=_around(whole_density(start.model), start.peaks, request))
+
+
+def _straightened(model: ContinuousModel, peaks: list[Peak], given: Iterable[FloatArray] = ()) -> Start:
+    """Without the walls, funnels and bend that show at the first peak. Its points are the peaks'."""
+    points = np.array([peak.point for peak in peaks])
+    if walled := wall_in(model, peaks[0], np.array([*points, *given])):
+        model, peaks = _moved(model, peaks, walled, walled.from_base(points))
+    model, peaks = _moved(model, peaks, *straighten(model, peaks))
+    chart, is_bent = unbend(model, peaks[0], normal := normal_around(model.density, peaks[0]))
+    if chart:
+        model, peaks = _moved(model, peaks, chart, chart.from_base(np.array([peak.point for peak in peaks])))
+        normal = normal_around(model.density, peaks[0])
+    return Start(model, np.array([peak.point for peak in peaks]), None, peaks, normal, is_bent)
 
 
 def _moved(

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from fastmc._common.linalg import triangular_root
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
-from fastmc._core.importance.evaluation import Evaluator, NormalDensity
+from fastmc._core.importance.evaluation import NormalDensity, values_at
 from fastmc._core.models.density import Density
 
 
@@ -49,8 +49,7 @@ class CompiledDistribution(Distribution):
         return points, np.where(is_lost, np.inf, self.log_density(points))
 
     def log_density(self, points: FloatArray) -> FloatArray:
-        values = np.empty(len(points))
-        Evaluator(self.density, np.ascontiguousarray(points), values, None).finish()
+        values = values_at(self.density, points)
         return np.where(np.isnan(values), -np.inf, values)
 
     def compile(self) -> Density:

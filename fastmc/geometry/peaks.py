@@ -1,7 +1,6 @@
 """The places where a density has its mass, as far as a few climbs can tell."""
 
 import math
-import statistics
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ import numpy as np
 
 from fastmc._common.types import FloatArray
 from fastmc._core.geometry.climb import Peak, climb
-from fastmc._core.importance.evaluation import Evaluator
+from fastmc._core.importance.evaluation import slopes_at, values_at
 from fastmc._core.models.density import Density
 
 MAX_STEPS = 100
@@ -22,19 +21,9 @@ _INWARDS = np.outer(1.2 ** -np.arange(16.0), 1 + 1e-14 * np.arange(5))  # each f
 _ORDINARY = 15  # the exponentials of smaller coordinates keep enough digits
 _HOPELESS = 100  # an error in a log density that leaves nothing of it
 _SHARES = (0.5, 0.25, 0.75)
-_SPREADS = np.geomspace(3, 50, 32)  # of the wide normals, in the draws' sds
-_DOUBT = 3  # the factor by which so few of them may overstate a mass
-_MOST_WEIGHED, _FEWEST_DRAWS, _JUDGED = 50, 2000, 1000
 _PROBED_VALUES, _MOVED, _MOST_STRAYS = 1024, 3, 3  # over the dimension; coordinates in a probe, on average; climbs
 _NEAREST, _FARTHEST = 3, 40  # probes, in scales
 _log_mass = attrgetter("log_mass")
-
-
-def evaluate_all(density: Density, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The log density at each row, and its gradient, which is zero if there is none."""
-    values, gradients = np.empty(len(points)), np.zeros(points.shape)
-    Evaluator(density, np.ascontiguousarray(points), values, gradients if density.has_gradient else None).finish()
-    return values, gradients
 
 
 def climb_from(
@@ -57,13 +46,13 @@ def _discounted(density: Density, peaks: Sequence[Peak]) -> list[Peak]:
     for point, scale, log_mass in peaks:
         error = next((error for other, error in judged if (np.abs(point - other) < _NEAREST * scale).all()), None)
         if error is None:
-            judged.append((point, error := _rounding_error(density, point)))
+            judged.append((point, error := rounding_error(density, point)))
         if error < _HOPELESS:  # a climb picks the luckiest of many points
             result.append(Peak(point, scale, log_mass - _HOPELESS * error))
     return result
 
 
-def _rounding_error(density: Density, point: FloatArray) -> float:
+def rounding_error(density: Density, point: FloatArray) -> float:
     """The most that cancellation leaves in the log density, if that matters, from the origin out to this point.
 
     The point alone would not show it: further out, terms may cancel exactly, to a value that is smooth and wrong.
@@ -71,7 +60,7 @@ def _rounding_error(density: Density, point: FloatArray) -> float:
     if np.abs(point).max() < _ORDINARY:
         return 0.0
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
-        values = evaluate_all(density, np.outer(_INWARDS, point))[0].reshape(_INWARDS.shape)
+        values = values_at(density, np.outer(_INWARDS, point)).reshape(_INWARDS.shape)
         errors = np.abs(np.diff(values, 3)).max(axis=1) / 4  # which leaves nothing of a narrow peak's own fall
         return float(errors.max(initial=0, where=errors > 1 + 1e-6 * np.abs(values).max(axis=1)))
     return 0.0
@@ -87,11 +76,12 @@ def strays(density: Density, peak: Peak) -> list[FloatArray]:
     z = z[z.any(axis=1)]
     offsets = z * peak.scale * (np.geomspace(_NEAREST, _FARTHEST, len(z)) / np.linalg.norm(z, axis=1))[:, None]
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
-        values, gradients = evaluate_all(density, points := peak.point + offsets)
+        points = peak.point + offsets
         if density.has_gradient:
+            values, gradients = slopes_at(density, points)
             rises = np.vecdot(gradients, offsets) > 0
         else:
-            rises = evaluate_all(density, points + 1e-3 * offsets)[0] > values
+            rises = values_at(density, points + 1e-3 * offsets) > (values := values_at(density, points))
         return list(points[rises][np.argsort(-values[rises])[:_MOST_STRAYS]])
     return []
 
@@ -106,39 +96,6 @@ def holding_mass(peaks: Sequence[Peak], most: int, noise: float = 0) -> list[Pea
         gaps = np.minimum(gaps, np.abs((points - chosen[-1].point) / best.scale).max(axis=1))
         chosen.append(kept[int(np.argmax(gaps))])
     return chosen
-
-
-def mass_beyond(density: Density, draws: FloatArray) -> float:
-    """Roughly the far mass that these draws lack, by importance sampling from wide normals. 0 if that cannot tell."""
-    rows, dim = draws.reshape(-1, density.dim), density.dim
-    if dim > _MOST_WEIGHED or len(rows) < _FEWEST_DRAWS:
-        return 0.0
-    with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
-        rows = rows[:: len(rows) // _JUDGED]
-        centre, factor, seen = _fit_to_bulk(rows)
-        z = np.random.default_rng(0).standard_normal((len(_SPREADS), dim)) * _SPREADS[:, None]
-        some, squares = slice(None, None, len(rows) // 8), np.vecdot(z, z)
-        inner = statistics.median(evaluate_all(density, rows[some])[0] + seen[some] / 2)
-        is_far = squares > (edge := 2 * (math.sqrt(dim) + 1.3) ** 2)  # twice a normal's 98% point
-        values = evaluate_all(density, far := centre + z[is_far] @ factor.T)[0]
-        proposal = np.logaddexp.reduce(-squares[is_far, None] / (2 * _SPREADS**2) - dim * np.log(_SPREADS), axis=1)
-        masses = np.exp(values - inner - proposal)
-        masses[[k for k in np.flatnonzero(masses > 1) if _rounding_error(density, far[k])]] = 0
-        return float(np.nansum(masses) - _DOUBT * np.mean(seen > edge))
-    return 0.0
-
-
-def _fit_to_bulk(rows: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The mean and factor of a normal that a few far draws do not widen, and each draw's squared distance in it."""
-    near = rows
-    for _ in range(2):
-        offsets = near - (centre := near.sum(axis=0) / len(near))
-        factor = np.linalg.cholesky(offsets.T @ offsets)
-        whitened = (rows - centre) @ np.linalg.inv(factor).T
-        ranked = np.sort(squares := np.einsum("ij,ij->i", whitened, whitened))
-        near = rows[squares <= ranked[-len(rows) // 10]]
-    unit = ranked[len(rows) // 2] / (len(centre) - 0.6)  # over a normal's median
-    return centre, factor * math.sqrt(unit), squares / unit
 
 
 def are_parted(density: Density, a: FloatArray, b: FloatArray) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
-from fastmc._core.importance.evaluation import Evaluator
+from fastmc._core.importance.evaluation import Evaluator, slopes_at, values_at
 from fastmc._core.models.density import Density
 from fastmc.chains.blocks import BLOCK_SECONDS, run_blocks
 from fastmc.chains.remote import check_executor
@@ -96,17 +96,13 @@ def working_on(
 
 
 def _evaluate_remotely(model: ContinuousModel, with_gradients: bool, points: FloatArray) -> tuple[FloatArray, Any]:
-    values, gradients = np.empty(len(points)), np.zeros(points.shape) if with_gradients else None
     with single_threaded_blas(), np.errstate(all="ignore"):
-        Evaluator(model.density, points, values, gradients).finish()
-    return values, gradients
+        return slopes_at(model.density, points) if with_gradients else (values_at(model.density, points), None)
 
 
 def evaluate(density: Density, points: FloatArray, gradients: FloatArray | None = None) -> FloatArray:
     """`Job.evaluate` for a cheap density, such as a prior: on one thread, and not counted."""
-    values = np.empty(len(points))
-    Evaluator(density, np.ascontiguousarray(points), values, gradients).finish()
-    replace_nan(values)
+    replace_nan(values := values_at(density, points, gradients))
     return values
 
 

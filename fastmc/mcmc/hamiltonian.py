@@ -16,8 +16,8 @@ from fastmc._core.models.density import Density
 from fastmc._core.models.sharing import answer_together, ticket_for
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.starts import Start, StartedPlan, find_start
-from fastmc.mcmc.metric import Metric, diagonal
-from fastmc.mcmc.normality import is_nearly_normal, metric_at
+from fastmc.geometry.curvature import is_nearly_normal
+from fastmc.mcmc.metric import Metric, compact, diagonal
 from fastmc.mcmc.tuning import Tuning
 from fastmc.models.base import Model
 from fastmc.models.needs import require
@@ -53,9 +53,8 @@ class HamiltonianSampler(Sampler):
             is_whitened = guess.is_close and factor is guess.factor and is_nearly_normal(start.model.density, guess)
             default_warmup = WHITENED_WARMUP if is_whitened else LONGEST_WARMUP
         else:  # correlations need a last window of some multiple of the dimension
-            may_fit = is_scaled and self.metric != "diagonal"
-            fitted = metric_at(start.model.density, start.peaks[0]) if may_fit else None
-            metric, is_whitened = (metric, False) if fitted is None else (fitted, True)
+            fitted = None if self.metric == "diagonal" else start.normal  # it saves most of the warm-up
+            metric, is_whitened = (metric, False) if fitted is None else (compact(fitted.factor), True)
             default_warmup = int(np.clip(200 + 8 * model.dim, SHORTEST_WARMUP, LONGEST_WARMUP))
         tuning = Tuning(
             model.dim,

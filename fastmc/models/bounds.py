@@ -69,7 +69,7 @@ class Bounds(Space):
         two_sided = np.log(widths[np.isfinite(widths)]) - sizes - 2 * np.log1p(np.exp(-sizes))
         return points[:, one_sided].sum(axis=1) + two_sided.sum(axis=1)
 
-    def rounding_problems(self, points: FloatArray) -> list[str]:
+    def mapping_problems(self, points: FloatArray) -> list[str]:
         rows = points.reshape(-1, len(self.low))
         ends = self.constrain(np.array([rows.min(axis=0), rows.max(axis=0)])) if self else np.nan
         is_near = np.minimum(ends - self.low, self.high - ends) < 10 * np.spacing(np.abs(ends))

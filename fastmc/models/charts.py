@@ -46,9 +46,9 @@ class Chart(ContinuousModel):
     @abstractmethod
     def prior_density(self) -> Density: ...
 
-    def rounding_problems(self, points: FloatArray) -> list[str]:
+    def mapping_problems(self, points: FloatArray) -> list[str]:
         """As a `Space`'s, for rows of points."""
-        return self.base.space.rounding_problems(self.to_base(points)[0])
+        return self.base.space.mapping_problems(self.to_base(points)[0])
 
     def _base_prior_density(self) -> Density:
         density = self.base.prior and self.base.prior.compile()
@@ -103,8 +103,8 @@ class _ChartSpace(Space):
     def contains(self, thetas: FloatArray) -> np.ndarray:
         return self.chart.base.space.contains(thetas)
 
-    def rounding_problems(self, points: FloatArray) -> list[str]:
-        return self.chart.rounding_problems(points.reshape(-1, self.chart.dim))
+    def mapping_problems(self, points: FloatArray) -> list[str]:
+        return self.chart.mapping_problems(points.reshape(-1, self.chart.dim))
 
 
 class _ChartPrior(CompiledDistribution):

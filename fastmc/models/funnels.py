@@ -72,8 +72,8 @@ class Straight(Chart):
         points[:, f.places] = positions / sds - (f.steady_pull + f.growing_pull * growth) * sds
         return points
 
-    def rounding_problems(self, points: FloatArray) -> list[str]:
-        f, problems = self.funnel, super().rounding_problems(points)
+    def mapping_problems(self, points: FloatArray) -> list[str]:
+        f, problems = self.funnel, super().mapping_problems(points)
         deepest = np.quantile(f.rate * (points[:, f.neck] - f.level), 0.999)
         width = np.abs(f.axes[:, -1]) * np.exp(-deepest / 2)  # along the axis that narrows first
         if width.max() < (_FINEST * np.abs(f.centre) + _DEEPEST * np.abs(f.axes).max(axis=1))[width.argmax()]:

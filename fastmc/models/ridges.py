@@ -13,9 +13,11 @@ from scipy.special import softmax
 
 from fastmc._common.types import FloatArray
 from fastmc._core.geometry.climb import Peak, climb
+from fastmc._core.importance.evaluation import slopes_at
 from fastmc._core.models.density import Density
 from fastmc._core.models.ridge import Sheared
-from fastmc.geometry.peaks import MAX_STEPS, WILD_POINT_ERRORS, evaluate_all
+from fastmc.geometry.normal import MultiNormal
+from fastmc.geometry.peaks import MAX_STEPS, WILD_POINT_ERRORS
 from fastmc.models.base import ContinuousModel
 from fastmc.models.charts import Chart
 from fastmc.models.funnels import suspects
@@ -74,14 +76,17 @@ class Unbent(Chart):
         return self.to_base(points)[0][falls < _HOLDS_MASS], softmax(-falls[falls < _HOLDS_MASS])
 
 
-def unbend(model: ContinuousModel, peak: Peak) -> tuple[Unbent | None, bool]:
-    """The model along a ridge through this peak, if that helps; and whether a bend is left that makes it stiff."""
+def unbend(model: ContinuousModel, peak: Peak, normal: MultiNormal | None = None) -> tuple[Unbent | None, bool]:
+    """The model along a ridge through this peak, if that helps; and whether a bend is left that makes it stiff.
+
+    If a `normal` fits around the peak, only a ridge that leads far out of it is sought.
+    """
     density = model.density
     if not 1 < model.dim <= MAX_DIM:
         return None, False
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
         suspected = suspects(density, peak.point, 3 * peak.scale)[: 2 * _N_TRIED]
-        falls = sorted((_fall_far_out(density, peak, along), along) for along in suspected)
+        falls = sorted((_fall_far_out(density, peak, normal, along), along) for along in suspected)
         ridges = {along: _trace(density, peak, along) for fall, along in falls[:_N_TRIED] if fall < _HOLDS_MASS}
         if bent := [ridge for along, ridge in ridges.items() if _is_bent(density, ridge, along)]:
             # The coordinates that show a bend may not be the ones to follow it by.
@@ -90,18 +95,22 @@ def unbend(model: ContinuousModel, peak: Peak) -> tuple[Unbent | None, bool]:
             charts = [Unbent(model, *each, widens=widens) for each in ridges.items() for widens in (False, True)]
             clouds = (chart.cloud() for chart in charts[1::2])
             cloud, weights = (np.concatenate(parts) for parts in zip(*clouds, strict=True))
-            costs = [_stiffness(chart.density, chart.from_base(cloud), weights) for chart in charts]
-            before, after = _stiffness(density, cloud, weights), min(costs)
+            if (before := _stiffness(density, cloud, weights)) <= _SOFT * model.dim:
+                return None, False
+            after = min(costs := [_stiffness(chart.density, chart.from_base(cloud), weights) for chart in charts])
             # The stiffer it stays, the rougher the climbs were, and the more it must gain.
             if before > after * max(_GAIN, after / (_SOFT * model.dim)):
                 return charts[costs.index(after)], after > _SOFT * model.dim
-            return None, before > _SOFT * model.dim
+            return None, True
     return None, False
 
 
-def _fall_far_out(density: Density, peak: Peak, along: int) -> float:
+def _fall_far_out(density: Density, peak: Peak, normal: MultiNormal | None, along: int) -> float:
     """In log mass, five scales away on the better side. Across a normal it is 12.5."""
-    starts = (peak.point + far * peak.scale * (np.arange(density.dim) == along) for far in (-5, 5))
+    axis = peak.scale * (np.arange(density.dim) == along)
+    if normal is not None:  # correlated coordinates follow, so that a straight ridge is not taken for a long one
+        axis = normal.factor @ normal.factor[along] / normal.sd[along]
+    starts = (peak.point + far * axis for far in (-5, 5))
     return peak.log_mass - max(climb(density, start, peak.scale, MAX_STEPS, held=along).log_mass for start in starts)
 
 
@@ -132,6 +141,6 @@ def _is_bent(density: Density, ridge: Ridge, along: int) -> bool:
 
 def _stiffness(density: Density, cloud: FloatArray, weights: FloatArray) -> float:
     """The squared gradient in the steeper places, in units of the posterior's spread. Steps must shrink as its root."""
-    gradients = evaluate_all(density, cloud)[1]
+    gradients = slopes_at(density, cloud)[1]
     squares = np.vecdot(gradients @ np.cov(cloud.T, aweights=weights), gradients)
     return float(np.quantile(np.nan_to_num(squares, nan=np.inf), 0.9, method="lower"))

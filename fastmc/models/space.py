@@ -29,8 +29,8 @@ class Space(Rebuilt):
         """Whether each row lies within the bounds."""
         return np.ones(len(thetas), bool)
 
-    def rounding_problems(self, points: FloatArray) -> list[str]:
-        """Whether these draws show mass that is too near a bound for floating point to tell apart from it."""
+    def mapping_problems(self, points: FloatArray) -> list[str]:
+        """Whether these draws show mass that the map cannot reach, as when it lies within rounding of a bound."""
         return []
 
 

@@ -12,7 +12,7 @@ from fastmc._common.checks import check_count, check_rng
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray, Seed
-from fastmc._core.importance.evaluation import Evaluator
+from fastmc._core.importance.evaluation import slopes_at
 from fastmc.chains import Request
 from fastmc.chains.driver import Run, check_draws_fit, make_streams
 from fastmc.chains.remote import check_executor
@@ -140,9 +140,8 @@ def _correct(model: Linear, draws: FloatArray) -> tuple[FloatArray, bool]:
     z = normal.whiten(flat - normal.mean)
     read = z[:: max(len(z) // (100 + 4 * model.dim), 1)]
     predictors = np.column_stack([np.ones(len(read)), read])
-    values, gradients = np.empty(len(read)), np.zeros(read.shape)
     for share in [1] + [0.5] * _MAX_CORRECTIONS:  # whole steps swing to and fro about a skewed posterior
-        Evaluator(model.density, np.ascontiguousarray(normal.place(read)), values, gradients).finish()
+        values, gradients = slopes_at(model.density, normal.place(read))
         if not np.isfinite(values + gradients.sum(axis=1)).all():
             break
         fit = np.linalg.lstsq(predictors, gradients @ normal.factor)[0]

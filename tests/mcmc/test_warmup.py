@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import fastmc as mc
-from fastmc.geometry.peaks import mass_beyond
+from fastmc.geometry.far_mass import mass_beyond
 from fastmc.mcmc import HMC, NUTS
 from tests.support.checks import assert_moments, ignoring_problems, sample_quietly
 from tests.support.executors import PicklingThreads, assert_same

@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 import fastmc as mc
-from fastmc.chains.starts import find_peaks
+from fastmc.chains import Request
+from fastmc.chains.starts import find_peaks, find_start
 from fastmc.models.charts import typical_place
 from fastmc.models.funnels import straighten
 from tests.support.checks import sample_quietly, z_limit
@@ -46,6 +47,14 @@ def assert_quantiles(posterior, column, cdf):
 def test_a_default_run_has_the_quantiles_of_the_scale(logp, dim, scale):
     """False alarms: 1 seed in 10,000."""
     assert_quantiles(mc.sample(mc.Target(logp, dim, grad="auto"), rng=0), 0, scale.cdf)
+
+
+def test_a_funnel_is_found_from_a_given_start_and_the_chains_begin_there():
+    """False alarms: 1 seed in 10,000."""
+    model, init = mc.Target(neal, 10, grad="auto"), np.linspace(2, -1, 10)
+    assert_quantiles(mc.sample(model, init=init, rng=0), 0, stats.norm(0, 3).cdf)
+    start = find_start(model, Request(2, None, init, 1, np.random.default_rng(0)), needs_gradient=True)
+    np.testing.assert_allclose(start.model.space.constrain(start.points), [init, init], atol=1e-9)
 
 
 def test_centred_schools_match_quadrature():

@@ -5,6 +5,11 @@ import pytest
 from scipy import stats
 
 import fastmc as mc
+from bench.posteriors import CASES
+from fastmc._core.geometry.climb import Peak
+from fastmc.chains import Request
+from fastmc.chains.starts import find_start
+from fastmc.geometry.curvature import normal_around
 from fastmc.models.charts import typical_place
 from fastmc.models.ridges import unbend
 from fastmc.results.problems import smallest_ess
@@ -86,6 +91,23 @@ def test_the_shear_keeps_the_density_and_has_its_gradient(point):
 def test_a_straight_ridge_is_left_to_the_metric():
     model = normal(np.zeros(3), 0.999 ** np.abs(np.subtract.outer(range(3), range(3))))
     assert unbend(model, typical_place(model)) == (None, False)
+
+
+def test_rough_climbs_along_many_correlated_coordinates_are_not_taken_for_a_bend():
+    case = CASES["softmax"]
+    model = mc.Program(case.function, **case.data)
+    requests = (Request(4, None, None, 1, np.random.default_rng(seed)) for seed in range(8))
+    assert not any(find_start(model, request, needs_gradient=True).is_bent for request in requests)
+
+
+def test_a_bent_tail_is_found_beyond_a_normal_core():
+    def kinked(x):
+        beyond = np.maximum(x[0] - 3.2, 0)
+        return -0.5 * (x[0] ** 2 - beyond**2) + 2.9 * beyond - 0.5 * ((x[1] - 0.02 * x[0] ** 2 - beyond**2) / 0.2) ** 2
+
+    model, peak = mc.Target(kinked, 2, grad="auto"), Peak(np.zeros(2), np.array([1, 0.2]), np.log(0.2))
+    assert unbend(model, peak, fitted := normal_around(model.density, peak))[0]
+    assert fitted
 
 
 def test_the_shear_travels_to_other_processes():

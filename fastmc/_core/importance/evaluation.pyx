@@ -1,5 +1,7 @@
 """A density at many points, as work for the chain driver; and a normal density."""
 
+import numpy as np
+
 from cpython.exc cimport PyErr_CheckSignals
 from numpy.random cimport bitgen_t
 
@@ -50,18 +52,28 @@ cdef class Evaluator(Kernel):
                 pass
         return self.done[0] - before
 
-    def finish(self):
-        """Do all the work on this thread."""
-        while self.done[0] < self.points.shape[0]:
-            PyErr_CheckSignals()
-            self.step(NULL)
-
     cdef int step(self, bitgen_t* rng) except -1 nogil:
         cdef Py_ssize_t i = self.done[0], count = min(self.batch, self.points.shape[0] - i)
         cdef double* grads = NULL if self.gradients is None else &self.gradients[i, 0]
         self.density.logp_several(count, &self.points[i, 0], &self.values[i], grads, self.work)
         self.done[0] += count
         return FINISHED if self.done[0] == self.points.shape[0] else UNFINISHED
+
+
+def values_at(density, points, gradients=None):
+    """The log density at each row, on this thread. `gradients`, if given, is filled."""
+    values = np.empty(len(points))
+    cdef Evaluator evaluator = Evaluator(density, np.ascontiguousarray(points), values, gradients)
+    while evaluator.done[0] < evaluator.points.shape[0]:
+        PyErr_CheckSignals()
+        evaluator.step(NULL)
+    return values
+
+
+def slopes_at(density, points):
+    """The log density at each row, and its gradient."""
+    gradients = np.zeros(points.shape)
+    return values_at(density, points, gradients), gradients
 
 
 cdef class NormalDensity(Density):

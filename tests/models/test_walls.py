@@ -1,0 +1,75 @@
+"""Limits that a density has without declaring them."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import fastmc as mc
+from fastmc.chains.starts import find_peaks
+from fastmc.models.walls import Walled, wall_in
+from tests.support.checks import z_limit
+from tests.support.executors import PicklingThreads, assert_same
+
+
+def exponentials(x):
+    return (-x.sum(), -np.ones(len(x))) if (x > 0).all() else (-np.inf, x)
+
+
+def normal_where(is_inside, dim=2):
+    return mc.Target(lambda x: (-0.5 * x @ x, -x) if is_inside(x) else (-np.inf, x), dim, grad=True)
+
+
+def pole(x):
+    with np.errstate(all="ignore"):
+        return (-np.inf, x) if x[0] < 0 else (-0.5 * np.log(x[0]) - x[0], -0.5 / x - 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "law", "init"),
+    [
+        (mc.Target(exponentials, 20, grad=True), stats.expon, None),
+        (mc.Target(exponentials, 3, grad=True), stats.expon, [1e-3, 1, 30]),
+        (normal_where(lambda x: ((x >= -0.3) & (x <= 1.7)).all(), 3), stats.truncnorm(-0.3, 1.7), None),
+        (normal_where(lambda x: x[0] < -2), stats.truncnorm(-np.inf, -2), None),
+        (mc.Target(pole, 1, grad=True), stats.gamma(0.5), None),
+    ],
+)
+def test_a_default_run_takes_walls_for_bounds(model, law, init):
+    """Without that, most draws diverge. False alarms: 1 seed in 10,000 for each."""
+    posterior = mc.sample(model, init=init, rng=0)
+    assert (posterior.problems, posterior.thin) == ([], 1)
+    for share in (0.02, 0.5, 0.98):
+        is_below = 1.0 * (law.cdf(posterior.draws[..., 0]) < share)
+        error = np.sqrt(share * (1 - share) / mc.diagnostics.ess_bulk(is_below))
+        assert abs(is_below.mean() - share) < z_limit(3) * error
+
+
+@pytest.mark.parametrize(
+    "is_inside",
+    [lambda x: x[0] < x[1], lambda x: x @ x < 1, lambda x: x.max() > 0.5, lambda x: not 0.3 < x[0] < 0.5],
+    ids=["oblique", "round", "with a door", "with a gap"],
+)
+def test_no_mass_is_shut_out_by_an_edge_that_is_not_a_bound(is_inside):
+    model = normal_where(is_inside)
+    peak = find_peaks(model, np.random.default_rng(0), True, 1)[0]
+    assert wall_in(model, peak, peak.point[None]) is None
+
+
+def test_a_bound_is_found_beside_an_oblique_edge():
+    model = normal_where(lambda x: x[0] > 0.25 and x[1] < x[2], 3)
+    peak = find_peaks(model, np.random.default_rng(0), True, 1)[0]
+    bounds = wall_in(model, peak, peak.point[None]).bounds
+    np.testing.assert_equal([bounds.low, bounds.high], [[0.25, -np.inf, -np.inf], [np.inf] * 3])
+
+
+def test_a_way_round_a_wall_that_only_the_draws_show_is_a_problem():
+    points = np.random.default_rng(0).standard_normal((4000, 2))
+    for door, n_problems in [(2, 1), (np.inf, 0)]:
+        chart = Walled(normal_where(lambda x, door=door: x[0] > 0 or x[1] > door), [0, -np.inf], [np.inf] * 2)
+        assert sum("goes on beyond" in problem for problem in chart.space.mapping_problems(points)) == n_problems
+
+
+def test_the_walls_travel_to_other_processes():
+    model = mc.Target(exponentials, 2, grad=True)
+    with PicklingThreads(1) as pool:
+        assert_same(mc.sample(model, executor=pool, rng=0), mc.sample(model, rng=0))
