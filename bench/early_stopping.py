@@ -18,7 +18,7 @@ def compare(rows, columns):
     model = mc.GLM(X, y, "logistic", intercept=False, prior_scale=1.0)
 
     def ours():
-        return mc.variational.early_stopping(model, runs=RUNS, threads=1, rng=0)
+        return mc.variational.early_stopping(model, start="prior", runs=RUNS, threads=1, rng=0)
 
     result, starts = ours(), rng.standard_normal((RUNS, columns))
     steps = len(result.path) - 1 + result.steps  # the pilots' and the fresh runs'

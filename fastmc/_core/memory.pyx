@@ -15,8 +15,8 @@ cdef class Arena:
         self.pieces = []
 
     cdef void* reserve(self, Py_ssize_t n_bytes) except NULL:
-        cdef Py_ssize_t n_lines = (n_bytes + CACHE_LINE - 1) // CACHE_LINE
-        cdef cnp.ndarray raw = np.zeros((n_lines + 1) * CACHE_LINE, np.uint8)
+        cdef cnp.npy_intp size = ((n_bytes + CACHE_LINE - 1) // CACHE_LINE + 1) * CACHE_LINE
+        cdef cnp.ndarray raw = cnp.PyArray_ZEROS(1, &size, cnp.NPY_UINT8, False)
         cdef char* start = <char*> cnp.PyArray_DATA(raw)
         cdef Py_ssize_t skip = CACHE_LINE - <size_t> start % CACHE_LINE
         self.pieces.append(raw[skip:skip + n_bytes])

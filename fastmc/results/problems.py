@@ -1,6 +1,8 @@
 """Sentences that say why a result should not be trusted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from fastmc.results.summary import Summary
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 _ROUNDING = 1e-15
+_is_quiet = ContextVar("is_quiet", default=False)  # a filter of warnings would apply to all threads
 
 
 class ConvergenceWarning(UserWarning):
@@ -19,8 +22,18 @@ class ConvergenceWarning(UserWarning):
 
 def warn_of(problems: Iterable[str]) -> None:
     """Issue each problem as a warning that points at the user's own line."""
-    for problem in problems:
+    for problem in () if _is_quiet.get() else problems:
         warn_caller(problem, ConvergenceWarning)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """For a method that runs as one step of another, whose result its problems do not spoil."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 def problem_notes(problems: Iterable[str]) -> list[str]:

@@ -7,17 +7,21 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import logsumexp
 
-from fastmc._common.checks import check_choice, check_count, check_positive
+from fastmc._common.checks import check_choice, check_count, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.models.density import Density
 from fastmc._core.models.packed import PackedGLM
 from fastmc._core.variational.entropy import CurvedGLM, EntropyKernel
 from fastmc.chains.driver import make_streams
+from fastmc.geometry.normal import Distribution
 from fastmc.importance.evaluation import Job, working_on
 from fastmc.importance.proposals import check_points_fit, read_proposal
 from fastmc.models.base import ContinuousModel
+from fastmc.models.needs import require
 from fastmc.results.plots import pyplot
-from fastmc.results.problems import warn_of
+from fastmc.results.problems import warn_of, without_warnings
+from fastmc.variational.approximation import MAX_DENSE_DIM
+from fastmc.variational.reparameterised import fit
 from fastmc.variational.stopping_conditions import (
     global_curvature,
     local_curvatures,
@@ -33,12 +37,13 @@ _LINEAR_LIMIT = 0.68  # log(1 - x) >= -x - x**2 up to here
 _LEAST_PILOTS, _MOST_PILOTS, _LEAST_KEPT = 32, 256, 16
 _FIRST_HORIZON = 32
 _RUNS_AT_ONCE = 256
+_START_STEPS, _START_DRAWS = 20_000, 100  # of the default start's fit and its check; a poor fit still gives a bound
 _MAX_HESSIAN_WORK = 4e9  # rows times parameters squared, in a pass that Ctrl-C cannot stop
 
 
 @dataclass(frozen=True, eq=False)
 class EvidenceBound:
-    """An estimate of a lower bound on the log evidence. The gap below the evidence is unknown, and often large.
+    """An estimate of a lower bound on the log evidence. The gap below the evidence is unknown.
 
     Attributes
     ----------
@@ -115,7 +120,8 @@ class _Runs:
         starts = zip(np.ascontiguousarray(points), log_start, strict=True)
         self.kernels = [EntropyKernel(descent.density, x, value, *settings) for x, value in starts]
         self.job = descent.job
-        self.streams = [rng] * len(points) if descent.exact else rng.spawn(len(points))  # exact runs draw nothing
+        # Exact runs draw nothing.
+        self.streams = [rng] * len(points) if descent.exact else make_streams(rng, len(points))[1]
         self.iterations = np.zeros(len(points), np.int64)
 
     def record(self, first: int, last: int) -> FloatArray:
@@ -141,15 +147,16 @@ def early_stopping(
     """Bound the log evidence from below by tracking the entropy that gradient descent loses.
 
     Runs that start from `start` and stop early are draws of an approximate posterior, whose evidence lower bound
-    this estimates. Pilot runs choose the stopping time and fresh ones give the bound. It is often loose by many
-    nats, so compare models with `importance.smc`.
+    this estimates. Pilot runs choose the stopping time and fresh ones give the bound. It is loose where the
+    posterior is far from normal, so compare models with `importance.smc`.
 
     Parameters
     ----------
     model : model with a smooth gradient
         The evidence is the integral of its density, so the prior must be proper and every constant included.
-    start : distribution with rvs and logpdf, optional
-        By default the prior of a `GLM` or `HighwayNetwork`. Other models need one.
+    start : "prior", or a distribution with rvs and logpdf, optional
+        By default the normal from `fit`, or the prior of a `HighwayNetwork`. "prior" gives the published method,
+        whose bound can be lower by hundreds.
     step_size : float, optional
         A constant, in the model's unconstrained coordinates. By default a fifth of 1 / curvature.
     runs : int
@@ -179,12 +186,12 @@ def early_stopping(
     curvature = None if curvature is None else check_positive("curvature", curvature)
     runs, max_steps = check_count("runs", runs, minimum=2), check_count("max_steps", max_steps, maximum=10**6)
     check_choice("estimator", estimator, ["auto", "exact", "linear"])
-    generator, _ = make_streams(rng, 0)
+    generator = check_rng(rng)
 
     with working_on(model, "early stopping", threads, progress, "gradient") as job, np.errstate(all="ignore"):
         model = job.model
         check_points_fit(runs + 3 * min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), model.dim)
-        proposal = read_proposal(model, start, "start")
+        proposal = _read_start(job, start, generator)
         points, log_start = proposal.draw(min(max(runs, _LEAST_PILOTS), _MOST_PILOTS), generator)
         usable = np.isfinite(log_start + job.evaluate(points))
         if usable.sum() < len(points) / 2:
@@ -225,6 +232,20 @@ def early_stopping(
         path=path,
         problems=problems,
     )
+
+
+def _read_start(job: Job, start: Any, rng: np.random.Generator) -> Distribution:
+    model = job.model
+    if isinstance(start, str):
+        check_choice("start", start, ["prior"])
+        return require(model, "start='prior'", "prior", instead="Leave start= out.").prior
+    if start is not None or not model.has_one_mode:
+        return read_proposal(model, start, "start")
+    # From a wide start, one step size collapses the narrow directions long before the wide ones arrive.
+    family = "full_rank" if model.dim <= MAX_DENSE_DIM else "mean_field"
+    options: dict[str, Any] = {"max_steps": _START_STEPS, "check_draws": _START_DRAWS, "threads": job.threads}
+    with without_warnings():
+        return fit(job.given, family=family, progress=False, rng=rng, **options).normal
 
 
 def _plan(

@@ -3,7 +3,7 @@ from libc.string cimport memset
 
 from fastmc._core.models.glm cimport Tiles
 from fastmc._core.simd.registers cimport vheld
-from fastmc._core.variational.curvature cimport MOST_TILES
+from fastmc._core.simd.vector cimport vpow2
 
 include "fastmc/_core/models/family_terms.pxi"
 
@@ -11,11 +11,40 @@ cdef enum:
     VECTORS = 8  # in a tile's column, as in glm_vector.pxi
     TILE = VECTORS * LANES
     CACHED = 4096  # doubles in a block of tiles, which each row of the Hessian reads again
+    MOST_TILES = 16  # in a block
+
+
+cdef inline void logistic_terms(const vd* eta, const double* y, LogisticSum* logistic, vd* slopes,
+                                vd* curvatures) noexcept nogil:
+    # exp(-|eta|) is 2^power times a Pade quotient, good to 1e-15, whose division merges with the logistic's own.
+    # The vectors take turns at each stage, since its steps wait for each other.
+    cdef vd scales[VECTORS]
+    cdef vd r[VECTORS]
+    cdef vd shifted, power, square, even, odd, below, likely, response
+    cdef vd total = logistic.total, product = logistic.product
+    cdef Py_ssize_t k
+    for k in range(VECTORS):
+        r[k] = vmax(vset(-700), -vabs(eta[k]))
+        shifted = r[k] * 1.4426950408889634 + 6755399441055744.0
+        power, scales[k] = shifted - 6755399441055744.0, vpow2(shifted)
+        r[k] -= power * 0.6931471805599453
+    for k in range(VECTORS):
+        square = r[k] * r[k]
+        even, odd = (square * 30.0 + 3360.0) * square + 30240.0, (square + 420.0) * square + 15120.0
+        below = even - r[k] * odd
+        r[k] = below / (below + scales[k] * (even + r[k] * odd))
+    for k in range(VECTORS):
+        likely, response = r[k], vload(y + k * LANES)
+        product *= likely
+        total += vmax(vset(0), eta[k]) - response * eta[k]
+        slopes[k] = response - vif_less(eta[k], vset(0), 1.0 - likely, likely)
+        curvatures[k] = likely - likely * likely
+    logistic[0] = LogisticSum(total, product)
 
 
 cdef inline double tile_terms(int kind, const Tiles* tiles, Py_ssize_t t, const double* coefficients,
                               LogisticSum* logistic, vd* slopes, vd* curvatures) noexcept nogil:
-    # Returns whatever of the tile's log likelihood is not added to `logistic`.
+    # Returns the tile's log likelihood, or else adds minus that to `logistic`.
     cdef Py_ssize_t p = tiles.n_columns, j, k
     cdef const double* tile = tiles.data + t * tiles.stride
     cdef const double* weights = tiles.last_weights if t == tiles.count - 1 else NULL
@@ -38,10 +67,7 @@ cdef inline double tile_terms(int kind, const Tiles* tiles, Py_ssize_t t, const 
     for k in range(VECTORS if weights != NULL else 0):  # a row of padding that is fitted perfectly adds nothing
         fitted = 100.0 * vload(tile + p * TILE + k * LANES) - 50.0
         eta[k] = vif_less(vset(0), vload(weights + k * LANES), eta[k], fitted)
-    add_logistic(TILE, <double*> eta, tile + p * TILE, logistic, <double*> slopes, True, NULL, tile, 0)
-    for k in range(VECTORS):
-        eta[k] = vload(tile + p * TILE + k * LANES) - slopes[k]  # now the mean
-        curvatures[k] = eta[k] * (1.0 - eta[k])
+    logistic_terms(eta, tile + p * TILE, logistic, slopes, curvatures)
     return 0
 
 
@@ -92,8 +118,8 @@ cdef double curved_sum(int kind, const Tiles* tiles, const double* coefficients,
     cdef Py_ssize_t p = tiles.n_columns, lead = tiles.intercept, first = 0, t, j
     cdef vd* of_gradient = <vd*> work
     cdef vd* of_rows = of_gradient + p + 1
-    cdef vd* curvatures = of_rows + 2 * (p + 1)
-    cdef vd slopes[VECTORS]
+    cdef vd curvatures[MOST_TILES * VECTORS]
+    cdef vd slopes[MOST_TILES * VECTORS]
     cdef Tiles block = tiles[0]
     cdef LogisticSum logistic = LogisticSum(vset(0), vset(1))
     cdef double value = 0
@@ -102,15 +128,17 @@ cdef double curved_sum(int kind, const Tiles* tiles, const double* coefficients,
         block.data = tiles.data + first * tiles.stride
         block.count = min(tiles.count - first, min(max(CACHED // tiles.stride, 8), <Py_ssize_t> MOST_TILES))
         for t in range(block.count):
-            value += tile_terms(kind, tiles, first + t, coefficients, &logistic, slopes, curvatures + t * VECTORS)
-            of_gradient[0] += add_up(slopes)
+            value += tile_terms(kind, tiles, first + t, coefficients, &logistic, slopes + t * VECTORS,
+                                curvatures + t * VECTORS)
+        for t in range(block.count):
+            of_gradient[0] += add_up(slopes + t * VECTORS)
             for j in range(p):
-                add_products(block.data + t * block.stride + j * TILE, 1, slopes, of_gradient + 1 + j)
+                add_products(block.data + t * block.stride + j * TILE, 1, slopes + t * VECTORS, of_gradient + 1 + j)
         for j in range((lead + p) // 2):
             add_rows(block, curvatures, p - 2 - 2 * j, 2, of_rows, hessian)
         if (lead + p) % 2:
             add_rows(block, curvatures, -lead, 1, of_rows, hessian)
-        value, first = value + take_logistic(&logistic), first + block.count
+        value, first = value - take_logistic(&logistic), first + block.count
     for j in range(-lead, p):
         grad[lead + j] += vsum(of_gradient[1 + j])
     return value

@@ -11,7 +11,7 @@ from fastmc._core.models.packed cimport PackedGLM
 from fastmc._core.platform cimport vector_table
 from fastmc._core.random cimport uniform
 from fastmc._core.simd.algebra cimport Algebra
-from fastmc._core.variational.curvature cimport MOST_TILES, CurvedSum
+from fastmc._core.variational.curvature cimport CurvedSum
 
 cdef const Algebra* algebra = <Algebra*> vector_table("simd.algebra_vector")
 cdef const GLMVector* vector = <GLMVector*> vector_table("models.glm_vector")
@@ -49,7 +49,7 @@ cdef class CurvedGLM(Density):
         self.glm, self.prior_precision = glm, self.copy_of(prior_precision.ravel())
         self.dim, self.n_rows, self.has_gradient = glm.dim, glm.n_rows, True
         self.n_square = (self.dim * self.dim + 7) // 8 * 8  # which keeps what follows aligned
-        self.n_work = self.n_square + MOST_TILES * vector.tile_rows + 3 * (self.dim + 1) * vector.lanes
+        self.n_work = self.n_square + 3 * (self.dim + 1) * vector.lanes
 
     cdef double logp(self, const double* x, double* grad, double* work) except? -1 nogil:
         # Only the lower triangle of the Hessian is right.
