@@ -1,6 +1,6 @@
 """Leave-one-out cross-validation from one fit, and the comparison of fits by it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +8,21 @@ import numpy as np
 from fastmc._common.extras import import_extra
 from fastmc._common.labels import describe_row
 from fastmc._common.progress import progress_bar
-from fastmc._common.threads import map_blocks, resolve_threads
+from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.chains import MIN_DRAWS, ess_of_halves, split_chains
 from fastmc.diagnostics.pareto import pareto_smooth, pareto_threshold
+from fastmc.glm import GLM
+from fastmc.linear.laws import LAWS, Given, by_row
+from fastmc.linear.terms import effects_matrix
 from fastmc.models import Program
+from fastmc.models.needs import require
 from fastmc.results.problems import problem_notes, warn_of
 
 pd = import_extra("pandas", "formula")
 _VALUES_PER_BLOCK = 2**23
+
+_LogLikelihoods = Callable[[np.ndarray], FloatArray]  # of some consecutive rows, shaped (row, draw)
 
 
 class Rows(NamedTuple):
@@ -108,45 +114,75 @@ def _total(values: FloatArray, data: Rows) -> tuple[float, float]:
     return float(total), float(np.sqrt(squares * n / (n - 1))) if n > 1 else np.nan
 
 
-def loo(program: Program, posterior: Any, *, threads: int | None = None, progress: bool | None = None) -> Loo:
-    """Approximate leave-one-out cross-validation of a `Program`, whose ``m.observe`` statements give the rows.
+def loo(model: Program | GLM, posterior: Any, *, threads: int | None = None, progress: bool | None = None) -> Loo:
+    """Approximate leave-one-out cross-validation of a `GLM`, or of a `Program`'s ``m.observe`` statements.
 
     Parameters
     ----------
-    program : Program
-    posterior : Posterior or WeightedSample
+    model : GLM or Program
+    posterior : Posterior, WeightedSample or Approximation
     threads, progress
         As for `fastmc.sample`.
 
     Returns
     -------
     Loo
-        Its rows are numbered, and also named if several things are observed. Its problems are issued as warnings.
+        A GLM's rows keep any pandas index. A Program's are numbered, and also named if it observes several things.
+        Its problems are issued as warnings.
     """
-    if not isinstance(program, Program):
-        raise TypeError(f"loo takes a Program and its posterior, not a {type(program).__name__}. A Fit has .loo().")
-    program.check_data()
-    chains, (observed, function) = program.draws_of(posterior), program.log_likelihoods()
-    points = program.unconstrain(chains.reshape(-1, program.n_free))
-    labels = [(name, row) for name, values in observed.items() for row in range(len(values))]
-    n, batches = len(labels), program.rows if len(observed) == 1 else None
+    if not isinstance(model, Program | GLM):
+        raise TypeError(f"loo takes a GLM or a Program, not a {type(model).__name__}. A Fit has .loo().")
+    require(model, "loo", "density").check_data()
+    chains = model.draws_of(posterior)
+    points = model.space.unconstrain(chains.reshape(-1, model.n_free))
     block = max(_VALUES_PER_BLOCK // len(points), 1)
+    data, logs_of = _glm_rows(model, points) if isinstance(model, GLM) else _program_rows(model, points, block)
 
     def score(start: int, stop: int) -> FloatArray:
-        if batches is None or n <= block:
-            logs = function(points, slice(start, stop))
-        else:  # which reads only these rows
-            logs = np.array([batches.evaluate_rows(point, np.arange(start, stop)) for point in points])
-        bar.update(stop - start)
-        return leave_out(np.ascontiguousarray(logs.T), np.ones(stop - start), len(chains))
+        logs = np.ascontiguousarray(logs_of(rows := np.arange(start, stop)))
+        bar.update(len(rows))
+        return leave_out(logs, np.minimum(data.counts[rows], 1), len(chains))
 
-    with progress_bar(n, "Leaving rows out", progress) as bar:
-        scores = np.concatenate(list(map_blocks(score, n, block, resolve_threads(threads))))
-    index = pd.RangeIndex(n) if len(observed) == 1 else pd.MultiIndex.from_tuples(labels)
-    y, ones = np.concatenate([np.ravel(values) for values in observed.values()]), np.ones(n)
-    result = Loo(scores, Rows(index, y, ones, ones), len(points))
+    with single_threaded_blas(), progress_bar(len(data.counts), "Leaving rows out", progress) as bar:
+        scores = np.concatenate(list(map_blocks(score, len(data.counts), block, resolve_threads(threads))))
+    result = Loo(scores, data, len(points))
     warn_of(result.problems)
     return result
+
+
+def _program_rows(program: Program, points: FloatArray, block: int) -> tuple[Rows, _LogLikelihoods]:
+    observed, function = program.log_likelihoods()
+    labels = [(name, row) for name, values in observed.items() for row in range(len(values))]
+    n, batches = len(labels), program.rows if len(observed) == 1 else None
+
+    def logs_of(rows: np.ndarray) -> FloatArray:
+        if batches is None or n <= block:
+            return function(points, slice(rows[0], rows[-1] + 1)).T
+        return np.transpose([batches.evaluate_rows(point, rows) for point in points])  # which reads only these rows
+
+    index = pd.RangeIndex(n) if len(observed) == 1 else pd.MultiIndex.from_tuples(labels)
+    y = np.concatenate([np.ravel(values) for values in observed.values()])
+    return Rows(index, y, np.ones(n), np.ones(n)), logs_of
+
+
+def _glm_rows(model: GLM, points: FloatArray) -> tuple[Rows, _LogLikelihoods]:
+    response, law, p, ones = model.response, LAWS[model.family], model.design.n_coefficients, np.ones(model.n_rows)
+    y, trials, weights = response.y, ones, ones if response.weights is None else response.weights
+    if model.trials is not None:  # the response holds shares of successes, weighted by their trials
+        y, trials, weights = np.rint(y * model.trials), model.trials, weights / np.maximum(model.trials, 1)
+    counts, precisions = (1.0 * (weights > 0), weights + (weights == 0)) if response.are_precisions else (weights, ones)
+    effects = effects_matrix(model.groups) if model.groups else np.empty((model.n_rows, 0))
+    own = {each.name: np.exp(points[:, p]) for each in law.own}
+
+    def logs_of(rows: np.ndarray) -> FloatArray:
+        eta = model.design.standardised(rows) @ points[:, :p].T
+        eta += effects[rows] @ points[:, model.dim - effects.shape[1] :].T
+        eta += 0 if response.offset is None else response.offset[rows, None]
+        given = Given(law.link, eta, trials=by_row(trials, rows), precisions=by_row(precisions, rows), **own)
+        with np.errstate(all="ignore"):
+            return law.log_likelihood(given, y[rows, None], None)
+
+    return Rows(pd.RangeIndex(model.n_rows) if model.index is None else model.index, y, trials, counts), logs_of
 
 
 def compare(

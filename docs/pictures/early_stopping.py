@@ -11,7 +11,7 @@ def draw():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((200, 3))
     y = rng.random(200) < 1 / (1 + np.exp(-X[:, 0]))
-    return mc.variational.early_stopping(mc.GLM(X, y, "logistic"), rng=0).plot()
+    return mc.variational.early_stopping(mc.GLM(X, y, "logistic"), start="prior", rng=0).plot()
 
 
 if __name__ == "__main__":

@@ -32,6 +32,12 @@ def check_positive(name: str, value: Any, below: float = math.inf) -> float:
     return float(value)
 
 
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def check_rng(rng: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from fastmc.dist.base import Check, Distribution, read
-from fastmc.dist.special import LOG_2PI, log1m_exp, log_rising_excess
+from fastmc.dist.special import LOG_2PI, log1m_exp, log_expit, log_rising_excess
 from fastmc.dist.supports import NOT_NEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, Counts, Ordered, Shape
 from fastmc.graph.array import SHORT_AXIS, Traced
 from fastmc.graph.errors import ModelError
@@ -26,7 +26,7 @@ def _vectors(name: str, value: Any) -> Any:
     return value
 
 
-def _pick(values: Any, index: Any) -> Any:
+def pick(values: Any, index: Any) -> Any:
     """From the last axis. An index that is out of range gives any element, as it is rejected elsewhere."""
     n = values.shape[-1]
     index = np.clip(np.nan_to_num(index), 0, n - 1).astype(int)
@@ -60,8 +60,8 @@ class Binomial(Distribution):
         if self.logits is None:
             return ways + special.xlogy(x, self.probs) + special.xlog1py(n - x, -self.probs)
         if is_binary:
-            return special.log_expit((2 * x - 1) * self.logits)
-        return ways + x * special.log_expit(self.logits) + (n - x) * special.log_expit(-self.logits)
+            return log_expit((2 * x - 1) * self.logits)
+        return ways + x * log_expit(self.logits) + (n - x) * log_expit(-self.logits)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
         return rng.binomial(self.n.astype(int), self.probs if self.logits is None else special.expit(self.logits), shape)
@@ -160,8 +160,8 @@ class Categorical(Distribution):
 
     def _log_density(self, x: Any) -> Any:
         if self.logits is None:
-            return np.log(_pick(self.probs, x))
-        return _pick(self.logits, x) - np.logaddexp.reduce(self.logits, axis=-1)
+            return np.log(pick(self.probs, x))
+        return pick(self.logits, x) - np.logaddexp.reduce(self.logits, axis=-1)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
         logits = np.log(self.probs) if self.logits is None else self.logits
@@ -188,8 +188,8 @@ class OrderedLogistic(Distribution):
         # A difference of two expits is a product of three factors, each of which keeps its digits.
         cuts, none = self.cutpoints, np.zeros((*self.cutpoints.shape[:-1], 1))
         gaps = np.concatenate([none, log1m_exp(cuts[..., :-1] - cuts[..., 1:]), none], axis=-1)
-        below = (x < cuts.shape[-1]) * special.log_expit(_pick(cuts, x) - self.predictor)
-        return below + (x > 0) * special.log_expit(self.predictor - _pick(cuts, x - 1)) + _pick(gaps, x)
+        below = (x < cuts.shape[-1]) * log_expit(pick(cuts, x) - self.predictor)
+        return below + (x > 0) * log_expit(self.predictor - pick(cuts, x - 1)) + pick(gaps, x)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Any:
         return np.sum(rng.logistic(self.predictor, size=shape)[..., None] > self.cutpoints, axis=-1)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmc._common.arrays import check_each
-from fastmc._common.checks import check_choice
+from fastmc._common.arrays import as_vector, check_each
+from fastmc._common.checks import check_choice, check_flag
 from fastmc._common.checksums import checksum
-from fastmc._common.labels import align_rows, labels_on
+from fastmc._common.labels import Labels, align_rows, labels_on
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import make_variables
 from fastmc._core.models.density import Density, RowDensity
@@ -24,7 +24,7 @@ from fastmc.linear.families import Family, read_family
 from fastmc.linear.gaussian import make_likelihood
 from fastmc.linear.likelihood import Likelihood
 from fastmc.linear.model import linear_offers
-from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Priors
+from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Priors, list_priors
 from fastmc.linear.response import NO_DATA, read_response
 from fastmc.linear.scan import ChunkedLeastSquares, ChunkedLikelihood
 from fastmc.linear.terms import Grouping, correlation_names, group_sds, standardise_slopes
@@ -32,8 +32,6 @@ from fastmc.linear.varying import VaryingSpace
 from fastmc.models.base import ContinuousModel
 from fastmc.models.chunks import is_dask
 from fastmc.models.needs import require
-
-_MAX_PRIORS_SHOWN = 60
 
 
 class GLM(ContinuousModel):
@@ -79,6 +77,8 @@ class GLM(ContinuousModel):
     """
 
     is_users_code = False
+    index: Labels = None  # of the rows, if they came from pandas
+    trials: FloatArray | None = None
 
     def __init__(
         self,
@@ -98,10 +98,8 @@ class GLM(ContinuousModel):
     ) -> None:
         law = read_family(family)
         are_precisions = _are_precisions(law, weight_kind)
-        if not isinstance(intercept, bool | np.bool_):
-            raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+        intercept = check_flag("intercept", intercept)
         inputs.refuse_categories(X)
-        intercept = bool(intercept)
         vectors: dict[str, Any] = {"y": y, "weights": weights, "offset": offset, "trials": trials}
         groupings: tuple[Grouping, ...] = ()
         if not is_dask(X):  # so that their labels can be read
@@ -130,8 +128,11 @@ class GLM(ContinuousModel):
                 prior_scale = inputs.by_name("prior_scale", prior_scale, every)
                 *dense, of_columns = split_sparse(X, columns, prior_mean, prior_scale, response.unit, intercept)
                 matrix, columns = inputs.read_predictors(*dense)
-            rows = next((labels for labels in map(labels_on, (X, y)) if labels is not None), None)
-            groupings = inputs.read_groups(groups, len(matrix), len(columns), rows)
+            self.trials = (
+                None if trials is None else as_vector("trials", others[-1], len(matrix), broadcast=True).copy()
+            )
+            self.index = next((labels for labels in map(labels_on, (X, y)) if labels is not None), None)
+            groupings = inputs.read_groups(groups, len(matrix), len(columns), self.index)
             groupings = standardise_slopes(groupings, response, prior_scale if hasattr(prior_scale, "keys") else ())
             prior_scale, groupings = inputs.read_fixed_sds(prior_scale, groupings, response)
             groupings += of_columns
@@ -175,9 +176,7 @@ class GLM(ContinuousModel):
 
     def __repr__(self) -> str:
         lines = self.priors.describe([variable.name for variable in self.variables])
-        if len(lines) > _MAX_PRIORS_SHOWN:
-            lines[_MAX_PRIORS_SHOWN - 2 : -1] = [f"... and {len(lines) - _MAX_PRIORS_SHOWN + 1} more"]
-        return "\n  ".join([f"GLM: {self.family}, {self.n_rows:,} rows, {self.dim} parameters", *lines])
+        return list_priors(f"GLM: {self.family}, {self.n_rows:,} rows, {self.dim} parameters", lines)
 
     @property
     def priors(self) -> Priors:

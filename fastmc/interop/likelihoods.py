@@ -1,6 +1,6 @@
 """Likelihoods that the other libraries compute by detours, which are slow and which no bound can see through.
 
-Each takes the data first. The replay checks them against the library's own density, as it does the rest of a model.
+The replay checks them against the library's own density, as it does the rest of a model.
 """
 
 from collections.abc import Callable
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from fastmc import dist
+from fastmc.dist.discrete import pick
 
 
 def _by_chances(y: Any, chances: Any) -> Any:
     """With no check that each row's add up to 1, which no interval could prove."""
-    picked = sum(np.where(y == k, chances[..., k], 0.0) for k in range(chances.shape[-1]))
-    return np.log(np.maximum(picked, 0))
+    return np.log(np.maximum(pick(chances, y), 0) * np.isin(y, range(chances.shape[-1])))
 
 
 LIKELIHOODS: dict[str, Callable[..., Any]] = {
+    "as given": lambda terms: terms,  # for any other, which the library itself computes
     "logit": lambda y, logits: y * logits - np.logaddexp(logits, 0.0),
     "beta": lambda y, a, b: dist.Beta(a, b).logpdf(y),
     "counts": lambda y, mean, shape: dist.NegativeBinomial(mean, shape).logpdf(y),

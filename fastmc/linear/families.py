@@ -31,7 +31,7 @@ class Remainder(NamedTuple):
 
 
 class Family(ABC):
-    """What the fused kernels and the searches need. Predictions use its `Law`, in regression/families.py."""
+    """What the fused kernels and the searches need. Predictions use its `Law`, in laws.py."""
 
     name: ClassVar[str]
     own: ClassVar[Scale | None] = None  # its own parameter, with the narrowest default prior

@@ -14,15 +14,23 @@ if TYPE_CHECKING:
 INTERCEPT = "Intercept"
 CENTRED_INTERCEPT = "centred Intercept"
 DEFAULT_SCALE = 2.5
+_MOST_SHOWN = 60
 
 
-def _number(value: float) -> str:
+def spell_number(value: float) -> str:
     """With every digit, so that a printed prior can be passed back."""
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
 def normal_line(name: str, mean: float, sd: float) -> str:
-    return f"{name} ~ Normal({_number(mean)}, {_number(sd)})"
+    return f"{name} ~ Normal({spell_number(mean)}, {spell_number(sd)})"
+
+
+def list_priors(title: str, lines: Sequence[str]) -> str:
+    """Of very many, the first and the last, which are those of the scales and the groupings."""
+    if (n_hidden := len(lines) - _MOST_SHOWN) > 0:
+        lines = [*lines[: _MOST_SHOWN - 5], f"... {n_hidden:,} more ...", *lines[-5:]]
+    return "\n  ".join([title, *lines])
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Scale:
 
     def __str__(self) -> str:
         law = "Exponential(mean {})" if self.order == 1 else "HalfNormal(0, {})"
-        return f"{self.printed_name} ~ {law.format(_number(self.scale))}"
+        return f"{self.printed_name} ~ {law.format(spell_number(self.scale))}"
 
     @property
     def peak(self) -> float:

@@ -116,7 +116,7 @@ def prior_lines(groups: Sequence[Grouping]) -> tuple[str, ...]:
         elif term.multipliers is None:
             lines.append(normal_line(term.label, 0, term.fixed_sd))
         else:
-            sds = term.multipliers * term.fixed_sd
+            sds = [float(f"{sd:.15g}") for sd in term.multipliers * term.fixed_sd]  # without the rounding error
             lines += [normal_line(name, 0, sd) for name, sd in zip(term.levels, sds, strict=True)]
     return tuple(lines)
 

@@ -15,8 +15,8 @@ class _Graphs(Graphs):
         """It held the log density as one sum, which now stands as a potential. So it offers no prior and no rows."""
         old = cloudpickle.loads(state)
         logp, users_logp, n_free = old.pop("logp"), old.pop("users_logp"), len(old["shapes"])
-        parts = {"terms": [*[pt.constant(0.0)] * n_free, logp], "jacobians": [logp - users_logp], "observed": []}
-        become(self, Graphs, old | parts | {"families": [None] * n_free, "arguments": [], "priors": [], "ours": []})
+        parts = {"terms": [*[pt.constant(0.0)] * n_free, logp], "jacobians": [logp - users_logp], "observed": {}}
+        become(self, Graphs, old | parts | {"families": [None] * n_free, "arguments": [], "priors": []})
 
 
 class _Model(PyMCModel):

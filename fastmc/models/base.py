@@ -196,6 +196,14 @@ class ContinuousModel(Model, ABC):
         """The values on the user's scale that fix a point. Tied ones, as in a simplex, outnumber the dimensions."""
         return self.dim
 
+    def draws_of(self, result: Any) -> FloatArray:
+        """A result's equally weighted draws of the parameters, by chain, if it is of this model."""
+        if list(getattr(result, "names", ()))[: self.n_free] != self.names[: self.n_free]:
+            raise ValueError(
+                f"This {type(result).__name__} is not a result for this {type(self).__name__}'s parameters."
+            )
+        return result.even_draws()[..., : self.n_free]
+
     @property
     def gradient_cost(self) -> float:
         """Roughly the cost of a value with its gradient, in values. Most models compute both whatever is asked."""

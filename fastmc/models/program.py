@@ -239,12 +239,6 @@ class Program(GraphedModel):
         runs = (self._run(Simulation(generator, each), arguments) for each in given)
         return _stacked(len(draws), (run.observed | run.kept for run in runs))
 
-    def draws_of(self, result: Any) -> FloatArray:
-        """A result's equally weighted draws of the parameters, by chain, if it is of this model."""
-        if list(getattr(result, "names", ()))[: self.n_free] != self.names[: self.n_free]:
-            raise ValueError(f"This {type(result).__name__} is not a result for this Program's parameters.")
-        return result.even_draws()[..., : self.n_free]
-
 
 def _read_arguments(
     function: Callable[..., Any], data: Any, named: Mapping[str, Any], old: inspect.BoundArguments | None = None

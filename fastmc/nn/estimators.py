@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmc._common.arrays import as_vector
-from fastmc._common.checks import check_count, check_rng, suggest
+from fastmc._common.checks import check_count, check_flag, check_rng, suggest
 from fastmc._common.labels import align_rows
 from fastmc._common.transport import check_shapes, storable
 from fastmc._common.types import FloatArray, Seed
@@ -132,8 +132,7 @@ class _HighwayEstimator(Stored):
         budget = max(_LEAST_EPOCHS * network.n_rows // batch_size, _LEAST_EVALUATIONS)
         if self.max_evaluations is not None:
             budget = check_count("max_evaluations", self.max_evaluations, minimum=3)
-        if not isinstance(self.early_stopping, bool | np.bool_):
-            raise TypeError(f"early_stopping must be True or False, not {self.early_stopping!r}.")
+        check_flag("early_stopping", self.early_stopping)
         rng = check_rng(self.rng)
         self.theta_, self.n_iter_ = train(network, batch_size, budget, self.early_stopping, self.progress, rng)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmc._common.checks import check_choice, check_count, check_memory
+from fastmc._common.checks import check_choice, check_count, check_flag, check_memory
 from fastmc._common.transport import storable
 from fastmc._common.types import FloatArray
 from fastmc._common.variables import Variable
@@ -114,8 +114,7 @@ def make_layers(
     if len(widths) != depth:
         raise ValueError(f"width has {len(widths)} entries, but depth is {depth}. Give one width, or one a layer.")
     sizes = (n_inputs, *(check_count("width", each, maximum=MAX_WIDTH) for each in widths), n_outputs)
-    if not isinstance(gated, bool | np.bool_):
-        raise TypeError(f"gated must be True or False, not {gated!r}.")
+    gated = check_flag("gated", gated)
     if gate_bias is None:
         gate_bias = -math.log(max(depth, 1))  # about 1/e of the input is then carried through all the layers
     if not isinstance(gate_bias, numbers.Real):
@@ -124,7 +123,7 @@ def make_layers(
         raise ValueError(f"gate_bias must be finite, not {gate_bias}.")
     layers = Layers(
         sizes,
-        tuple(bool(gated) and 0 < index < depth and sizes[index] == sizes[index + 1] for index in range(depth + 1)),
+        tuple(gated and 0 < index < depth and sizes[index] == sizes[index + 1] for index in range(depth + 1)),
         check_choice("activation", activation, ACTIVATIONS),
         float(gate_bias),
         check_choice("init", init, INITS),

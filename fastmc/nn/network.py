@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import entr, log_softmax
 
 from fastmc._common.arrays import as_vector, check_each
-from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
+from fastmc._common.checks import check_choice, check_count, check_flag, check_memory, check_positive, check_rng
 from fastmc._common.labels import align_rows
 from fastmc._common.threads import map_blocks
 from fastmc._common.transport import check_agreement, check_shapes, storable
@@ -91,8 +91,7 @@ class HighwayNetwork(ContinuousModel):
         self.prior_scale = check_positive("prior_scale", prior_scale, below=1e100)
         if self.prior_scale < 1e-100:
             raise ValueError(f"prior_scale must be at least 1e-100, not {prior_scale}.")
-        if not isinstance(standardize, bool | np.bool_):
-            raise TypeError(f"standardize must be True or False, not {standardize!r}.")
+        check_flag("standardize", standardize)
         X, y = align_rows(X=X, y=y)
         inputs, self.columns = read_inputs(X), text_columns(X)
         self.n_rows, self._x_scaling = len(inputs), Scaling.of(inputs, standardize)

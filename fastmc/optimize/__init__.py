@@ -2,13 +2,14 @@
 
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.optimize.descent import minimize
-from fastmc.optimize.mode import expand, find_mode
+from fastmc.optimize.mode import ModeExpansion, expand, find_mode
 from fastmc.optimize.objectives import Evaluation, batch_moments
 from fastmc.optimize.search import Step, line_search
 
 __all__ = [
     "Evaluation",
     "Expansion",
+    "ModeExpansion",
     "ModeNotFoundError",
     "Step",
     "batch_moments",

@@ -1,6 +1,7 @@
 """A model's mode, and the curvature there."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,30 @@ _FUNNEL = (
 )
 
 
+@dataclass(frozen=True)
+class ModeExpansion(Expansion):
+    """An `Expansion` whose `mode` is also given on the user's scale.
+
+    Attributes
+    ----------
+    x : array
+        The mode on the user's scale, as from `minimize`.
+    names : list of str
+        One for each value of `x`.
+    """
+
+    x: FloatArray
+    names: list[str]
+
+    def __repr__(self) -> str:
+        return f"<ModeExpansion: x={np.array2string(self.x, precision=6, threshold=20)}>"
+
+
+def _with_values(model: ContinuousModel, found: Expansion) -> ModeExpansion:
+    x = model.space.constrain(found.mode[None])[0]
+    return ModeExpansion(found.point, found.value, found.gradient, found.root, x, model.names)
+
+
 @single_threaded_blas()
 def find_mode(
     model: ContinuousModel,
@@ -34,7 +59,7 @@ def find_mode(
     *,
     init: ArrayLike | None = None,
     spacing: float = 0.01,
-) -> Expansion:
+) -> ModeExpansion:
     """Expand the log density at a local mode, or raise ModeNotFoundError with the reason.
 
     L-BFGS climbs, and the curvature then gives better coordinates to climb in, until it is the identity in those.
@@ -57,8 +82,8 @@ def find_mode(
 
     Returns
     -------
-    Expansion
-        In the model's unconstrained parameters.
+    ModeExpansion
+        Its ``x`` is on the user's scale. The rest is in the unconstrained parameters, whose density is maximised.
 
     References
     ----------
@@ -82,7 +107,7 @@ def find_mode(
     except ModeNotFoundError as error:
         raise ModeNotFoundError(f"{error}{_FUNNEL * is_recentred}") from None
     model.check_draws(expansion.point[None])
-    return expansion
+    return _with_values(model, expansion)
 
 
 def expand_any(model: ContinuousModel, point: FloatArray, threads: int, spacing: float) -> Expansion:
@@ -109,7 +134,7 @@ def expand_any(model: ContinuousModel, point: FloatArray, threads: int, spacing:
 
 
 @single_threaded_blas()
-def expand(model: ContinuousModel, threads: int | None = None) -> Expansion:
+def expand(model: ContinuousModel, threads: int | None = None) -> ModeExpansion:
     """Expand a GLM's log posterior near its mode, by Newton's method.
 
     Parameters
@@ -121,7 +146,8 @@ def expand(model: ContinuousModel, threads: int | None = None) -> Expansion:
 
     Returns
     -------
-    Expansion
+    ModeExpansion
     """
     threads = resolve_threads(threads)
-    return require(model, "expand", "linear", instead="Use find_mode.").prepare(threads).expand(threads)
+    linear = require(model, "expand", "linear", instead="Use find_mode.").prepare(threads)
+    return _with_values(model, linear.expand(threads))

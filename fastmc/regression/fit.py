@@ -12,24 +12,24 @@ import numpy as np
 import pandas as pd
 
 from fastmc._common.arrays import check_each
-from fastmc._common.checks import check_choice, check_count, check_memory, check_positive, check_rng
+from fastmc._common.checks import check_choice, check_count, check_flag, check_memory, check_positive, check_rng
 from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable
 from fastmc.crossvalidation import Loo, Rows, leave_out
 from fastmc.glm import GLM
 from fastmc.linear.families import is_count
+from fastmc.linear.laws import CUTPOINT, LAWS, Law, read_law
+from fastmc.linear.priors import list_priors
 from fastmc.models import Program
 from fastmc.regression import plots, tables
 from fastmc.regression.effects import Counterfactuals
 from fastmc.regression.encoding import Encoder, Predictors
-from fastmc.regression.families import CUTPOINT, LAWS, Law, read_law
 from fastmc.regression.observations import Observations
 from fastmc.regression.prediction import ESTIMATES, Predictive, describe, warn_of_lost_means
 from fastmc.regression.storage import encoder_header, read_encoder
 from fastmc.results import Posterior, Summary, archive, export
 from fastmc.results.base import Arrays, Header
 from fastmc.results.problems import warn_of
-from fastmc.results.summary import MAX_ROWS_SHOWN
 
 _SAVED = ("family", "link", "priors", "notes", "n_rows", "trials", "success", "levels", "precisions", "errors")
 _KINDS = ["forest", "trace", "corner", "effect", "predictive", "prior_predictive"]
@@ -151,16 +151,11 @@ class Fit:
     def _n_scalars(self) -> int:
         return len(self.posterior.names) - sum(variable.size for variable in self._groupings)
 
-    def _prior_lines(self) -> list[str]:
-        n_hidden = len(self.priors) - MAX_ROWS_SHOWN
-        more = [f"... and {n_hidden} more; .priors has them all."] * (n_hidden > 0)
-        return ["Priors:", *(f"  {line}" for line in self.priors[:MAX_ROWS_SHOWN] + more)]
-
     def __repr__(self) -> str:
-        return "\n".join([repr(self.summary()), "", *self._prior_lines()])
+        return list_priors(f"{self.summary()!r}\n\nPriors:", self.priors)
 
     def _repr_html_(self) -> str:
-        priors = html.escape("\n".join(self._prior_lines()))
+        priors = html.escape(list_priors("Priors:", self.priors))
         return f"{self.summary()._repr_html_()}<pre>{priors}</pre>"
 
     def summary(self, effects: bool = False) -> Summary:
@@ -419,8 +414,7 @@ class Fit:
 
     def _encode(self, new: Any, groups: bool, *options: Any) -> tuple[Any, np.ndarray, Predictive | None]:
         """The index, which rows can be predicted, and their distribution if there are any."""
-        if not isinstance(groups, bool | np.bool_):
-            raise TypeError(f"groups must be True or False, not {groups!r}.")
+        check_flag("groups", groups)
         if new is None and groups:
             return self._data.table.index, np.ones(self.n_rows, bool), self._predictive(self._data.predictors, *options)
         table = self._data.table if new is None else new if isinstance(new, tables.Table) else tables.Table("new", new)

@@ -16,9 +16,9 @@ from fastmc._common.threads import resolve_threads
 from fastmc._common.types import FloatArray
 from fastmc.glm import GLM
 from fastmc.linear.families import FAMILIES
+from fastmc.linear.laws import Law, read_law
 from fastmc.regression import observations, survey, tables
 from fastmc.regression.encoding import Encoder, finite_numbers
-from fastmc.regression.families import Law, read_law
 from fastmc.regression.fit import Fit
 from fastmc.regression.formula import parse_formula, split_formula
 from fastmc.regression.observations import Observations

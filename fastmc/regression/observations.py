@@ -13,12 +13,12 @@ from fastmc._common.labels import Labels, describe_row
 from fastmc._common.types import FloatArray
 from fastmc._common.warn import warn_caller
 from fastmc.linear.families import is_count
+from fastmc.linear.laws import LINKS, Law, families_that
 from fastmc.linear.response import NO_DATA
 from fastmc.regression import tables
 from fastmc.regression.encoding import Encoder, Predictors, Rows, finite_numbers
 from fastmc.regression.evaluation import evaluate
 from fastmc.regression.expressions import Expression
-from fastmc.regression.families import LINKS, Law, families_that
 from fastmc.regression.levels import Labelled
 from fastmc.regression.priors import Choices
 

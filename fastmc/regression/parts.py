@@ -14,12 +14,12 @@ from fastmc.linear.defaults import ordinary_sizes
 from fastmc.linear.design import make_design
 from fastmc.linear.families import FAMILIES
 from fastmc.linear.gaussian import make_likelihood
+from fastmc.linear.laws import CUTPOINT
 from fastmc.linear.priors import CENTRED_INTERCEPT, DEFAULT_SCALE, INTERCEPT
 from fastmc.linear.response import Response
 from fastmc.linear.structure import examine
 from fastmc.linear.terms import Grouping, blocks_of, correlation_names, prior_lines, standardise_slopes
 from fastmc.regression.encoding import Encoder, Predictors
-from fastmc.regression.families import CUTPOINT
 from fastmc.regression.observations import Observations
 from fastmc.regression.priors import HORSESHOE, Choices
 from fastmc.results.problems import name_some

@@ -14,10 +14,10 @@ from fastmc._common.warn import warn_caller
 from fastmc._core.models.rows import hash_rows
 from fastmc.diagnostics.pareto import lacks_moments
 from fastmc.linear.correlations import correlation_factor
+from fastmc.linear.laws import CUTPOINT, Given, Law, by_row, gather, prefixes
 from fastmc.linear.priors import INTERCEPT
 from fastmc.linear.terms import blocks_of, correlation_names
 from fastmc.regression.encoding import Encoder, Predictors
-from fastmc.regression.families import CUTPOINT, Given, Law, gather, prefixes
 from fastmc.regression.observations import Observations
 
 _VALUES_PER_BLOCK = 1 << 17
@@ -109,8 +109,7 @@ class Predictive:
     def _given(self, rows: np.ndarray, trials: Any = None, precisions: Any = None, new_levels: str = "apart") -> Given:
         main = [own(rows, new_levels) for own in self.main]
         others = {name: own(rows, new_levels) for name, own in self.others.items()}
-        # One number for all rows spares the distribution most of its work.
-        trials, precisions = (1.0 if x is None or (x[rows] == 1).all() else x[rows, None] for x in (trials, precisions))
+        trials, precisions = by_row(trials, rows), by_row(precisions, rows)
         return gather(self.law, main, self.constants, others, trials=trials, precisions=precisions)
 
     @np.errstate(all="ignore")
@@ -120,10 +119,7 @@ class Predictive:
     @np.errstate(all="ignore")
     def log_likelihood(self, rows: np.ndarray, data: Observations, precisions: FloatArray) -> Any:
         sides = None if data.sides is None else data.sides[rows, None]
-        given, y = self._given(rows, data.trials, precisions), data.y[rows, None]
-        if self.law.name == "logistic" and self.law.link == "logit" and np.ndim(given.trials) == 0:
-            return _log_expit((2 * y - 1) * given.eta)
-        return self.law.log_likelihood(given, y, sides)
+        return self.law.log_likelihood(self._given(rows, data.trials, precisions), data.y[rows, None], sides)
 
     @np.errstate(all="ignore")
     def draw(self, rows: np.ndarray, trials: FloatArray, precisions: FloatArray) -> FloatArray:
@@ -211,13 +207,6 @@ def describe(values: FloatArray, level: float, is_bounded: bool, integrated: Flo
             if not (low <= means[row] <= high < np.inf) or lacks_moments(averaged[row])[0]:
                 means[row] = np.nan
     return np.stack([means, *(_quantile(values, x) for x in ((1 - level) / 2, (1 + level) / 2, 0.5))], axis=1)
-
-
-def _log_expit(x: FloatArray) -> FloatArray:
-    """In place. SciPy's is not vectorised, and would take a third of LOO's time for the commonest family."""
-    logs = np.abs(x)
-    np.log1p(np.exp(np.negative(logs, out=logs), out=logs), out=logs)
-    return np.subtract(np.minimum(x, 0, out=x), logs, out=x)
 
 
 def _quantile(ascending: FloatArray, probability: float) -> FloatArray:

@@ -11,7 +11,7 @@ from fastmc import dist
 from fastmc._common.arrays import as_floats
 from fastmc._common.checks import check_positive, suggest
 from fastmc.linear.defaults import rounded
-from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Scale
+from fastmc.linear.priors import CENTRED_INTERCEPT, INTERCEPT, Scale, spell_number
 from fastmc.linear.terms import Grouping, group_sds, prior_lines
 from fastmc.regression.encoding import Encoder
 
@@ -41,7 +41,7 @@ def _spell(prior: dist.Distribution) -> str:
     """As a GLM prints its own."""
     if prior.batch_shape or prior.event_shape:
         raise ValueError(f"A prior here is of one number, which {prior!r} is not.")
-    values = [repr(float(getattr(prior, name))).removesuffix(".0") for name, _ in prior._arguments]
+    values = [spell_number(getattr(prior, name)) for name, _ in prior._arguments]
     if isinstance(prior, dist.Exponential):
         return f"Exponential(mean {1 / prior.rate:.15g})"
     lead = ["0"] * isinstance(prior, dist.HalfNormal)
@@ -86,6 +86,8 @@ class Choices:
             # Rounded, so that the priors that are printed are those in force.
             values = [float(getattr(default, key)) for key, _ in default._arguments]
             prior = type(default)(*(rounded(value, min(abs(value) or 1, values[-1])) for value in values))
+            if isinstance(default, dist.Exponential):  # which is printed by its mean
+                prior = dist.Exponential(1 / rounded(mean := 1 / default.rate, mean))
         else:
             prior = given if term and _is_horseshoe(given) else _as_distribution(name, given, default, is_scale)
             self.used.add(name)

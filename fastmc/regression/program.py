@@ -19,13 +19,13 @@ from fastmc._common.variables import Variable, make_variables
 from fastmc.geometry.newton import ModeNotFoundError
 from fastmc.graph.nodes import ancestors
 from fastmc.linear.defaults import needed_sds
+from fastmc.linear.laws import CUTPOINT, LINKS, Law, gather, prefixes, read_law
 from fastmc.linear.modes import Mode, Overlay, mode_problems
 from fastmc.models import Program
 from fastmc.models.base import ContinuousModel
 from fastmc.models.centring import Recentred
 from fastmc.optimize.mode import find_mode
 from fastmc.regression.encoding import Encoder
-from fastmc.regression.families import CUTPOINT, LINKS, Law, gather, prefixes, read_law
 from fastmc.regression.observations import Observations, check_noise
 from fastmc.regression.parts import Part
 from fastmc.regression.priors import HORSESHOE, Choices

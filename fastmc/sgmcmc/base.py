@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmc._common.checks import check_count, check_positive
+from fastmc._common.checks import check_count, check_flag, check_positive
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.sgmcmc.diffusion import DivergenceError
@@ -42,8 +42,7 @@ class StochasticGradientSampler(Sampler):
         schedule: Decay | None,
         steps_per_draw: int | None,
     ) -> None:
-        if not isinstance(precondition, bool | np.bool_):
-            raise TypeError(f"precondition must be True or False, not {precondition!r}.")
+        self.precondition, self.schedule = check_flag("precondition", precondition), schedule
         if not (schedule is None or isinstance(schedule, Decay)):
             raise TypeError(f"schedule must be a fastmc.sgmcmc.Decay or None, not {schedule!r}.")
         if step_size is None and not (precondition and self._default_step()):
@@ -51,7 +50,6 @@ class StochasticGradientSampler(Sampler):
             raise ValueError(f"{type(self).__name__} needs a step_size{reason}.")
         self.step_size = None if step_size is None else check_positive("step_size", step_size)
         self.batch_size = None if batch_size is None else check_count("batch_size", batch_size)
-        self.precondition, self.schedule = bool(precondition), schedule
         self.steps_per_draw = None if steps_per_draw is None else check_count("steps_per_draw", steps_per_draw)
 
     @abstractmethod

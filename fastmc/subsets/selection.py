@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaln
 
 from fastmc._common.arrays import as_vector, check_each
-from fastmc._common.checks import check_choice, check_positive
+from fastmc._common.checks import check_choice, check_flag, check_positive
 from fastmc._common.labels import align_rows, align_to_names, column_names
 from fastmc._common.linalg import interruptibly
 from fastmc._common.threads import map_blocks, single_threaded_blas
@@ -87,8 +87,7 @@ class VariableSelection(Term):
         unused = {"scale": scale, "noise_prior": noise_prior} if prior == "g" else {"g": g}
         if given := [name for name, value in unused.items() if value is not None]:
             raise ValueError(f"{given[0]}= does not apply to prior={prior!r}.")
-        if not isinstance(intercept, bool | np.bool_):
-            raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+        check_flag("intercept", intercept)
         X, y = align_rows(X=X, y=y)
         columns, scale = read_dense("X", X), align_to_names("scale", scale, column_names(X), "X")
         n_rows, n = columns.shape

@@ -1,5 +1,6 @@
 """The model of some rows of a Dask collection, and the checks that a row's term does not depend on its company."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from fastmc.tall.common import SubsamplingError
 _REFERENCE_ROWS, _PIECE_ROWS = 4096, 2**16
 _INFLUENTIAL = 10  # times the change in all but one in a hundred of the reference's terms
 _NUDGE, _MOST_CODES = 1e-3, 10
+_RARE_VALUES = 256  # of each column
 _NOT_BY_ROW = (
     "On Dask the function is given some rows at a time, so it must give one term for each row, which depends on that "
     "row alone, and the same parameters and prior for any rows. Compute means, codes of groups and lags beforehand."
@@ -102,13 +104,26 @@ def _nudged(values: Any, steps: int, rng: np.random.Generator) -> Any:
         return moved.clip(low, high).astype(values.dtype)
 
 
+def _are_whole(values: np.ndarray) -> bool:
+    return np.array_equal(values, np.rint(values))
+
+
+def _of_rarest_values(column: Any) -> np.ndarray:
+    """One row with each."""
+    _, first, counts = np.unique(column, return_index=True, return_counts=True)
+    return first[np.argsort(counts, kind="stable")[:_RARE_VALUES]]
+
+
 def _are_close(values: FloatArray, expected: FloatArray) -> bool:
     return np.allclose(values, expected, 1e-9, 1e-9, equal_nan=True)
 
 
 @dataclass(frozen=True)
 class Extremes:
-    """The rows with each column's least and greatest value, and their terms. Adding two sets checks them together."""
+    """The rows that stand out, and their terms. Adding two sets checks them together.
+
+    They have a column's least or greatest value, or a rare label or whole number, or a rare combination of those.
+    """
 
     models: PartModels
     part: Part
@@ -116,8 +131,14 @@ class Extremes:
 
     @classmethod
     def of(cls, models: PartModels, model: Any, part: Part, terms: FloatArray) -> "Extremes":
-        tables = (np.nan_to_num(values[: len(terms)].reshape(len(terms), -1)) for values in _columns(model, part))
-        rows = np.unique(np.concatenate([[*table.argmin(axis=0), *table.argmax(axis=0), 0] for table in tables]))
+        found, codes = [np.zeros(1, int)], []
+        for values in _columns(model, part):
+            table = np.nan_to_num(values[: len(terms)].reshape(len(terms), -1))
+            found += [table.argmin(axis=0), table.argmax(axis=0)]
+            codes += [column for column in table.T if _are_whole(column[:100]) and _are_whole(column)]
+        joint = sum(column * math.sqrt(2 + math.pi * j) for j, column in enumerate(codes))  # one value a combination
+        many_valued = [column for column in codes if column.max() > column.min() + 1.0]  # others have only extremes
+        rows = np.unique(np.concatenate([*found, *map(_of_rarest_values, [*many_valued, joint])]))
         return cls(models, models.take(part, rows), terms[rows])
 
     def __add__(self, other: "Extremes") -> "Extremes":
@@ -145,12 +166,18 @@ class Influential:
 
 
 def _columns(model: Any, part: Part) -> Iterator[np.ndarray]:
-    """The numbers in the data, and those that the function computed from the data."""
+    """The numbers in the data, codes for its labels, and the numbers that the function computed from the data."""
     for values in part:
         if hasattr(values, "columns"):
             yield values.select_dtypes(["number", "bool"], "timedelta").to_numpy(float, na_value=0)
+            yield from (
+                column.factorize()[0]
+                for _, column in values.select_dtypes(exclude=["number", "bool", "datetime"]).items()
+            )
         elif values.dtype.kind in "biuf":
             yield values
+        elif values.dtype.kind in "OSU":
+            yield np.unique(values.astype(str), return_inverse=True)[1]
     for node in ancestors([model.terms.node]):
         if node.size == model.count_rows() and node.op in ("constant", "gather", "matvec"):
             yield node.data.rows(slice(None)) if node.op == "matvec" else node.data

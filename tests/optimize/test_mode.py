@@ -99,3 +99,13 @@ def test_init_is_read_on_the_users_scale():
     for method in (find_mode, mc.variational.laplace):
         with pytest.raises((TypeError, ValueError), match="init"):
             method(mc.GLM([1, 2, 3], [0, 1, 0], "logistic"), init="junk")
+
+
+def test_the_mode_is_also_given_on_the_users_scale():
+    """Under a flat prior it is the least-squares fit."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(50, 10, (40, 2)), rng.normal(size=40)
+    model = mc.GLM(X, y, "gaussian", prior_scale=1e6)
+    for found in (find_mode(model), mc.optimize.expand(model)):
+        np.testing.assert_allclose(found.x[:3], np.linalg.lstsq(np.c_[np.ones(40), X], y)[0], rtol=1e-6)
+        assert found.names == ["Intercept", "x0", "x1", "sigma"]

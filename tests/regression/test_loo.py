@@ -4,11 +4,11 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import fastmc as mc
+from fastmc.linear.laws import LAWS, Given
 from fastmc.regression import compare, regress
-from fastmc.regression.families import LAWS, Given
 from tests.support.checks import psis_as_in_r
 from tests.support.regression import FAMILIES, grouped_data, log_likelihood, policies, regress_briefly
 
@@ -35,6 +35,38 @@ def test_loo_equals_arviz(family):
     expected = [held_out.sum(), np.sqrt(60) * held_out.std(ddof=1), (fitted - held_out).sum()]
     np.testing.assert_allclose([loo.elpd, loo.se, loo.p_loo], expected, atol=1e-6)
     np.testing.assert_allclose(loo.pareto_k, k, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*Pareto")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_glm_gives_the_loo_of_its_fit(family):
+    """With trials, offsets, correlated slopes, an index, and weights of each kind."""
+    trials = 4 if family in ("logistic", "probit") else None
+    X, y, groups = grouped_data(family, [4], 60, trials=trials or 1)
+    table = pd.DataFrame({"y": y, "x": X[:, 0] + 2, "o": 0.2 * X[:, 1], **groups}, index=np.arange(60) + 7)
+    kind = "precision" if family in ("gaussian", "gamma") else "frequency"
+    options = {"trials": trials, "weights": np.arange(60) % 3, "weight_kind": kind}
+    fit = regress_briefly("y ~ x + offset(o) + (x | g0)", table, family, **options)
+    ours, theirs = mc.loo(fit.model, fit.posterior), fit.loo()
+    pd.testing.assert_series_equal(ours.pointwise, theirs.pointwise)
+    assert np.ptp(compare([ours, theirs])[["elpd", "se", "p_loo"]].to_numpy(), axis=0).max() < 1e-8
+
+
+@pytest.mark.filterwarnings("ignore:.*Pareto")
+@pytest.mark.parametrize("n_columns", [2, 1001])
+def test_a_glm_of_arrays_is_scored_on_its_own_rows(n_columns):
+    """With many columns they stay sparse. Leaving a row out takes p_loo from the log of its mean likelihood."""
+    rng = np.random.default_rng(0)
+    X, y = (
+        sparse.csr_array((rng.uniform(1, 2, 50), (range(50), rng.integers(n_columns, size=50))), (50, n_columns)),
+        rng.poisson(2, 50),
+    )
+    model = mc.GLM(X, y, "poisson")
+    posterior = mc.Posterior(rng.normal(0, 0.1, (1, 100, model.dim)), model.variables, "any")
+    slopes = np.array([posterior[f"x{j}"][0] for j in range(n_columns)])
+    likelihoods = stats.poisson.pmf(y[:, None], np.exp(posterior["Intercept"] + X @ slopes))
+    loo = mc.loo(model, posterior)
+    assert loo.elpd + loo.p_loo == pytest.approx(np.log(likelihoods.mean(axis=1)).sum())
 
 
 def test_loo_equals_exact_refits():

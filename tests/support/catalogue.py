@@ -134,7 +134,7 @@ METHODS = {
     "Laplace": (variational.laplace, GRADIENT | {"no gradient"}),
     "EP": (variational.expectation_propagation, PLAIN),
     "black box": (functools.partial(variational.black_box, max_steps=600), GRADIENT | {"no gradient"}),
-    "early stopping": (functools.partial(variational.early_stopping, max_steps=20), PRIOR),
+    "early stopping": (functools.partial(variational.early_stopping, max_steps=5), GRADIENT),
     "minimize": (optimize.minimize, ROWS),
     "Gibbs": (_sampler(subsets.Gibbs), {"sets"}),
     "subset SMC": (subsets.smc, {"sets"}),

@@ -231,6 +231,25 @@ def test_a_statistic_of_rows_that_are_extreme_in_no_column_is_refused(statistic,
         mc.sample(model, rng=0)
 
 
+@pytest.mark.parametrize("chosen_by", ["a code", "a label", "two codes"])
+def test_the_maximum_of_whole_numbers_over_a_few_rows_is_refused(chosen_by, monkeypatch):
+    """Each chunk has one of those rows, and no number of theirs is extreme or may be nudged."""
+
+    def function(m, table):
+        a, b, x, y = (table[name].to_numpy() for name in "abxy")
+        chosen = (a == 0) & (b == 2) if chosen_by == "two codes" else a.astype(int) == 1
+        share = np.where(chosen, x / x[chosen].max(initial=1), 0)
+        m.observe("y", dist.StudentT(4, m.param("b", dist.Normal()) * (x + share), 1), y)
+
+    monkeypatch.setattr(chunked, "_SAMPLE_ROWS", 300)
+    rng, usual = np.random.default_rng(0), 2 * (np.arange(6000) % 2)
+    table = pd.DataFrame({"a": usual, "b": usual, "x": rng.integers(8, size=6000), "y": rng.standard_normal(6000)})
+    table.loc[7::2000, ["a", "x"]] = [[int(chosen_by != "two codes"), x] for x in (2, 3, 4)]
+    table = table.astype({"a": str}) if chosen_by == "a label" else table
+    with pytest.raises(ValueError, match="depends on that row alone"):
+        mc.sample(mc.Program(function, dd.from_pandas(table, npartitions=3)), rng=0)
+
+
 @pytest.mark.parametrize(("n_near", "n_far"), [(80, 120), (100, 100)])
 def test_the_modes_of_a_small_group_that_the_sample_lacks_are_found(n_near, n_far, monkeypatch):
     """Its rows lie around 0 and around 12. The farther mode has all the mass, or else both have some."""

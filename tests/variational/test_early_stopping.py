@@ -146,9 +146,26 @@ def test_a_glm_is_bounded_from_its_prior(family):
     model, _, _ = logistic(family=family, prior_scale=0.7)
     axis = np.linspace(-2.5, 2.5, 51)
     log_evidence = special.logsumexp([model.log_density([a, b])[0] for a in axis for b in axis]) + 2 * np.log(0.1)
-    result = early_stopping(model, runs=256, rng=0)
+    result = early_stopping(model, start="prior", runs=256, rng=0)
     assert log_evidence - 3 < result.bound < log_evidence + 4 * result.se
     assert result.guarded == (family == "poisson")
+
+
+def test_the_default_start_gives_a_tight_bound_with_no_prior_to_draw_from():
+    """False alarms: 1 seed in 10,000."""
+    result = early_stopping(LINEAR, rng=0)
+    assert abs(result.bound - LOG_EVIDENCE) < 0.05 + 4 * result.se < 0.3
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson", "gaussian"])
+def test_the_default_bound_on_a_glm_with_wide_priors_is_tight(family):
+    """Against quadrature. From the prior the gap is 5 or more. False alarms: under 1 seed in 10,000."""
+    model, _, _ = logistic(columns=2 - (family == "gaussian"), family=family, prior_scale=30)
+    axis = np.linspace(-2.5, 2.5, 101)
+    values = [model.density.evaluate(np.array([a, b]))[0] for a in axis for b in axis]
+    result = early_stopping(model, rng=0)
+    assert abs(result.bound - special.logsumexp(values) - 2 * np.log(0.05)) < 0.1 + 4 * result.se < 0.5
+    assert not result.problems
 
 
 def test_the_global_curvature_is_that_of_the_steepest_point():
@@ -161,13 +178,13 @@ def test_the_global_curvature_is_that_of_the_steepest_point():
 
 def test_many_parameters_use_the_linear_estimator():
     model, inputs, _ = logistic(rows=40, columns=501, prior_scale=0.1)
-    result = early_stopping(model, runs=32, rng=0)
+    result = early_stopping(model, start="prior", runs=32, rng=0)
     assert result.estimator == "linear"
     assert result.step_size == pytest.approx(0.2 / (np.linalg.norm(inputs, 2) ** 2 / 4 + 100))
     with pytest.raises(ValueError, match="only on average"):
         result.markov_bound()
     with pytest.raises(ValueError, match="at most 500 parameters"):
-        early_stopping(model, estimator="exact")
+        early_stopping(model, start="prior", estimator="exact")
 
 
 def test_a_smooth_network_is_bounded_and_a_relu_one_refused():
@@ -201,8 +218,9 @@ def test_each_run_of_the_linear_estimator_has_its_own_stream():
     ],
 )
 def test_priors_that_give_no_bound_are_refused(logprior, options, message):
-    with pytest.raises(ValueError, match=message):
-        early_stopping(with_prior(logprior, **options), start=PRIOR, rng=0)
+    for start in (PRIOR, None):
+        with pytest.raises(ValueError, match=message):
+            early_stopping(with_prior(logprior, **options), start=start, rng=0)
 
 
 def test_a_heavy_tailed_prior_is_accepted():
@@ -213,7 +231,8 @@ def test_a_heavy_tailed_prior_is_accepted():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"start": None}, ValueError, "a prior that it can draw from"),
+        ({"start": "prior"}, ValueError, "a prior that it can draw from"),
+        ({"start": "posterior"}, ValueError, "start must be"),
         ({"step_size": lambda x: 0.01}, TypeError, "depends on the state"),
         ({"step_size": 1.5 / CURVATURE}, ValueError, "not invertible"),
         ({"step_size": 1.01 / CURVATURE, "curvature": CURVATURE}, ValueError, "invertible only below 1"),

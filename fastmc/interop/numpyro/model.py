@@ -29,12 +29,13 @@ _FAMILIES = {
 _FAMILIES["StudentT"] = {"df": "df", "loc": "loc", "scale": "scale"}
 _FAMILIES["MultivariateNormal"] = {"mean": "loc", "chol": "scale_tril"}
 # The name of each that we compute ourselves among LIKELIHOODS, and its arguments.
-_OBSERVED: dict[type, Callable[[Any], dict[str, list[Any]]]] = {
-    distributions.BernoulliLogits: lambda d: {"logit": [d.logits]},
-    distributions.CategoricalLogits: lambda d: {"softmax": [d.logits]},
-    distributions.OrderedLogistic: lambda d: {"ordinal": [d.predictor, d.cutpoints]},
-    distributions.NegativeBinomial2: lambda d: {"counts": [d.concentration / d.rate, d.concentration]},
+_OBSERVED: dict[type, tuple[str, Callable[[Any], list[Any]]]] = {
+    distributions.BernoulliLogits: ("logit", lambda d: [d.logits]),
+    distributions.CategoricalLogits: ("softmax", lambda d: [d.logits]),
+    distributions.OrderedLogistic: ("ordinal", lambda d: [d.predictor, d.cutpoints]),
+    distributions.NegativeBinomial2: ("counts", lambda d: [d.concentration / d.rate, d.concentration]),
 }
+_LOG_BETA_ERROR = 1e-6  # relative, of the function by which NumPyro computes a negative binomial
 
 
 def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,6 +59,10 @@ def _is_latent(site: Mapping[str, Any]) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
 
+def _observed(sites: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: site for name, site in sites.items() if site["type"] == "sample" and site["is_observed"]}
+
+
 def _log_probability(site: Mapping[str, Any]) -> Any:
     return site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"])
 
@@ -68,14 +73,21 @@ def _core(distribution: Any) -> Any:
     return distribution
 
 
+def _as_our_likelihood(site: Mapping[str, Any]) -> tuple[str, list[Any]]:
+    """An observed site's name among LIKELIHOODS, and its arguments."""
+    if site["scale"] is not None or type(core := _core(site["fn"])) not in _OBSERVED:
+        return "as given", [_log_probability(site)]
+    name, arguments_of = _OBSERVED[type(core)]
+    y = jnp.broadcast_to(site["value"], jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape()))
+    return name, [y, *arguments_of(core)]
+
+
 def _joined(arrays: Any) -> Any:
     return jnp.concatenate([jnp.ravel(array).astype(float) for array in arrays])
 
 
 class NumPyroModel(LoweredModel):
     """A NumPyro model with its arguments. A draw has its latent sites, and then its deterministic ones."""
-
-    _slack = 1e-6  # of JAX's log beta function
 
     @_in_float64
     def __init__(self, function: Callable[..., Any], args: Any, options: Any) -> None:
@@ -120,6 +132,8 @@ class NumPyroModel(LoweredModel):
         self.variables = tuple(Variable(site["name"], jnp.shape(site["value"])) for site in self._reported(sites))
         self.n_parameters, self.source = len(latent), Source({}, {}, {}, tuple(sites))
         self._declare_angles(angles)
+        self.likelihoods = {name: _as_our_likelihood(site)[0] for name, site in _observed(sites).items()}
+        self._slack = _LOG_BETA_ERROR * ("counts" in self.likelihoods.values())
         is_weighted = any(site["scale"] is not None for site in latent)
         improper = {"ImproperUniform", "MaskedDistribution"}
         self.has_prior = not is_weighted and improper.isdisjoint(family for _, _, family in self.layout.values())
@@ -153,14 +167,11 @@ class NumPyroModel(LoweredModel):
             names = _FAMILIES.get(type(core := _core(site["fn"])).__name__, {})
             arguments = {ours: getattr(core, theirs) for ours, theirs in names.items()}
             priors.append((jnp.sum(_log_probability(site)) + log_jacobian, arguments))
-        for site in (site for site in sites.values() if site["type"] == "sample" and site["is_observed"]):
-            if isinstance(core := _core(site["fn"]), distributions.Unit):
+        for name, site in _observed(sites).items():
+            if isinstance(_core(site["fn"]), distributions.Unit):
                 added.append(_log_probability(site))
-            elif site["scale"] is None and (describe := _OBSERVED.get(type(core))):
-                y = jnp.broadcast_to(site["value"], jnp.broadcast_shapes(jnp.shape(site["value"]), site["fn"].shape()))
-                likelihoods[site["name"]] = {name: [y, *arguments] for name, arguments in describe(core).items()}
             else:
-                likelihoods[site["name"]] = _log_probability(site)
+                likelihoods[name] = _as_our_likelihood(site)[1]
         return priors, likelihoods, added
 
     @_in_float64
@@ -176,18 +187,15 @@ class NumPyroModel(LoweredModel):
             Prior(term, first, np.zeros(shape), family if arguments else None, arguments)
             for (term, arguments), (first, shape, family) in zip(priors, self.layout.values(), strict=True)
         ]
-        for site, own in likelihoods.items():
-            if isinstance(own, dict):
-                (likelihoods[site],) = (LIKELIHOODS[name](*arguments) for name, arguments in own.items())
-        return Parts(priors, likelihoods, added)
+        terms = {site: LIKELIHOODS[self.likelihoods[site]](*arguments) for site, arguments in likelihoods.items()}
+        return Parts(priors, terms, added)
 
     @staticmethod
     def _jitted(sites_of: Callable[[Any], tuple[dict[str, Any], list[Any]]], dim: int) -> Density:
         def logp(vector: Any) -> Any:
             sites, log_jacobians = sites_of(vector)
-            return sum(jnp.sum(_log_probability(s)) for s in sites.values() if s["type"] == "sample") + sum(
-                log_jacobians
-            )
+            terms = [jnp.sum(_log_probability(site)) for site in sites.values() if site["type"] == "sample"]
+            return sum(terms) + sum(log_jacobians)
 
         return PythonDensity(_in_float64(jax.jit(jax.value_and_grad(logp))), True, dim)
 

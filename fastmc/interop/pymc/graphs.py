@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -90,14 +90,14 @@ def _split(shapes: Sequence[Shape]) -> tuple[Any, list[Any]]:
 
 
 def _as_our_likelihood(rv: Any) -> tuple[str, list[Any]]:
-    """Its name among LIKELIHOODS and its arguments, if we compute it ourselves."""
+    """Its name among LIKELIHOODS and, if we compute it ourselves, its arguments after the data."""
     op = rv.owner.op
     if op.name == "categorical" and (chances := op.dist_params(rv.owner)[0]).ndim > 1:
         return "chances", [chances]
     if op.name == "beta":
         return "beta", list(op.dist_params(rv.owner))
     if op.name != "negative_binomial":
-        return "", []
+        return "as given", []
     shape, chance = op.dist_params(rv.owner)
     quotient = made_by(chance, Elemwise, "TrueDiv")
     total = quotient and made_by(quotient.inputs[1], Elemwise, "Add")
@@ -148,8 +148,8 @@ class Graphs(Rebuilt):
         groups = [terms, inverses, reported, *map(model.replace_rvs_by_values, (jacobians, arguments))]
         groups.append(list(free) if all(is_usual) else [])
         ours = [_as_our_likelihood(rv) for rv in model.observed_RVs]
-        for rv, (name, own) in zip(model.observed_RVs, ours, strict=True):
-            groups.append(model.replace_rvs_by_values([model.rvs_to_values[rv], *own]) if name else [])
+        for rv, (_, own), term in zip(model.observed_RVs, ours, terms[len(free) :], strict=False):
+            groups.append(model.replace_rvs_by_values([model.rvs_to_values[rv], *own]) if own else [term])
         graphs = [graph for group in groups for graph in group]
         shared = shared_inputs(graphs)
         self.data = {each: each.get_value() for each in shared if not isinstance(each.type, RandomType)}
@@ -159,9 +159,9 @@ class Graphs(Rebuilt):
         self.terms, self.inverses, self.reported, self.jacobians, self.arguments, self.priors, *inputs = (
             [next(frozen) for _ in group] for group in groups
         )
-        # For each observed variable; see `_as_our_likelihood`.
-        self.ours = [(name, own) for (name, _), own in zip(ours, inputs, strict=True)]
-        self.check_bounds, self.observed = model.check_bounds, [rv.name for rv in model.observed_RVs]
+        # For each observed variable, its name among LIKELIHOODS and that function's arguments.
+        self.observed = {rv.name: (name, x) for rv, (name, _), x in zip(model.observed_RVs, ours, inputs, strict=True)}
+        self.check_bounds = model.check_bounds
 
         initial = make_initial_point_fn(model=model)(0).values()  # in the variables' order
         self.shapes = [value.shape for value in initial]
@@ -211,18 +211,16 @@ class Graphs(Rebuilt):
         return VectorFunction.compile(job.vector, _join(outputs), n_out, self.check_bounds)
 
     def parts(self, point: Any) -> Parts:
-        values, n_free = self.run(self._of_point([*self.terms, *self.arguments]), point), len(self.shapes)
-        arguments, priors, first = iter(values[len(self.terms) :]), [], 0
-        for term, origin, family in zip(values, self._origins, self.families, strict=False):
+        n_free, inputs = len(self.shapes), [x for _, own in self.observed.values() for x in own]
+        terms, potentials = self.terms[:n_free], self.terms[n_free + len(self.observed) :]
+        results = self.run(self._of_point([*terms, *self.arguments, *inputs, *potentials]), point)
+        values, priors, first = iter(results[n_free:]), [], 0
+        for term, origin, family in zip(results, self._origins, self.families, strict=False):
             name, *names = family or [""]
-            priors.append(Prior(term, first, origin, name, {each: next(arguments) for each in names}))
+            priors.append(Prior(term, first, origin, name, {each: next(values) for each in names}))
             first += origin.size
-        rest = values[n_free : len(self.terms)]
-        likelihoods = dict(zip(self.observed, rest, strict=False))
-        for variable, (name, inputs) in zip(self.observed, self.ours, strict=True):
-            if name:
-                likelihoods[variable] = LIKELIHOODS[name](*self.run(self._of_point(inputs), point))
-        return Parts(priors, likelihoods, rest[len(self.observed) :])
+        likelihoods = {y: LIKELIHOODS[name](*islice(values, len(own))) for y, (name, own) in self.observed.items()}
+        return Parts(priors, likelihoods, list(values))
 
     def draw_prior(self, rng: np.random.Generator) -> FloatArray:
         """The free variables, end to end."""

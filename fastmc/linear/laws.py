@@ -1,4 +1,4 @@
-"""Every family that `regress` can trace, with its links. To add one, add it to `LAWS`."""
+"""Every family of `regress` as a distribution, with its links. To add one, add it to `LAWS`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -11,9 +11,9 @@ from scipy import special
 from fastmc import dist
 from fastmc._common.checks import check_choice
 from fastmc._common.types import FloatArray
-from fastmc.dist.special import log1m_exp
+from fastmc.dist.special import expit, log1m_exp
+from fastmc.dist.tails import log_tails
 from fastmc.linear.families import FAMILIES, is_count, read_family
-from fastmc.regression.tails import log_tails
 
 CUTPOINT = "cutpoint"
 
@@ -22,12 +22,6 @@ class Link(NamedTuple):
     forward: Callable[[Any], Any]
     inverse: Callable[[Any], Any]
     log_odds: Any = None  # of the mean, from the predictor, with the digits that the mean itself loses near 1
-
-
-@np.errstate(over="ignore")
-def _expit(eta: Any) -> Any:
-    """NumPy's exp is vectorised, and so three times as quick on arrays."""
-    return 1 / (1 + np.exp(-eta)) if isinstance(eta, np.ndarray) else special.expit(eta)
 
 
 def _cloglog_log_odds(eta: Any) -> Any:
@@ -41,7 +35,7 @@ LINKS = {
     "log": Link(np.log, np.exp, lambda eta: eta - log1m_exp(eta)),
     "log above 1": Link(lambda mu: np.log(mu - 1), lambda eta: 1 + np.exp(eta)),
     "inverse": Link(lambda mu: 1 / mu, lambda eta: 1 / eta),
-    "logit": Link(special.logit, _expit, lambda eta: eta),
+    "logit": Link(special.logit, expit, lambda eta: eta),
     "probit": Link(special.ndtri, special.ndtr, lambda eta: special.log_ndtr(eta) - special.log_ndtr(-eta)),
     "cloglog": Link(lambda mu: np.log(-np.log1p(-mu)), lambda eta: -np.expm1(-np.exp(eta)), _cloglog_log_odds),
 }
@@ -284,6 +278,11 @@ def families_that(suits: Callable[[Law], Any], most: int = len(LAWS)) -> str:
 def prefixes(law: Law, levels: list[Any] | None) -> list[str]:
     """Of the names in each of the main formula's linear predictors."""
     return [f"{level}_" for level in (levels or [])[1:]] if law.name == "multinomial" else [""]
+
+
+def by_row(values: FloatArray | None, rows: np.ndarray) -> Any:
+    """Trials or precisions, as a column. If all are 1, that one number spares the distribution most of its work."""
+    return 1.0 if values is None or (values[rows] == 1).all() else values[rows, None]
 
 
 def gather(law: Law, etas: list[Any], constants: Mapping[str, Any], others: Mapping[str, Any], **rows: Any) -> Given:
