@@ -3,6 +3,7 @@
 import copy
 import math
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.driver import Run
 from fastmc.chains.starts import density_of, expand_near_mode, pull_in, starting_points, whole_density
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
+from fastmc.geometry.peaks import NOTABLE, are_parted
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require
 from fastmc.sgmcmc import pilot
@@ -31,6 +33,10 @@ _NONLINEAR = (0.03, 0.3)  # each of these that the pilot exceeds halves the step
 _MAX_TRIALS = 4
 _TRIAL_CHAINS, _TRIAL_DRAWS = 4, 500
 _MAX_STEPS_PER_DRAW = 1000
+_SEVERAL_MODES = (
+    "The posterior has several modes that hold mass, and the chains start in one alone. Use fastmc.importance.smc, "
+    "or constrain the model if the modes only swap labels."
+)
 
 
 class StochasticGradientSampler(Sampler):
@@ -79,6 +85,8 @@ class StochasticGradientSampler(Sampler):
         starts = starting_points(model, request, None)
         problems = model.check_gradient(starts[:1])
         expansion = self._find_mode(model, starts[0], request.threads, problems) if self.precondition else None
+        if expansion is not None and _has_rival(model, expansion, starts[1:], request.threads):
+            problems.append(_SEVERAL_MODES)
         if expansion is None:
             n_rows, size = model.rows.n_rows if model.rows else 0, self.batch_size or PLAIN_BATCH
             estimator, step_size = Estimator(model, size if size < n_rows else None), self.step_size
@@ -172,6 +180,18 @@ class StochasticGradientSampler(Sampler):
         if run.interrupted:
             raise KeyboardInterrupt
         return plan.passed
+
+
+def _has_rival(model: ContinuousModel, found: Expansion, starts: FloatArray, threads: int) -> bool:
+    """Whether one of these starts, which are spread over the modes, leads to another that holds mass."""
+    density, least = whole_density(model), found.value - found.whitening.log_peak - NOTABLE
+    for start in starts if model.linear is None else ():  # a GLM reports its own
+        if are_parted(density, found.point, start):
+            with suppress(ModeNotFoundError):
+                other = expand_near_mode(model, start, threads, spacing=1.0)
+                if other.value - other.whitening.log_peak > least and are_parted(density, found.point, other.point):
+                    return True
+    return False
 
 
 class _Trial(DiffusionPlan):

@@ -230,6 +230,17 @@ def test_an_unstable_step_is_an_error(method):
         mc.sample(normal(1e-3), method(1e-2, precondition=False), rng=0)
 
 
+@pytest.mark.parametrize(("tilt", "is_reported"), [(0, True), (10, False)])
+def test_a_second_mode_is_reported_if_it_holds_mass(tilt, is_reported):
+    """The rows fix the square of x. The chains agree with each other, and with the gradient."""
+    y = np.random.default_rng(0).normal(4, 1, 500)
+    model = mc.DataTarget(
+        lambda x, y: -0.5 * (y - x[0] ** 2) ** 2, (y,), 1, logprior=lambda x: tilt * x[0], grad="auto"
+    )
+    problems = sample_quietly(model, SGHMC(), rng=0).problems
+    assert any("several modes" in problem for problem in problems) == is_reported
+
+
 def test_without_a_mode_a_step_size_is_asked_for():
     ridge = mc.Target(lambda x: (-0.5 * x.sum() ** 2, -x.sum() * np.ones(2)), 2, grad=True)
     with pytest.raises(ModeNotFoundError, match=r"no usable mode.*Pass a step_size"):
