@@ -85,7 +85,7 @@ def against_nuts():
         fitted, exact = (run(threads=1, rng=0) for run in runs.values())
         timed = {n: lambda i, f=f: harness.seconds(lambda: f(threads=1, rng=i).summary()) for n, f in runs.items()}
         title = f"Default VI with its summary, {model.dim} parameters, {rows:,} {family} rows"
-        harness.report(title, harness.interleave(timed, 9), "ms", lambda t: 1e3 * t, {"our NUTS": 5})
+        harness.report(title, harness.interleave(timed, 25), "ms", lambda t: 1e3 * t, {"our NUTS": 5})
         ratios = fitted.sd / exact.summary()["sd"]
         errors = f"{title}: largest error of an sd, with {len(fitted.problems)} problems reported"
         harness.record(errors, np.abs(ratios - 1).max(), target=None if fitted.problems else 0.15, at_most=True)

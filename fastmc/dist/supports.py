@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ _ROUNDING = 1e-6  # in a total that should be one, as float32 leaves it
 
 
 def is_infinite(limit: Any) -> bool:
-    return not isinstance(limit, Traced) and is_certain(abs(limit) == math.inf)
+    return math.isinf(limit) if isinstance(limit, float) else not isinstance(limit, Traced) and np.isinf(limit).all()
 
 
 def is_certain(condition: Any) -> bool:
@@ -51,7 +52,7 @@ class Interval(Support):
     high: Any = math.inf
     is_closed: bool = False
 
-    @property
+    @cached_property
     def requirement(self) -> str:  # type: ignore[override]
         words = ("at least", "at most") if self.is_closed else ("above", "below")
         limits = [(word, end) for word, end in zip(words, (self.low, self.high), strict=True) if not is_infinite(end)]

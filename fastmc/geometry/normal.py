@@ -103,11 +103,14 @@ class MultiNormal(Distribution):
 
     def distance(self, other: "MultiNormal") -> float:
         """In sds: the root of the symmetrised KL divergence a parameter, or a third of the largest marginal change."""
-        shift, divergence = self.mean - other.mean, 0.0
-        for one, two in ((self, other), (other, self)):
-            divergence += 0.5 * (np.square(one.whiten(np.vstack([two.factor.T, shift]))).sum() - len(shift))
+        shift = self.mean - other.mean
+        whitened = self.whiten(np.vstack([other.factor.T, shift]))
+        stretch = (
+            whitened[:-1] ** 2 - 1 if self.factor.ndim == 1 else whitened[:-1].T @ whitened[:-1] - np.eye(len(shift))
+        )
+        divergence = np.vdot(stretch, stretch) / 2 + whitened[-1] @ whitened[-1]  # to second order
         largest = np.abs([shift / self.sd, math.sqrt(2) * np.log(self.sd / other.sd)]).max()
-        return max(math.sqrt(max(divergence, 0) / len(shift)), largest / 3)
+        return max(math.sqrt(divergence / len(shift)), largest / 3)
 
     def compile(self) -> Density:
         return NormalDensity(self.mean, self.whiten(np.eye(len(self.mean))).T, self.log_peak)

@@ -63,8 +63,7 @@ class Probe:
     def __init__(self, job: Job, gaussian: MultiNormal, rng: np.random.Generator) -> None:
         self.job, self.gaussian, self.rng = job, gaussian, rng
         self.log_weights = np.empty(0)  # of the plain draws
-        self._standard = MultiNormal(np.zeros(len(gaussian.mean)), (gaussian.factor.T / gaussian.sd).T)
-        factor = self._standard.factor
+        self._factor = factor = (gaussian.factor.T / gaussian.sd).T
         self._correlations = None if factor.ndim == 1 else interruptibly(np.matmul, factor, factor.T)
         # Sums of 1, t and t^2, weighted for the model and then for the normal itself. The second row's errors are
         # known, and nearly those of the first, so it serves as a control variate.
@@ -76,13 +75,12 @@ class Probe:
 
     def draw(self, n: int, max_kl: float = math.inf) -> Self:
         """Add n plain draws; and far ones, several in each tail, unless the plain ones put KL above its limit."""
-        dim, rng = len(self.gaussian.mean), self.rng
+        dim = len(self.gaussian.mean)
         n_blocks = math.ceil(n / max(_CACHED_VALUES // dim, min(dim, VALUES_PER_BLOCK // dim), 1))
         n_wide = math.ceil(_FAR_SHARE * n / n_blocks)
         n_tail = max(n_wide, math.ceil(min(2 * dim * _IN_EACH_TAIL, _MOST_TAILS) / n_blocks))
         for size in np.diff(np.arange(n_blocks + 1) * n // n_blocks):
-            z = rng.standard_normal((size, dim))
-            plain = self._weigh(self._standard.place(z), np.einsum("ij,ij->i", z, z), self.job.raw_values)
+            plain = self._plain(size)
             self.log_weights = np.append(self.log_weights, plain.log_weights)
             with np.errstate(all="ignore"):  # the user's function may overflow out there
                 if not np.log(np.exp(self.log_weights - self.log_weights.mean()).mean()) > max_kl:
@@ -110,6 +108,11 @@ class Probe:
             self.meets_an_edge |= bool(is_near.any())
         return _Draws(t, squares, values - (self.gaussian.log_peak - 0.5 * squares))
 
+    def _plain(self, n: int) -> _Draws:
+        draws, factor = self.rng.standard_normal((n, len(self.gaussian.mean))), self._factor
+        squares, draws = np.vecdot(draws, draws), draws * factor if factor.ndim == 1 else draws @ factor.T
+        return self._weigh(draws, squares, self.job.raw_values)
+
     def _wide(self, plain: _Draws, n: int) -> _Draws:
         squares = plain.t.shape[1] * _WIDEST ** (2 * (np.arange(n) + self.rng.random()) / n)
         return self._weigh(plain.t[:n] * np.sqrt(squares / plain.squares[:n])[:, None], squares, self._evaluate_far)
@@ -121,8 +124,7 @@ class Probe:
         if self._correlations is None:
             t[np.arange(len(t)), chosen] = places
         else:
-            steps = self._correlations[chosen]
-            t += np.multiply(steps, (places - before)[:, None], out=steps)
+            t += _scale_rows(self._correlations[chosen], places - before)
         draws = self._weigh(t, plain.squares[rows] - before**2 + places**2, self._evaluate_far)
         return draws, draws.log_weights - plain.log_weights[rows]
 
@@ -150,15 +152,19 @@ class Probe:
 
     def _add(self, plain: _Draws, n_wide: int, n_tail: int) -> None:
         far, counts = self._far(plain, n_tail)
-        t, squares, log_weights = map(np.concatenate, zip(plain, self._wide(plain, n_wide), *far, strict=True))
+        parts = [plain, self._wide(plain, n_wide), *far]  # joining their rows would cost more than using them
+        squares, log_weights = (np.concatenate([part[k] for part in parts]) for k in (1, 2))
+        dim, of_tails = plain.t.shape[1], np.concatenate([_log_tail_over_normal(part.t, counts) for part in parts])
         # Every draw is weighted against the mixture of all three kinds, so no weight is much above its plain value.
-        of_far = np.logaddexp(_log_tail_over_normal(t, counts), _log_wide_over_normal(squares, t.shape[1], n_wide))
+        of_far = np.logaddexp(of_tails, _log_wide_over_normal(squares, dim, n_wide))
         log_mixture = np.logaddexp(of_far - math.log(len(plain.t)), 0)
         log_weights -= log_mixture
         if (top := max(self._largest, log_weights.max())) > -np.inf:
             weights, fade = np.exp([log_weights - top, -log_mixture]), math.exp(self._largest - top)
             self._sums[0] *= fade
-            self._sums += np.column_stack([weights.sum(axis=1), weights @ t, weights @ np.square(t, out=t)])
+            ends = np.cumsum([len(part.t) for part in parts[:-1]])
+            for (t, _, _), own in zip(parts, np.hsplit(weights, ends), strict=True):
+                self._sums += np.column_stack([own.sum(axis=1), own @ t, own @ np.square(t, out=t)])
             self._largest, self._squares = top, fade**2 * self._squares + weights[0] @ weights[0]
 
     @property
@@ -169,6 +175,11 @@ class Probe:
         log_sd = 0.5 * np.log(np.maximum(second - mean**2, 1e-300))
         ess = self._sums[0, 0] ** 2 / self._squares
         return Misfit(np.abs(mean[0] - mean[1]).max(), np.abs(log_sd[0] - log_sd[1]).max(), ess)
+
+
+def _scale_rows(rows: FloatArray, factors: FloatArray) -> FloatArray:
+    """In place, since fresh memory costs more than the products."""
+    return np.multiply(rows, factors[:, None], out=rows)
 
 
 def _log_wide_over_normal(squares: FloatArray, dim: int, count: int) -> FloatArray:

@@ -272,12 +272,12 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
 
     def _pairs(self, n: int) -> tuple[FloatArray, FloatArray]:
         """Standard draws z, with exact variances and if affordable covariances; and for each name, its values at ±z."""
-        mean, dim = self.normal.mean, len(self.normal.mean)
-        check_points_fit(2 * n, dim)
-        z = np.random.default_rng(0).standard_normal((n, dim))
+        check_points_fit(2 * n, dim := len(self.normal.mean))
+        values, z = np.empty((len(self.names), 2 * n)), np.random.default_rng(0).standard_normal((n, dim))
         z = math.sqrt(n) * (interruptibly(orthonormal, z) if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0))
-        points = interruptibly(self.normal.place, z)
-        return z, np.ascontiguousarray(self.space.constrain(np.concatenate([points, 2 * mean - points])).T)
+        values[:, :n] = self.space.constrain(points := interruptibly(self.normal.place, z)).T
+        values[:, n:] = self.space.constrain(np.subtract(2 * self.normal.mean, points, out=points)).T
+        return z, values
 
     @single_threaded_blas()
     def _cloud(self) -> tuple[FloatArray, FloatArray | None]:
@@ -286,9 +286,9 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         if self._may_take_few_draws and 4 * dim <= _CLOUD_PAIRS:
             z, values = self._pairs(n := max(_FEW_PAIRS, 2 * dim))
             with np.errstate(all="ignore"):
-                linear = ((values[:, :n] - values[:, n:]) @ z / (2 * n)) @ z.T
-                if (np.vecdot(linear, linear) / n > (1 - _NEARLY_LINEAR**2) * values.var(axis=1)).all():
-                    return values, linear
+                slopes = (values[:, :n] - values[:, n:]) @ z / (2 * n)
+                if (np.vecdot(slopes, slopes) > (1 - _NEARLY_LINEAR**2) * values.var(axis=1)).all():
+                    return values, slopes @ z.T
         return self._pairs(min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16)))[1], None
 
     @cached_property
@@ -303,13 +303,13 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
             low, high = (ranked[:, below.astype(int) + k] for k in (0, 1))
             offsets = low + share * (high - low)
         else:  # its quantiles are known, and the rest is a small, smooth function of the rank
-            sizes = np.sort(np.abs(linear))
-            ranked -= np.hstack([-sizes[:, ::-1], sizes])
+            np.abs(linear, out=linear).sort()
+            ranked[:, : n // 2] += linear[:, ::-1]
+            ranked[:, n // 2 :] -= linear
             powers = np.vander(ndtri((np.arange(n) + 0.5) / n), 4)
             smoother = np.vander(ndtri(levels), 4) @ np.linalg.solve(powers.T @ powers, powers.T)
-            offsets = np.vecdot(ranked[:, None], smoother) + np.outer(
-                np.sqrt(np.square(sizes).mean(axis=1)), ndtri(levels)
-            )
+            linear_sd = np.sqrt(np.vecdot(linear, linear) / (n // 2))
+            offsets = np.vecdot(ranked[:, None], smoother) + np.outer(linear_sd, ndtri(levels))
         return {"mean": mean, "sd": sd, **dict(zip(QUANTILES, mean + offsets.T, strict=True))}
 
     @property

@@ -11,6 +11,7 @@ from fastmc._common.checks import check_choice, check_count, check_memory, check
 from fastmc._common.threads import map_blocks
 from fastmc._common.types import FloatArray, Seed
 from fastmc._core.geometry.climb import climb
+from fastmc._core.importance.evaluation import slopes_at
 from fastmc._core.variational.gaussian import Ascent, FullRank, MeanField
 from fastmc.chains.starts import central_point, expand_near_mode
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
@@ -26,6 +27,8 @@ DEFAULT_BATCH = 256
 BATCH_FROM_ROWS, BATCH_FROM_GLM_ROWS = 10_000, 200_000  # a GLM reads rows in order far faster than at random
 _MAX_CLIPPED = 0.02  # the share of a stage's steps; clipping biases them
 _SCALING_STEPS = 20
+_TIE = 2.0  # in the ELBO, as a few draws estimate it
+_LEANING_PAIRS, _FARTHEST_LEAN = 8, 5  # and sds, beyond which a step is no small correction
 _MAX_SHORTFALL = 1.25
 _ROWS_PER_BLOCK = 1 << 16
 
@@ -96,17 +99,18 @@ def fit(
             )
         batch_size = _first_batch_size(model, batch_size)
         point, by_newton = central_point(model, init, job.threads, generator), full_rank and not batch_size
-        guesses, fitted, expansion = _plain_guesses(job, point, full_rank), None, None
-        steps, settled, last_batch = 0, True, None
+        fitted, expansion, steps, settled, last_batch = None, None, 0, True, None
         if by_newton and model.linear is None:  # a hierarchy's mode is slow to find, and of no use
-            fitted, steps = settle(job, _best(job, guesses, generator), tolerance, max_steps, generator)
+            guess = _best(job, _plain_guesses(job, point, True, generator), True, generator)[1]
+            fitted, steps = settle(job, guess, tolerance, max_steps, generator)
         if fitted is None:
+            guesses = _plain_guesses(job, point, full_rank, generator)
             with suppress(ModeNotFoundError):
                 expansion = expand_near_mode(model, point, job.threads, spacing=1.0)
                 factor = lower_factor(expansion.factor) if full_rank else 1 / np.linalg.norm(expansion.root, axis=0)
                 guesses = [MultiNormal(expansion.mode, factor), *guesses * (model.linear is None)]
-            guess = _best(job, guesses, generator)
-            expansion = expansion if guess is guesses[0] else None  # the mode may be a funnel's neck
+            index, guess = _best(job, guesses, full_rank, generator)
+            expansion = expansion if index == 0 else None  # the mode may be a funnel's neck
             if by_newton and expansion is not None:
                 fitted, more = settle(job, guess, tolerance, max_steps - steps, generator)
                 steps += more
@@ -188,21 +192,33 @@ def _average(kernel: Ascent, model: ContinuousModel, full_rank: bool) -> MultiNo
     return gaussian
 
 
-def _plain_guesses(job: Job, point: FloatArray, full_rank: bool) -> list[MultiNormal]:
-    own, dim = job.model.guess(job.threads), job.model.dim
+def _plain_guesses(job: Job, point: FloatArray, full_rank: bool, rng: np.random.Generator) -> list[MultiNormal]:
+    own, ones = job.model.guess(job.threads), np.ones(job.model.dim)
     guesses = [] if own is None else [own.lower() if full_rank else MultiNormal(own.mean, own.sd)]
-    scales = [np.ones(dim)]
+    guesses.append(MultiNormal(point, ones))
     if job.model.linear is None:  # whose mode is always used
-        local = climb(job.model.density, point, scales[0], _SCALING_STEPS, moves=False).scale
-        scales += [local, local / 100, scales[0] / 10]
-    return guesses + [MultiNormal(point, np.diag(scale) if full_rank else scale) for scale in scales]
+        local = MultiNormal(point, climb(job.model.density, point, ones, _SCALING_STEPS, moves=False).scale)
+        guesses += [_leaning(job, local, rng), MultiNormal(point, local.sd / 100), MultiNormal(point, ones / 10)]
+    return guesses
 
 
-def _best(job: Job, guesses: list[MultiNormal], rng: np.random.Generator) -> MultiNormal:
-    if len(guesses) == 1:
-        return guesses[0]
-    points, log_normal = map(np.concatenate, zip(*(guess.draw(16, rng) for guess in guesses), strict=True))
-    return guesses[np.argmax((job.evaluate(points) - log_normal).reshape(len(guesses), -1).mean(axis=1))]
+def _leaning(job: Job, normal: MultiNormal, rng: np.random.Generator) -> MultiNormal:
+    """Moved from the peak towards the mean. A noise's sd is too low at the peak, and this spares a round."""
+    offsets = normal.sd * np.sign(rng.random((_LEANING_PAIRS, len(normal.sd))) - 0.5)
+    with np.errstate(all="ignore"):
+        slopes = slopes_at(job.model.density, normal.mean + np.vstack([0 * normal.sd, offsets, -offsets]))[1]
+        shift = normal.sd * (slopes[1:].mean(axis=0) - slopes[0])
+    return MultiNormal(normal.mean + normal.sd * shift, normal.sd) if np.abs(shift).max() < _FARTHEST_LEAN else normal
+
+
+def _best(job: Job, guesses: list[MultiNormal], full_rank: bool, rng: np.random.Generator) -> tuple[int, MultiNormal]:
+    """The one with the highest ELBO, and its index. The first wins a near tie."""
+    index = 0
+    if len(guesses) > 1:
+        z = rng.standard_normal((16, job.model.dim))
+        elbos = [job.evaluate(guess.place(z)).mean() - guess.log_peak for guess in guesses]
+        index = int(np.argmax([elbos[0] + _TIE, *elbos[1:]]))
+    return index, MultiNormal(guesses[index].mean, guesses[index].matrix) if full_rank else guesses[index]
 
 
 def _first_batch_size(model: ContinuousModel, batch_size: int | None) -> int:
