@@ -105,3 +105,8 @@ def map_blocks(function: Callable[[int, int], T], n_rows: int, block_rows: int, 
         yield from pool.map(function, starts, stops)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def for_blocks(function: Callable[[int, int], object], n_rows: int, block_rows: int, threads: int) -> None:
+    """`map_blocks`, for a function that writes its results in place."""
+    list(map_blocks(function, n_rows, block_rows, threads))

@@ -38,11 +38,8 @@ def check_shapes(thing: Any, may_be_empty: bool = False, /, **shapes: tuple[int,
     """Refuse an object from a file unless these attributes are finite floats of these shapes."""
     for name, shape in shapes.items():
         array = np.asarray(getattr(thing, name))
-        if (
-            array.shape != shape
-            or array.dtype != float
-            or not (np.isfinite(array).all() and (array.size or may_be_empty))
-        ):
+        is_sound = array.dtype == float and np.isfinite(array).all() and (array.size or may_be_empty)
+        if array.shape != shape or not is_sound:
             raise ValueError(f"{type(thing).__name__}.{name} must be finite floats of shape {shape}")
 
 

@@ -23,11 +23,8 @@ def _pool(x: Any, y: Any) -> tuple[FloatArray, FloatArray, FloatArray]:
     points = np.concatenate([rows[0], align_columns(rows[1], second._names, first._names)])
     kept, inverse = distinct_rows(points)
     x_places, y_places = np.split(inverse, [len(rows[0])])
-    return (
-        points[kept],
-        np.bincount(x_places, first.weights, len(kept)),
-        np.bincount(y_places, second.weights, len(kept)),
-    )
+    x_weights = np.bincount(x_places, first.weights, len(kept))
+    return points[kept], x_weights, np.bincount(y_places, second.weights, len(kept))
 
 
 def _median_kernel(points: FloatArray, weights: FloatArray) -> RBF:

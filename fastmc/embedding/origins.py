@@ -88,12 +88,8 @@ class GridFactor:
         turn_of = rng.permutation(_PILES)  # the piles that are dealt first hold the spare values
         lengths, order = rounds + (turn_of < spare), np.argsort(turn_of)
         stops, lengths = np.cumsum(lengths)[order], lengths[order]
-        return (
-            stops - lengths,
-            stops,
-            stops - 1 - rng.integers(lengths),
-            np.append(rng.integers(_PILES, size=rounds), 0),
-        )
+        firsts = stops - 1 - rng.integers(lengths)
+        return stops - lengths, stops, firsts, np.append(rng.integers(_PILES, size=rounds), 0)
 
     def scenario_rows(self, count: int) -> np.ndarray:
         """This factor's row in each of the first `count` scenarios.

@@ -116,9 +116,11 @@ class GLM(ContinuousModel):
         else:
             y, *others = aligned
             is_sparse, of_columns = stays_sparse(X), tuple[Grouping, ...]()
-            matrix, columns = (
-                (X, inputs.name_columns(np.shape(X)[1], X, names)) if is_sparse else inputs.read_predictors(X, names)
-            )
+            matrix: Any
+            if is_sparse:
+                matrix, columns = X, inputs.name_columns(np.shape(X)[1], X, names)
+            else:
+                matrix, columns = inputs.read_predictors(X, names)
             response = read_response(law, matrix.shape[0], y, *others, are_precisions=are_precisions)
             if response.total_weight == 0:
                 raise ValueError(NO_DATA)
@@ -128,9 +130,8 @@ class GLM(ContinuousModel):
                 prior_scale = inputs.by_name("prior_scale", prior_scale, every)
                 *dense, of_columns = split_sparse(X, columns, prior_mean, prior_scale, response.unit, intercept)
                 matrix, columns = inputs.read_predictors(*dense)
-            self.trials = (
-                None if trials is None else as_vector("trials", others[-1], len(matrix), broadcast=True).copy()
-            )
+            if trials is not None:
+                self.trials = as_vector("trials", others[-1], len(matrix), broadcast=True).copy()
             self.index = next((labels for labels in map(labels_on, (X, y)) if labels is not None), None)
             groupings = inputs.read_groups(groups, len(matrix), len(columns), self.index)
             groupings = standardise_slopes(groupings, response, prior_scale if hasattr(prior_scale, "keys") else ())
@@ -229,10 +230,8 @@ class GLM(ContinuousModel):
 
 
 def _are_precisions(family: Family, weight_kind: Any) -> bool:
-    if (
-        check_choice("weight_kind", weight_kind, ["frequency", "precision"]) == "precision"
-        and not family.takes_precisions
-    ):
+    check_choice("weight_kind", weight_kind, ["frequency", "precision"])
+    if weight_kind == "precision" and not family.takes_precisions:
         raise ValueError(
             f"The {family.name} family has no variance for precision weights to divide. Pass the size of each row "
             "as trials=, or as an offset of its log."

@@ -42,9 +42,8 @@ class Specification:
         return not isinstance(self.likelihood, ChunkedLikelihood)
 
     def without_groups(self, priors: Priors) -> Linear:
-        form = (
-            GaussianLinear if self.likelihood.family.is_least_squares else Linear if self.in_memory else ChunkedLinear
-        )
+        by_rows = Linear if self.in_memory else ChunkedLinear
+        form = GaussianLinear if self.likelihood.family.is_least_squares else by_rows
         own = priors.scales[: self.likelihood.family.own is not None]
         variables = self.variables[: len(priors.mean) + len(own)]
         return form(self.likelihood, Priors(priors.mean, priors.sd, priors.centred, own), variables)
@@ -74,9 +73,8 @@ class Specification:
         tame = tame_priors(narrow, found, self.columns, structure, self.likelihood.design)
         if not (is_loose := (narrow.sd > _LOOSE * tame.sd) & np.isnan(self.wishes.sd)).any():
             return narrow, []
-        if found.n_open == np.count_nonzero(
-            (~found.is_determined & ~structure.is_collinear)[self.likelihood.design.intercept :]
-        ):
+        is_open = ~found.is_determined & ~structure.is_collinear
+        if found.n_open == np.count_nonzero(is_open[self.likelihood.design.intercept :]):
             kept, wide = (self.without_groups(self._priors(each, found)).find_mode(threads) for each in (tame, narrow))
             if kept and wide and wide.log_mass < kept.log_mass + _DECISIVE:
                 return tame, []

@@ -61,9 +61,8 @@ def _split_number(g: Builder, factor: Node) -> tuple[float, Node]:
     """A constant factor, which the matrix can take, and the rest."""
     if factor.op == "constant":
         return factor.data, g.number(1)
-    return (
-        (factor.args[0].data, factor.args[1]) if factor.op == "mul" and factor.args[0].op == "constant" else (1, factor)
-    )
+    is_scaled = factor.op == "mul" and factor.args[0].op == "constant"
+    return (factor.args[0].data, factor.args[1]) if is_scaled else (1, factor)
 
 
 def _groups(gathered: list[_Term], most: int) -> tuple[np.ndarray, np.ndarray] | None:

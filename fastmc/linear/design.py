@@ -49,16 +49,8 @@ class Design:
         return 256 * min(max(400_000 // p**2, 2 if p < 3000 else 1), 256)
 
     def rows(self, response: Response) -> Rows:
-        return Rows(
-            response.kind,
-            self.intercept,
-            self.X,
-            response.y,
-            response.weights,
-            response.offset,
-            self.centre,
-            self.scale,
-        )
+        per_row = self.X, response.y, response.weights, response.offset
+        return Rows(response.kind, self.intercept, *per_row, self.centre, self.scale)
 
     def values_at(self, rows: np.ndarray) -> FloatArray:
         if not self.X.flags.c_contiguous:  # take is twice as fast, but would first copy the whole of such a matrix
@@ -117,10 +109,8 @@ def standardise(
     if not (usable := np.isfinite(mean) & (scale > 1e-140) & (np.maximum(scale, np.abs(origin)) < 1e140)).all():
         check_finite("X", shifted.X, names)
         raise ValueError(f"Column {names[np.argmin(usable)]!r} of X is too large or small to square. Rescale it.")
-    centre, columns = (
-        origin + mean,
-        Columns(scale.copy(), is_constant | (least == greatest), *np.zeros((2, len(scale)))),
-    )
+    centre = origin + mean
+    columns = Columns(scale.copy(), is_constant | (least == greatest), *np.zeros((2, len(scale))))
     rows, graded = scattered_rows(len(X), min(len(X), SAMPLED_ROWS)), np.flatnonzero(~columns.is_indicator)
     usual, median, reach = _typical_values(X[rows][:, graded], response.take(rows).weights)
     columns.gap[graded] = np.abs(usual - median)
@@ -142,11 +132,8 @@ def _typical_values(sample: FloatArray, weights: FloatArray | None) -> tuple[Flo
     usual, is_new = values[:, len(sample) // 2].copy(), np.diff(values, prepend=-np.inf) > 0
     counts, values = is_new.sum(axis=1), np.sort(np.where(is_new, values, np.inf))
     median = values[columns, (counts - 1) // 2]
-    return (
-        usual,
-        median,
-        np.sort(np.abs(values - median[:, None]))[columns, np.maximum(3 * counts // 4 - 1, counts > 1)],
-    )
+    distances = np.sort(np.abs(values - median[:, None]))
+    return usual, median, distances[columns, np.maximum(3 * counts // 4 - 1, counts > 1)]
 
 
 def gram_matrix(design: Design, response: Response, threads: int) -> FloatArray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmc._common.threads import map_blocks
+from fastmc._common.threads import for_blocks
 from fastmc._common.types import FloatArray
 from fastmc._core.tall.survey import survey_block
 from fastmc.geometry.normal import MultiNormal
@@ -25,5 +25,5 @@ def leverages(
     def fill(start: int, stop: int) -> None:
         eta[start:stop], norms[start:stop] = survey_block(rows, start, stop, point, lower, with_derivatives=False)[:2]
 
-    list(map_blocks(fill, rows.n_rows, design.block_rows, threads))
+    for_blocks(fill, rows.n_rows, design.block_rows, threads)
     return eta, norms

@@ -66,11 +66,9 @@ class Likelihood(Rebuilt):
     @cached_property
     def compact(self) -> tuple[Design, Response]:
         """The rows that passes read: with repeats merged if that pays and the copy is small, and otherwise in place."""
-        return (
-            merge_repeats(self.design, self.response, self._most_merged)
-            if self._may_merge
-            else (self.design, self.response)
-        )
+        if not self._may_merge:
+            return self.design, self.response
+        return merge_repeats(self.design, self.response, self._most_merged)
 
     @cached_property
     def _may_merge(self) -> bool:

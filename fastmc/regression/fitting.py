@@ -89,16 +89,7 @@ def regress(
     Wilkinson and Rogers (1973), Symbolic description of factorial models for analysis of variance.
     """
     law, missing = read_law(family, link, se is not None), check_choice("missing", missing, ["drop", "raise"])
-    options = list(inspect.signature(sample).parameters)[1:]
-    for name in sample_options.keys() - options:
-        hint = (
-            " Did you mean 'rng'?"
-            if "seed" in name
-            else suggest(name, [*options, "link", "weights", "weight_kind", "trials", "censored", "priors"])
-        )
-        if name in _IN_FORMULA:
-            hint = f" Write it in the formula, as + {_IN_FORMULA[name]}."
-        raise TypeError(f"regress has no argument {name!r}.{hint}")
+    _check_options(sample_options)
     table = tables.Table("table", table)
     asked = {"weights": weights, "trials": trials, "se": se, "censored": censored}
     asked = {name: x for name, x in asked.items() if x is not None}
@@ -114,25 +105,17 @@ def regress(
     rows, index = {name: tables.take(column, complete) for name, column in rows.items()}, table.index[complete]
     y, levels = observations.read_response(response, rows, index, law, trials is not None)
     success, levels = (levels[1], None) if levels and not law.has_levels else (None, levels)
-    sides = (
-        None if censored is None else observations.read_sides(names["censored"], rows[names["censored"]], index, law)
-    )
+    sides = None
+    if censored is not None:
+        sides = observations.read_sides(names["censored"], rows[names["censored"]], index, law)
     counts = {name: finite_numbers(key, rows[key], index) for name, key in names.items() if name != "censored"}
     predictors = {name: encoder.learn(rows, index) for name, encoder in encoders.items()}
     notes += [note for encoder in encoders.values() for note in encoder.notes]
     weight_kind = observations.check_weight_kind(weight_kind, counts.get("weights"), index, bool(predictors[""].groups))
     ones = np.broadcast_to(1.0, len(y))
     kept = table.with_columns({name: rows[name] for name in columns}, index)
-    data = Observations(
-        kept,
-        predictors,
-        y.copy(),
-        counts.get("trials", ones),
-        counts.get("weights", ones),
-        weight_kind,
-        counts.get("se"),
-        sides,
-    )
+    n_trials, row_weights = counts.get("trials", ones), counts.get("weights", ones)
+    data = Observations(kept, predictors, y.copy(), n_trials, row_weights, weight_kind, counts.get("se"), sides)
     if family == "logistic" and link == "probit":
         law = read_law("probit")
     model: Any
@@ -155,6 +138,15 @@ def regress(
     return Fit(
         posterior, law.name, law.link, encoders, described, notes, len(y), success, levels, *per_row, model, data
     )
+
+
+def _check_options(given: Mapping[str, Any]) -> None:
+    options = list(inspect.signature(sample).parameters)[1:]
+    for name in given.keys() - options:
+        hint = suggest("rng" if "seed" in name else name, [*options, *inspect.signature(regress).parameters])
+        if name in _IN_FORMULA:
+            hint = f" Write it in the formula, as + {_IN_FORMULA[name]}."
+        raise TypeError(f"regress has no argument {name!r}.{hint}")
 
 
 def _read_formulas(formula: Any, table: tables.Table, law: Law, asked: Mapping[str, Any]) -> dict[str, Encoder]:

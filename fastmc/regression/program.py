@@ -97,10 +97,8 @@ class TracedRegression(Program):
                 others[name] = Part(f"{name}_", encoders[name], data.predictors[name], data, usual, 1.0, choices)
             else:
                 floor = 0 if choices.has(name) else own.floor
-                constants[name] = (
-                    floor,
-                    choices.take(f"{name} - {floor}" if floor else name, own.prior(spread), is_scale=True),
-                )
+                printed = f"{name} - {floor}" if floor else name
+                constants[name] = floor, choices.take(printed, own.prior(spread), is_scale=True)
         self.parts = parts = [*main, *others.values()]
         rows = {"trials": data.trials, "precisions": 1.0 if (data.precisions == 1).all() else data.precisions}
         spelt = law.name, law.link, data.errors is not None

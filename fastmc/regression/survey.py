@@ -56,10 +56,8 @@ class Sandwich:
         stretch[:p, :p] = axes * np.sqrt(variances) @ axes.T
         points = self.model.unconstrain(posterior.draws).reshape(-1, self.model.dim)
         points = whitening.place(whitening.whiten(points - whitening.mean) @ stretch)
-        draws, method = (
-            self.model.constrain(points).reshape(posterior.draws.shape),
-            f"{posterior.method} with sampling weights",
-        )
+        draws = self.model.constrain(points).reshape(posterior.draws.shape)
+        method = f"{posterior.method} with sampling weights"
         own = {"stats": posterior.stats, "weights": posterior.weights, "problems": posterior.problems}
         return Posterior(draws, posterior.variables, method, exact=False, **own)  # type: ignore[arg-type]
 

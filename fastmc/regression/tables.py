@@ -7,6 +7,7 @@ import numbers
 import reprlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any, TypeAlias
 
 import narwhals as nw
@@ -178,9 +179,7 @@ def join(first: Column, second: Column) -> Column:
     if not isinstance(first, Labelled):
         return pd.concat([first, second], ignore_index=True)
     second = as_labels(second)
-    labels = first.labels + [
-        x for x, k in zip(second.labels, positions(second.labels, first.labels), strict=True) if k < 0
-    ]
+    labels = [*first.labels, *compress(second.labels, positions(second.labels, first.labels) < 0)]
     return replace(first, codes=np.append(first.codes, positions(second.labels, labels)[second.codes]), labels=labels)
 
 

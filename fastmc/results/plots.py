@@ -82,14 +82,8 @@ def shorten(name: str) -> str:
 
 
 def trace_plot(draws: FloatArray, names: Sequence[str], title: str) -> Any:
-    figure, axes = pyplot().subplots(
-        len(names),
-        2,
-        figsize=(10, 0.7 + 1.5 * len(names)),
-        squeeze=False,
-        layout="constrained",
-        width_ratios=[1, 2],
-    )
+    n, size = len(names), (10, 0.7 + 1.5 * len(names))
+    figure, axes = pyplot().subplots(n, 2, figsize=size, squeeze=False, layout="constrained", width_ratios=[1, 2])
     shown = np.arange(0, draws.shape[1], -(-draws.shape[1] // _MAX_TRACE_POINTS))
     for (density, trace), name, chains in zip(axes, names, np.moveaxis(draws, 2, 0), strict=True):
         for chain in chains:

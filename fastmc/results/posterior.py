@@ -28,7 +28,7 @@ def evenly_weighted(weights: FloatArray, count: int) -> np.ndarray:
     return np.searchsorted(elapsed, (np.arange(count) + 0.5) * (elapsed[-1] / count))
 
 
-def _read_weights(values: Any, shape: tuple[int, ...]) -> FloatArray:
+def read_weights(values: Any, shape: tuple[int, ...]) -> FloatArray:
     weights = as_floats("weights", values)
     if weights.shape != shape or not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
         raise ValueError(f"weights must have shape {shape}, and be finite, not negative and not all zero.")
@@ -88,7 +88,7 @@ class Posterior(Result):
         super().__init__(variables, method, exact, stats or {}, problems)
         if draws.ndim != 3 or draws.shape[2] != len(self.names):
             raise ValueError(f"draws has shape {draws.shape}, not (chain, draw, {len(self.names)}).")
-        self.draws, self.weights = draws, None if weights is None else _read_weights(weights, draws.shape[:2])
+        self.draws, self.weights = draws, None if weights is None else read_weights(weights, draws.shape[:2])
         self.resume: Callable[[Posterior, int], None] | None = None  # set by the driver; it runs the chains further
         self.source: Source | None = None  # for a PyMC model
 
@@ -99,9 +99,8 @@ class Posterior(Result):
         return vars(self) | {"resume": None}
 
     def _size(self) -> str:
-        return f"{len(self.draws)} chains x {self.draws.shape[1]} draws" + f" (thinned by {self.thin})" * (
-            self.thin > 1
-        )
+        thinning = f" (thinned by {self.thin})" if self.thin > 1 else ""
+        return f"{len(self.draws)} chains x {self.draws.shape[1]} draws{thinning}"
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:

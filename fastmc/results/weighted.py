@@ -12,7 +12,7 @@ from fastmc.diagnostics.chains import QUANTILES
 from fastmc.diagnostics.pareto import lacks_moments
 from fastmc.results import export, plots
 from fastmc.results.base import Arrays, Header, Result, shared_fields
-from fastmc.results.posterior import evenly_weighted
+from fastmc.results.posterior import evenly_weighted, read_weights
 from fastmc.results.problems import problem_notes
 from fastmc.results.summary import Summary
 
@@ -76,8 +76,7 @@ class WeightedSample(Result):
         super().__init__(variables, method, exact, {k: np.asarray(v) for k, v in (stats or {}).items()}, problems)
         if weights.ndim != 1 or points.shape != (len(weights), len(self.names)):
             raise ValueError(f"points has shape {points.shape}, not ({len(weights)}, {len(self.names)}).")
-        if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
-            raise ValueError("weights must be finite, not negative and not all zero.")
+        weights = read_weights(weights, weights.shape)
         self.points, self.weights, self.islands = points, weights / weights.sum(), islands
         self.log_evidence, self.log_evidence_se = float(log_evidence), float(log_evidence_se)
 

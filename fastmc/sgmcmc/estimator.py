@@ -29,19 +29,11 @@ class Estimator(Rebuilt):
         elif variates is None:
             gradient = BatchGradient(model.rows, self.batch_size)
         else:
-            gradient = ControlledGradient(
-                model.rows,
-                self.batch_size,
-                variates.centre,
-                variates.gradient,
-                variates.hessian,
-                variates.sampler,
-            )
-        return (
-            gradient
-            if self.whitening is None
-            else WhitenedGradient(gradient, self.whitening.mean, self.whitening.factor)
-        )
+            expansion = variates.centre, variates.gradient, variates.hessian
+            gradient = ControlledGradient(model.rows, self.batch_size, *expansion, variates.sampler)
+        if self.whitening is None:
+            return gradient
+        return WhitenedGradient(gradient, self.whitening.mean, self.whitening.factor)
 
     def to_model(self, states: FloatArray) -> FloatArray:
         """The chains' coordinates as the model's unconstrained ones."""

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import logit
 
-from fastmc._common.threads import map_blocks
+from fastmc._common.threads import for_blocks
 from fastmc._core.subsets.conditionals import Conditionals, fit_items, spread_out
 
 MAX_PARENTS = 32
@@ -45,9 +45,6 @@ class ConditionalsFitter:
         starts, predictors = np.append(0, np.cumsum(used.sum(axis=1))), np.flatnonzero(used) % (n + 2)
         conditionals = Conditionals(starts, predictors, self.coefficients[used])
         tiles, items = spread_out(masks), np.flatnonzero(is_common)
-        for _ in map_blocks(
-            lambda a, b: fit_items(conditionals, tiles, items[a:b]), len(items), _ITEMS_PER_BLOCK, threads
-        ):
-            pass
+        for_blocks(lambda a, b: fit_items(conditionals, tiles, items[a:b]), len(items), _ITEMS_PER_BLOCK, threads)
         self.coefficients[used] = conditionals.coefficients
         return conditionals

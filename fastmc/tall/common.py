@@ -92,9 +92,8 @@ class WalkPlan(StartedPlan):
         problems: Sequence[str] = (),
     ) -> None:
         warmup = WALK_WARMUP if request.warmup is None else request.warmup
-        super().__init__(
-            model, Start(prepared, whitening.place(starts), None), type(sampler).__name__, warmup, problems
-        )
+        start = Start(prepared, whitening.place(starts), None)
+        super().__init__(model, start, type(sampler).__name__, warmup, problems)
         self.steps_per_draw = sampler.steps_per_draw or 2 * model.dim + 4
         self.whitening, self.starts, self.build, self.exact = whitening, starts, build, exact
 

@@ -119,11 +119,8 @@ class Supply:
             counts = np.concatenate(repeats)
             order = rngs[chain].permutation(np.repeat(np.arange(len(counts)), counts))
             self.fetched[chain] += 1
-            self.ready[chain] = (
-                self.line.for_kernel(self.chunks.join(samples)),
-                np.cumsum(np.concatenate(bounds)),
-                order,
-            )
+            rows = self.line.for_kernel(self.chunks.join(samples))
+            self.ready[chain] = rows, np.cumsum(np.concatenate(bounds)), order
         return exact, changes
 
 

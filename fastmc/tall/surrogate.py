@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastmc._common.threads import map_blocks
+from fastmc._common.threads import for_blocks, map_blocks
 from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
@@ -198,7 +198,7 @@ def _whiten_rows(
         whitened[start:stop] = block @ factor
         eta[start:stop] += block @ expansion.point[:p]
 
-    list(map_blocks(fill, len(chosen), design.block_rows, threads))
+    for_blocks(fill, len(chosen), design.block_rows, threads)
     weights = None if response.weights is None else response.weights[chosen]
     part = replace(response, y=response.y[chosen], weights=weights, offset=eta)
     return Design(whitened, False, np.zeros(p), np.ones(p)), part

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastmc._common.threads import map_blocks
+from fastmc._common.threads import for_blocks, map_blocks
 from fastmc._common.transport import Rebuilt
 from fastmc._common.types import FloatArray
 from fastmc._core.graph.instructions import Size
@@ -131,7 +131,7 @@ def survey_terms(taylor: RowTaylor, n_rows: int, expansion: Expansion, radius: f
     def fill(start: int, stop: int) -> None:
         bounds[start:stop] = thirds.evaluate_rows(np.zeros(1), np.arange(start, stop))
 
-    list(map_blocks(fill, n_rows, _BLOCK, threads))
+    for_blocks(fill, n_rows, _BLOCK, threads)
     if taylor.has_guard:
         bounds[0] = np.inf
     return bounds
@@ -199,6 +199,6 @@ class TracedSplitter:
         sums = quadratic_sums(self.taylor, exact, expansion, self.threads)
         cumulative, radius = accumulate(self.bounds, exact), math.inf if exact.all() else self.radius
         del self.bounds  # a second split is rare, and fresh memory is slow
-        return TracedSurrogate(model, np.flatnonzero(exact), expansion, sums), TracedCorrection(
-            model, expansion.point, cumulative, cumulative[-1], self.n_rows, radius, self.n_rows / _FULL_PASS_SHARE
-        )
+        most_draws = self.n_rows / _FULL_PASS_SHARE
+        rest = TracedCorrection(model, expansion.point, cumulative, cumulative[-1], self.n_rows, radius, most_draws)
+        return TracedSurrogate(model, np.flatnonzero(exact), expansion, sums), rest

@@ -4,11 +4,14 @@ The oracle is statsmodels' maximum likelihood. With thousands of draws, Monte Ca
 of 0.2 sd or more gives false alarms in far fewer than 1 seed in 10,000.
 """
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy import sparse
 from scipy.special import expit
 
 import fastmc as mc
@@ -240,3 +243,15 @@ def test_the_slope_within_groups_is_found_when_that_between_them_differs(family,
     with pytest.warns(mc.ConvergenceWarning, match="A prior conflicts"):  # and rules that mode out
         tight = mc.regress("y ~ x + (1 | g)", table, "gaussian", priors={"sd(g)": 0.3}, rng=0)
     assert abs(tight["x"].mean()) < 1
+
+
+def test_default_priors_print_with_few_digits():
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=60), "y": rng.normal(size=60), "rank": rng.integers(3, size=60)}
+    lines = [
+        *regress_briefly("y ~ x", table, "student_t").priors,
+        *regress_briefly("rank ~ x", table, "ordinal").priors,
+    ]
+    lines += repr(mc.GLM(sparse.diags_array(rng.uniform(1, 9, 1001)), rng.normal(size=1001), "gaussian")).split("\n")
+    assert len(lines) == 4 + 2 + 62
+    assert not [line for line in lines if re.search(r"\d{7}|-0,", line)]

@@ -110,6 +110,17 @@ def test_a_glms_own_hessian_gives_the_weights_that_differences_do(family, interc
     np.testing.assert_allclose(ours, weights_after(model, starts, np.zeros(5), step, 10), rtol=0, atol=1e-5)
 
 
+@pytest.mark.vector
+def test_the_logistic_pass_keeps_its_digits_at_any_predictor():
+    model, inputs, y = logistic(rows=1100)
+    curved = CurvedGLM(model.density, prior_precision(model.linear))
+    for point in np.outer([1e-3, 1, 30, 1000], [1, -0.5]):
+        (value, gradient), eta = curved.evaluate(point), inputs @ point
+        exact = special.log_expit((2 * y - 1) * eta).sum() + stats.norm.logpdf(point, 0, 1.5).sum()
+        assert value == pytest.approx(exact, rel=1e-13)
+        np.testing.assert_allclose(gradient, (y - special.expit(eta)) @ inputs - point / 2.25, rtol=1e-12)
+
+
 def test_the_linear_estimator_has_the_known_mean_and_variance():
     """False alarms: 1 seed in 10,000."""
     starts, zeros = np.zeros((2000, 5)), np.zeros(2000)

@@ -12,7 +12,7 @@ import pytensor
 from numba import types
 from pytensor.compile.mode import get_mode
 
-from fastmc._common.threads import map_blocks
+from fastmc._common.threads import for_blocks
 from fastmc._common.types import FloatArray
 from fastmc._core.models.callbacks import PythonDensity
 from fastmc._core.models.density import Density
@@ -55,8 +55,7 @@ class VectorFunction:
         """Apply the function along the last axis."""
         rows = np.require(vectors, np.float64, ["C", "W"]).reshape(-1, self.n_in)
         results = np.empty((len(rows), self.n_out))
-        for _ in map_blocks(lambda i, j: self._loop(rows[i:j], results[i:j]), len(rows), _ROWS_PER_BLOCK, 1):
-            pass
+        for_blocks(lambda i, j: self._loop(rows[i:j], results[i:j]), len(rows), _ROWS_PER_BLOCK, 1)
         return results.reshape(*vectors.shape[:-1], self.n_out)
 
     @functools.cached_property

@@ -222,11 +222,8 @@ def cross_products(design: Design, effects: Any, weights: FloatArray) -> tuple[A
         fixed += X.T @ weighted
         across += (effects[rows] if n > block_rows else effects).T @ weighted
     entries = effects.data * np.repeat(weights, np.diff(effects.indptr))
-    return (
-        effects.T.tocsr() @ sparse.csr_array((entries, effects.indices, effects.indptr), effects.shape),
-        across,
-        fixed,
-    )
+    weighted = sparse.csr_array((entries, effects.indices, effects.indptr), effects.shape)
+    return effects.T.tocsr() @ weighted, across, fixed
 
 
 def coefficient_factor(blocks: list[Conditional]) -> FloatArray:
