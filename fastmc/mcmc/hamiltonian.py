@@ -26,6 +26,7 @@ from fastmc.results import Posterior
 SHORTEST_WARMUP, LONGEST_WARMUP = 400, 1000
 WHITENED_WARMUP = 250
 TARGET_ACCEPT = 0.85
+ACCEPT_ON_A_BEND = 0.95  # a chain sticks in the narrow ends of a ridge, which warm-up seldom sees
 
 
 class HamiltonianSampler(Sampler):
@@ -56,15 +57,16 @@ class HamiltonianSampler(Sampler):
             fitted = None if self.metric == "diagonal" else start.normal  # it saves most of the warm-up
             metric, is_whitened = (metric, False) if fitted is None else (compact(fitted.factor), True)
             default_warmup = int(np.clip(200 + 8 * model.dim, SHORTEST_WARMUP, LONGEST_WARMUP))
+            default_warmup = LONGEST_WARMUP if start.is_bent else default_warmup
         tuning = Tuning(
             model.dim,
             default_warmup if request.warmup is None else request.warmup,
             self.step_size,
-            self.target_accept or TARGET_ACCEPT,
+            self.target_accept or (ACCEPT_ON_A_BEND if start.is_bent else TARGET_ACCEPT),
             metric,
             self.metric,
             is_whitened,
-            may_end_early=request.warmup is None and (guess is None or is_whitened),
+            may_end_early=request.warmup is None and (guess is None or is_whitened) and not start.is_bent,
             may_rotate=self._may_rotate and chooses_units,
             is_bent=start.is_bent,
         )
@@ -123,7 +125,8 @@ class NUTS(HamiltonianSampler):
         The leapfrog step, in the metric's whitened units. By default it is tuned during warm-up, and halved
         wherever it would change the energy too much. One that you give is never halved.
     target_accept : float, optional
-        The mean acceptance that tuning aims for; by default 0.85. Raise it if trajectories diverge.
+        The mean acceptance that tuning aims for; by default 0.85, or 0.95 on a curved ridge. Raise it if trajectories
+        diverge.
     max_depth : int
         A trajectory has at most ``2**max_depth - 1`` steps.
     metric : {"auto", "diagonal", "dense", "fixed"}
