@@ -7,7 +7,7 @@ from scipy import stats
 import fastmc as mc
 from fastmc.chains.starts import find_peaks
 from fastmc.models.walls import Walled, wall_in
-from tests.support.checks import z_limit
+from tests.support.checks import sample_quietly, z_limit
 from tests.support.executors import PicklingThreads, assert_same
 
 
@@ -73,3 +73,12 @@ def test_the_walls_travel_to_other_processes():
     model = mc.Target(exponentials, 2, grad=True)
     with PicklingThreads(1) as pool:
         assert_same(mc.sample(model, executor=pool, rng=0), mc.sample(model, rng=0))
+
+
+@pytest.mark.parametrize("method", [None, mc.mcmc.HMC()], ids=["NUTS", "HMC"])
+def test_an_edge_that_stays_does_not_shrink_the_step_without_end(method):
+    """The lesser of two normals has the mean -1 / sqrt(pi). False alarms: 1 seed in 10,000."""
+    model = mc.Target(lambda x: np.where(x[0] < x[1], -0.5 * x @ x, -np.inf), 2, grad="auto")
+    posterior = sample_quietly(model, method, rng=0)
+    assert np.median(posterior.stats["step_size"]) > 0.05
+    assert abs(posterior.summary()["mean"][0] + np.pi**-0.5) < z_limit(1) * posterior.summary()["mcse"][0]

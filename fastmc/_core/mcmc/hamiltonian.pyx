@@ -89,7 +89,11 @@ cdef class HamiltonianKernel(LeapfrogKernel):
             return outcome
         progress.steps_left = 0 if error == INFINITY else progress.steps_left - 1
         cdef double whole_energy = self.stride.whole_energy
-        if not progress.steps_left or whole_energy != self.head[SCALARS * self.n + 1]:  # tuning must see a halved step
+        if self.stride.ending == DIVERGED:
+            # No step is short enough to avoid a wall. A tree keeps the part before it, and is judged by that share.
+            progress.acceptance *= 1 - 1.0 / progress.n_taken
+            progress.width *= progress.iteration >= self.warmup
+        elif not progress.steps_left or whole_energy != self.head[SCALARS * self.n + 1]:  # halving counts too
             progress.acceptance = min(progress.acceptance, exp(progress.initial_energy - whole_energy))
         if progress.steps_left:
             return UNFINISHED
