@@ -170,10 +170,8 @@ def _columns(model: Any, part: Part) -> Iterator[np.ndarray]:
     for values in part:
         if hasattr(values, "columns"):
             yield values.select_dtypes(["number", "bool"], "timedelta").to_numpy(float, na_value=0)
-            yield from (
-                column.factorize()[0]
-                for _, column in values.select_dtypes(exclude=["number", "bool", "datetime"]).items()
-            )
+            labels = values.select_dtypes(exclude=["number", "bool", "datetime"])
+            yield from (column.factorize()[0] for _, column in labels.items())
         elif values.dtype.kind in "biuf":
             yield values
         elif values.dtype.kind in "OSU":

@@ -156,7 +156,7 @@ def early_stopping(
         The evidence is the integral of its density, so the prior must be proper and every constant included.
     start : "prior", or a distribution with rvs and logpdf, optional
         By default the normal from `fit`, or the prior of a `HighwayNetwork`. "prior" gives the published method,
-        whose bound can be lower by hundreds.
+        whose bound is far lower if the prior is wide.
     step_size : float, optional
         A constant, in the model's unconstrained coordinates. By default a fifth of 1 / curvature.
     runs : int
