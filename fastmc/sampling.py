@@ -14,7 +14,7 @@ from fastmc.mcmc import NUTS, AdaptiveMetropolis
 from fastmc.models.base import Model
 from fastmc.results import Posterior
 from fastmc.results.problems import warn_of
-from fastmc.tall.subsampling import SubsamplingOrNUTS, checked_plan, may_subsample
+from fastmc.tall.subsampling import SubsamplingOrNUTS, may_subsample
 
 MAX_CHAINS = 100_000
 
@@ -85,7 +85,7 @@ def sample(
 
     setup_rng, streams = make_streams(rng, chains)
     with single_threaded_blas():
-        plan = checked_plan(model, method or default_method(model), Request(chains, warmup, init, threads, setup_rng))
+        plan = (method or default_method(model)).checked_plan(model, Request(chains, warmup, init, threads, setup_rng))
         warn_of(plan.problems)  # now, because they may make the run very slow
         if executor is None:
             run = Run(plan, streams, thin, threads, progress)

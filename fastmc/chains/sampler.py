@@ -108,5 +108,10 @@ class Sampler(ABC):
     def plan(self, model: Model, request: Request) -> Plan:
         """Check that the method suits the model, and do the work that all chains share."""
 
+    def checked_plan(self, model: Model, request: Request) -> Plan:
+        """The `plan`, for a model whose data have not changed since it was built."""
+        model.check_data()
+        return self.plan(model, request)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"

@@ -38,7 +38,22 @@ class Rules:
     margin: float = 2.0  # the bounds hold without growth up to |z| = sqrt(dim) + margin
 
 
-class Subsampling(Sampler):
+class _ChecksAtStarts(Sampler):
+    def checked_plan(self, model: Any, request: Request) -> Plan:
+        """One run of a user's function on tall data is much of the fit, so the one that checks the starts serves."""
+        if not (model.offers("real") and model.terms and model.terms.has_excerpt):
+            return super().checked_plan(model, request)
+        try:
+            plan = self.plan(model, request)
+        except ValueError:
+            model.check_data()  # which has the likelier cause
+            raise
+        if not isinstance(plan, SubsamplingPlan):
+            model.check_data()
+        return plan
+
+
+class Subsampling(_ChecksAtStarts):
     """Sample a posterior while reading a few rows a step. Exact.
 
     It covers GLMs of the logistic, probit, Poisson, gamma and negative binomial families, and any traced
@@ -76,7 +91,7 @@ def may_subsample(model: Any) -> bool:
     return model.offers("linear") or (model.offers("real") and (not model.offers("density") or is_worth_trying(model)))
 
 
-class SubsamplingOrNUTS(Sampler):
+class SubsamplingOrNUTS(_ChecksAtStarts):
     """The default for a GLM without groups, and for many traced rows. docs/tall.md states the rule."""
 
     def plan(self, model: Model, request: Request) -> Plan:
@@ -130,25 +145,6 @@ class SubsamplingPlan(StartedPlan):
                 "the proposals. Compare with method=fastmc.mcmc.NUTS()."
             )
         return posterior
-
-
-def checked_plan(model: Any, method: Sampler, request: Request) -> Plan:
-    """The method's plan, once the model's data are known not to have changed.
-
-    One run of a user's function on tall data is much of a subsampled fit, so the one that checks the starts serves.
-    """
-    terms = model.terms if isinstance(method, Subsampling | SubsamplingOrNUTS) and model.offers("real") else None
-    if not (terms and terms.has_excerpt):
-        model.check_data()
-        return method.plan(model, request)
-    try:
-        plan = method.plan(model, request)
-    except ValueError:
-        model.check_data()  # which has the likelier cause
-        raise
-    if not isinstance(plan, SubsamplingPlan):
-        model.check_data()
-    return plan
 
 
 def make_plan(given: Model, request: Request, rules: Rules, *, must_beat_nuts: bool) -> SubsamplingPlan:
