@@ -15,7 +15,8 @@ from fastmc._core.mcmc.nuts import NUTSKernel
 from fastmc._core.models.density import Density
 from fastmc._core.models.sharing import answer_together, ticket_for
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.chains.starts import Start, StartedPlan, find_start
+from fastmc.chains.started import StartedPlan
+from fastmc.chains.starts import Start, find_start
 from fastmc.geometry.curvature import is_nearly_normal
 from fastmc.mcmc.metric import Metric, compact, diagonal
 from fastmc.mcmc.tuning import Tuning

@@ -6,7 +6,8 @@ from fastmc._common.checks import check_count
 from fastmc._core.chains.kernel import Kernel
 from fastmc._core.mcmc.metropolis import MetropolisKernel
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.chains.starts import Start, StartedPlan, find_start
+from fastmc.chains.started import StartedPlan
+from fastmc.chains.starts import Start, find_start
 from fastmc.models.base import Model
 from fastmc.models.needs import require
 

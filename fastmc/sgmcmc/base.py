@@ -15,7 +15,8 @@ from fastmc._core.sgmcmc.diffusion import DivergenceError
 from fastmc._core.sgmcmc.gradient import Gradient
 from fastmc.chains import Plan, Request, Sampler
 from fastmc.chains.driver import Run
-from fastmc.chains.starts import density_of, expand_near_mode, pull_in, starting_points, whole_density
+from fastmc.chains.search import whole_density
+from fastmc.chains.starts import density_of, expand_near_mode, pull_in, starting_points
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.geometry.peaks import NOTABLE, are_parted
 from fastmc.models.base import ContinuousModel, Model

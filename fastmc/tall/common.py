@@ -10,7 +10,8 @@ from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc.chains import Request, Sampler
 from fastmc.chains.blocks import Serve, run_blocks
-from fastmc.chains.starts import Start, StartedPlan, read_init
+from fastmc.chains.started import StartedPlan
+from fastmc.chains.starts import Start, read_init
 from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
 from fastmc.linear.design import Design

@@ -13,7 +13,8 @@ from fastmc._common.types import FloatArray
 from fastmc._core.models.density import Density
 from fastmc._core.models.subsample import Subsample
 from fastmc.chains import Request
-from fastmc.chains.starts import find_peaks, starting_points, whole_density
+from fastmc.chains.search import find_peaks, whole_density
+from fastmc.chains.starts import starting_points
 from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion, ModeNotFoundError, newton, plain_steps
 from fastmc.geometry.peaks import NOTABLE, are_parted

@@ -10,7 +10,8 @@ import numpy as np
 from fastmc._common.types import FloatArray
 from fastmc._core.chains.kernel import Kernel
 from fastmc.chains import Plan, Request, Sampler
-from fastmc.chains.starts import Start, StartedPlan, pull_in, read_init
+from fastmc.chains.started import StartedPlan
+from fastmc.chains.starts import Start, pull_in, read_init
 from fastmc.mcmc import NUTS
 from fastmc.models.base import ContinuousModel, Model
 from fastmc.models.needs import require

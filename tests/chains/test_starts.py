@@ -4,7 +4,7 @@ import pytest
 from scipy import special
 
 import fastmc as mc
-from fastmc.chains.starts import find_peaks
+from fastmc.chains.search import find_peaks
 from fastmc.geometry.peaks import climb_from
 from fastmc.mcmc import HMC
 from tests.support.checks import assert_moments, ignoring_problems, sample_quietly

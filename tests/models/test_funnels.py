@@ -6,7 +6,8 @@ from scipy import stats
 
 import fastmc as mc
 from fastmc.chains import Request
-from fastmc.chains.starts import find_peaks, find_start
+from fastmc.chains.search import find_peaks
+from fastmc.chains.starts import find_start
 from fastmc.models.charts import typical_place
 from fastmc.models.funnels import straighten
 from tests.support.checks import sample_quietly, z_limit

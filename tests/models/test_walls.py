@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import fastmc as mc
-from fastmc.chains.starts import find_peaks
+from fastmc.chains.search import find_peaks
 from fastmc.models.walls import Walled, wall_in
 from tests.support.checks import sample_quietly, z_limit
 from tests.support.executors import PicklingThreads, assert_same
