@@ -1,7 +1,7 @@
 """Where every method starts on a model of real parameters."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
@@ -40,37 +40,49 @@ class Start:
 
 
 def find_start(model: ContinuousModel, request: Request, *, needs_gradient: bool, may_straighten: bool = True) -> Start:
+    may_wall = needs_gradient and not model.angles  # a random walk does not mind walls, and an angle's recur
     model = model.prepare(request.threads, for_chains=True)
     if (guess := model.guess(request.threads)) is not None:
         return Start(model, starting_points(model, request, guess, needs_gradient=needs_gradient), guess)
-    density, ones = whole_density(model), np.ones(model.dim)
-    may_straighten &= density.has_gradient
-    if request.init is not None:
+    if request.init is None:
+        peaks, given = _exact_peaks(model, request, needs_gradient), np.empty((0, model.dim))
+    else:
         given = _given_points(model, request.init, request.chains, needs_gradient)
-        if may_straighten and (peaks := climb_from(density, [given[0]], ones)):
-            model = _straightened(model, peaks, given).model
-            density, given = whole_density(model), read_init(model, request.init, request.chains)
-        with np.errstate(all="ignore"):  # the scales must suit where the chains are, which may be far from any peak
-            here = climb(density, given[0], ones, MAX_STEPS, moves=False)
-        return Start(model, given, None, [here], normal_around(density, here) if may_straighten else None)
+        peaks = [_scales_at(model, given[0])]
+    normal, is_bent = None, False
+    if may_straighten := may_straighten and whole_density(model).has_gradient:
+        if len(given):
+            peaks = climb_from(whole_density(model), [given[0]], peaks[0].scale) or peaks
+        if may_wall and (walled := wall_in(model, peaks[0], np.vstack([_points(peaks), given]))):
+            model, peaks = _moved(model, peaks, walled, walled.from_base(_points(peaks)))
+        model, peaks = _moved(model, peaks, *straighten(model, peaks))
+        chart, is_bent = unbend(model, peaks[0], normal := normal_around(model.density, peaks[0]))
+        if chart:
+            model, peaks = _moved(model, peaks, chart, chart.from_base(_points(peaks)))
+        if len(given):  # the scales must suit where the chains are, which may be far from any peak
+            given = read_init(model, request.init, request.chains)
+            peaks = [_scales_at(model, given[0])]
+        if chart or len(given):
+            normal = normal_around(model.density, peaks[0])
+    points = given if len(given) else _around(whole_density(model), peaks, request)
+    return Start(model, points, None, peaks, normal, is_bent)
+
+
+def _exact_peaks(model: ContinuousModel, request: Request, needs_gradient: bool) -> list[Peak]:
+    """Those of all the rows, on tall data too."""
     peaks = find_peaks(model, request.rng, needs_gradient, max(request.chains, N_RANDOM))
-    if is_tall(model) and (exact := climb_from(density, [p.point for p in peaks[: request.chains]], peaks[0].scale)):
-        peaks = holding_mass(exact, request.chains)
-    start = _straightened(model, peaks) if may_straighten else Start(model, ones, None, peaks)
-    return replace(start, points=_around(whole_density(start.model), start.peaks, request))
+    rough = list(_points(peaks[: request.chains])) if is_tall(model) else []
+    exact = climb_from(whole_density(model), rough, peaks[0].scale)
+    return holding_mass(exact, request.chains) if exact else peaks
 
 
-def _straightened(model: ContinuousModel, peaks: list[Peak], given: Iterable[FloatArray] = ()) -> Start:
-    """Without the walls, funnels and bend that show at the first peak. Its points are the peaks'."""
-    points = np.array([peak.point for peak in peaks])
-    if walled := wall_in(model, peaks[0], np.array([*points, *given])):
-        model, peaks = _moved(model, peaks, walled, walled.from_base(points))
-    model, peaks = _moved(model, peaks, *straighten(model, peaks))
-    chart, is_bent = unbend(model, peaks[0], normal := normal_around(model.density, peaks[0]))
-    if chart:
-        model, peaks = _moved(model, peaks, chart, chart.from_base(np.array([peak.point for peak in peaks])))
-        normal = normal_around(model.density, peaks[0])
-    return Start(model, np.array([peak.point for peak in peaks]), None, peaks, normal, is_bent)
+@np.errstate(all="ignore")
+def _scales_at(model: ContinuousModel, point: FloatArray) -> Peak:
+    return climb(whole_density(model), point, np.ones(model.dim), MAX_STEPS, moves=False)
+
+
+def _points(peaks: Sequence[Peak]) -> FloatArray:
+    return np.array([peak.point for peak in peaks])
 
 
 def _moved(

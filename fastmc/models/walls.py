@@ -19,17 +19,20 @@ from fastmc.models.bounds import Bounds
 from fastmc.models.charts import Chart
 
 MAX_DIM = 1000
-_NEAR = 8  # scales from a peak, within which a wall must show for the search to begin
-_FALL = 12  # in log density, beyond which a wall is in no chain's way
+_NEAR = 30  # scales from a peak, within which a wall must show for the search to begin
+_FALL, _FURTHER = 12, 2  # in log density; and doublings beyond, since a scale can fall only as its effects do
 _DOUBLINGS = _BISECTIONS = 64
 _TRIALS, _FEWEST_TRIALS = 48, 8  # points at which a wall must stand in the same place
-_CHECKED = 1000  # points behind the walls, after a run
+_CHECKED = 1000  # points behind single walls after a run, and behind pairs of them
+_LOG_DEPTHS, _MARGIN = (-3, 0.5), 1e-6  # in spans: behind a wall, and before it
+_NO_LIMITS = np.array([[-np.inf], [np.inf]])
 
 
 class Walled(Chart):
-    def __init__(self, base: ContinuousModel, low: FloatArray, high: FloatArray) -> None:
+    def __init__(self, base: ContinuousModel, limits: FloatArray, spans: FloatArray) -> None:
+        """`limits` has a row for each side. `spans` are roughly the lengths over which the coordinates range."""
         super().__init__(base)
-        self.bounds = Bounds(list(zip(low, high, strict=True)), base.names[: base.dim])
+        self.bounds, self.spans = Bounds(limits.T.tolist(), base.names[: base.dim]), spans
 
     @cached_property
     def density(self) -> BoundedDensity:
@@ -42,22 +45,19 @@ class Walled(Chart):
         return self.bounds.constrain(points), self.bounds.log_jacobian(points)
 
     def from_base(self, points: FloatArray, rng: np.random.Generator | None = None) -> FloatArray:
-        return self.bounds.unconstrain(points)
+        margins = _MARGIN * self.spans  # a start may lie on a wall
+        return self.bounds.unconstrain(np.clip(points, self.bounds.low + margins, self.bounds.high - margins))
 
     def mapping_problems(self, points: FloatArray) -> list[str]:
-        problems = super().mapping_problems(points) + self.bounds.mapping_problems(points)
         placed, limits = self.bounds.constrain(points), np.array([self.bounds.low, self.bounds.high])
-        walls = np.argwhere(np.isfinite(limits))
-        some = placed[:: max(len(placed) * len(walls) // _CHECKED, 1)]
-        for is_upper, j in walls:
-            outwards = (2 * is_upper - 1) * np.ptp(placed[:, j])
-            if not _is_empty_behind(self.base.density, some, j, limits[is_upper, j], outwards):
-                return [
-                    *problems,
-                    f"The log density ends at a limit in {self.bounds.names[j]!r}, which the chains kept within, but "
-                    "in places it goes on beyond that. Use fastmc.mcmc.AdaptiveMetropolis or fastmc.importance.smc.",
-                ]
-        return problems
+        some = placed[:: max(len(placed) * np.isfinite(limits).sum() // _CHECKED, 1)]
+        leaky = np.argwhere(_leaks(self.base.density, some, limits, np.ptp(placed, axis=0)))[:1, 1]
+        leaks = [
+            f"The log density ends at a limit in {self.bounds.names[j]!r}, which the chains kept within, but in places "
+            "it goes on beyond that. Use fastmc.mcmc.AdaptiveMetropolis or fastmc.importance.smc."
+            for j in leaky
+        ]
+        return super().mapping_problems(points) + self.bounds.mapping_problems(points) + leaks
 
 
 def wall_in(model: ContinuousModel, peak: Peak, inside: FloatArray) -> Walled | None:
@@ -67,25 +67,19 @@ def wall_in(model: ContinuousModel, peak: Peak, inside: FloatArray) -> Walled | 
         signs = np.array([np.ones(model.dim), rng.choice([-1, 1], model.dim), (-1) ** np.arange(model.dim)])
         if model.dim > MAX_DIM or np.isfinite(values_at(density, centre + _NEAR * scale * [*signs, *-signs])).all():
             return None
-        # By side and coordinate: the last place within reach, and the first behind a wall.
-        inner, outer = np.array(
-            [[_reach(density, centre, j, side * scale[j]) for j in range(model.dim)] for side in (-1, 1)]
-        ).transpose(2, 0, 1)
+        reaches = [[_reach(density, centre, j, side * scale[j]) for j in range(model.dim)] for side in (-1, 1)]
+        inner, outer = np.transpose(reaches, (2, 0, 1))  # each by side and coordinate
         offsets = rng.uniform(inner[0], inner[1], (_TRIALS, model.dim)) - centre
         trials = centre + offsets * np.geomspace(0.1, 1, _TRIALS)[:, None]
-        trials = trials[np.isfinite(values_at(density, trials))]
-        for side, j in np.argwhere(np.isfinite(outer)):
-            outwards = inner[side, j] - inner[1 - side, j]
-            if not (
-                len(trials) >= _FEWEST_TRIALS
-                and ((outer[side, j] - inside[:, j]) * outwards > 0).all()
-                and np.isfinite(values_at(density, _with(trials, j, inner[side, j]))).all()
-                and _is_empty_behind(density, trials, j, outer[side, j], 0)
-                and _is_empty_behind(density, trials, j, outer[side, j], outwards)
-            ):
-                outer[side, j] = outwards * np.inf
-        if (is_wall := np.isfinite(outer)).any():  # around zero, halving never closes the gap
-            return Walled(model, *np.where(is_wall & (inner * outer < 0), 0, outer))
+        if len(trials := trials[np.isfinite(values_at(density, trials))]) < _FEWEST_TRIALS:
+            return None
+        stands = np.isfinite(outer) & [outer[0] < inside.min(axis=0), inside.max(axis=0) < outer[1]]
+        for side, j in np.argwhere(stands):
+            before, behind = (values_at(density, _with(trials, j, places[side, j])) for places in (inner, outer))
+            stands[side, j] = np.isfinite(before).all() and not (behind > -np.inf).any()
+        limits = np.where(stands, np.where(inner * outer <= 0, 0, outer), _NO_LIMITS)  # halving never closes on zero
+        limits = np.where(_leaks(density, trials, limits, spans := inner[1] - inner[0]), _NO_LIMITS, limits)
+        return Walled(model, limits, spans) if np.isfinite(limits).any() else None
     return None
 
 
@@ -95,13 +89,15 @@ def _reach(density: Density, centre: FloatArray, j: int, step: float) -> tuple[f
     def value_at(place: float) -> float:
         return values_at(density, _with(centre[None], j, place))[0]
 
-    inner, floor = centre[j], value_at(centre[j]) - _FALL
+    high, floor = centre[j], value_at(centre[j]) - _FALL
+    inner, n_fallen = high, 0
     for outer in centre[j] + step * 2.0 ** np.arange(_DOUBLINGS):
-        if not (value := value_at(outer)) > floor:
+        high, n_fallen = (outer, n_fallen) if (value := value_at(outer)) > floor else (high, n_fallen + 1)
+        if not value > -np.inf or n_fallen > _FURTHER:
             break
         inner = outer
     if value != -np.inf:
-        return inner, step * np.inf
+        return high, step * np.inf
     for _ in range(_BISECTIONS):
         middle = (inner + outer) / 2
         inner, outer = (middle, outer) if value_at(middle) > -np.inf else (inner, middle)
@@ -114,9 +110,24 @@ def _with(points: FloatArray, j: int, places: FloatArray | float) -> FloatArray:
     return moved
 
 
-def _is_empty_behind(density: Density, points: FloatArray, j: int, limit: float, depth: float) -> bool:
-    """Whether these points have no density when they are moved behind a limit, by up to a few times `depth`."""
-    with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
-        depths = np.random.default_rng(0).permutation(depth * np.geomspace(1e-3, 3, len(points)))
-        return not (values_at(density, _with(points, j, limit + depths)) > -np.inf).any()
-    return True
+def _leaks(density: Density, points: FloatArray, limits: FloatArray, spans: FloatArray) -> np.ndarray:
+    """Which walls have density behind them, as these points show when they are moved there.
+
+    Two must be crossed together to see that a product need only be positive.
+    """
+    rng, (sides, places), leaks = (
+        np.random.default_rng(0),
+        np.nonzero(np.isfinite(limits)),
+        np.zeros(limits.shape, bool),
+    )
+    n = len(places)
+    pairs = rng.permutation(np.transpose(np.triu_indices(n, 1)))[:_CHECKED]
+    groups = [[k] for k in range(n) for _ in points] + pairs.tolist()
+    groups += [np.flatnonzero(rng.random(n) < share) for share in np.linspace(0.3, 1.3, _TRIALS)] * (n > 2)
+    with np.errstate(all="ignore"):
+        for turn, group in enumerate(groups):
+            point, side, place = points[turn % len(points)].copy(), sides[group], places[group]
+            point[place] = limits[side, place] + (2 * side - 1) * spans[place] * 10 ** rng.uniform(*_LOG_DEPTHS)
+            with suppress(*WILD_POINT_ERRORS):
+                leaks[side, place] |= density.evaluate(point)[0] > -np.inf
+    return leaks

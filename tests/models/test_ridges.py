@@ -61,9 +61,10 @@ def test_a_ridge_that_widens_is_followed_to_its_end():
     assert_shares(mc.sample(mc.Target(horn, 2, grad="auto"), rng=0), stats.norm.cdf)
 
 
-def test_a_ridge_that_cannot_be_followed_gets_full_trajectories():
+@pytest.mark.parametrize("init", [None, np.zeros(6)])
+def test_a_ridge_that_cannot_be_followed_gets_full_trajectories(init):
     model = mc.Target(lambda x: banana(x[:2]) + banana(x[2:4]) + banana(x[4:]), 6, grad="auto")
-    assert (sample_quietly(model, draws=100, rng=0).stats["tree_depth"] > 0).mean() > 0.9
+    assert (sample_quietly(model, draws=100, init=init, rng=0).stats["tree_depth"] > 0).mean() > 0.9
 
 
 @pytest.mark.slow

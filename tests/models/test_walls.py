@@ -10,6 +10,8 @@ from fastmc.models.walls import Walled, wall_in
 from tests.support.checks import sample_quietly, z_limit
 from tests.support.executors import PicklingThreads, assert_same
 
+Y = np.linspace(-2, 2, 8)
+
 
 def exponentials(x):
     return (-x.sum(), -np.ones(len(x))) if (x > 0).all() else (-np.inf, x)
@@ -30,6 +32,8 @@ def pole(x):
         (mc.Target(exponentials, 20, grad=True), stats.expon, None),
         (mc.Target(exponentials, 3, grad=True), stats.expon, [1e-3, 1, 30]),
         (normal_where(lambda x: ((x >= -0.3) & (x <= 1.7)).all(), 3), stats.truncnorm(-0.3, 1.7), None),
+        (normal_where(lambda x: (x >= 0).all()), stats.halfnorm, [0, 0]),
+        (normal_where(lambda x: (x >= 1).all()), stats.truncnorm(1, np.inf), [2, 2]),
         (normal_where(lambda x: x[0] < -2), stats.truncnorm(-np.inf, -2), None),
         (mc.Target(pole, 1, grad=True), stats.gamma(0.5), None),
     ],
@@ -46,8 +50,14 @@ def test_a_default_run_takes_walls_for_bounds(model, law, init):
 
 @pytest.mark.parametrize(
     "is_inside",
-    [lambda x: x[0] < x[1], lambda x: x @ x < 1, lambda x: x.max() > 0.5, lambda x: not 0.3 < x[0] < 0.5],
-    ids=["oblique", "round", "with a door", "with a gap"],
+    [
+        lambda x: x[0] < x[1],
+        lambda x: x @ x < 1,
+        lambda x: x.max() > 0.5,
+        lambda x: not 0.3 < x[0] < 0.5,
+        lambda x: x[0] * x[1] > 0,
+    ],
+    ids=["oblique", "round", "with a door", "with a gap", "in two quadrants"],
 )
 def test_no_mass_is_shut_out_by_an_edge_that_is_not_a_bound(is_inside):
     model = normal_where(is_inside)
@@ -62,10 +72,26 @@ def test_a_bound_is_found_beside_an_oblique_edge():
     np.testing.assert_equal([bounds.low, bounds.high], [[0.25, -np.inf, -np.inf], [np.inf] * 3])
 
 
+def test_a_scale_has_its_wall_found_though_its_effects_hold_it_away():
+    def schools(x):
+        return np.where(
+            x[0] > 0, -8 * np.log(x[0]) - 0.5 * (x[0] ** 2 + np.sum((x[1:] / x[0]) ** 2 + (x[1:] - Y) ** 2)), -np.inf
+        )
+
+    model = mc.Target(schools, 9, grad="auto")
+    for seed in range(10):
+        peak = find_peaks(model, np.random.default_rng(seed), True, 1)[0]
+        assert wall_in(model, peak, peak.point[None]).bounds.low[0] == 0
+
+
 def test_a_way_round_a_wall_that_only_the_draws_show_is_a_problem():
     points = np.random.default_rng(0).standard_normal((4000, 2))
     for door, n_problems in [(2, 1), (np.inf, 0)]:
-        chart = Walled(normal_where(lambda x, door=door: x[0] > 0 or x[1] > door), [0, -np.inf], [np.inf] * 2)
+        chart = Walled(
+            normal_where(lambda x, door=door: x[0] > 0 or x[1] > door),
+            np.array([[0, -np.inf], [np.inf] * 2]),
+            np.ones(2),
+        )
         assert sum("goes on beyond" in problem for problem in chart.space.mapping_problems(points)) == n_problems
 
 
