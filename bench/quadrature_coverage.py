@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import gamma, qmc
 
 from bench.baseline.integrands import (
+    CURVES,
     EXTREME,
     FURTHER,
     FURTHER_SMOOTH,
@@ -25,6 +26,7 @@ from bench.baseline.integrands import (
     SMOOTH,
     UNTUNED_GAMMA,
     UNTUNED_GAUSSIAN,
+    UNTUNED_ROUGH,
     UNTUNED_SMOOTH,
 )
 from bench.harness import record
@@ -125,12 +127,13 @@ def on_cubes():
     print("  100 nodes; 400 integrands a row, on 40 designs")
     print(f"    {'dim':<5}{'family':<17}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
     for dim in (1, 2, 5):
-        cells = study(dim, GENZ + ROUGH + POLES + MORE + FURTHER) | study(dim, UNTUNED_SMOOTH)
+        cells = study(dim, GENZ + ROUGH + POLES + MORE + FURTHER) | study(dim, CURVES)
+        cells |= study(dim, UNTUNED_SMOOTH + UNTUNED_ROUGH)
         for family, cell in cells.items():
             print(f"    {dim:<5}{family.__name__:<17}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}")
         record(f"Least coverage, {dim}-D", min(cell.coverage for cell in cells.values()), target=LEAST_COVERAGE)
         widths = {family: cell.width for family, cell in cells.items()}
-        record_smooth(f"{dim}-D", widths, SMOOTH + MORE_SMOOTH + FURTHER_SMOOTH, UNTUNED_SMOOTH)
+        record_smooth(f"{dim}-D", widths, SMOOTH + MORE_SMOOTH + FURTHER_SMOOTH + CURVES, UNTUNED_SMOOTH)
         if dim in LEAST_GAIN:
             gain = min(cells[family].gain for family in SMOOTH)
             record(f"Least gain in error over Sobol points, smooth families, {dim}-D", gain, target=LEAST_GAIN[dim])

@@ -227,8 +227,50 @@ def sincs(dim, rng):
     return _product(lambda x: np.sinc(a * (x - u)))
 
 
+CURVES = [chirps, arrhenius, hill_curves, sincs]
+
+
+def orbits(dim, rng):
+    eccentricity, turns, phase = rng.uniform(0.2, 0.6, dim), rng.uniform(3, 8, dim) / dim, rng.uniform(0, 6, dim)
+    return _product(lambda x: 1 / (1 + eccentricity * np.cos(turns * x + phase)))
+
+
+def planck_curves(dim, rng):
+    top = rng.uniform(4, 12, dim) / dim**0.5
+    return _product(lambda x: 0.5 + (0.2 + top * x) ** 3 / np.expm1(0.2 + top * x))
+
+
+def diffusion(dim, rng):
+    """A sum of products: heat spreading from an edge and from a point."""
+    a, u = rng.uniform(1.5, 5, dim) / dim**0.5, rng.random(dim)
+    (f, first), (g, second) = _product(lambda x: 1.2 - erf(a * x)), _product(lambda x: 1 / np.cosh(a * (x - u)))
+    return lambda x: f(x) + g(x), first + second
+
+
+def cubic_ridge(dim, rng):
+    a, (b, c) = rng.standard_normal(dim), rng.uniform(-2, 2, 2)
+    return lambda x: np.polyval([1, b, c, 0], (x - 0.5) @ a), b * (a @ a) / 12
+
+
+def tents(dim, rng):
+    width = rng.uniform(0.2, 0.5, dim)
+    centre = rng.uniform(width, 1 - width)
+    return lambda x: np.maximum(1 - np.abs(x - centre) / width, 0).sum(axis=1), width.sum()
+
+
+def semicircles(dim, rng):
+    radius = rng.uniform(0.25, 0.5, dim)
+    centre, exact = rng.uniform(radius, 1 - radius), np.prod(0.3 + np.pi * radius**2 / 2)
+    return lambda x: (0.3 + np.sqrt(np.maximum(radius**2 - (x - centre) ** 2, 0))).prod(axis=1), exact
+
+
+def pole_in_a_wave(dim, rng):
+    (f, first), (g, second), size = oscillatory(dim, rng), pole(dim, rng), 10 ** rng.uniform(-1, 0)
+    return lambda x: f(x) + size * g(x), first + size * second
+
+
 # These had no part in choosing the error bar's method or constants.
-UNTUNED_SMOOTH = [chirps, arrhenius, hill_curves, sincs]
+UNTUNED_SMOOTH, UNTUNED_ROUGH = [orbits, planck_curves, diffusion, cubic_ridge], [tents, semicircles, pole_in_a_wave]
 
 
 def _direction(dim, rng):
@@ -357,10 +399,41 @@ def thresholds(dim, rng):
     return _product(lambda x: 1.5 + np.tanh(a * (x - u)), _GAMMA)
 
 
+def logistic_choices(dim, rng):
+    a, u = rng.uniform(0.7, 2, dim) / dim**0.5, rng.uniform(-1.5, 0.5, dim)
+    return _product(lambda z: 1 / (1 + np.exp(a * (u - z))), _NORMAL)
+
+
+def log_cosh(dim, rng):
+    a, b = rng.uniform(0.5, 1.5), rng.uniform(-1, 1)
+    return _ridge(dim, rng, lambda t: np.log(np.cosh(a * t + b)))
+
+
+def pendulums(dim, rng):
+    a, u = rng.uniform(0.4, 1.2, dim) / dim**0.5, rng.uniform(0, 6, dim)
+    return _product(lambda z: np.sqrt(2 + np.sin(a * z + u)), _NORMAL)
+
+
+def annuities(dim, rng):
+    rate = rng.uniform(0.1, 0.6, dim)
+    return _product(lambda x: 1 - np.expm1(-rate * x) / (rate * dim), _GAMMA)
+
+
+def seasons(dim, rng):
+    rate, phase = rng.uniform(0.4, 1.2, dim) / dim**0.5, rng.uniform(0, 6, dim)
+    return _product(lambda x: 2 + np.sin(rate * x + phase), _GAMMA)
+
+
+def attenuations(dim, rng):
+    a = rng.uniform(0.2, 0.8, dim) / dim**0.5
+    return _product(lambda x: (1 + (a * x) ** 2) ** -0.5, _GAMMA)
+
+
 GAUSSIAN_SMOOTH = [lognormal, quadratic, probit, plane_wave, lorentzians, bump, softplus]
-GAMMA_SMOOTH = [discounts, saturations, utilities]
+GAUSSIAN_SMOOTH += [arctangent, hyperbolas, wave_packets]
+GAMMA_SMOOTH = [discounts, saturations, utilities, cobb_douglas, doses, thresholds]
 # These had no part in choosing the error bar's method or constants.
-UNTUNED_GAUSSIAN, UNTUNED_GAMMA = [arctangent, hyperbolas, wave_packets], [cobb_douglas, doses, thresholds]
+UNTUNED_GAUSSIAN, UNTUNED_GAMMA = [logistic_choices, log_cosh, pendulums], [annuities, seasons, attenuations]
 
 
 def steep_lognormal(dim, rng, log_sds=(2, 3)):

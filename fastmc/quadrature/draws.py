@@ -17,7 +17,7 @@ from fastmc.quadrature.marginals import from_scipy
 from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
 from fastmc.quadrature.tails import tail_of_sum
-from fastmc.quadrature.trends import axial_powers, radial_powers
+from fastmc.quadrature.trends import radial_powers
 from fastmc.results.posterior import Posterior
 from fastmc.results.weighted import WeightedSample
 
@@ -76,9 +76,6 @@ class Draws(Measure):
 
     def radial_means(self) -> FloatArray:
         return self._mean_of(lambda x: radial_powers(self.standardise(x)))
-
-    def axial_means(self, direction: FloatArray) -> FloatArray:
-        return self._mean_of(lambda x: axial_powers(self.standardise(x) @ direction))
 
     @cached_property
     def _distinct(self) -> tuple[FloatArray, FloatArray, np.ndarray]:

@@ -15,16 +15,15 @@ from fastmc.quadrature.integral import MOST_FAILED, Integral
 from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
 from fastmc.quadrature.tails import beyond_nodes, beyond_peak, tail_at_nodes
-from fastmc.quadrature.trends import squared_biases
-from fastmc.quadrature.variances import degrees_of_freedom, jackknife, rival_kernels, second_opinions
+from fastmc.quadrature.trends import biases, trends_at
+from fastmc.quadrature.variances import effective_count, fit_rivals, jackknife, variance_alone, variance_by_rivals
 from fastmc.results.problems import name_some
 
 STRETCHES = 2.0 ** np.arange(-7, 5.5, 0.5)  # of the default length scales, among which the likelihood chooses
-MIN_FREEDOM = 3
+MIN_SUPPORT = 3  # nodes
 MIN_NODES = 8  # fewer can agree with each other by symmetry alone
 RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
-_PLAIN_MARGIN = 1.5  # on the jackknife alone; adapted nodes were placed by these very errors, which flatters them
 _MOST_FOR_RIVALS = 1000  # nodes; beyond, the processes would take several times as long as the estimate
 _SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
 
@@ -51,7 +50,7 @@ class Output(NamedTuple):
 
     value: float
     variance: float
-    freedom: float
+    support: float  # how many nodes the error bar rests on
     weights: FloatArray
     lengthscale: FloatArray
     has_wild_tail: bool = False
@@ -85,16 +84,16 @@ def estimate(
     standard = (columns - centres) / np.where(units > 0, units, 1)
 
     outputs = _outputs(node_set, kernel, fits, standard, threads, progress)
-    value, variance, freedom, weights, lengthscale, wild, of_draws, unseen = map(np.array, zip(*outputs, strict=True))
+    value, variance, support, weights, lengthscale, wild, of_draws, unseen = map(np.array, zip(*outputs, strict=True))
     monte_carlo, draws_freedom, wild_draws = of_draws.T
     is_doubtful = False
     if node_set.masses is None:
         deviations = np.abs(weights * (standard - value).T).sum(axis=1)
         heavy = wild & (np.sqrt(variance) > RESOLVED * deviations) | (unseen > _SURPRISE * np.sqrt(variance))
-        few = ((freedom < MIN_FREEDOM) | (n < MIN_NODES)) & (units > 0)
+        few = ((support < MIN_SUPPORT) | (n < MIN_NODES)) & (units > 0)
         problems += _problems(n, units == 0, few, heavy & ~few, shape)
         is_doubtful = bool((few | heavy).any() or not units.any())  # a constant among other outputs is just that
-    sd = np.sqrt(variance + monte_carlo**2)
+    sd, freedom = np.sqrt(variance + monte_carlo**2), np.full(len(value), max(n - 1.0, 1))
     if isinstance(measure, Draws):
         problems += _draws_problems(measure, draws_freedom.min(), wild_draws, shape)
         with np.errstate(invalid="ignore"):  # Welch and Satterthwaite's rule; NaN where sd is zero or infinite
@@ -134,21 +133,20 @@ def _outputs(
     tried = _kernels_to_try(node_set, kernel) if fits and varies.any() and n > 2 else []
     # Each rival would need a pass over all pairs of draws, whose own error is mostly the larger part anyway.
     has_rivals = varies.any() and MIN_NODES <= n <= _MOST_FOR_RIVALS and not isinstance(measure, Draws)
-    rivals = rival_kernels(measure) if has_rivals else []
-    opinions = np.full((2, 2, len(best)), np.nan)
-    outputs: dict[int, Output] = {}
-    with progress_bar(len(tried) + sum(map(len, rivals)) + len(best), "Fitting", progress) as bar:
+    trends, outputs = trends_at(measure, node_set.nodes[:n]), dict[int, Output]()
+    with progress_bar(len(tried) + 1 + len(best), "Fitting", progress) as bar:
         if tried:
             best[varies] = 1 + _best_kernels(node_set, tried, columns[:n, varies], threads, bar.update)
-        if rivals:
-            opinions[..., varies] = second_opinions(
-                measure, rivals, node_set.nodes[:n], columns[:n, varies], bar.update
-            )
+        if has_rivals:
+            found = fit_rivals(measure, node_set.nodes[:n], trends, columns[:n, varies])
+            rivals = found[..., np.cumsum(varies) - 1] * varies  # they all integrate a constant exactly
+        bar.update()
         for index in np.unique(best):
-            chosen = np.flatnonzero(best == index)
-            fitted = _with_kernel(node_set, [kernel, *tried][index], columns[:, chosen], opinions[..., chosen], threads)
-            outputs.update(zip(chosen.tolist(), fitted, strict=True))
-            bar.update(len(chosen))
+            own = np.flatnonzero(best == index)
+            opinions = rivals[..., own] if has_rivals else None
+            fitted = _with_kernel(node_set, [kernel, *tried][index], trends, columns[:, own], opinions, threads)
+            outputs.update(zip(own.tolist(), fitted, strict=True))
+            bar.update(len(own))
     return [outputs[index] for index in range(len(best))]
 
 
@@ -164,8 +162,9 @@ def _best_kernels(
     """For each column, the index of the kernel that fits it best."""
     nodes, scores = node_set.nodes[: len(columns)], []
     if not node_set.is_adapted:
-        size, count = len(kernels), columns.shape[1]
-        return best_on_grid(lambda k: GramSystem(kernels[k], nodes).log_likelihoods(columns), size, count, tick)
+        starts = np.tile(np.arange(0, len(kernels), 4), (columns.shape[1], 1))  # rounding can make several peaks
+        tick(len(kernels))
+        return best_on_grid(lambda k: GramSystem(kernels[k], nodes).log_likelihoods(columns), len(kernels), starts)
     for kernel in kernels:  # the likelihood would fit the crowded places alone, which have little mass
         system = GramSystem(kernel, nodes)
         weights = system.weights(node_set.stand_in.means(kernel, nodes, threads))
@@ -175,9 +174,13 @@ def _best_kernels(
 
 
 def _with_kernel(
-    node_set: NodeSet, kernel: CovarianceFunction, columns: FloatArray, opinions: FloatArray, threads: int
+    node_set: NodeSet,
+    kernel: CovarianceFunction,
+    trends: FloatArray,
+    columns: FloatArray,
+    rivals: FloatArray | None,
+    threads: int,
 ) -> Iterator[Output]:
-    """`opinions` are `second_opinions` of each integral, or NaN where none was asked for."""
     measure, n = node_set.measure, len(columns) - node_set.n_probes
     (nodes, probes), (columns, probed) = np.split(node_set.nodes, [n]), np.split(columns, [n])
     system = GramSystem(kernel, nodes)
@@ -191,28 +194,18 @@ def _with_kernel(
         misses = probed - columns[0] - (kernel(probes, nodes) - kernel(nodes[:1], nodes)) @ coefficients
         unseen = beyond_nodes(measure.standardise(nodes), measure.standardise(probes), misses, columns, left_out)
 
-    is_box = isinstance(measure, Uniform)
-    # The more axes, the less of the tails do the nodes reach, and the less of a trend's bias do the processes see.
-    # Over draws there are no processes.
-    bias_share = 0.5 if is_box else 4 if isinstance(measure, Draws) else min(measure.dim / 3, 1.6)
-    jackknives, biases = jackknife(weights, left_out), squared_biases(measure, nodes, system, weights, columns)
-    spacing = n ** (-1 / measure.dim) if is_box and not node_set.is_adapted else 0
-    power = (
-        1.5 if spacing else 2
-    )  # in a box a sharp peak is seldom a pole, and those that look it get the full widening
-    all_weights = np.pad(weights, (0, len(probes)))
+    variances = np.full(len(estimates), np.nan) if rivals is None else variance_by_rivals(estimates, rivals)
+    # The rivals spread the roughness evenly, and so overstate it where nodes crowd to it.
+    if (lacking := np.isnan(variances) | node_set.is_adapted).any():
+        alone = variance_alone(jackknife(weights, left_out), biases(system, weights, trends, columns))
+        variances[lacking] = np.fmin(variances, alone)[lacking]
+    unresolved = np.clip(np.mean(left_out**2, axis=0) / (columns.var(axis=0) + 1e-300), 1e-300, 1)
+    # Where nodes do not predict each other, this is plain Monte Carlo, and only those that dominate it count.
+    supports = effective_count((weights[:, None] * left_out) ** 2) / unresolved
+    spacing, all_weights = 0 if node_set.is_adapted else n ** (-1 / measure.dim), np.pad(weights, (0, len(probes)))
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
-        freedom, tail = degrees_of_freedom(values, weights, errors), tail_at_nodes(values, weights, errors, spacing)
-        widening, of_draws = tail.widening(freedom), MonteCarloError()
-        # The rule's error is its distance from another estimate, which is known, plus the error of that one.
-        variance = min(1.5 * (estimates[k] - opinions[0, :, k]) ** 2 + widening**power * opinions[1, :, k])
-        plain = widening**2 * _PLAIN_MARGIN * jackknives[k]
-        # The processes spread the roughness evenly, and so overstate it where nodes crowd to it.
-        if np.isnan(variance) or node_set.is_adapted:
-            variance = np.fmin(variance, plain)
-        variance += is_box * tail.pole**2 * (plain - variance)
-        # A heavy tail outgrows any polynomial.
-        variance += (bias_share + widening ** (1.75 * power) - 1) * biases[k]
+        tail = tail_at_nodes(values, weights, np.sqrt(unresolved[k]), spacing, isinstance(measure, Uniform))
+        variance, of_draws = tail.factor**2 * variances[k], MonteCarloError()
         if node_set.is_adapted:
             variance += beyond_peak(values, weights, errors) ** 2
         if isinstance(measure, Draws):
@@ -220,7 +213,7 @@ def _with_kernel(
             interpolant = kernel.sums(measure.points, nodes, coefficients[:, k].copy(), threads)
             of_draws = measure.error_of(interpolant, np.average(errors**2, weights=np.abs(weights)))
         yield Output(
-            estimates[k], variance, freedom, all_weights, kernel.lengthscale, tail.is_wild, of_draws, unseen[k]
+            estimates[k], variance, supports[k], all_weights, kernel.lengthscale, tail.is_wild, of_draws, unseen[k]
         )
 
 

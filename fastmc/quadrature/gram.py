@@ -102,7 +102,7 @@ def noisy_log_likelihoods(
         return np.hstack([noisy_log_likelihoods(kernel, nodes, half, noises) for half in np.array_split(columns, 2, 1)])
     n, sides = len(nodes), np.column_stack([np.ones(len(nodes)), columns])
     gram = kernel.bind(nodes).matrix(nodes).T
-    rotation, diagonal, beside, scales, _ = lapack.dsytrd(gram, lower=True, lwork=8 * n, overwrite_a=True)
+    rotation, diagonal, beside, scales, _ = lapack.dsytrd(gram, lower=True, lwork=16 * n, overwrite_a=True)
     sides[1:] = lapack.dormqr("L", "T", rotation[1:, :-1], scales, sides[1:], sides.shape[1])[0]
     scores = np.full((len(noises), columns.shape[1]), -np.inf)
     for first in range(len(noises)):  # the least noises may leave a matrix indefinite
@@ -120,13 +120,17 @@ def noisy_log_likelihoods(
     return scores
 
 
-def best_on_grid(score: Callable[[int], FloatArray], size: int, n_columns: int, tick: Callable) -> np.ndarray:
-    """For each column, the index at which its score peaks. It tries every fourth, and then closes in on the best."""
-    scores, best = cache(score), np.empty(n_columns, int)
-    for column in range(n_columns):
-        choices = list(range((size - 1) % 4 // 2, size, 4))
-        for step in (2, 1, 0):
-            best[column] = index = choices[np.argmax([scores(choice)[column] for choice in choices])]
-            choices = [index, max(index - step, 0), min(index + step, size - 1)]
-    tick(size)
-    return best
+def best_on_grid(
+    score: Callable[[int], FloatArray], size: int, starts: np.ndarray, steps: tuple = (2, 1)
+) -> np.ndarray:
+    """For each column, the index at which its score peaks. It climbs by each step from the best of its starts."""
+    scores, best = cache(score), []
+    for column, choices in enumerate(starts.tolist()):
+        index = max(choices, key=lambda choice: scores(choice)[column])
+        for step in steps:
+            last = None
+            while index != last:
+                last, choices = index, [choice for choice in (index, index - step, index + step) if 0 <= choice < size]
+                index = max(choices, key=lambda choice: scores(choice)[column])
+        best.append(index)
+    return np.array(best)

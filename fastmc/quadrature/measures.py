@@ -83,10 +83,6 @@ class Measure(ABC):
     def radial_means(self) -> FloatArray:
         """The mean of `trends.radial_powers`, in standard coordinates."""
 
-    @abstractmethod
-    def axial_means(self, direction: FloatArray) -> FloatArray:
-        """The mean of `trends.axial_powers`, along a direction in standard coordinates."""
-
     def to_user(self, x: FloatArray) -> FloatArray:
         """A copy of points in the kernel's coordinates, as f takes them."""
         return x.copy()
@@ -164,10 +160,6 @@ class Uniform(Measure):
 
     def radial_means(self) -> FloatArray:
         return self.dim * np.array([1, self.dim + 0.8, 1.8])
-
-    def axial_means(self, direction: FloatArray) -> FloatArray:
-        variance = direction @ direction
-        return np.array([0, variance, 0, 3 * variance**2 - 1.2 * (direction**4).sum()])
 
 
 def _as_covariance(name: str, values: ArrayLike, dim: int) -> FloatArray:
@@ -269,21 +261,10 @@ class GaussianMixture(Measure):
 
     def radial_means(self) -> FloatArray:
         _, centres, covs = self._whitened
-        _, squares, _, fourths = _normal_moments(centres, np.diagonal(covs, axis1=1, axis2=2)).sum(axis=2)
+        offsets, spreads = centres**2, np.diagonal(covs, axis1=1, axis2=2)
+        squares, fourths = np.sum([offsets + spreads, offsets * (offsets + 6 * spreads) + 3 * spreads**2], axis=2)
         variances = 2 * (covs**2).sum(axis=(1, 2)) + 4 * np.einsum("ai,aij,aj->a", centres, covs, centres)
         return np.array([squares, squares**2 + variances, fourths]) @ self.weights
-
-    def axial_means(self, direction: FloatArray) -> FloatArray:
-        _, centres, covs = self._whitened
-        return _normal_moments(centres @ direction, covs @ direction @ direction) @ self.weights
-
-
-def _normal_moments(mean: FloatArray, variance: FloatArray) -> FloatArray:
-    """The first four, along a new first axis."""
-    square = mean**2
-    return np.array(
-        [mean, square + variance, mean * (square + 3 * variance), square * (square + 6 * variance) + 3 * variance**2]
-    )
 
 
 @storable

@@ -12,13 +12,26 @@ from scipy.special import gammaincinv, ndtr, stdtrit
 
 from fastmc._common.types import FloatArray
 from fastmc.diagnostics.pareto import MIN_TAIL, hill_indices, pareto_shape
-from fastmc.quadrature.variances import unresolved_share
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
 _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
 _UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is about 0.2 too low, as they stop short
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
+_MOST_HARMLESS = 0.7  # RMS left-out error, in sds of f, however far apart the nodes are
+_DOUBTFUL = 0.14  # how much more than a harmless error earns the full widening
+
+
+class _Hazard(NamedTuple):
+    """What large values at nodes may hide. Chosen by bench/quadrature_coverage.py, without its untuned families."""
+
+    harmless: float  # nodes mispredict a smooth peak by this many times their spacing, but a pole at any spacing
+    indices: tuple[float, float]  # over which the widening grows
+    widening: float  # the most that is added, in sds
+
+
+# A higher index in a box comes from a node near the pole, whose own error shows it. No node reaches a far tail.
+_POLE, _FAR_TAIL = _Hazard(1.2, (0.25, 0.5), 3.3), _Hazard(0.4, (0.2, 1.0), 5.7)
 
 
 class Tail(NamedTuple):
@@ -26,29 +39,27 @@ class Tail(NamedTuple):
 
     factor: float = 1.0
     is_wild: bool = False
-    pole: float = 0.0  # from 0 to 1: how much it looks like a pole, whose errors share a sign and so do not cancel
 
     def widening(self, freedom: float) -> float:
         """The factor for an sd, less what a Student t with so few degrees of freedom already adds."""
         return max(self.factor * stdtrit(np.inf, 0.975) / stdtrit(freedom, 0.975), 1)
 
 
-def tail_at_nodes(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray, spacing: float) -> Tail:
+def tail_at_nodes(values: FloatArray, weights: FloatArray, missed: float, spacing: float, is_box: bool) -> Tail:
     """Of the distance from the median, over the fifth of the rule's weight that is furthest.
 
-    In a box, `spacing` is the distance between nodes as a share of its side; a measure with tails gives zero.
+    `missed` is the RMS left-out error over f's sd, and `spacing` the distance between nodes as a share of their range.
     """
     if len(values) < _LEAST_VALUES:
         return Tail()
     masses, sizes, order = _ranked(values, weights)
     least = min(_LEAST_VALUES, len(values) // 2)
     far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, least)]
-    index, missed = _fitted_index(sizes[far], masses[far], least), math.sqrt(unresolved_share(values, left_out_errors))
-    # The nodes mispredict a harmless peak in proportion to their spacing, but a pole by as much at any spacing.
-    doubt, pole = np.interp(missed - np.array([1, 2]) * spacing, [0, 0.15], [0, 1])
-    heavy = np.interp(index, [0.3, 0.5] if spacing else [0.4, 0.6], [0, 1])  # in a tail, a polynomial reaches 0.5
-    is_wild = index > _UNTRUSTED_AT_NODES and missed >= min(5 * spacing, 0.5)
-    return Tail(math.hypot(1, 3.5 * doubt * heavy), is_wild, float(pole * heavy))
+    index = _fitted_index(sizes[far], masses[far], least)
+    hazard = _POLE if is_box else _FAR_TAIL
+    doubt = np.interp(missed - min(hazard.harmless * spacing, _MOST_HARMLESS), [0, _DOUBTFUL], [0, 1])
+    is_wild = index > _UNTRUSTED_AT_NODES and missed >= is_box * min(5 * spacing, 0.5)
+    return Tail(math.hypot(1, doubt * np.interp(index, hazard.indices, [0, hazard.widening])), is_wild)
 
 
 def beyond_peak(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> float:

@@ -1,12 +1,12 @@
 """The variance of a rule's error, from f's values at its nodes.
 
-Leaving a node out shifts an estimate by its weight times its left-out error, and the jackknife sums the squares. That
-finds the error where it is, but overstates it many times if f is smooth, because the errors between good nodes then
-cancel. How much they cancel depends on what f is, so Gaussian processes of three kinds are fitted to it. Each is a
-smooth function plus white noise, which stands for jumps and kinks and does not cancel.
+Three rival Gaussian processes, from very smooth to rough, are fitted to f, and each integrates it. The rule's error is
+its distance from a rival's integral, which is known, plus that rival's own error, which cross-validation measures.
+The three accounts are averaged, with most weight on the rival whose own error is least.
+
+The constants were chosen together, by bench/quadrature_coverage.py without its untuned families.
 """
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -15,17 +15,27 @@ from fastmc._common.types import FloatArray
 from fastmc.quadrature.gram import LEAST_JITTER_PER_NODE, GramSystem, best_on_grid, noisy_log_likelihoods
 from fastmc.quadrature.kernels import RBF, Cauchy, CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
+from fastmc.quadrature.trends import biases
 
-_NOISES = np.append(0, 10.0 ** np.arange(-10, 1))  # variances, as shares of the smooth part's
-_LOCAL_NODES = 8  # one kink or pole spoils up to this many left-out errors
-_FEW_NODES = 40  # so few flatter the process that was chosen to fit them, and double its variance
+# Each kind, and the steps in which its length scale climbs from the last kind's. The roughest has the flattest peak.
+_KINDS = ((Cauchy(), (2, 1)), (RBF(), (2, 1)), (Matern(2.5), (2,)))
+_STRETCHES = 2.0 ** np.arange(-5, 5.5, 0.5)  # of the default length scales
+_NOISES = np.append(0, 10.0 ** np.arange(-10, 1))  # variances beside the smooth part's; they stand for jumps and kinks
 _ROUNDING = 2e-16  # of a squared MMD, as it typically is
-# No process is exactly right, least of all beyond the nodes. bench/quadrature_coverage.py shows the effect of a change.
-_BOX_MARGIN, _TAIL_MARGIN = 1.4, 2.0
+
+_MARGIN = 1.7  # on a variance, since no process is exactly right, and all of them miss what the nodes miss
+_FEW_NODES = 40  # so few flatter the process that was fitted to them, and double its variance
+_LOCAL_NODES = 10  # one kink or pole spoils up to this many left-out errors
+_CLEAR_LEAD = 0.75  # in log likelihood a node, by which a smooth kind shows that f has no kink or pole
+_UNCANCELLED = 0.5  # the share of the jackknife that a rough f's error keeps
+_UNDER_TAILS = 0.02  # the least weight of the roughest kind's crowded errors there, which are mostly the outer nodes'
 
 
 def jackknife(weights: FloatArray, left_out_errors: FloatArray) -> FloatArray:
-    """The variance for each column, if the errors at different nodes were independent."""
+    """The variance for each column, if the errors at different nodes were independent.
+
+    It finds the error where it is, but overstates it many times if f is smooth, because the errors then cancel.
+    """
     return weights**2 @ left_out_errors**2
 
 
@@ -35,67 +45,68 @@ def effective_count(sizes: FloatArray) -> FloatArray:
     return 1 / (shares**2).sum(axis=0)
 
 
-def unresolved_share(values: FloatArray, left_out_errors: FloatArray) -> FloatArray:
-    """The share of each column's variance that the other nodes do not predict."""
-    return np.minimum(np.mean(left_out_errors**2, axis=0) / (values.var(axis=0) + 1e-300), 1)
+def variance_alone(jackknives: FloatArray, trend_biases: FloatArray) -> FloatArray:
+    """With no rivals to show that errors cancel."""
+    return _MARGIN * (jackknives + trend_biases**2)
 
 
-def degrees_of_freedom(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> float:
-    """Where nodes do not predict each other, this is plain Monte Carlo, and only those that dominate it count."""
-    if (unresolved := unresolved_share(values, left_out_errors)) == 0:
-        return len(values) - 1
-    return min(float(effective_count((weights * left_out_errors) ** 2)) / float(unresolved), len(values) - 1)
+def variance_by_rivals(estimates: FloatArray, rivals: FloatArray) -> FloatArray:
+    """For each of the rule's estimates, from the result of `fit_rivals`."""
+    gaps, variances = estimates - rivals[0], rivals[1] + 1e-300
+    weights = (variances.min(axis=0) / variances) ** 2  # squared, or each useless rival would add as much as the best
+    return _MARGIN * np.average(gaps**2 + variances, axis=0, weights=weights)
 
 
-def rival_kernels(measure: Measure) -> list[list[CovarianceFunction]]:
-    """A grid of each kind, the roughest last. A smoother kind's likelihood has a sharper peak, and a finer grid."""
-    lengths = measure.resolve(None).lengthscale
-    kinds = [(RBF(), np.arange(-4, 3.5, 0.5)), (Cauchy(), np.arange(-2.5, 3.5, 0.5)), (Matern(2.5), np.arange(-5.0, 6))]
-    kinds = kinds if measure.allows_matern else kinds[:1]
-    return [[kind.with_lengthscale(lengths * 2**power) for power in powers] for kind, powers in kinds]
+def fit_rivals(measure: Measure, nodes: FloatArray, trends: FloatArray, columns: FloatArray) -> FloatArray:
+    """Each rival's integral of each column, and its variance: shaped (integral or variance, rival, column)."""
+    n, lengths, fits = len(nodes), measure.resolve(None).lengthscale, []
+    best = np.full(columns.shape[1], len(_STRETCHES) // 2)
+    for kind, steps in _KINDS if measure.allows_matern else _KINDS[1:2]:
+        grid: list[CovarianceFunction] = [kind.with_lengthscale(lengths * stretch) for stretch in _STRETCHES]
+        best, fit = _fit(measure, grid, best, steps, nodes, trends, columns)
+        fits.append(fit)
+    scores, estimates, variances, jackknives, counts = np.stack(fits, axis=1)
+    variances *= 1 + (_FEW_NODES / n) ** 2
+    return np.array([estimates, variances + _uncancelled(measure, scores / n, counts[-1]) * jackknives[-1]])
 
 
-def second_opinions(
-    measure: Measure, grids: list[list[CovarianceFunction]], nodes: FloatArray, columns: FloatArray, tick: Callable
-) -> FloatArray:
-    """Two estimates of each column's integral, and their variances: shaped (estimate or variance, 2, column).
+def _uncancelled(measure: Measure, scores: FloatArray, counts: FloatArray) -> FloatArray:
+    """For each kind, the share of a jackknife that stays, because errors cancel less than any process expects.
 
-    One is the likeliest kind's. That may fit the middle best yet extrapolate badly, so the other is the roughest's.
+    It is the roughest kind's jackknife, since a smooth one can pass off a pole midway between two nodes as a dip.
+    f is rough if those errors sit at few nodes (`counts`), or if no smooth kind has as high a log likelihood for a node
+    (`scores`). The powers make each sign fade quickly, since a smooth f's jackknife is far too large.
     """
-    fits = np.stack([_fit(measure, grid, nodes, columns, tick) for grid in grids], axis=1)
-    (scores, estimates, variances, jackknives, counts, unresolved), is_box = fits, isinstance(measure, Uniform)
-    leads = (scores - scores.max(axis=0)) / len(nodes)
-    # Errors do not cancel if they sit at a few nodes, by any plausible kind, and a little by a process's own.
-    crowding = np.minimum(_LOCAL_NODES / counts, 1) ** 8
-    shares = np.maximum((np.exp(5 * leads) * crowding).max(axis=0), crowding / 10)
-    # Nor do they if the nodes do not predict each other, or if f is too rough for the smoother kinds.
-    shares += (0.7 * unresolved**2 if is_box else 0.4 * unresolved) + 0.3 * np.minimum(-leads[:2].max(axis=0), 1) ** 2
-    variances = variances * (1 + min(_FEW_NODES / len(nodes), 2) ** 3) + np.minimum(shares, 1) * jackknives
-    # A smooth kind can pass off a pole midway between two nodes as a dip, and predict both of them well.
-    variances = np.maximum(variances, np.exp(10 * leads[-1]) * crowding[-1] * jackknives[-1])
-    variances *= _BOX_MARGIN if is_box else _TAIL_MARGIN
-    likeliest = scores.argmax(axis=0)
-    roughest = np.where(is_box & (leads[-1] < -1), likeliest, -1)  # so poor a fit would overlook a faint kink
-    return np.take_along_axis(np.array([estimates, variances]), np.array([[likeliest, roughest]]), 1)
+    lead, crowding = scores[-1] - scores[:2].max(axis=0), np.minimum(_LOCAL_NODES / counts, 1) ** 4
+    heeded = np.tile(np.interp(lead, [-_CLEAR_LEAD, 0], [0, 1]), (len(scores), 1))
+    # A smooth kind's lead does not excuse the roughest, which could overlook a faint kink.
+    heeded[-1] = np.maximum(heeded[-1], 1 if isinstance(measure, Uniform) else _UNDER_TAILS)
+    return _UNCANCELLED * np.minimum(heeded * crowding + np.maximum(lead, 0) ** 3, 1)
 
 
 def _fit(
-    measure: Measure, grid: list[CovarianceFunction], nodes: FloatArray, columns: FloatArray, tick: Callable
-) -> FloatArray:
-    """The likeliest process for each column, as the rows that `second_opinions` names."""
+    measure: Measure,
+    grid: list[CovarianceFunction],
+    starts: np.ndarray,
+    steps: tuple[int, ...],
+    nodes: FloatArray,
+    trends: FloatArray,
+    columns: FloatArray,
+) -> tuple[np.ndarray, FloatArray]:
+    """For each column, its likeliest kernel; and that process's figures, as the rows that `fit_rivals` names."""
     scores = cache(lambda index: noisy_log_likelihoods(grid[index], nodes, columns, _NOISES))
-    best = best_on_grid(lambda index: scores(index).max(axis=0), len(grid), columns.shape[1], tick)
+    best = best_on_grid(lambda index: scores(index).max(axis=0), len(grid), starts[:, None], steps)
     by_noise = np.array([scores(index)[:, column] for column, index in enumerate(best.tolist())])
-    levels, result = by_noise.argmax(axis=1), np.empty((6, len(best)))
+    levels, result = by_noise.argmax(axis=1), np.empty((5, len(best)))
     for index, level in set(zip(best.tolist(), levels.tolist(), strict=True)):
         own, kernel = (best == index) & (levels == level), grid[index]
         system = GramSystem(kernel, nodes, _NOISES[level], LEAST_JITTER_PER_NODE)
         means, total = measure.means(kernel, nodes, 1), measure.total(kernel, 1)
         weights, errors = system.weights(means), system.left_out_errors(columns[:, own])
+        estimates = weights @ columns[:, own] - biases(system, weights, trends, columns[:, own])
         plain, expected = jackknife(weights, errors), system.left_out_variances
         # The process's own variance, scaled by how the jackknife compares with the one that it expects.
         variance = system.least_squared_mmd(means, total, _ROUNDING) * plain / (weights**2 @ expected)
         surprises = np.abs(errors) / np.sqrt(expected)[:, None]  # large errors at the edges are none
-        count, unresolved = effective_count(surprises), unresolved_share(columns[:, own], errors)
-        result[:, own] = by_noise[own, level], weights @ columns[:, own], variance, plain, count, unresolved
-    return result
+        result[:, own] = by_noise[own, level], estimates, variance, plain, effective_count(surprises)
+    return best, result

@@ -15,6 +15,8 @@ from bench.baseline.integrands import (
     POLES,
     ROUGH,
     SMOOTH,
+    UNTUNED_ROUGH,
+    UNTUNED_SMOOTH,
     bump,
     cusp,
     discounts,
@@ -181,9 +183,9 @@ def test_a_minimum_of_two_axes_is_covered_by_few_nodes():
 
 @pytest.mark.parametrize("size", [1, 2, 11, 12, 25])
 def test_the_search_of_a_grid_finds_every_peak(size):
-    ticks = []
-    assert_array_equal(best_on_grid(lambda k: -np.abs(np.arange(size) - k), size, size, ticks.append), np.arange(size))
-    assert sum(ticks) == size
+    peaks = np.arange(size)
+    for start, steps in ((0, (1,)), (size // 2, (2, 1)), (size - 1, (4, 1))):
+        assert_array_equal(best_on_grid(lambda k: -np.abs(peaks - k), size, np.full((size, 1), start), steps), peaks)
 
 
 @pytest.mark.parametrize("rough", [kink, jump])
@@ -388,7 +390,7 @@ def test_coverage_and_accuracy_on_every_family(dim):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", GENZ + ROUGH + MORE + FURTHER)
+@pytest.mark.parametrize("family", GENZ + ROUGH + MORE + FURTHER + UNTUNED_SMOOTH + UNTUNED_ROUGH[:-1])
 def test_the_families_have_the_integrals_that_they_claim(family):
     for dim in (1, 2, 5):
         f, exact = family(dim, np.random.default_rng(0))

@@ -7,7 +7,7 @@ from scipy import integrate, stats
 from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design
 from fastmc.quadrature.draws import Draws
 from fastmc.quadrature.kernels import CAUCHY
-from fastmc.quadrature.trends import axial_powers, radial_powers
+from fastmc.quadrature.trends import radial_powers
 from tests.support.quadrature import SMOOTHNESSES, factor, gram, make_kernel
 
 
@@ -79,7 +79,7 @@ def test_polynomial_means_match_gauss_rules():
     normal, normal_weights = grid(*np.polynomial.hermite_e.hermegauss(3))
     centres, covs = np.array([[1, 50], [-2, 10]]), np.array([[[1, 8], [8, 100]], [[3, -5], [-5, 30]]])
     points = np.concatenate([m + normal @ np.linalg.cholesky(c).T for m, c in zip(centres, covs, strict=True)])
-    masses, direction = np.outer([0.3, 0.7], normal_weights).ravel(), np.array([0.6, -0.8])
+    masses = np.outer([0.3, 0.7], normal_weights).ravel()
     for measure, x, weights in (
         (Uniform([1, -5], [3, 5]), box * [1, 5] + [2, 0], box_weights),
         (GaussianMixture([0.3, 0.7], centres, covs), points, masses),
@@ -88,7 +88,6 @@ def test_polynomial_means_match_gauss_rules():
         standard = measure.standardise(x)
         assert_allclose([weights @ standard, weights @ standard**2], [[0, 0], [1, 1]], atol=1e-12)
         assert_allclose(measure.radial_means(), weights @ radial_powers(standard))
-        assert_allclose(measure.axial_means(direction), weights @ axial_powers(standard @ direction), atol=1e-12)
 
 
 def test_measures_keep_their_own_copies():
