@@ -38,8 +38,39 @@ def measure(problem, dim, seeds):
     return np.sqrt(np.mean(errors**2)), evaluations.mean(), seconds, np.mean(np.abs(errors) < 1.96 * ses)
 
 
+def finds_mode(slab, centre, narrowing, seed):
+    """Whether a run finds a normal mode that holds half of the mass, and is so many times narrower than `slab`."""
+    dim = len(centre)
+
+    def logp(x):
+        return np.logaddexp(slab(x), normal(narrowing * (x - centre)) + dim * np.log(narrowing))
+
+    result = mc.importance.smc(mc.Target(logp, dim, grad="auto"), start=stats.norm(0, 5), threads=1, rng=seed)
+    return result.log_evidence > np.log(2) / 2
+
+
+def normal(x):
+    return -np.sum(x**2 + np.log(2 * np.pi)) / 2
+
+
+def skewed(x):
+    return np.sum(x - np.exp(x))
+
+
+def narrow_modes(runs=20):
+    print(f"  Runs of {runs} that find a narrow mode with half of the mass")
+    for where, slab, centre, narrowings in (
+        ("2 sds into a normal mode", normal, np.ones(4), (50, 100)),
+        ("2 sds into a skewed mode", skewed, np.array([0.7, -1.8, 0.7, -1.8]), (30, 50)),
+        ("10 sds from a normal mode", lambda x: normal(x + 5**0.5), np.full(5, 5**0.5), (5, 10)),
+    ):
+        found = (f"1/{k} as wide: {sum(finds_mode(slab, centre, k, s) for s in range(runs))}" for k in narrowings)
+        print(f"    {len(centre)}-D, {where}, {'; '.join(found)}")
+
+
 def main():
     warnings.simplefilter("ignore")
+    narrow_modes()
     has_peer, ratios, coverage = harness.have("dynesty"), [], []
     for dim in (2, 10):
         for name, make in PROBLEMS.items():

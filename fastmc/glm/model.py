@@ -142,6 +142,8 @@ class GLM(ContinuousModel):
         scale_names = [scale.name for scale in scales] + correlation_names(groupings)
         _check_names(columns, [INTERCEPT, CENTRED_INTERCEPT] * intercept + scale_names, len(coefficients))
         wishes = inputs.read_wishes(prior_mean, prior_scale, coefficients, intercept, scales)
+        is_default = np.append(np.isnan(wishes.sd), np.isnan(wishes.mean[: wishes.centred]))
+        self.has_priors_from_data = bool(is_default.any()) or len(wishes.scales) < len(scales)
         effects = [variable for term in groupings for variable in term.variables]
         dim = len(coefficients) + len(scale_names) + sum(variable.size for variable in effects)
         variables = make_variables([*coefficients, *scale_names, *effects], dim)

@@ -75,11 +75,13 @@ class Mixture(Distribution):
     def labels(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return np.searchsorted(np.cumsum(self.shares)[:-1], rng.random(n))
 
-    def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+    def points(self, n: int, rng: np.random.Generator) -> FloatArray:
         labels, z = self.labels(n, rng), rng.standard_normal((n, self.means.shape[1]))
         z *= np.sqrt(self.df / rng.chisquare(self.df, (n, 1)))
-        points = self.means[labels] + transform(self.factors, labels, z)
-        return points, self.log_density(points)
+        return self.means[labels] + transform(self.factors, labels, z)
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+        return (points := self.points(n, rng)), self.log_density(points)
 
     def refit(self, sample: Sample, rng: np.random.Generator, *, roughly: bool = False) -> "Mixture":
         """Of one component, these components and more, the fit that best predicts a part of the sample left out.

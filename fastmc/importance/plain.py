@@ -98,6 +98,7 @@ def weighted_result(
     found = diagnose(log_weights)
     job.model.check_draws(points[np.argsort(log_weights)[-2:]])
     is_excused = _is_faint_skew(job, points, found, rng)
+    stats["priors_from_data"] = job.given.has_priors_from_data
     result = WeightedSample(
         job.model.space.constrain(points),
         found.weights,

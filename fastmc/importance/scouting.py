@@ -21,9 +21,13 @@ _LEAST_BUMP = 0.1
 _CLIMBERS, _MOST_COLONIES, _COLONY_STAGES, _COLONY_MOVES = 64, 8, 4, 6
 _CLOSER_LOOKS, _ZOOMS, _ZOOM_SIZES = 4, 12, np.geomspace(0.3, 1e-5, 32)
 _MOST_TERMS, _HIGHEST_DEGREE = 70, 4
-_MOST_FITTED = 1 << 16  # points at once, which bounds the memory
+_MOST_FITTED = 4096  # points at once, which are plenty for a fit and stay in the cache
 _OUTSKIRTS = 0.01  # the share of the particles that lie too low for a polynomial to follow
 _TRIALS_PER_GLANCE, _GLANCES, _GLANCE_SIZES = 500, 4, np.geomspace(0.15, 0.005, 6)
+# A spike shows only at points that land on it. With fewer parameters the moves' own trials are dense enough, and with
+# more no affordable number is.
+_COMBED_DIMS, _COMB = range(3, 7), 250_000
+_CHEAP_ROWS = 100  # a density with so many costs about as much as drawing a point and judging its height
 
 Score = Callable[[FloatArray, FloatArray], FloatArray]  # of points and their heights
 
@@ -41,6 +45,8 @@ class Scouts:
             self._look_above()
         if linear is None:
             self._colonise(self._bumps())
+        if linear is None and self.dim in _COMBED_DIMS and not particles.job.model.calls_python:
+            self._comb()
 
     def _log_known(self, points: FloatArray) -> FloatArray:
         return np.max([mixture.log_density(points) for mixture in [*self.particles.mixtures, *self.found]], axis=0)
@@ -84,7 +90,11 @@ class Scouts:
     def look_closer(self) -> bool:
         """Whether the most neglected trial point since the last look leads to a new fit."""
         if self._looks_left and self.particles.trials:
-            self._glance()
+            points, heights = map(np.concatenate, zip(*self.particles.trials, strict=True))
+            # One polynomial suits a skewed mode, and one for each component suits many modes.
+            labels = self.particles.mixtures[0].split(points)[1].argmax(axis=0)
+            for own in [labels >= 0, *(labels == k for k in np.unique(labels) if labels.any())]:
+                self._glance(points[own], heights[own])
         points, heights = map(np.concatenate, zip(*self.particles.sightings, strict=True))
         neglect, n_found = np.fmax(self._neglect(points, heights), -np.inf), len(self.found)
         if self._looks_left and neglect.max() > 0:
@@ -94,20 +104,26 @@ class Scouts:
         self.particles.trials.clear()
         return len(self.found) > n_found
 
-    def _glance(self) -> None:
+    def _comb(self) -> None:
+        """Glance at far more trials than the moves need, if the density is known to be cheap."""
+        job, mixture = self.particles.job, self.particles.mixtures[0]
+        # The size of a traced density is that of its longest array, which any bounds hide.
+        traced = job.model.user_density() if hasattr(job.model, "user_density") else job.model.density
+        if rows := max(job.model.count_rows(), getattr(traced, "longest", 0)):
+            for k, share in enumerate(mixture.shares):
+                component = Mixture(np.ones(1), mixture.means[[k]], mixture.factors[[k]])
+                points = component.points(math.ceil(share * _COMB / (1 + rows / _CHEAP_ROWS)), self.rng)
+                self._glance(points, job.evaluate(points))
+
+    def _glance(self, points: FloatArray, heights: FloatArray) -> None:
         """Climb briefly from the trials that lie furthest above a smooth fit, as at the faint edge of a spike."""
-        points, heights = map(np.concatenate, zip(*self.particles.trials, strict=True))
         is_high = heights > np.quantile(self.particles.states.target, _OUTSKIRTS)
         points, heights = points[is_high], heights[is_high]
-        # One polynomial suits a skewed mode, and one for each component suits many modes.
-        labels = self.particles.mixtures[0].split(points)[1].argmax(axis=0)
-        groups = [np.arange(len(points)), *(np.flatnonzero(labels == k) for k in np.unique(labels) if labels.any())]
-        for group in groups:
-            for own in np.array_split(group, len(group) // _MOST_FITTED + 1):
-                if count := len(own) // _TRIALS_PER_GLANCE:
-                    excess = _excess_over_polynomial(points[own], heights[own])
-                    odd = own[np.argsort(-excess(points[own], heights[own]))[:count]]
-                    self._zoom(points[odd], excess, _GLANCE_SIZES, _GLANCES)
+        if count := len(points) // _TRIALS_PER_GLANCE:
+            n_parts = len(points) // _MOST_FITTED + 1
+            excess = _excess_over_polynomial(points[::n_parts], heights[::n_parts])
+            scores = np.concatenate([*map(excess, np.array_split(points, n_parts), np.array_split(heights, n_parts))])
+            self._zoom(points[np.argpartition(-scores, count)[:count]], excess, _GLANCE_SIZES, _GLANCES)
 
     def _zoom(self, points: FloatArray, score: Score, sizes: FloatArray, n_rounds: int) -> FloatArray:
         """From the feet of spikes, which a random walk would wander off, up them by steps of all these sizes."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastmc._common.checks import check_count, check_memory, check_positive, check_rng
 from fastmc._common.types import Seed
+from fastmc._common.warn import warn_caller
 from fastmc.importance.evaluation import nan_problems, working_on
 from fastmc.importance.mixing import MEMORY_TOLERATED
 from fastmc.importance.particles import Particles
@@ -15,7 +16,7 @@ from fastmc.importance.settling import settle
 from fastmc.importance.tempering import MIN_PARTICLES, temper
 from fastmc.models.base import ContinuousModel
 from fastmc.results.problems import warn_of
-from fastmc.results.weighted import WeightedSample
+from fastmc.results.weighted import PRIORS_FROM_DATA, WeightedSample
 
 MAX_DIM = 1000
 
@@ -60,6 +61,7 @@ def smc(
         Usually of several times as many points as particles.
         ``log_evidence`` is the log of the integral of exp(log density). ``stats`` has the temperatures "beta",
         the total of "evaluations", and for each stage "moves", "acceptance", "angle" and "gradient_share".
+        Its "priors_from_data" is true, with a warning, if default priors make the evidence unfit for comparing models.
 
     References
     ----------
@@ -96,7 +98,9 @@ def smc(
         if (population.states.start == -np.inf).any():
             problems.append(uncovered("start"))
         problems += model.check_gradient(population.states.points[:1]) if model.density.has_gradient else []
-        stats["evaluations"] = job.evaluations
+        stats |= {"evaluations": job.evaluations, "priors_from_data": job.given.has_priors_from_data}
         result = run.result(model.space.constrain(points), model.variables, "SMC", stats, problems)
     warn_of(result.problems)
+    if job.given.has_priors_from_data:  # not one of its problems, since the posterior is sound
+        warn_caller(PRIORS_FROM_DATA)
     return result

@@ -91,6 +91,7 @@ class ContinuousModel(Model, ABC):
     is_users_code = True  # so a NaN, a kink or an unnormalised prior may be a mistake
     is_smooth = True  # false where the gradient is known to jump
     has_one_mode = True  # false where a search for one mode to expand around is known to be futile
+    has_priors_from_data = False  # which spoils its evidence for comparing models
 
     @property
     @abstractmethod

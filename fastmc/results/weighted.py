@@ -16,6 +16,11 @@ from fastmc.results.posterior import evenly_weighted, read_weights
 from fastmc.results.problems import problem_notes
 from fastmc.results.summary import Summary
 
+PRIORS_FROM_DATA = (
+    "The model's default priors were fitted to its data, so its evidence cannot be compared with another model's. "
+    "For that, give every parameter a prior of your own."
+)
+
 
 def systematic_resample(weights: FloatArray, n: int, rng: np.random.Generator) -> np.ndarray:
     """`n` ascending indices, each as often as its share of the weights says, rounded up or down."""
@@ -133,6 +138,7 @@ class WeightedSample(Result):
         notes = problem_notes(self.problems)
         if np.isfinite(self.log_evidence):
             notes.insert(0, f"Log evidence {self.log_evidence:.3f}, standard error {self.log_evidence_se:.2g}.")
+        notes += [PRIORS_FROM_DATA] if self.stats.get("priors_from_data") else []
         columns = dict(zip(["mean", "sd", *QUANTILES, "mcse", "ess"], table.T, strict=True))
         return Summary(self.names, columns, self._title(), notes)
 

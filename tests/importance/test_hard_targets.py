@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 import fastmc as mc
 from bench.baseline.evidence import PROBLEMS
+from bench.evidence import finds_mode, normal, skewed
 from fastmc.importance import gradient_sample, smc
 from tests.support.evidence import quietly
 
@@ -81,7 +82,7 @@ def test_a_spike_off_the_centre_of_the_mode_is_found_from_a_single_trial():
         return np.logaddexp(-x @ x / 2, np.log(5 / 0.05**4) - np.sum((x - 1.2) ** 2) / (2 * 0.05**2))
 
     model, exact = mc.Target(logp, 4, grad="auto"), np.log(6 * (2 * np.pi) ** 2)
-    errors = [mc.importance.smc(model, start=stats.norm(0, 3), rng=seed).log_evidence - exact for seed in range(4)]
+    errors = [smc(model, start=stats.norm(0, 3), threads=1, rng=seed).log_evidence - exact for seed in range(4)]
     assert np.sum(np.abs(errors) < 0.05) >= 3
 
 
@@ -95,6 +96,25 @@ def test_a_spike_is_found_from_its_faint_edge(n_runs):
     model = mc.Target(logp, 4, grad="auto")
     found = [smc(model, start=stats.norm(0, 5), threads=1, rng=seed).log_evidence for seed in range(n_runs)]
     assert np.sum(np.abs(np.subtract(found, np.log(2))) > 0.05) <= 1 + n_runs // 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("slab", "centre", "narrowing"), [(normal, [1] * 4, 50), (skewed, [0.7, -1.8] * 2, 30)])
+def test_a_spike_that_no_move_lands_on_is_found_in_a_cheap_density(slab, centre, narrowing):
+    """It is found in 9 runs of 10 or more, and by the moves' own trials in 4 or 5. False alarms: 1 seed in 500."""
+    assert sum(finds_mode(slab, np.array(centre), narrowing, seed) for seed in range(100, 130)) >= 22
+
+
+def test_only_cheap_densities_are_combed_for_spikes():
+    rows = np.linspace(0, 1e-3, 5000)
+    models = [
+        mc.Target(normal, 3, grad="auto"),
+        mc.Target(lambda x: normal(x) + np.sum(np.sin(rows * x[0])) / 10, 3, grad="auto", bounds=[(-9, 9)] * 3),
+        mc.Target(lambda x: -x @ x / 2, 3),
+    ]
+    runs = [quietly(smc, model, start=stats.norm(0, 2), particles=100, threads=1, rng=0) for model in models]
+    cheap, *costly = (run.stats["evaluations"] for run in runs)
+    assert max(costly) < 30_000 < 250_000 < cheap
 
 
 def test_a_distant_narrow_mode_is_found():

@@ -328,3 +328,25 @@ def test_an_executor_does_the_evaluations_and_changes_nothing(pool):
     assert executor.tasks >= local.stats["evaluations"] / 2
     np.testing.assert_array_equal(remote.points, local.points)
     assert remote.log_evidence == local.log_evidence
+
+
+@pytest.mark.parametrize(
+    ("family", "priors", "is_from_data"),
+    [
+        ("logistic", {}, True),
+        ("logistic", {"prior_scale": {"x": 1}}, True),
+        ("logistic", {"prior_scale": {"x": 1, "centred Intercept": 1}}, True),  # its mean is still that of y
+        ("gaussian", {"prior_scale": 1}, True),
+        ("logistic", {"prior_scale": 1}, False),
+        ("gaussian", {"prior_scale": {"Intercept": 1, "x": 1, "sigma": 1}}, False),
+    ],
+)
+def test_an_evidence_that_rests_on_priors_from_the_data_says_so(family, priors, is_from_data, recwarn):
+    rng = np.random.default_rng(0)
+    model = mc.GLM(rng.standard_normal(40), 1.0 * (rng.random(40) < 0.3), family, names=["x"], **priors)
+    tempered = mc.importance.smc(model, particles=200, threads=1, rng=0)
+    assert sum("cannot be compared" in str(warning.message) for warning in recwarn) == is_from_data
+    assert not tempered.problems
+    weighted = mc.importance.sample(model, stats.multivariate_t(tempered.mean(), tempered.cov()), 500, rng=0)
+    for result in (tempered, weighted):
+        assert ("cannot be compared" in str(result.summary())) == is_from_data
