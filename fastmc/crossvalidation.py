@@ -10,6 +10,7 @@ from fastmc._common.labels import describe_row
 from fastmc._common.progress import progress_bar
 from fastmc._common.threads import map_blocks, resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
+from fastmc._core.importance.evaluation import slopes_at
 from fastmc.diagnostics.chains import MIN_DRAWS, ess_of_halves, split_chains
 from fastmc.diagnostics.pareto import pareto_smooth, pareto_threshold
 from fastmc.glm import GLM
@@ -21,6 +22,7 @@ from fastmc.results.problems import problem_notes, warn_of
 
 pd = import_extra("pandas", "formula")
 _VALUES_PER_BLOCK = 2**23
+_CHECKED = 200  # draws, to tell whether they are this model's
 
 _LogLikelihoods = Callable[[np.ndarray], FloatArray]  # of some consecutive rows, shaped (row, draw)
 
@@ -136,6 +138,8 @@ def loo(model: Program | GLM, posterior: Any, *, threads: int | None = None, pro
     chains = model.draws_of(posterior)
     points = model.space.unconstrain(chains.reshape(-1, model.n_free))
     block = max(_VALUES_PER_BLOCK // len(points), 1)
+    if isinstance(model, GLM):
+        _check_origin(model, posterior, points)
     data, logs_of = _glm_rows(model, points) if isinstance(model, GLM) else _program_rows(model, points, block)
 
     def score(start: int, stop: int) -> FloatArray:
@@ -148,6 +152,15 @@ def loo(model: Program | GLM, posterior: Any, *, threads: int | None = None, pro
     result = Loo(scores, data, len(points))
     warn_of(result.problems)
     return result
+
+
+def _check_origin(model: GLM, posterior: Any, points: FloatArray) -> None:
+    """Models that differ in a link or a prior share their names. Under its own posterior, a gradient averages zero."""
+    gradients = slopes_at(model.density, points[:: len(points) // _CHECKED + 1])[1]
+    is_telling = posterior.exact and not posterior.problems and len(gradients) > _CHECKED / 2
+    is_off = is_telling and (np.abs(gradients.mean(axis=0)) > gradients.std(axis=0)).any()
+    if is_off or list(posterior.names) != model.names:
+        raise ValueError(f"This {type(posterior).__name__} is not a result for this GLM, with its family and data.")
 
 
 def _program_rows(program: Program, points: FloatArray, block: int) -> tuple[Rows, _LogLikelihoods]:

@@ -28,7 +28,7 @@ def normal_line(name: str, mean: float, sd: float) -> str:
 
 def list_priors(title: str, lines: Sequence[str]) -> str:
     """Of very many, the first and the last, which are those of the scales and the groupings."""
-    if (n_hidden := len(lines) - _MOST_SHOWN) > 0:
+    if (n_hidden := len(lines) - _MOST_SHOWN) > 1:
         lines = [*lines[: _MOST_SHOWN - 5], f"... {n_hidden:,} more ...", *lines[-5:]]
     return "\n  ".join([title, *lines])
 

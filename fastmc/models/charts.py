@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from fastmc._common.types import FloatArray
 from fastmc._core.geometry.climb import Peak
-from fastmc._core.models.circles import EDGE, Unrolled
+from fastmc._core.models.circles import Unrolled
 from fastmc._core.models.density import Density
 from fastmc.geometry.normal import CompiledDistribution, Distribution
 from fastmc.geometry.peaks import climb_from
@@ -129,10 +129,12 @@ class Circles(Chart):
     def __init__(self, base: ContinuousModel, places: Sequence[int], *, for_chains: bool) -> None:
         super().__init__(base)
         self.places, self.n_turns = list(places), 3 if for_chains else 1
+        # Of the window's edges. A chain needs gentle ones, and a normal fit must not see the next turn's copy.
+        self.softness = _TURN / (16 if for_chains else 40)
         self.centres = _TURN * expit(typical_place(base).point[self.places])
 
     def _unrolled(self, density: Density) -> Unrolled:
-        return Unrolled(density, self.places, self.centres, self.n_turns)
+        return Unrolled(density, self.places, self.centres, self.n_turns, self.softness)
 
     @cached_property
     def density(self) -> Unrolled:
@@ -154,7 +156,7 @@ class Circles(Chart):
             shape = len(points), len(self.places)
             lowest = (
                 lowest
-                + rng.logistic(0, EDGE, shape)
+                + rng.logistic(0, self.softness, shape)
                 + _TURN * (rng.integers(self.n_turns, size=shape) - self.n_turns // 2)
             )
         points[:, self.places] = lowest + (_TURN * expit(points[:, self.places]) - lowest) % _TURN

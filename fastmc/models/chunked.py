@@ -54,9 +54,14 @@ class TableChunks(Chunks):
         )
 
 
+def hashable(table: Any) -> Any:
+    """A table whose lists, dicts and other objects are text."""
+    return table.astype({name: str for name, kind in table.dtypes.items() if kind.type in (np.object_, list, dict)})
+
+
 def _as_bytes(values: Any) -> np.ndarray:
     if hasattr(values, "columns"):
-        values = import_extra("pandas", "dask").util.hash_pandas_object(values, index=False).to_numpy()
+        values = import_extra("pandas", "dask").util.hash_pandas_object(hashable(values), index=False).to_numpy()
     return np.ascontiguousarray(values.astype(str) if values.dtype == object else values).view(np.uint8)
 
 

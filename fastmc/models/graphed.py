@@ -90,9 +90,7 @@ class GraphedModel(DeclaredModel):
         return recentre(self)
 
     def prepare(self, threads: int, *, for_chains: bool = False) -> ContinuousModel:
-        if self.periodic and (for_chains or self.rows is None):  # the circles have no rows
-            return Circles(self._recentred, self.periodic, for_chains=for_chains)
-        return self._recentred
+        return Circles(self._recentred, self.periodic, for_chains=for_chains) if self.periodic else self._recentred
 
 
 class _Prior(CompiledDistribution):

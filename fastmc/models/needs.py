@@ -49,3 +49,8 @@ def require(model: Any, method: str, *needs: str, instead: str = "") -> Any:
         message = f"{method} needs {what}, which this {type(model).__name__} does not offer. It takes {who}. {instead}"
         raise UnsuitedModelError(message.rstrip())
     return model
+
+
+def require_batches(model: Any, method: str) -> None:
+    if require(model, f"{method} with batch_size=", "real", "rows").angles:  # whose coordinates have no rows
+        raise ValueError(f"{method} reads every row of a model with a periodic parameter. Leave out batch_size=.")

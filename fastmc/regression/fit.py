@@ -141,7 +141,8 @@ class Fit:
     @property
     def _rows(self) -> Rows:
         data = self._data
-        return Rows(data.table.index, self._as_values(data.y), data.trials, data.counts, data.weight_kind == "sampling")
+        counts = data.counts * (data.trials > 0)
+        return Rows(data.table.index, self._as_values(data.y), data.trials, counts, data.weight_kind == "sampling")
 
     @property
     def _groupings(self) -> list[Variable]:

@@ -35,7 +35,8 @@ def read_weights(values: Any, shape: tuple[int, ...]) -> FloatArray:
     return weights
 
 
-def _unwound(draws: np.ndarray, angles: Mapping[int, Sequence[float]]) -> np.ndarray:
+def unwound(draws: np.ndarray, angles: Mapping[int, Sequence[float]]) -> np.ndarray:
+    """With each periodic column within half a turn of its mean direction."""
     draws = draws.copy() if angles else draws
     for column, (low, high) in angles.items():
         turns = (draws[..., column] - low) / (high - low)
@@ -104,10 +105,10 @@ class Posterior(Result):
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:
-        columns = chain_columns(_unwound(self.unweighted().draws, self.angles))
+        columns = chain_columns(unwound(self.unweighted().draws, self.angles))
         if self.weights is None:
             return columns
-        draws, weights = _unwound(self.draws, self.angles).reshape(-1, len(self.names)), self.weights.ravel()
+        draws, weights = unwound(self.draws, self.angles).reshape(-1, len(self.names)), self.weights.ravel()
         mean = np.average(draws, axis=0, weights=weights)
         for name, values in ("mean", mean), ("sd", np.sqrt(np.average((draws - mean) ** 2, axis=0, weights=weights))):
             columns[name] = np.where(np.isnan(columns[name]) & (len(draws) > 1), np.nan, values)  # tails too heavy

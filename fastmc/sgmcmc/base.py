@@ -20,7 +20,7 @@ from fastmc.chains.starts import density_of, expand_near_mode, pull_in, starting
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.geometry.peaks import NOTABLE, are_parted
 from fastmc.models.base import ContinuousModel, Model
-from fastmc.models.needs import require
+from fastmc.models.needs import require, require_batches
 from fastmc.sgmcmc import pilot
 from fastmc.sgmcmc.estimator import Estimator
 from fastmc.sgmcmc.plan import DiffusionPlan
@@ -80,7 +80,7 @@ class StochasticGradientSampler(Sampler):
 
     def plan(self, model: Model, request: Request) -> Plan:
         if self.batch_size is not None:
-            require(model, f"{type(self).__name__} with batch_size=", "real", "rows")
+            require_batches(model, type(self).__name__)
         given = require(model, type(self).__name__, "real", "density", "gradient", "mode")
         model = given.prepare(request.threads)
         starts = starting_points(model, request, None)

@@ -11,6 +11,7 @@ from fastmc._common.subsamples import scattered_rows
 from fastmc._common.types import FloatArray
 from fastmc.geometry.normal import MultiNormal
 from fastmc.graph.nodes import ancestors
+from fastmc.models.chunked import hashable
 from fastmc.models.chunks import Part
 from fastmc.tall.common import SubsamplingError
 
@@ -171,7 +172,7 @@ def _columns(model: Any, part: Part) -> Iterator[np.ndarray]:
         if hasattr(values, "columns"):
             yield values.select_dtypes(["number", "bool"], "timedelta").to_numpy(float, na_value=0)
             labels = values.select_dtypes(exclude=["number", "bool", "datetime"])
-            yield from (column.factorize()[0] for _, column in labels.items())
+            yield from (column.factorize()[0] for _, column in hashable(labels).items())
         elif values.dtype.kind in "biuf":
             yield values
         elif values.dtype.kind in "OSU":

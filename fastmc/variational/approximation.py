@@ -25,9 +25,11 @@ from fastmc.importance.misfit import NEARLY_EQUAL, Probe
 from fastmc.importance.proposals import ConstrainedNormal, check_points_fit
 from fastmc.models.bounds import Bounds
 from fastmc.results import export, plots
+from fastmc.results.posterior import unwound
 from fastmc.results.problems import problem_notes, warn_of
 from fastmc.results.stored import Stored, restore
 from fastmc.results.summary import Summary
+from fastmc.variational.marginals import single_marginals
 from fastmc.variational.newton import orthonormal
 
 CHECK_DRAWS, _FIRST_DRAWS = 4000, 500
@@ -216,8 +218,8 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
     """An `Approximation` that is normal in the model's unconstrained parameters.
 
     It has ``rvs`` and ``logpdf``, so it serves as a proposal or a start in `fastmc.importance`. Up to 2,000
-    parameters, `mean`, `sd` and `cov` are exact for those that are neither bounded nor group effects; other
-    figures come from a fixed set of draws, and are good to a few percent of an sd.
+    parameters, `mean`, `sd` and `cov` are exact for those that are neither bounded nor group effects. A bounded one's
+    summary is within a few percent of an sd. Other figures come from a fixed set of draws.
 
     Attributes
     ----------
@@ -277,7 +279,7 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         z = math.sqrt(n) * (interruptibly(orthonormal, z) if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0))
         values[:, :n] = self.space.constrain(points := interruptibly(self.normal.place, z)).T
         values[:, n:] = self.space.constrain(np.subtract(2 * self.normal.mean, points, out=points)).T
-        return z, values
+        return z, unwound(values.T, self.model.angles if self.model else {}).T
 
     @single_threaded_blas()
     def _cloud(self) -> tuple[FloatArray, FloatArray | None]:
@@ -310,13 +312,19 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
             smoother = np.vander(ndtri(levels), 4) @ np.linalg.solve(powers.T @ powers, powers.T)
             linear_sd = np.sqrt(np.vecdot(linear, linear) / (n // 2))
             offsets = np.vecdot(ranked[:, None], smoother) + np.outer(linear_sd, ndtri(levels))
-        return {"mean": mean, "sd": sd, **dict(zip(QUANTILES, mean + offsets.T, strict=True))}
+        table = np.vstack([mean, sd, mean + offsets.T])
+        if linear is None and self._may_take_few_draws:
+            single, exact = single_marginals(self.space, self.normal)
+            table[:, single] = exact
+        return dict(zip(["mean", "sd", *QUANTILES], table, strict=True))
 
     @property
     def cov(self) -> FloatArray:
         if len(self.normal.mean) > MAX_DENSE_DIM:
             raise ValueError(f"cov is given for at most {MAX_DENSE_DIM:,} parameters. Use sd, or sample().")
-        return np.atleast_2d(np.cov(self._cloud()[0], ddof=0))
+        drawn = np.atleast_2d(np.cov(self._cloud()[0], ddof=0))
+        gains = np.divide(self.sd, sds := np.sqrt(np.diag(drawn)), out=np.ones(len(sds)), where=sds > 0)
+        return drawn * np.outer(gains, gains)
 
 
 @storable

@@ -19,6 +19,7 @@ from fastmc.geometry.normal import MultiNormal, lower_factor
 from fastmc.importance.evaluation import Job, working_on
 from fastmc.linear.leverage import leverages
 from fastmc.models.base import ContinuousModel
+from fastmc.models.needs import require_batches
 from fastmc.variational.approximation import MAX_DENSE_DIM, GaussianApproximation, read_check_draws
 from fastmc.variational.newton import settle
 
@@ -89,8 +90,9 @@ def fit(
     full_rank = check_choice("family", family, FAMILIES) == "full_rank"
     tolerance, max_steps = check_positive("tolerance", tolerance), check_count("max_steps", max_steps, minimum=2)
     check_draws, generator = read_check_draws(check_draws), check_rng(rng)
-    needs = ["gradient"] + ["rows"] * (batch_size is not None)
-    with working_on(model, FAMILIES[family], threads, progress, *needs) as job:
+    if batch_size is not None:
+        require_batches(model, FAMILIES[family])
+    with working_on(model, FAMILIES[family], threads, progress, "gradient") as job:
         model = job.model
         if full_rank and model.dim > MAX_DENSE_DIM:
             raise ValueError(

@@ -93,8 +93,10 @@ def require_normalised_prior(
     curved = precision * offsets.var(axis=0) > 1e-14
     precision[~curved] = np.inf
     mean = points.mean(axis=0) + slopes.mean(axis=0) / precision
-    for flat_sd in [0.0] if curved.all() else [100.0, 1e7 * offsets.std(axis=0)]:
-        draws, log_fit = MultiNormal(mean, np.where(curved, precision**-0.5, flat_sd)).draw(_PRIOR_DRAWS, rng)
+    # A prior that is curved near the points may flatten further out.
+    for stretch, flat_sd in [(1, 100.0), (100, 1e7 * offsets.std(axis=0))]:
+        sds = np.where(curved, precision**-0.5 * stretch ** curved.all(), flat_sd)
+        draws, log_fit = MultiNormal(mean, sds).draw(_PRIOR_DRAWS, rng)
         try:
             _check_mass(np.array([rows.evaluate_prior(draw)[0] for draw in draws]) - log_fit)
         except OverflowError:  # the user's own arithmetic, far from where it was meant for
@@ -107,6 +109,6 @@ def _check_mass(log_ratios: FloatArray) -> None:
     too_much = mean > 0.01 + 6 * sd / np.sqrt(len(log_ratios)) or (log_ratios > 25).any()
     if too_much or (sd < 1e-6 and mean < -0.01):
         raise ValueError(
-            f"logprior integrates to {'more' if too_much else 'less'} than 1, so it is improper or lacks its "
+            f"The prior integrates to {'more' if too_much else 'less'} than 1, so it is improper or lacks its "
             "constants, and the evidence is not defined. Give a proper prior with its normalising constant."
         )

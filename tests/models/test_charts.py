@@ -131,3 +131,25 @@ def test_a_von_mises_prior_is_periodic(tmp_path):
 def test_a_bad_periodic_is_refused(periodic, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mc.Target(lambda x: 0.0, 2, bounds=[(0, 1), (0, None)], periodic=periodic)
+
+
+@pytest.mark.parametrize("method", ["SGHMC", "fit"])
+def test_methods_that_read_batches_follow_an_angle_across_its_ends(method):
+    """The posterior is a von Mises. Cut at pi it is a third narrower. False alarms: 1 seed in 10,000."""
+
+    def directions(m, y):
+        m.observe("y", dist.VonMises(m.param("a", dist.VonMises(0, 0.1)), 2), y)
+
+    y = np.random.default_rng(0).vonmises(np.pi, 2, 3000)
+    model, resultant = mc.Program(directions, y), 2 * np.exp(1j * y).sum() + 0.1
+
+    def run(**options):
+        if method == "fit":
+            return mc.variational.fit(model, rng=0, **options)
+        return mc.sample(model, mc.sgmcmc.SGHMC(**options), rng=0)
+
+    summary, sd = run().summary(), abs(resultant) ** -0.5
+    assert abs(np.sin(summary["mean"][0] - np.angle(resultant))) < 0.15 * sd
+    assert summary["sd"][0] == pytest.approx(sd, rel=0.1)
+    with pytest.raises(ValueError, match="Leave out batch_size"):
+        run(batch_size=100)

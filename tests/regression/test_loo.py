@@ -164,3 +164,20 @@ def test_30000_groups_are_codes_not_columns():
     fit, peak = peak_bytes(lambda: regress_briefly("y ~ (1 | g)", table, "gaussian", draws=4, warmup=5))
     assert peak < 100e6  # indicator columns would take 14 GB
     assert np.corrcoef(fit.predict(table[::2])["mean"], effects)[0, 1] > 0.99
+
+
+def test_a_glm_refuses_the_posterior_of_another():
+    X, y, _ = grouped_data("logistic", [4], 600)
+    posterior = mc.sample(model := mc.GLM(X, y, "logistic"), rng=0)
+    assert np.isfinite(mc.loo(model, posterior).elpd)
+    for other in (mc.GLM(X, y, "probit"), mc.GLM(X[:, :1], y, "logistic"), mc.GLM(X, 1 - y, "logistic")):
+        with pytest.raises(ValueError, match="not a result for this GLM"):
+            mc.loo(other, posterior)
+
+
+def test_a_row_of_no_trials_is_not_an_observation():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.standard_normal(80), "n": np.arange(80) % 4})
+    table["y"] = rng.binomial(table.n, 0.4)
+    whole, kept = (regress("y ~ x", rows, trials="n", rng=0).loo() for rows in (table, table[table.n > 0]))
+    assert whole.se == pytest.approx(kept.se, rel=0.03)

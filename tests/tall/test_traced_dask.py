@@ -282,3 +282,14 @@ def test_a_mostly_zero_column_is_accepted():
     z[7::2000] = [1, 2, 3]
     ours, twin = mc.Program(function, da.from_array(z, 2000), y), mc.Program(function, z, y)
     assert_agree(mc.sample(ours, rng=0).summary(), mc.sample(twin, mc.mcmc.NUTS(), rng=1).summary())
+
+
+def test_columns_of_lists_and_dicts_that_the_model_never_reads_change_nothing():
+    def function(m, table):
+        m.observe("y", dist.StudentT(4, m.param("b", dist.Normal()) * table["x"].to_numpy(), 1), table["y"].to_numpy())
+
+    plain = pd.DataFrame(np.random.default_rng(0).standard_normal((6000, 2)), columns=["x", "y"])
+    with dask.config.set({"dataframe.convert-string": False}):
+        tables = [dd.from_pandas(t, npartitions=3) for t in (plain, plain.assign(tags=[[1]] * 6000, meta=[{}] * 6000))]
+    first, second = (mc.sample(mc.Program(function, table), draws=500, rng=0).summary() for table in tables)
+    assert abs(first["mean"][0] - second["mean"][0]) < 0.3 * first["sd"][0]

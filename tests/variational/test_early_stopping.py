@@ -234,6 +234,14 @@ def test_priors_that_give_no_bound_are_refused(logprior, options, message):
             early_stopping(with_prior(logprior, **options), start=start, rng=0)
 
 
+def test_a_prior_that_is_improper_only_far_from_the_posterior_is_refused():
+    model = DataTarget(
+        lambda t, y: -((y - t[0]) ** 2) / 2, (Y,), 1, logprior=lambda t: -np.log1p(t @ t) / 2, grad="auto"
+    )
+    with pytest.raises(ValueError, match="more than 1"):
+        early_stopping(model, rng=0)
+
+
 def test_a_heavy_tailed_prior_is_accepted():
     model = with_prior(lambda t: (-np.log(np.pi * (1 + t**2)).sum(), -2 * t / (1 + t**2)))
     assert -66 < early_stopping(model, start=PRIOR, runs=32, rng=0).bound < -56

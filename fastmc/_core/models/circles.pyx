@@ -9,9 +9,6 @@ from libc.string cimport memcpy
 from fastmc._core.models.density cimport Density
 from fastmc._core.models.mapped cimport Mapped
 
-cdef double SOFTNESS = M_PI / 8
-EDGE = SOFTNESS
-
 
 cdef inline double log_expit(double x) noexcept nogil:
     return min(x, 0) - log1p(exp(-fabs(x)))
@@ -26,12 +23,13 @@ cdef class Unrolled(Mapped):
 
     cdef const int64_t[::1] places
     cdef const double[::1] centres
-    cdef double reach, log_constant
+    cdef double reach, softness, log_constant
 
-    def __init__(self, Density inner not None, places, centres, int n_turns):
+    def __init__(self, Density inner not None, places, centres, int n_turns, double softness):
         Mapped.__init__(self, inner, 3 * inner.dim)
         self.places, self.centres, self.reach = np.array(places, np.int64), np.array(centres, float), n_turns * M_PI
-        self.log_constant = log1p(-exp(-2 * self.reach / SOFTNESS)) - log(2 * self.reach)
+        self.softness = softness
+        self.log_constant = log1p(-exp(-2 * self.reach / softness)) - log(2 * self.reach)
 
     cdef double transform(self, const double* x, double* out) noexcept nogil:
         # Writes the inner point, then each angle's slope, then the log Jacobian's gradient in it.
@@ -42,11 +40,11 @@ cdef class Unrolled(Mapped):
             share = x[self.places[k]] / (2 * M_PI)
             share = min(max(share - floor(share), 1e-9), 1 - 1e-9)
             slope = 1 / (share * (1 - share))
-            rise = (self.reach + x[self.places[k]] - self.centres[k]) / SOFTNESS
-            fall = 2 * self.reach / SOFTNESS - rise
+            rise = (self.reach + x[self.places[k]] - self.centres[k]) / self.softness
+            fall = 2 * self.reach / self.softness - rise
             out[self.places[k]], out[self.dim + k] = log(share / (1 - share)), slope / (2 * M_PI)
             out[2 * self.dim + k] = (2 * share - 1) * out[self.dim + k]
-            out[2 * self.dim + k] += (tanh(fall / 2) - tanh(rise / 2)) / (2 * SOFTNESS)
+            out[2 * self.dim + k] += (tanh(fall / 2) - tanh(rise / 2)) / (2 * self.softness)
             log_jacobian += log(slope) + log_expit(rise) + log_expit(fall) + self.log_constant
         return log_jacobian
 
