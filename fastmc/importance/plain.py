@@ -109,6 +109,7 @@ def weighted_result(
         stats={"log_weights": log_weights, "pareto_k": found.pareto_k, "q_n": found.q_n, "kl": found.kl, **stats},
         problems=[*job.given.problems, *problems, *([] if is_excused else found.problems)],
     )
+    result.angles = dict(job.given.angles)
     warn_of(result.problems)
     return result
 

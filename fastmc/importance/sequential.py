@@ -100,6 +100,7 @@ def smc(
         problems += model.check_gradient(population.states.points[:1]) if model.density.has_gradient else []
         stats |= {"evaluations": job.evaluations, "priors_from_data": job.given.has_priors_from_data}
         result = run.result(model.space.constrain(points), model.variables, "SMC", stats, problems)
+    result.angles = dict(job.given.angles)
     warn_of(result.problems)
     if job.given.has_priors_from_data:  # not one of its problems, since the posterior is sound
         warn_caller(PRIORS_FROM_DATA)

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ class Result(ABC):
     """Named values from one method, with its statistics and problems. It prints, and saves to a file."""
 
     kind: ClassVar[str]  # names the class in a saved file
+    angles: Mapping[int, Sequence[float]] = MappingProxyType({})
 
     def __init__(
         self, variables: Sequence[Variable], method: str, exact: bool, stats: Arrays, problems: Sequence[str]
@@ -56,6 +58,7 @@ class Result(ABC):
             "exact": self.exact,
             "problems": self.problems,
             "stats": list(self.stats),
+            "angles": list(self.angles.items()),
         }
         return header, {f"stats/{name}": values for name, values in self.stats.items()}
 

@@ -4,7 +4,6 @@ import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -35,12 +34,12 @@ def read_weights(values: Any, shape: tuple[int, ...]) -> FloatArray:
     return weights
 
 
-def unwound(draws: np.ndarray, angles: Mapping[int, Sequence[float]]) -> np.ndarray:
+def unwound(draws: np.ndarray, angles: Mapping[int, Sequence[float]], weights: FloatArray | float = 1) -> np.ndarray:
     """With each periodic column within half a turn of its mean direction."""
     draws = draws.copy() if angles else draws
     for column, (low, high) in angles.items():
         turns = (draws[..., column] - low) / (high - low)
-        centre = np.angle(np.exp(2j * np.pi * turns).sum()) / (2 * np.pi) % 1
+        centre = np.angle((weights * np.exp(2j * np.pi * turns)).sum()) / (2 * np.pi) % 1
         draws[..., column] -= (high - low) * np.round(turns - centre)
     return draws
 
@@ -73,7 +72,6 @@ class Posterior(Result):
 
     kind: ClassVar[str] = "posterior"
     thin = 1
-    angles: Mapping[int, Sequence[float]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -194,7 +192,7 @@ class Posterior(Result):
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header, arrays = super().to_archive()
-        arrays["draws"], header["angles"], header["thin"] = self.draws, list(self.angles.items()), self.thin
+        arrays["draws"], header["thin"] = self.draws, self.thin
         if self.source is not None:
             header["source"], source_arrays = encode_source(self.source)
             arrays |= source_arrays

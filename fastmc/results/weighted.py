@@ -12,7 +12,7 @@ from fastmc.diagnostics.chains import QUANTILES
 from fastmc.diagnostics.pareto import lacks_moments
 from fastmc.results import export, plots
 from fastmc.results.base import Arrays, Header, Result, shared_fields
-from fastmc.results.posterior import evenly_weighted, read_weights
+from fastmc.results.posterior import evenly_weighted, read_weights, unwound
 from fastmc.results.problems import problem_notes
 from fastmc.results.summary import Summary
 
@@ -55,6 +55,8 @@ class WeightedSample(Result):
     islands : array of shape (n,), or None
         Labels such that points with different labels are independent, for standard errors.
         None when all points are.
+    angles : dict
+        As for a `Posterior`. `mean`, `cov` and the summary all heed them.
     stats : dict
         The method's own figures, as arrays.
     problems : list of str
@@ -96,13 +98,16 @@ class WeightedSample(Result):
         """The effective sample size of the weights alone. A high value does not show convergence."""
         return float(1 / (self.weights**2).sum())
 
+    def _unwound(self) -> np.ndarray:
+        return unwound(self.points, self.angles, self.weights)
+
     def mean(self) -> FloatArray:
         """The weighted mean; for sets, the probability of each item."""
-        return np.einsum("i,ij->j", self.weights, self.points)
+        return np.einsum("i,ij->j", self.weights, self._unwound())
 
     def cov(self) -> FloatArray:
         """The weighted covariance matrix."""
-        scaled = (self.points - self.mean()) * np.sqrt(self.weights)[:, None]
+        scaled = (self._unwound() - self.mean()) * np.sqrt(self.weights)[:, None]
         return scaled.T @ scaled
 
     def resample(self, n: int | None = None, *, rng: Seed = None) -> np.ndarray:
@@ -134,7 +139,7 @@ class WeightedSample(Result):
 
     def summary(self) -> Summary:
         """Means, sds, quantiles and standard errors, with the evidence and the problems beneath."""
-        table = np.array([self._describe(column.astype(float)) for column in self.points.T])
+        table = np.array([self._describe(column.astype(float)) for column in self._unwound().T])
         notes = problem_notes(self.problems)
         if np.isfinite(self.log_evidence):
             notes.insert(0, f"Log evidence {self.log_evidence:.3f}, standard error {self.log_evidence_se:.2g}.")
@@ -199,5 +204,6 @@ class WeightedSample(Result):
             islands=arrays.get("islands"),
             **shared_fields(header, arrays),
         )
+        result.angles = dict(header.get("angles", ()))
         result.weights = arrays["weights"]  # normalising them again would change their last bits
         return result

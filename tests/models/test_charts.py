@@ -111,10 +111,12 @@ def test_no_chain_starts_in_a_copy_of_an_angle_that_the_window_tilts():
     assert np.abs([(each["mean"] - 1) / each["mcse"] for each in summaries]).max() < z_limit(12)
 
 
-def test_a_periodic_parameter_keeps_its_mass():
+def test_a_periodic_parameter_keeps_its_mass(tmp_path):
     """False alarms: 1 seed in 10,000."""
     weighted = mc.importance.smc(phase(grad="auto"), start=stats.uniform(0, 2 * np.pi), rng=0)
     assert abs(weighted.log_evidence - np.log(2 * np.pi * special.i0(40))) < 4.5 * weighted.log_evidence_se
+    weighted.save(tmp_path / "run")
+    assert mc.load(tmp_path / "run").summary()["sd"][0] == pytest.approx(stats.vonmises(40).std(), rel=0.1)
 
 
 def test_a_von_mises_prior_is_periodic(tmp_path):
