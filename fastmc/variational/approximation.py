@@ -165,6 +165,12 @@ class Approximation(Stored, ABC):
         """The standard deviation of each parameter."""
         return self._columns["sd"].copy()
 
+    def _with_own_sds(self, drawn: FloatArray) -> FloatArray:
+        """A covariance from draws, with the summary's sds, which are more exact."""
+        sds = np.sqrt(np.diag(drawn := np.atleast_2d(drawn)))
+        gains = np.divide(self.sd, sds, out=np.ones(len(sds)), where=sds > 0)
+        return drawn * np.outer(gains, gains)
+
     @cached_property
     def draws(self) -> FloatArray:
         """4,000 draws, which are always the same."""
@@ -270,6 +276,7 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         if type(self.space) in STORABLE.values():
             return Stored.save(restore(GaussianApproximation, state), path)
         state |= {"space": None, "normal": None, "_draws": self.draws, "_saved_columns": self._columns}
+        state |= {"_angles": list(self.model.angles.items()) if self.model else []}
         return Stored.save(restore(DrawnApproximation, state), path)
 
     def _pairs(self, n: int) -> tuple[FloatArray, FloatArray]:
@@ -314,7 +321,7 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
             offsets = np.vecdot(ranked[:, None], smoother) + np.outer(linear_sd, ndtri(levels))
         table = np.vstack([mean, sd, mean + offsets.T])
         if linear is None and self._may_take_few_draws:
-            single, exact = single_marginals(self.space, self.normal)
+            single, exact = single_marginals(self.space, self.normal, self.n_free)
             table[:, single] = exact
         return dict(zip(["mean", "sd", *QUANTILES], table, strict=True))
 
@@ -322,9 +329,7 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
     def cov(self) -> FloatArray:
         if len(self.normal.mean) > MAX_DENSE_DIM:
             raise ValueError(f"cov is given for at most {MAX_DENSE_DIM:,} parameters. Use sd, or sample().")
-        drawn = np.atleast_2d(np.cov(self._cloud()[0], ddof=0))
-        gains = np.divide(self.sd, sds := np.sqrt(np.diag(drawn)), out=np.ones(len(sds)), where=sds > 0)
-        return drawn * np.outer(gains, gains)
+        return self._with_own_sds(np.cov(self._cloud()[0], ddof=0))
 
 
 @storable
@@ -333,6 +338,7 @@ class DrawnApproximation(Approximation):
 
     _draws: FloatArray
     _saved_columns: dict[str, FloatArray]
+    _angles: Sequence[tuple[int, Sequence[float]]] = ()
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -344,7 +350,7 @@ class DrawnApproximation(Approximation):
 
     @property
     def cov(self) -> FloatArray:
-        return np.atleast_2d(np.cov(self._draws.T))
+        return self._with_own_sds(np.cov(unwound(self._draws, dict(self._angles)).T))
 
     def sample(self, n: int, *, rng: Seed = None) -> FloatArray:
         return check_rng(rng).choice(self._draws, check_count("n", n, maximum=len(self._draws)), replace=False)

@@ -136,7 +136,7 @@ def test_a_bad_periodic_is_refused(periodic, message):
 
 
 @pytest.mark.parametrize("method", ["SGHMC", "fit"])
-def test_methods_that_read_batches_follow_an_angle_across_its_ends(method):
+def test_methods_that_read_batches_follow_an_angle_across_its_ends(method, tmp_path):
     """The posterior is a von Mises. Cut at pi it is a third narrower. False alarms: 1 seed in 10,000."""
 
     def directions(m, y):
@@ -150,7 +150,8 @@ def test_methods_that_read_batches_follow_an_angle_across_its_ends(method):
             return mc.variational.fit(model, rng=0, **options)
         return mc.sample(model, mc.sgmcmc.SGHMC(**options), rng=0)
 
-    summary, sd = run().summary(), abs(resultant) ** -0.5
+    run().save(tmp_path / "run")
+    summary, sd = mc.load(tmp_path / "run").summary(), abs(resultant) ** -0.5
     assert abs(np.sin(summary["mean"][0] - np.angle(resultant))) < 0.15 * sd
     assert summary["sd"][0] == pytest.approx(sd, rel=0.1)
     with pytest.raises(ValueError, match="Leave out batch_size"):

@@ -308,11 +308,10 @@ def test_the_summary_of_a_log_normal_is_right_however_skewed(log_sd, tolerance):
 def test_a_very_skewed_parameter_has_the_summary_of_its_own_distribution():
     def lognormals(m):
         x = m.param("x", mc.dist.LogNormal(0, 2), shape=10)
-        m.keep("inverse", 1 / x[3])
-        m.keep("product", (x[0] * x[1]) ** 0.1)
+        m.keep("jumps", np.log(x[0]) / 2 + np.where(np.log(x[1]) > 3, 10, 0))  # only beyond 1.5 sds of x[1]
 
     fitted, law = fit(mc.Program(lognormals), rng=0), stats.lognorm(2)
     for column, value in {"mean": law.mean(), "sd": law.std(), "q2.5": law.ppf(0.025), "q97.5": law.ppf(0.975)}.items():
-        np.testing.assert_allclose(fitted.summary()[column][:11], value, rtol=1e-3)
-    assert fitted.sd[11] == pytest.approx(stats.lognorm(0.08**0.5).std(), rel=0.03)
+        np.testing.assert_allclose(fitted.summary()[column][:10], value, rtol=1e-3)
+    assert fitted.mean[10] == pytest.approx(10 * stats.norm.sf(1.5), abs=0.1)
     np.testing.assert_allclose(np.diag(fitted.cov), fitted.sd**2)
