@@ -25,6 +25,7 @@ _ROUNDING = 2e-16  # of a squared MMD, as it typically is
 
 _MARGIN = 1.7  # on a variance, since no process is exactly right, and all of them miss what the nodes miss
 _FEW_NODES = 40  # so few flatter the process that was fitted to them, and double its variance
+_NODES_AN_AXIS = (1.5, 2.5)  # with fewer under a bell, nodes lie in one shell and share their errors
 _LOCAL_NODES = 10  # one kink or pole spoils up to this many left-out errors
 _CLEAR_LEAD = 0.75  # in log likelihood a node, by which a smooth kind shows that f has no kink or pole
 _UNCANCELLED = 0.5  # the share of the jackknife that a rough f's error keeps
@@ -67,6 +68,8 @@ def fit_rivals(measure: Measure, nodes: FloatArray, trends: FloatArray, columns:
         fits.append(fit)
     scores, estimates, variances, jackknives, counts = np.stack(fits, axis=1)
     variances *= 1 + (_FEW_NODES / n) ** 2
+    if not isinstance(measure, Uniform):
+        variances += np.interp(n ** (1 / measure.dim), _NODES_AN_AXIS, [1, 0]) * jackknives
     return np.array([estimates, variances + _uncancelled(measure, scores / n, counts[-1]) * jackknives[-1]])
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import qmc
+from scipy.stats import chi, qmc
 
 import fastmc as mc
 from bench.baseline.integrands import (
@@ -446,3 +446,9 @@ def test_plots_show_every_node_and_keep_names_as_text():
     assert design(table, 5).plot((2, 1)).axes[0].get_ylabel() == r"$\bad{$"
     with pytest.raises(ValueError, match="at most 2"):
         design(table, 5).plot((0, 3))
+
+
+def test_a_distance_in_many_dimensions_is_covered_though_all_nodes_lie_near_one_shell():
+    """With errors taken to cancel, two in five are. False alarms: 1 seed in 1,000 at a coverage of 90%."""
+    results = [integrate(lambda x: np.linalg.norm(x, axis=1), Gaussian(np.zeros(9), 1), rng=seed) for seed in range(20)]
+    assert sum(low <= chi(9).mean() <= high for low, high in (each.interval() for each in results)) >= 13
