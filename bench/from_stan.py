@@ -10,7 +10,7 @@ from bench.harness import have
 from bench.posteriors import CASES, FURTHER, NINE
 from bench.races import MAX_DENSE, ROUNDS, conclude, ours, race
 
-BRIEF = {"eight_schools": 25, "autoregression": 25}  # rounds, since a run of 50 ms is mostly noise
+BRIEF = {"eight_schools": 99, "autoregression": 99}  # rounds, since a run of 50 ms is mostly noise
 
 
 def against_stan(names):
