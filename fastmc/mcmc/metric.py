@@ -10,7 +10,6 @@ import math
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.linalg import blas
 
 from fastmc._common.types import FloatArray
 
@@ -21,7 +20,7 @@ _NEAR_PERFECT = 0.02  # a divergence, for each coordinate of each point
 _MIN_POINTS = 16  # for anything but a diagonal
 _MIN_STRETCH = 1.3  # a low-rank direction must be at least this far from 1
 _CLEAR_LEAD = 0.9
-CHEAP_DIM, _CHEAP_HANDICAP = 40, 1.1  # up to here, correlations add only so much to the cost of a step
+CHEAP_DIM = 40  # up to here, correlations add little to the cost of a step
 
 
 class LowRank(NamedTuple):
@@ -82,13 +81,10 @@ def learn_metric(points: FloatArray, gradients: FloatArray, current: Metric, for
         first = _Window(points[:half], gradients[:half], fallback)
         # Almost no shrinkage suits a nearly Gaussian posterior; much suits a noisy estimate.
         choices: list[tuple[float | None, int]] = [(None, 0)] if form == "auto" else []
-        choices.append((min(dim / half, 1.0), _LEADING))
+        choices += [(1e-9, _LEADING), (min(dim / half, 1.0), _LEADING)]
+        if dim > DENSE_LIMIT:  # the noise in many directions can hide the gain in a few very strong ones
+            choices.append((1e-9, _FOREMOST))
         scores = {choice: _score(first.fit(*choice), *held_out) for choice in choices}
-        # Among few parameters, correlations that are worth having show even when shrunk.
-        if dim > CHEAP_DIM or scores[choices[-1]] <= _CHEAP_HANDICAP * scores[choices[0]]:
-            # The noise in many directions can hide the gain in a few very strong ones.
-            for leading in (_LEADING, _FOREMOST)[: 1 + (dim > DENSE_LIMIT)]:
-                scores[1e-9, leading] = _score(first.fit(1e-9, leading), *held_out)
         best = min(scores, key=scores.__getitem__)
         # A fit to the whole window beats one to half of it, so the current metric needs a clear lead.
         if present < _CLEAR_LEAD * scores[best]:
@@ -130,7 +126,7 @@ def _score(metric: Metric, points: FloatArray, gradients: FloatArray) -> float:
         whitened = _stretched(points / metric.scale, metric.directions, 1 / metric.stretch)
     else:
         whitened = np.linalg.solve(metric, points.T).T
-    handicap = 1.0 if is_diagonal(metric) else _CHEAP_HANDICAP if points.shape[1] <= CHEAP_DIM else 2.0
+    handicap = 1.0 if is_diagonal(metric) else 1.1 if points.shape[1] <= CHEAP_DIM else 2.0
     divergence = float(np.vdot(gaps := whitened + to_whitened(metric, gradients), gaps))
     return math.inf if math.isnan(divergence) else handicap * divergence
 
@@ -168,9 +164,9 @@ class _Window:
         try:
             lower = np.linalg.cholesky(of_gradients + ridge)
             values, vectors = np.linalg.eigh(lower.T @ (of_points + ridge) @ lower)
-            factor = blas.dtrsm(1.0, lower.T, vectors * values**0.25)
+            factor = np.linalg.solve(lower.T, vectors * values**0.25)
             if basis is None and len(factor) <= DENSE_LIMIT and values[0] > 0:
-                return np.multiply(self.scale[:, None], factor, order="C")
+                return self.scale[:, None] * factor
             variances, directions = np.linalg.eigh(factor @ factor.T)
         except np.linalg.LinAlgError:  # the window spans too many orders of magnitude
             return diagonal(self.scale)
