@@ -57,7 +57,7 @@ def gaps():
 
 
 def main():
-    warnings.simplefilter("ignore", mc.ConvergenceWarning)  # from the prior, most bounds are still rising
+    warnings.simplefilter("ignore")  # from the prior most bounds are still rising, and the priors are the defaults
     compare(500, 5)
     compare(5000, 10)
     gaps()
