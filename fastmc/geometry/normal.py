@@ -104,11 +104,9 @@ class MultiNormal(Distribution):
     def distance(self, other: "MultiNormal") -> float:
         """In sds: the root of the symmetrised KL divergence a parameter, or a third of the largest marginal change."""
         shift = self.mean - other.mean
-        whitened = self.whiten(np.vstack([other.factor.T, shift]))
-        stretch = (
-            whitened[:-1] ** 2 - 1 if self.factor.ndim == 1 else whitened[:-1].T @ whitened[:-1] - np.eye(len(shift))
-        )
-        divergence = np.vdot(stretch, stretch) / 2 + whitened[-1] @ whitened[-1]  # to second order
+        axes, offset = np.split(self.whiten(np.vstack([other.factor.T, shift])), [-1])
+        stretch = axes**2 - 1 if self.factor.ndim == 1 else axes.T @ axes - np.eye(len(shift))
+        divergence = np.vdot(stretch, stretch) / 2 + np.vdot(offset, offset)  # to second order
         largest = np.abs([shift / self.sd, math.sqrt(2) * np.log(self.sd / other.sd)]).max()
         return max(math.sqrt(divergence / len(shift)), largest / 3)
 

@@ -115,12 +115,8 @@ def _leaks(density: Density, points: FloatArray, limits: FloatArray, spans: Floa
 
     Two must be crossed together to see that a product need only be positive.
     """
-    rng, (sides, places), leaks = (
-        np.random.default_rng(0),
-        np.nonzero(np.isfinite(limits)),
-        np.zeros(limits.shape, bool),
-    )
-    n = len(places)
+    sides, places = np.nonzero(np.isfinite(limits))
+    rng, n, leaks = np.random.default_rng(0), len(places), np.zeros(limits.shape, bool)
     pairs = rng.permutation(np.transpose(np.triu_indices(n, 1)))[:_CHECKED]
     groups = [[k] for k in range(n) for _ in points] + pairs.tolist()
     groups += [np.flatnonzero(rng.random(n) < share) for share in np.linspace(0.3, 1.3, _TRIALS)] * (n > 2)
