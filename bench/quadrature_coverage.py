@@ -23,6 +23,7 @@ from bench.baseline.integrands import (
     MORE_SMOOTH,
     POLES,
     ROUGH,
+    SHAPES,
     SMOOTH,
     UNTUNED_GAMMA,
     UNTUNED_GAUSSIAN,
@@ -40,7 +41,7 @@ LEAST_GAIN = {2: 50, 5: 2}  # over Sobol points, on smooth families
 
 class Cell(NamedTuple):
     coverage: float
-    width: float  # the RMS half-width over the RMS error; 1.96 is ideal for Gaussian errors
+    width: float  # half the interval's RMS length, over the RMS error; 1.96 is ideal for Gaussian errors
     gain: float  # Sobol's median error over ours
 
 
@@ -50,8 +51,13 @@ def quietly(compute, *args, **kwargs):
         return compute(*args, **kwargs)
 
 
-def coverage_and_width(errors, half_widths):
-    return np.mean(np.abs(errors) <= half_widths), np.linalg.norm(half_widths) / np.linalg.norm(errors)
+def misses(result, exact):
+    """The value and the two ends of the interval, each less the integral."""
+    return np.array([result.value, *result.interval()]) - exact
+
+
+def coverage_and_width(errors, lows, highs):
+    return np.mean((lows <= 0) & (highs >= 0)), np.linalg.norm(highs - lows) / 2 / np.linalg.norm(errors)
 
 
 def study(dim, families, n=100, designs=40, each=10, **options):
@@ -62,12 +68,12 @@ def study(dim, families, n=100, designs=40, each=10, **options):
         sobol = qmc.Sobol(dim, seed=rng).random_base2((n - 1).bit_length())[:n]
         problems = [(family, *family(dim, rng)) for family in families for _ in range(each)]
         result = quietly(rule.integrate, np.column_stack([f(rule.nodes) for _, f, _ in problems]))
-        for (family, f, exact), value, high in zip(problems, result.value, result.interval()[1], strict=True):
-            records[family].append((value - exact, high - value, f(sobol).mean() - exact))
+        for (family, f, exact), own in zip(problems, misses(result, [p[2] for p in problems]).T, strict=True):
+            records[family].append((*own, f(sobol).mean() - exact))
     cells = {}
     for family, rows in records.items():
-        error, half_width, sobol_error = np.abs(rows).T
-        cells[family] = Cell(*coverage_and_width(error, half_width), np.median(sobol_error) / np.median(error))
+        error, low, high, sobol_error = np.transpose(rows)
+        cells[family] = Cell(*coverage_and_width(error, low, high), np.median(abs(sobol_error)) / np.median(abs(error)))
     return cells
 
 
@@ -78,9 +84,9 @@ def tail_study(measure, dim, to_inputs, families, n=100, designs=40, each=5):
         rule = design(measure, n, rng=rng)
         functions, exact = zip(*(family(dim, rng) for family in families for _ in range(each)), strict=True)
         result = quietly(rule.integrate, np.column_stack([f(to_inputs(rule.nodes)) for f in functions]))
-        rows.append([result.value - exact, result.interval()[1] - result.value])
-    records = np.abs(rows).reshape(designs, 2, len(families), each).transpose(2, 1, 0, 3)
-    return {family: coverage_and_width(*pair) for family, pair in zip(families, records, strict=True)}
+        rows.append(misses(result, exact))
+    records = np.reshape(rows, (designs, 3, len(families), each)).transpose(2, 1, 0, 3)
+    return {family: coverage_and_width(*own) for family, own in zip(families, records, strict=True)}
 
 
 def gaussian_study(dim, correlation, families, n=100, **sizes):
@@ -98,17 +104,17 @@ def draws_study(dim, name, repeats=100):
     """The coverage and width for the mean of the distribution behind 1,000 independent draws."""
     (draw, f, exact), rng = HEAVY_DRAWS[name], np.random.default_rng([2024, dim])
     results = [quietly(integrate, lambda x: f(x[:, 0]), draw(rng, (1000, dim)), rng=rng) for _ in range(repeats)]
-    return coverage_and_width(*np.transpose([(r.value - exact, r.interval()[1] - r.value) for r in results]))
+    return coverage_and_width(*np.transpose([misses(result, exact) for result in results]))
 
 
 def silent_misses(measure, family, repeats=100):
     """The share of intervals that miss the integral and come with no problem."""
-    rng, misses = np.random.default_rng([2025, measure.dim]), []
+    rng, silent = np.random.default_rng([2025, measure.dim]), []
     for _ in range(repeats):
         f, exact = family(measure.dim, rng)
         low, high = (result := quietly(integrate, f, measure, rng=rng)).interval()
-        misses.append(not (result.problems or low <= exact <= high))
-    return np.mean(misses)
+        silent.append(not (result.problems or low <= exact <= high))
+    return np.mean(silent)
 
 
 def listed(cells):
@@ -127,7 +133,7 @@ def on_cubes():
     print("  100 nodes; 400 integrands a row, on 40 designs")
     print(f"    {'dim':<5}{'family':<17}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
     for dim in (1, 2, 5):
-        cells = study(dim, GENZ + ROUGH + POLES + MORE + FURTHER) | study(dim, CURVES)
+        cells = study(dim, GENZ + ROUGH + POLES + MORE + FURTHER + SHAPES) | study(dim, CURVES)
         cells |= study(dim, UNTUNED_SMOOTH + UNTUNED_ROUGH)
         for family, cell in cells.items():
             print(f"    {dim:<5}{family.__name__:<17}{cell.coverage:>9.1%}{cell.width:>25.1f}{cell.gain:>21,.1f}")

@@ -269,8 +269,48 @@ def pole_in_a_wave(dim, rng):
     return lambda x: f(x) + size * g(x), first + size * second
 
 
+CURVES += [orbits, planck_curves, diffusion, cubic_ridge]
+SHAPES = [tents, semicircles, pole_in_a_wave]
+
+
+def catenaries(dim, rng):
+    a, u = rng.uniform(2, 5, dim) / dim**0.5, rng.random(dim)
+    return _product(lambda x: np.cosh(a * (x - u)))
+
+
+def resonances(dim, rng):
+    damping, top = rng.uniform(0.3, 0.8, dim), rng.uniform(1.5, 3, dim) / dim**0.5
+    return _product(lambda x: 1 / np.hypot(1 - (top * x) ** 2, damping * top * x))
+
+
+def interference(dim, rng):
+    (f, first), (g, second), (h, third) = oscillatory(dim, rng), oscillatory(dim, rng), logarithms(dim, rng)
+    return lambda x: f(x) + g(x) / 2 - h(x) / third, first + second / 2 - 1
+
+
+def compound_growth(dim, rng):
+    rate, years = rng.uniform(0.02, 0.12, dim), rng.uniform(10, 30, dim) / dim**0.5
+    return _product(lambda x: (1 + rate * x) ** years)
+
+
+def sawteeth(dim, rng):
+    teeth, phase = rng.integers(1, 4, dim), rng.random(dim)
+    return lambda x: ((teeth * x + phase) % 1).sum(axis=1), dim / 2
+
+
+def greatest_power(dim, rng):
+    power = rng.uniform(1, 5)
+    return lambda x: x.max(axis=1) ** power, dim / (dim + power)
+
+
+def well_on_a_slope(dim, rng):
+    (f, first), (g, second), size = fronts(dim, rng), pole(dim, rng), 10 ** rng.uniform(-1, 0)
+    return lambda x: f(x) / first - size * g(x), 1 - size * second
+
+
 # These had no part in choosing the error bar's method or constants.
-UNTUNED_SMOOTH, UNTUNED_ROUGH = [orbits, planck_curves, diffusion, cubic_ridge], [tents, semicircles, pole_in_a_wave]
+UNTUNED_SMOOTH = [catenaries, resonances, interference, compound_growth]
+UNTUNED_ROUGH = [sawteeth, greatest_power, well_on_a_slope]
 
 
 def _direction(dim, rng):
@@ -429,11 +469,42 @@ def attenuations(dim, rng):
     return _product(lambda x: (1 + (a * x) ** 2) ** -0.5, _GAMMA)
 
 
+def cloglog(dim, rng):
+    a, b = rng.uniform(0.5, 1.5), rng.uniform(-1.5, 0.5)
+    return _ridge(dim, rng, lambda t: -np.expm1(-np.exp(a * t + b)))
+
+
+def asinh_squares(dim, rng):
+    a, u = rng.uniform(0.5, 1.5, dim) / dim**0.5, rng.uniform(-1, 1, dim)
+    return _product(lambda z: 1 + np.arcsinh(a * (z - u)) ** 2, _NORMAL)
+
+
+def two_neurons(dim, rng):
+    (a, b), (c, d) = rng.uniform(0.5, 1.5, 2), rng.uniform(-1, 1, 2)
+    (f, first), (g, second) = _ridge(dim, rng, lambda t: np.tanh(a * t + c)), _ridge(dim, rng, lambda t: erf(b * t + d))
+    return lambda z: f(z) - g(z), first - second
+
+
+def survivals(dim, rng):
+    scale, shape = rng.uniform(2, 5, dim) * dim**0.5, rng.uniform(1, 2, dim)
+    return _product(lambda x: np.exp(-((x / scale) ** shape)), _GAMMA)
+
+
+def queues(dim, rng):
+    load = rng.uniform(0.4, 0.8, dim) / dim**0.25
+    return _product(lambda x: 1 / (1 - load * x / (1 + x)), _GAMMA)
+
+
+def entropies(dim, rng):
+    a = rng.uniform(0.1, 0.4, dim) / dim**0.5
+    return _product(lambda x: 1 + a * x * np.log(x), _GAMMA)
+
+
 GAUSSIAN_SMOOTH = [lognormal, quadratic, probit, plane_wave, lorentzians, bump, softplus]
-GAUSSIAN_SMOOTH += [arctangent, hyperbolas, wave_packets]
-GAMMA_SMOOTH = [discounts, saturations, utilities, cobb_douglas, doses, thresholds]
+GAUSSIAN_SMOOTH += [arctangent, hyperbolas, wave_packets, logistic_choices, log_cosh, pendulums]
+GAMMA_SMOOTH = [discounts, saturations, utilities, cobb_douglas, doses, thresholds, annuities, seasons, attenuations]
 # These had no part in choosing the error bar's method or constants.
-UNTUNED_GAUSSIAN, UNTUNED_GAMMA = [logistic_choices, log_cosh, pendulums], [annuities, seasons, attenuations]
+UNTUNED_GAUSSIAN, UNTUNED_GAMMA = [cloglog, asinh_squares, two_neurons], [survivals, queues, entropies]
 
 
 def steep_lognormal(dim, rng, log_sds=(2, 3)):

@@ -46,10 +46,10 @@ class NodeSet(NamedTuple):
 
 
 class Output(NamedTuple):
-    """The integral of one output of f. The variance is the rule's alone, without the draws' own error."""
+    """The integral of one output of f. The variances are the rule's alone, without the draws' own error."""
 
     value: float
-    variance: float
+    variances: FloatArray  # below the value, and above it
     support: float  # how many nodes the error bar rests on
     weights: FloatArray
     lengthscale: FloatArray
@@ -84,9 +84,9 @@ def estimate(
     standard = (columns - centres) / np.where(units > 0, units, 1)
 
     outputs = _outputs(node_set, kernel, fits, standard, threads, progress)
-    value, variance, support, weights, lengthscale, wild, of_draws, unseen = map(np.array, zip(*outputs, strict=True))
+    value, variances, support, weights, lengthscale, wild, of_draws, unseen = map(np.array, zip(*outputs, strict=True))
     monte_carlo, draws_freedom, wild_draws = of_draws.T
-    is_doubtful = False
+    variance, is_doubtful = variances.max(axis=1), False
     if node_set.masses is None:
         deviations = np.abs(weights * (standard - value).T).sum(axis=1)
         heavy = wild & (np.sqrt(variance) > RESOLVED * deviations) | (unseen > _SURPRISE * np.sqrt(variance))
@@ -101,9 +101,12 @@ def estimate(
             freedom = np.fmax(1 / (shares**2 / freedom + (1 - shares) ** 2 / draws_freedom), 1)
     rounding = np.finfo(float).eps * np.abs(weights * columns.T).sum(axis=1)
     units = np.where(units > 0, units, 1)
+    sds = np.hypot(units * np.sqrt(variances.T + monte_carlo**2), rounding)
+    with np.errstate(invalid="ignore"):
+        sides = np.fmin(sds / sds.max(axis=0), 1)
     return Integral(
         value=(centres + units * value).reshape(shape)[()],
-        sd=np.hypot(units * sd, rounding).reshape(shape)[()],
+        sd=sds.max(axis=0).reshape(shape)[()],
         monte_carlo_sd=(units * monte_carlo).reshape(shape)[()],
         degrees_of_freedom=freedom.reshape(shape)[()],
         nodes=points[worked],
@@ -115,6 +118,7 @@ def estimate(
         failed_nodes=points[~worked],
         _source=source,
         _is_doubtful=is_doubtful,
+        _sides=sides.reshape(2, *shape),
     )
 
 
@@ -123,12 +127,8 @@ def _outputs(
 ) -> list[Output]:
     measure, masses, n = node_set.measure, node_set.masses, len(columns) - node_set.n_probes
     if masses is not None and isinstance(measure, Draws):
-        return [
-            Output(
-                masses @ values, 0, np.inf, masses, kernel.lengthscale, False, measure.error_of(values[measure.places])
-            )
-            for values in columns.T
-        ]
+        exact = Output(0, np.zeros(2), np.inf, masses, kernel.lengthscale)
+        return [exact._replace(value=masses @ y, monte_carlo=measure.error_of(y[measure.places])) for y in columns.T]
     varies, best = columns[:n].any(axis=0), np.zeros(columns.shape[1], int)
     tried = _kernels_to_try(node_set, kernel) if fits and varies.any() and n > 2 else []
     # Each rival would need a pass over all pairs of draws, whose own error is mostly the larger part anyway.
@@ -138,7 +138,7 @@ def _outputs(
         if tried:
             best[varies] = 1 + _best_kernels(node_set, tried, columns[:n, varies], threads, bar.update)
         if has_rivals:
-            found = fit_rivals(measure, node_set.nodes[:n], trends, columns[:n, varies])
+            found = fit_rivals(*measure.decorrelate(node_set.nodes[:n]), trends, columns[:n, varies])
             rivals = found[..., np.cumsum(varies) - 1] * varies  # they all integrate a constant exactly
         bar.update()
         for index in np.unique(best):
@@ -186,7 +186,7 @@ def _with_kernel(
     system = GramSystem(kernel, nodes)
     weights = system.weights(measure.means(kernel, nodes, threads))
     if n == 1:
-        yield from [Output(0, np.inf, 1, weights, kernel.lengthscale)] * columns.shape[1]
+        yield from [Output(0, np.full(2, np.inf), 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
     estimates, left_out, coefficients = weights @ columns, system.left_out_errors(columns), system.coefficients(columns)
     unseen = np.zeros(len(estimates))
@@ -204,17 +204,15 @@ def _with_kernel(
     supports = effective_count((weights[:, None] * left_out) ** 2) / unresolved
     spacing, all_weights = 0 if node_set.is_adapted else n ** (-1 / measure.dim), np.pad(weights, (0, len(probes)))
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
-        tail = tail_at_nodes(values, weights, np.sqrt(unresolved[k]), spacing, isinstance(measure, Uniform))
-        variance, of_draws = tail.factor**2 * variances[k], MonteCarloError()
+        factors, is_wild = tail_at_nodes(values, weights, np.sqrt(unresolved[k]), spacing, isinstance(measure, Uniform))
+        sides, of_draws = factors * variances[k], MonteCarloError()
         if node_set.is_adapted:
-            variance += beyond_peak(values, weights, errors) ** 2
+            sides += beyond_peak(values, weights, errors) ** 2
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.
             interpolant = kernel.sums(measure.points, nodes, coefficients[:, k].copy(), threads)
             of_draws = measure.error_of(interpolant, np.average(errors**2, weights=np.abs(weights)))
-        yield Output(
-            estimates[k], variance, supports[k], all_weights, kernel.lengthscale, tail.is_wild, of_draws, unseen[k]
-        )
+        yield Output(estimates[k], sides, supports[k], all_weights, kernel.lengthscale, is_wild, of_draws, unseen[k])
 
 
 def _describe_failures(

@@ -27,7 +27,8 @@ class Integral(Stored):
     Attributes
     ----------
     value, sd : float or array
-        The estimate and its standard error, each shaped like one value of f.
+        The estimate and its standard error, each shaped like one value of f. Where an error is likelier on one side,
+        `sd` is that side's.
     monte_carlo_sd : float or array
         The part of `sd` that more nodes cannot remove, as the measure is a finite set of draws. Otherwise zero.
     degrees_of_freedom : float or array
@@ -61,6 +62,7 @@ class Integral(Stored):
     failed_nodes: Any = None
     _source: Any = None  # the NodeSet, the kernel, whether its length scale is fitted, and f's values
     _is_doubtful: bool = False  # whether a problem says that more nodes are needed
+    _sides: Any = (1.0, 1.0)  # the standard errors below and above the value, as shares of `sd`
 
     def __repr__(self) -> str:
         return f"<Integral: {self._title()}; {len(self.problems)} problems>"
@@ -77,13 +79,19 @@ class Integral(Stored):
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of a central interval that holds the integral with some probability.
 
+        It reaches further on the side of any rare extreme values of f, since nodes tend to miss those.
+
         Parameters
         ----------
         level : float
             The probability. The error bar was calibrated at 0.95.
         """
-        half_width = self.sd * stdtrit(self.degrees_of_freedom, (1 + check_positive("level", level, below=1)) / 2)
-        return self.value - half_width, self.value + half_width
+        reach = self._reach(check_positive("level", level, below=1))
+        return self.value - self._sides[0] * reach, self.value + self._sides[1] * reach
+
+    def _reach(self, level: float = 0.95) -> Any:
+        """From the value to the further end of the interval."""
+        return self.sd * stdtrit(self.degrees_of_freedom, (1 + level) / 2)
 
     def plot(self, axes: tuple[int, int] = (0, 1)) -> Any:
         """Draw the nodes and weights (of the first output) and return the Matplotlib figure.

@@ -87,6 +87,10 @@ class Measure(ABC):
         """A copy of points in the kernel's coordinates, as f takes them."""
         return x.copy()
 
+    def decorrelate(self, x: FloatArray) -> tuple["Measure", FloatArray]:
+        """The measure and the points in coordinates that allow a Matern kernel, if there are any."""
+        return self, x
+
     def probes(self) -> FloatArray:
         """Points in tails that nodes do not reach, at which to check that f holds no surprise."""
         return np.empty((0, self.dim))
@@ -287,6 +291,11 @@ class Gaussian(GaussianMixture):
             centre = np.full(len(matrix), centre)
         super().__init__([1.0], [centre], [cov])
         self.mean, self.cov = self.centres[0], self.covs[0]
+
+    def decorrelate(self, x: FloatArray) -> tuple[Measure, FloatArray]:
+        if self.allows_matern or not np.allclose(self._whitened[2], np.eye(self.dim)):  # as when it is singular
+            return self, x
+        return Gaussian(np.zeros(self.dim), 1), self.standardise(x)
 
     def probes(self) -> FloatArray:
         if self.dim <= 2:  # the nodes get far enough

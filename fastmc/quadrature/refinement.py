@@ -45,7 +45,7 @@ def refine(
     f : callable
         The same integrand.
     tolerance : float, or array shaped like one value of f
-        The half-width to reach, in f's units.
+        How far either end of the interval may lie from the value, in f's units.
     max_nodes : int
         The most nodes in all, up to 3,000. To stop short of the tolerance is a problem.
     threads, progress, rng
@@ -66,7 +66,7 @@ def refine(
     last_sd = integral.sd
     with progress_bar(max_nodes, "Refining", progress) as bar:
         while True:
-            excess = (integral.interval()[1] - integral.value) / goal
+            excess = integral._reach() / goal
             # An interval shows nothing while it is in doubt, or before new nodes have tested it.
             if np.all(excess <= 1) and node_set.is_adapted and not integral._is_doubtful:
                 break

@@ -18,20 +18,12 @@ _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
 _UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is about 0.2 too low, as they stop short
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
+# These were chosen by bench/quadrature_coverage.py, without its untuned families.
 _MOST_HARMLESS = 0.7  # RMS left-out error, in sds of f, however far apart the nodes are
-_DOUBTFUL = 0.14  # how much more than a harmless error earns the full widening
-
-
-class _Hazard(NamedTuple):
-    """What large values at nodes may hide. Chosen by bench/quadrature_coverage.py, without its untuned families."""
-
-    harmless: float  # nodes mispredict a smooth peak by this many times their spacing, but a pole at any spacing
-    indices: tuple[float, float]  # over which the widening grows
-    widening: float  # the most that is added, in sds
-
-
-# A higher index in a box comes from a node near the pole, whose own error shows it. No node reaches a far tail.
-_POLE, _FAR_TAIL = _Hazard(1.2, (0.25, 0.5), 3.3), _Hazard(0.4, (0.2, 1.0), 5.7)
+_HARMLESS_IN_BOX, _HARMLESS_IN_TAIL = 1.0, 0.4  # the same in node spacings; a pole is mispredicted at any spacing
+_DOUBTFUL = 0.1  # how much more than a harmless error earns the full widening
+_WIDENING = 6.0  # in sds, for an index of one
+_SKEWNESS, _FOR_SKEW = (1.0, 3.0), 1.0  # over which the variance on the long side grows, and by what share
 
 
 class Tail(NamedTuple):
@@ -45,21 +37,27 @@ class Tail(NamedTuple):
         return max(self.factor * stdtrit(np.inf, 0.975) / stdtrit(freedom, 0.975), 1)
 
 
-def tail_at_nodes(values: FloatArray, weights: FloatArray, missed: float, spacing: float, is_box: bool) -> Tail:
-    """Of the distance from the median, over the fifth of the rule's weight that is furthest.
+def tail_at_nodes(
+    values: FloatArray, weights: FloatArray, missed: float, spacing: float, is_box: bool
+) -> tuple[FloatArray, bool]:
+    """The factors for the variance below and above the estimate, and whether even those may be far too little.
 
-    `missed` is the RMS left-out error over f's sd, and `spacing` the distance between nodes as a share of their range.
+    Nodes miss rare extreme values, so the integral tends to lie on the side that has them. `missed` is the RMS
+    left-out error over f's sd, and `spacing` the distance between nodes as a share of their range.
     """
-    if len(values) < _LEAST_VALUES:
-        return Tail()
-    masses, sizes, order = _ranked(values, weights)
+    masses, offsets, order = _ranked(values, weights)
+    if len(values) < _LEAST_VALUES or not offsets.any():
+        return np.ones(2), False
     least = min(_LEAST_VALUES, len(values) // 2)
     far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, least)]
-    index = _fitted_index(sizes[far], masses[far], least)
-    hazard = _POLE if is_box else _FAR_TAIL
-    doubt = np.interp(missed - min(hazard.harmless * spacing, _MOST_HARMLESS), [0, _DOUBTFUL], [0, 1])
-    is_wild = index > _UNTRUSTED_AT_NODES and missed >= is_box * min(5 * spacing, 0.5)
-    return Tail(math.hypot(1, doubt * np.interp(index, hazard.indices, [0, hazard.widening])), is_wild)
+    index = _fitted_index(np.abs(offsets[far]), masses[far], least)
+    harmless = min((_HARMLESS_IN_BOX if is_box else _HARMLESS_IN_TAIL) * spacing, _MOST_HARMLESS)
+    widening = _WIDENING * min(index, 1) * np.interp(missed - harmless, [0, _DOUBTFUL], [0, 1])
+    centred = offsets - masses @ offsets
+    skewness = abs(masses @ centred**3) / (masses @ centred**2) ** 1.5
+    sides = masses @ np.maximum(np.outer(offsets, [-1, 1]), 0) ** 3
+    added = (widening**2 + np.interp(skewness, _SKEWNESS, [0, _FOR_SKEW])) * np.minimum(sides / sides.mean(), 1)
+    return 1 + added, index > _UNTRUSTED_AT_NODES and missed >= is_box * min(5 * spacing, 0.5)
 
 
 def beyond_peak(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> float:
@@ -68,16 +66,16 @@ def beyond_peak(values: FloatArray, weights: FloatArray, left_out_errors: FloatA
     A bounded peak levels off as nodes crowd to it. While the largest values still double, their left-out errors share
     a sign and so add up, and most of what is missed lies nearer the pole than any node.
     """
-    masses, sizes, order = _ranked(values, weights)
-    top = order[:_LEAST_VALUES]
-    return float(4 * masses[top] @ np.abs(left_out_errors[top])) if sizes[top[0]] > 2 * sizes[top[-1]] else 0.0
+    masses, offsets, order = _ranked(values, weights)
+    sizes = np.abs(offsets[top := order[:_LEAST_VALUES]])
+    return float(4 * masses[top] @ np.abs(left_out_errors[top])) if sizes[0] > 2 * sizes[-1] else 0.0
 
 
 def _ranked(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray, np.ndarray]:
-    """Each node's share of the weight, its value's distance from the median, and the order with the furthest first."""
+    """Each node's share of the weight, its value less the median, and the order with the furthest first."""
     masses = np.maximum(np.abs(weights) / np.abs(weights).sum(), 1e-30)
-    sizes = np.abs(values - np.quantile(values, 0.5, weights=masses, method="inverted_cdf"))
-    return masses, sizes, np.argsort(-sizes, kind="stable")
+    offsets = values - np.quantile(values, 0.5, weights=masses, method="inverted_cdf")
+    return masses, offsets, np.argsort(-np.abs(offsets), kind="stable")
 
 
 def _excess(index: float) -> float:

@@ -11,6 +11,7 @@ from fastmc.quadrature.gram import GramSystem
 from fastmc.quadrature.measures import Measure
 
 _NODES_PER_FUNCTION = 4  # with fewer, the fit is noise, and so the higher powers are left out
+_FAINT = 0.1  # a trend that explains a smaller share of f's residuals is discounted
 
 
 def radial_powers(standard: FloatArray) -> FloatArray:
@@ -34,9 +35,12 @@ def biases(system: GramSystem, weights: FloatArray, trends: FloatArray, columns:
     one shows in both, so this is as much as they agree on.
     """
     both, count = np.column_stack([trends, columns]), trends.shape[1]
+    residuals = system.residuals(both)
     # On few axes, or on draws with few values, some of the functions coincide.
-    first, second = (
-        weights @ trends @ np.linalg.lstsq(errors[:, :count], errors[:, count:], rcond=1e-9)[0]
-        for errors in (system.residuals(both), system.left_out_errors(both))
+    usual, other = (
+        np.linalg.lstsq(errors[:, :count], errors[:, count:], rcond=1e-9)[0]
+        for errors in (residuals, system.left_out_errors(both))
     )
-    return np.clip(first, np.minimum(second, 0), np.maximum(second, 0))
+    explained = ((residuals[:, :count] @ usual) ** 2).sum(axis=0) / ((residuals[:, count:] ** 2).sum(axis=0) + 1e-300)
+    first, second = weights @ trends @ usual, weights @ trends @ other
+    return np.minimum(explained / _FAINT, 1) * np.clip(first, np.minimum(second, 0), np.maximum(second, 0))

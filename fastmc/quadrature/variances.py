@@ -23,8 +23,8 @@ _STRETCHES = 2.0 ** np.arange(-5, 5.5, 0.5)  # of the default length scales
 _NOISES = np.append(0, 10.0 ** np.arange(-10, 1))  # variances beside the smooth part's; they stand for jumps and kinks
 _ROUNDING = 2e-16  # of a squared MMD, as it typically is
 
-_MARGIN = 1.7  # on a variance, since no process is exactly right, and all of them miss what the nodes miss
-_FEW_NODES = 40  # so few flatter the process that was fitted to them, and double its variance
+_MARGIN = 1.5  # on a variance, since no process is exactly right, and all of them miss what the nodes miss
+_FEW_NODES = 45  # so few flatter the process that was fitted to them, and double its variance
 _NODES_AN_AXIS = (1.5, 2.5)  # with fewer under a bell, nodes lie in one shell and share their errors
 _LOCAL_NODES = 10  # one kink or pole spoils up to this many left-out errors
 _CLEAR_LEAD = 0.75  # in log likelihood a node, by which a smooth kind shows that f has no kink or pole
@@ -54,7 +54,7 @@ def variance_alone(jackknives: FloatArray, trend_biases: FloatArray) -> FloatArr
 def variance_by_rivals(estimates: FloatArray, rivals: FloatArray) -> FloatArray:
     """For each of the rule's estimates, from the result of `fit_rivals`."""
     gaps, variances = estimates - rivals[0], rivals[1] + 1e-300
-    weights = (variances.min(axis=0) / variances) ** 2  # squared, or each useless rival would add as much as the best
+    weights = (variances.min(axis=0) / variances) ** 3  # steep, or each useless rival would add as much as the best
     return _MARGIN * np.average(gaps**2 + variances, axis=0, weights=weights)
 
 

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import chi, qmc
+from scipy.stats import chi, qmc, t
 
 import fastmc as mc
 from bench.baseline.integrands import (
+    CURVES,
     EXTREME,
     FURTHER,
     GAUSSIAN,
@@ -14,6 +15,7 @@ from bench.baseline.integrands import (
     MORE,
     POLES,
     ROUGH,
+    SHAPES,
     SMOOTH,
     UNTUNED_ROUGH,
     UNTUNED_SMOOTH,
@@ -31,7 +33,9 @@ from bench.baseline.integrands import (
     least_axis,
     log_pole,
     oscillatory,
+    pendulums,
     pole,
+    pole_in_a_wave,
     product_peak,
     roots,
     saturations,
@@ -128,6 +132,34 @@ def test_an_infinite_variance_is_covered(dim):
     for coverage, width in gaussian_study(dim, 0, [exp_square, exp_radius], designs=8).values():
         assert coverage >= 0.75
         assert width < 15
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_interval_reaches_further_on_the_side_of_a_heavy_tail(sign):
+    with ignoring_problems():
+        result = integrate(lambda x: sign * np.exp(x.sum(axis=1)), Gaussian(np.zeros(4), 1), rng=0)
+    away, towards = np.abs(np.subtract(result.interval(), result.value))[::sign]
+    assert towards > 3 * away
+    assert result.interval()[0] < sign * np.exp(2) < result.interval()[1]
+    assert_allclose(towards, t(result.degrees_of_freedom).ppf(0.975) * result.sd)
+
+
+def test_correlations_cost_a_gaussian_no_rivals():
+    """The width is near 3, and near 7 with only the smooth rival. False alarms: about 1 seed in 1,000."""
+    coverage, width = gaussian_study(5, 0.8, [pendulums], designs=6, each=20)[pendulums]
+    assert coverage >= 0.85
+    assert width < 5
+
+
+def test_a_singular_gaussian_is_integrated():
+    assert_holds(integrate(wave, Gaussian([0, 0], np.ones((2, 2))), rng=0), np.exp(-2), 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [1, 2, 5])
+def test_a_pole_on_a_larger_wave_is_covered(dim):
+    """Coverage is near 92%, from 2,000 integrands. False alarms: about 1 seed in 50."""
+    assert study(dim, [pole_in_a_wave], designs=100, each=20)[pole_in_a_wave].coverage >= LEAST_COVERAGE
 
 
 @pytest.mark.slow
@@ -375,7 +407,7 @@ def test_rough_integrands_are_covered():
     """Coverage is near 99%, against 35% to 60% from the model's variance alone. False alarms: under 1 in 10,000."""
     cells = study(1, [kink, jump], designs=4, each=25)
     assert min(cell.coverage for cell in cells.values()) > 0.85
-    assert cells[jump].width < 8
+    assert cells[jump].width < 10
     assert cells[kink].width < 25  # so sharp a peak could be a pole
 
 
@@ -390,7 +422,9 @@ def test_coverage_and_accuracy_on_every_family(dim):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", GENZ + ROUGH + MORE + FURTHER + UNTUNED_SMOOTH + UNTUNED_ROUGH[:-1])
+@pytest.mark.parametrize(
+    "family", GENZ + ROUGH + MORE + FURTHER + CURVES + SHAPES[:-1] + UNTUNED_SMOOTH + UNTUNED_ROUGH[:-1]
+)
 def test_the_families_have_the_integrals_that_they_claim(family):
     for dim in (1, 2, 5):
         f, exact = family(dim, np.random.default_rng(0))
