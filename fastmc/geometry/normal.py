@@ -114,6 +114,16 @@ class MultiNormal(Distribution):
         return NormalDensity(self.mean, self.whiten(np.eye(len(self.mean))).T, self.log_peak)
 
 
+def standard_normals(rng: np.random.Generator, *shape: int) -> FloatArray:
+    """By Box and Muller's method, in half the time that NumPy takes. Only single-precision sines are quick."""
+    size = math.prod(shape)
+    radii = np.sqrt(2 * rng.standard_exponential(half := (size + 1) // 2))
+    angles, values = rng.random(half, np.float32) * np.float32(2 * math.pi), np.empty((2, half))
+    np.multiply(radii, np.cos(angles), out=values[0])
+    np.multiply(radii, np.sin(angles), out=values[1])
+    return values.ravel()[:size].reshape(shape)
+
+
 def lower_factor(factor: FloatArray) -> FloatArray:
     """The Cholesky factor of factor @ factor.T, without forming that product."""
     return np.ascontiguousarray(triangular_root(factor.T).T)

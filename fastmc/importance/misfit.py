@@ -15,7 +15,7 @@ import numpy as np
 
 from fastmc._common.linalg import interruptibly
 from fastmc._common.types import FloatArray
-from fastmc.geometry.normal import MultiNormal
+from fastmc.geometry.normal import MultiNormal, standard_normals
 from fastmc.geometry.peaks import WILD_POINT_ERRORS
 from fastmc.importance.diagnosis import diagnose
 from fastmc.importance.evaluation import Job, replace_nan
@@ -109,7 +109,7 @@ class Probe:
         return _Draws(t, squares, values - (self.gaussian.log_peak - 0.5 * squares))
 
     def _plain(self, n: int) -> _Draws:
-        draws, factor = self.rng.standard_normal((n, len(self.gaussian.mean))), self._factor
+        draws, factor = standard_normals(self.rng, n, len(self.gaussian.mean)), self._factor
         squares, draws = np.vecdot(draws, draws), draws * factor if factor.ndim == 1 else draws @ factor.T
         return self._weigh(draws, squares, self.job.raw_values)
 

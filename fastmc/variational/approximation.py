@@ -18,7 +18,7 @@ from fastmc._common.types import FloatArray, Seed
 from fastmc._common.variables import Variable, flat_names, select
 from fastmc.diagnostics.chains import QUANTILES
 from fastmc.diagnostics.pareto import pareto_threshold
-from fastmc.geometry.normal import MultiNormal
+from fastmc.geometry.normal import MultiNormal, standard_normals
 from fastmc.importance.diagnosis import diagnose
 from fastmc.importance.evaluation import Job
 from fastmc.importance.misfit import NEARLY_EQUAL, Probe
@@ -279,10 +279,9 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
         state |= {"_angles": list(self.model.angles.items()) if self.model else []}
         return Stored.save(restore(DrawnApproximation, state), path)
 
-    def _pairs(self, n: int) -> tuple[FloatArray, FloatArray]:
-        """Standard draws z, with exact variances and if affordable covariances; and for each name, its values at ±z."""
-        check_points_fit(2 * n, dim := len(self.normal.mean))
-        values, z = np.empty((len(self.names), 2 * n)), np.random.default_rng(0).standard_normal((n, dim))
+    def _pairs(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Standard draws, given exact variances and if affordable covariances; and for each name, its values at ±z."""
+        (n, dim), values = z.shape, np.empty((len(self.names), 2 * len(z)))
         z = math.sqrt(n) * (interruptibly(orthonormal, z) if dim <= MAX_DENSE_DIM else z / np.linalg.norm(z, axis=0))
         values[:, :n] = self.space.constrain(points := interruptibly(self.normal.place, z)).T
         values[:, n:] = self.space.constrain(np.subtract(2 * self.normal.mean, points, out=points)).T
@@ -291,14 +290,15 @@ class GaussianApproximation(ConstrainedNormal, Approximation):
     @single_threaded_blas()
     def _cloud(self) -> tuple[FloatArray, FloatArray | None]:
         """A row of draws for each name. Few serve if all are nearly linear in z, and then that part comes too."""
-        dim = len(self.normal.mean)
+        dim, rng = len(self.normal.mean), np.random.default_rng
         if self._may_take_few_draws and 4 * dim <= _CLOUD_PAIRS:
-            z, values = self._pairs(n := max(_FEW_PAIRS, 2 * dim))
+            z, values = self._pairs(standard_normals(rng(0), n := max(_FEW_PAIRS, 2 * dim), dim))
             with np.errstate(all="ignore"):
                 slopes = (values[:, :n] - values[:, n:]) @ z / (2 * n)
                 if (np.vecdot(slopes, slopes) > (1 - _NEARLY_LINEAR**2) * values.var(axis=1)).all():
                     return values, slopes @ z.T
-        return self._pairs(min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16)))[1], None
+        check_points_fit(2 * (n := min(_CLOUD_PAIRS, max(_CLOUD_PAIRS * MAX_DENSE_DIM // dim, 16))), dim)
+        return self._pairs(rng(0).standard_normal((n, dim)))[1], None
 
     @cached_property
     def _columns(self) -> dict[str, FloatArray]:

@@ -14,7 +14,7 @@ from scipy.linalg import blas, lapack
 from fastmc._common.linalg import interruptibly
 from fastmc._common.types import FloatArray
 from fastmc._core.variational.denoising import denoise
-from fastmc.geometry.normal import MultiNormal
+from fastmc.geometry.normal import MultiNormal, standard_normals
 from fastmc.importance.evaluation import Job
 
 _MAX_ROUNDS, _PATIENCE, _MEMORY = 40, 8, 3
@@ -36,7 +36,7 @@ def settle(
     dim = len(current.mean)
     n_frames = math.ceil(max(16, 300 / dim) / dim)
     steps, changes, past = 0, [math.inf], list[tuple[FloatArray, MultiNormal]]()
-    frames = np.vstack([interruptibly(orthonormal, z).T for z in rng.standard_normal((n_frames, dim, dim))])
+    frames = np.vstack([interruptibly(orthonormal, z).T for z in standard_normals(rng, n_frames, dim, dim)])
     for _ in range(min(_MAX_ROUNDS, max_steps // (n_frames * dim))):
         steps += n_frames * dim
         # Shuffled and reflected, random axes are as good as new, and far cheaper.
@@ -97,7 +97,8 @@ def _measure(
         if not np.isfinite(job.evaluate(points, gradients := np.zeros(points.shape))).all():
             return None
         ahead, behind = gradients[1:].reshape(2, n, dim)
-        bends = radii.ravel() ** -2 @ (ahead + behind - 2 * gradients[0])
+        shares = radii.ravel() ** -2
+        bends = shares @ ahead + shares @ behind - 2 * shares.sum() * gradients[0]
         mean_slope = (gradients[0] + bends / (2 * n_frames)) @ gaussian.factor
         behind -= ahead
         behind /= 2 * n_frames * radii
