@@ -1,4 +1,4 @@
-"""The mode of any density with a gradient, and the curvature there from differences of that gradient."""
+"""The mode of any density, and the curvature there from differences of its gradient."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 from fastmc._common.linalg import interruptibly, triangular_root
 from fastmc._common.types import FloatArray
 from fastmc._core.geometry.climb import climb
+from fastmc._core.models.callbacks import PythonDensity
 from fastmc._core.models.density import Density
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
 from fastmc.geometry.peaks import MAX_STEPS
@@ -16,6 +17,7 @@ MAX_DIM = 2000
 _MAX_ROUNDS = 12
 _UNDAMPED_ROUNDS = 6
 _FIRST_SPACING = 1e-4  # the scales are still rough
+_LEAST_STEP = 0.003  # of a difference of values, in sds
 _OPTIONS = {"maxfun": 200, "maxcor": 30, "ftol": 1e-14, "gtol": 1e-5}
 _TOLERANCE = 0.01  # on g' H^-1 g: within a tenth of an sd of the mode
 
@@ -57,16 +59,19 @@ def climb_to_mode(
     """
     if density.dim > MAX_DIM:
         raise ModeNotFoundError(f"A dense Hessian takes at most {MAX_DIM:,} parameters, not {density.dim:,}.")
+    given = density
     with np.errstate(all="ignore"):
-        if _evaluate(density, point) is None:
-            raise ModeNotFoundError("The log density or its gradient is not finite at the start. Pass init=.")
         rounds = range(factor is not None, _MAX_ROUNDS)
         if factor is None:
-            factor = np.diag(climb(density, point, np.ones(density.dim), MAX_STEPS, moves=False).scale)
+            peak = climb(given, point, np.ones(given.dim), MAX_STEPS, moves=not given.has_gradient)
+            point, factor = peak.point, np.diag(peak.scale)
         for n_round in rounds:
-            start = Visit(point, *density.evaluate(point))
-            point, value, gradient = run_lbfgs(density.evaluate, start, factor, **_OPTIONS)[0][-1]
-            hessian = _curvature(density, point, factor, spacing if n_round else _FIRST_SPACING)
+            density = given if given.has_gradient else _with_differences(given, factor)
+            if (first := _evaluate(density, point)) is None:
+                raise ModeNotFoundError("The log density or its gradient is not finite at the start. Pass init=.")
+            point, value, gradient = run_lbfgs(density.evaluate, Visit(point, *first), factor, **_OPTIONS)[0][-1]
+            least_spacing = 0.0 if given.has_gradient else _step(value)
+            hessian = _curvature(density, point, factor, max(spacing if n_round else _FIRST_SPACING, least_spacing))
             curvatures, axes = interruptibly(np.linalg.eigh, hessian)
             settled = 0.5 < curvatures[0] <= curvatures[-1] < 2
             sizes = np.maximum(np.abs(curvatures), max(1e-6, 1e-12 * np.abs(curvatures).max()))
@@ -82,6 +87,25 @@ def climb_to_mode(
         f"No mode with a settled, positive curvature was found; the widest direction is mostly {name}. "
         "The posterior may be improper, unbounded, or flat along a ridge, or the gradient may be wrong."
     )
+
+
+def _step(value: float) -> float:
+    """In sds. At this length, rounding spoils a second difference about as much as the fourth derivative does."""
+    return max(_LEAST_STEP, (1e-15 * abs(value)) ** 0.25)
+
+
+def _with_differences(density: Density, factor: FloatArray) -> Density:
+    """With a gradient from differences along the factor's columns. Along the axes, a ridge would magnify the error."""
+
+    def evaluate(x: FloatArray) -> tuple[float, FloatArray]:
+        value = density.evaluate(x)[0]
+        if not np.isfinite(value):
+            return value, np.zeros(len(x))
+        steps = (x + _step(value) * factor.T + np.diag(4 * np.spacing(np.abs(x)))) - x  # exact in floats
+        ahead, behind = (np.array([density.evaluate(x + step)[0] for step in side]) for side in (steps, -steps))
+        return value, np.linalg.solve(2 * steps, ahead - behind)
+
+    return PythonDensity(evaluate, True, density.dim)
 
 
 def _evaluate(density: Density, point: FloatArray) -> tuple[float, FloatArray] | None:

@@ -10,17 +10,13 @@ from fastmc._common.arrays import as_vector
 from fastmc._common.checks import check_positive
 from fastmc._common.threads import resolve_threads, single_threaded_blas
 from fastmc._common.types import FloatArray
-from fastmc._core.geometry.climb import climb
-from fastmc._core.models.callbacks import PythonDensity
 from fastmc.chains.starts import expand_near_mode, read_init
-from fastmc.geometry.lbfgs import climb_to_mode
 from fastmc.geometry.newton import Expansion, ModeNotFoundError
-from fastmc.geometry.peaks import MAX_STEPS
 from fastmc.models.base import ContinuousModel
+from fastmc.models.charts import Circles
 from fastmc.models.needs import require
 
 _MOST_DIFFERENCED = 200  # parameters
-_STEP = 0.003  # of a difference, in sds
 _FUNNEL = (
     " A hierarchy with little data in each group has no mode, since its density grows without bound as the groups' "
     "sd shrinks. Use variational.laplace or sample, which re-centre it."
@@ -84,6 +80,7 @@ def find_mode(
     -------
     ModeExpansion
         Its ``x`` is on the user's scale. The rest is in the unconstrained parameters, whose density is maximised.
+        An angle counts as unconstrained, in radians from its lower limit.
 
     References
     ----------
@@ -96,14 +93,19 @@ def find_mode(
     point = np.zeros(model.dim) if start is None else as_vector("start", start, model.dim).copy()
     point = point if init is None else read_init(model, init, 1)[0]
     # The answer is in the model's own coordinates, which preparing keeps only for a linear one.
-    prepared = model.prepare(threads)
+    prepared, circles = model.prepare(threads), None
+    if isinstance(prepared, Circles):
+        circles, prepared = Circles(model, prepared.places, for_chains=True), prepared.base
     is_recentred = model.linear is None and prepared is not model
     if is_recentred and start is None and init is None:  # from equal effects, the climb runs down their funnel
         with suppress(ModeNotFoundError):
             near = expand_any(prepared, np.zeros(prepared.dim), threads, spacing).point
             point = model.space.unconstrain(prepared.space.constrain(near))
     try:
-        expansion = expand_any(model if is_recentred else prepared, point, threads, spacing)
+        if circles:  # a first climb may end on a turn that the window tilts
+            near = expand_any(circles, circles.from_base(point[None])[0], threads, spacing).point
+            model, point = circles, circles.principal(near)
+        expansion = expand_any(model if model.linear is None else prepared, point, threads, spacing)
     except ModeNotFoundError as error:
         raise ModeNotFoundError(f"{error}{_FUNNEL * is_recentred}") from None
     model.check_draws(expansion.point[None])
@@ -111,26 +113,13 @@ def find_mode(
 
 
 def expand_any(model: ContinuousModel, point: FloatArray, threads: int, spacing: float) -> Expansion:
-    """`expand_near_mode`, by differences if there is no gradient."""
-    if model.offers("gradient"):
-        return expand_near_mode(model, point, threads, spacing)
-    if model.dim > _MOST_DIFFERENCED:
+    """`expand_near_mode`, unless the differences that stand in for a gradient would take too long."""
+    if model.dim > _MOST_DIFFERENCED and not model.offers("gradient"):
         raise ValueError(
             f"Without a gradient, a mode is sought in at most {_MOST_DIFFERENCED} parameters, not {model.dim:,}. "
             "Give the Target a grad=, such as grad='auto'."
         )
-    with np.errstate(all="ignore"):
-        point, sds, _ = climb(model.density, point, np.ones(model.dim), MAX_STEPS)  # so that units do not matter
-
-    def with_differences(x: FloatArray) -> tuple[float, FloatArray]:
-        value = model.density.evaluate(x)[0]
-        if not np.isfinite(value):
-            return value, np.zeros(model.dim)
-        steps = (x + max(_STEP, 1e-5 * abs(value) ** 0.5) * sds + 4 * np.spacing(np.abs(x))) - x  # exact in floats
-        ahead, behind = (np.array([model.density.evaluate(x + h)[0] for h in np.diag(s)]) for s in (steps, -steps))
-        return value, (ahead - behind) / (2 * steps)
-
-    return climb_to_mode(PythonDensity(with_differences, True, model.dim), point, spacing, model.names)
+    return expand_near_mode(model, point, threads, spacing)
 
 
 @single_threaded_blas()

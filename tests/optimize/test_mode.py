@@ -109,3 +109,42 @@ def test_the_mode_is_also_given_on_the_users_scale():
     for found in (find_mode(model), mc.optimize.expand(model)):
         np.testing.assert_allclose(found.x[:3], np.linalg.lstsq(np.c_[np.ones(40), X], y)[0], rtol=1e-6)
         assert found.names == ["Intercept", "x0", "x1", "sigma"]
+
+
+@pytest.mark.parametrize("height", [0, -1e6, -1e10])
+def test_differences_find_the_mode_of_a_skewed_ridge_at_any_height(height):
+    rng = np.random.default_rng(0)
+    turn = np.linalg.qr(rng.normal(size=(20, 20)))[0] * np.logspace(-2, 2, 20)
+    centre = rng.normal(size=20) / 30
+
+    def logp(x):
+        z = (x - centre) @ turn
+        return height + np.sum(z - np.exp(z))
+
+    found = find_mode(mc.Target(logp, 20))
+    np.testing.assert_allclose((found.x - centre) @ turn, 0, atol=2e-3)
+    np.testing.assert_allclose(np.linalg.svd(turn.T @ found.factor)[1], 1, atol=0.02)
+
+
+def test_differences_serve_far_from_the_origin():
+    found = find_mode(mc.Target(lambda x: -np.sum(((x - 1e9) / 0.01) ** 2) / 2, 3), init=np.full(3, 1e9 + 1))
+    np.testing.assert_allclose(found.x - 1e9, 0, atol=1e-5)
+    np.testing.assert_allclose(found.at_mode.sd, 0.01, rtol=0.02)
+
+
+def test_a_flat_ridge_with_no_gradient_has_no_mode():
+    with pytest.raises(ModeNotFoundError, match="flat along a ridge"):
+        find_mode(mc.Target(lambda x: -((x[0] - x[1] - 1) ** 2), 2))
+
+
+@pytest.mark.parametrize("grad", [None, "auto"])
+@pytest.mark.parametrize("hour", [0.2, 7.0, 23.9])
+def test_the_mode_of_an_angle_ignores_its_limits(hour, grad):
+    def logp(x):
+        return 0.5 * np.cos((x[0] - hour) * np.pi / 12) - (x[1] - 1) ** 2
+
+    model = mc.Target(logp, 2, grad=grad, bounds=[(0, 24), (None, None)], periodic=[0])
+    for init in (None, [(hour + 11) % 24, 0]):
+        found = find_mode(model, init=init)
+        np.testing.assert_allclose(found.x, [hour, 1], atol=1e-3)
+        np.testing.assert_allclose(found.at_mode.sd, [2**0.5, 2**-0.5], rtol=1e-2)
