@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -77,13 +78,16 @@ def study(dim, families, n=100, designs=40, each=10, **options):
     return cells
 
 
-def tail_study(measure, dim, to_inputs, families, n=100, designs=40, each=5):
-    """For each family: its coverage and width. Its functions take `to_inputs` of the nodes."""
+def tail_study(measure, dim, to_inputs, families, n=100, designs=40, each=5, probes=False):
+    """For each family: its coverage and width. Its functions take `to_inputs` of the nodes.
+
+    With `probes` it is by `integrate`, which spends some nodes on the tails, and otherwise by a rule from `design`.
+    """
     rng, rows = np.random.default_rng([2019, dim]), []
     for _ in range(designs):
-        rule = design(measure, n, rng=rng)
+        run = partial(integrate, measure=measure, n=n, rng=rng) if probes else design(measure, n, rng=rng).integrate
         functions, exact = zip(*(family(dim, rng) for family in families for _ in range(each)), strict=True)
-        result = quietly(rule.integrate, np.column_stack([f(to_inputs(rule.nodes)) for f in functions]))
+        result = quietly(run, lambda x, functions=functions: np.column_stack([f(to_inputs(x)) for f in functions]))
         rows.append(misses(result, exact))
     records = np.reshape(rows, (designs, 3, len(families), each)).transpose(2, 1, 0, 3)
     return {family: coverage_and_width(*own) for family, own in zip(families, records, strict=True)}
@@ -152,17 +156,18 @@ def on_cubes():
 def under_tails():
     print("  Smooth functions under tails; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
     for name, run, tuned, untuned in (
-        ("Gaussian", lambda dim, families: gaussian_study(dim, 0, families), GAUSSIAN_SMOOTH, UNTUNED_GAUSSIAN),
+        ("Gaussian", partial(gaussian_study, correlation=0), GAUSSIAN_SMOOTH, UNTUNED_GAUSSIAN),
         ("gamma", gamma_study, GAMMA_SMOOTH, UNTUNED_GAMMA),
     ):
-        for dim in (1, 2, 5):
-            cells, where = run(dim, tuned + untuned), f"{name}, {dim}-D"
+        for dim, probes in ((1, False), (2, False), (2, True), (5, False), (5, True)):
+            cells = run(dim, families=tuned + untuned, probes=probes)
+            where = f"{name}, {dim}-D{', by integrate' * probes}"
             print(f"    {where}: {listed((family.__name__, cell) for family, cell in cells.items())}")
             record(f"Least coverage, {where}", min(cell[0] for cell in cells.values()), target=LEAST_COVERAGE)
             record_smooth(where, {family: cell[1] for family, cell in cells.items()}, tuned, untuned)
     print("  Rough functions and heavy tails under Gaussians, likewise")
     for dim, correlation in ((1, 0), (2, 0), (5, 0), (20, 0), (2, 0.8), (5, 0.8)):
-        cells = gaussian_study(dim, correlation, GAUSSIAN + HEAVY).items()
+        cells = gaussian_study(dim, correlation, GAUSSIAN + HEAVY, probes=True).items()
         print(f"    dim {dim}, correlation {correlation}: {listed((family.__name__, cell) for family, cell in cells)}")
 
 

@@ -189,10 +189,11 @@ def _with_kernel(
         yield from [Output(0, np.full(2, np.inf), 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
     estimates, left_out, coefficients = weights @ columns, system.left_out_errors(columns), system.coefficients(columns)
-    unseen = np.zeros(len(estimates))
+    shifts, unseen = np.zeros((2, len(estimates))), np.zeros(len(estimates))
     if len(probes):
         misses = probed - columns[0] - (kernel(probes, nodes) - kernel(nodes[:1], nodes)) @ coefficients
-        unseen = beyond_nodes(measure.standardise(nodes), measure.standardise(probes), misses, columns, left_out)
+        places = measure.standardise(nodes), measure.standardise(probes)
+        shifts, unseen = beyond_nodes(*places, misses, columns, left_out)
 
     variances = np.full(len(estimates), np.nan) if rivals is None else variance_by_rivals(estimates, rivals)
     # The rivals spread the roughness evenly, and so overstate it where nodes crowd to it.
@@ -200,12 +201,13 @@ def _with_kernel(
         alone = variance_alone(jackknife(weights, left_out), biases(system, weights, trends, columns))
         variances[lacking] = np.fmin(variances, alone)[lacking]
     unresolved = np.clip(np.mean(left_out**2, axis=0) / (columns.var(axis=0) + 1e-300), 1e-300, 1)
-    # Where nodes do not predict each other, this is plain Monte Carlo, and only those that dominate it count.
+    # Where nodes do not predict each other, this is plain Monte Carlo: no errors cancel, and only the largest count.
+    variances = np.maximum(variances, unresolved**2 * jackknife(weights, left_out))
     supports = effective_count((weights[:, None] * left_out) ** 2) / unresolved
     spacing, all_weights = 0 if node_set.is_adapted else n ** (-1 / measure.dim), np.pad(weights, (0, len(probes)))
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
         factors, is_wild = tail_at_nodes(values, weights, np.sqrt(unresolved[k]), spacing, isinstance(measure, Uniform))
-        sides, of_draws = factors * variances[k], MonteCarloError()
+        sides, of_draws = factors * variances[k] + shifts[:, k] ** 2, MonteCarloError()
         if node_set.is_adapted:
             sides += beyond_peak(values, weights, errors) ** 2
         if isinstance(measure, Draws):

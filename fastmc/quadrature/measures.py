@@ -298,7 +298,7 @@ class Gaussian(GaussianMixture):
         return Gaussian(np.zeros(self.dim), 1), self.standardise(x)
 
     def probes(self) -> FloatArray:
-        if self.dim <= 2:  # the nodes get far enough
+        if self.dim == 1:  # the nodes get far enough
             return super().probes()
         # Both ends of the standardised sum, and of each axis.
         lines = np.vstack([np.ones(self.dim), np.eye(self.dim)]) / self.scale

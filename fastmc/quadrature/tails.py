@@ -128,10 +128,16 @@ def _fitted_index(descending: FloatArray, masses: FloatArray, least: int = _LEAS
 
 def beyond_nodes(
     nodes: FloatArray, probes: FloatArray, misses: FloatArray, columns: FloatArray, left_out: FloatArray
-) -> FloatArray:
-    """How much of each integral may lie past the nodes, by the interpolant's misses at probes of a standard normal."""
+) -> tuple[FloatArray, FloatArray]:
+    """What lies past the nodes, by the interpolant's misses at probes of a standard normal.
+
+    First, how far below and above each estimate the integral lies if f is smooth: the interpolant has f's value and
+    slope at the last node, so its miss grows as a square from there. Then, how much a surprise may add.
+    """
     radii = np.linalg.norm(probes, axis=1)
     reach = np.maximum((nodes @ probes.T).max(axis=0) / radii, 1)
     # A polynomial outruns the interpolant too, so growth as a fourth power is no surprise.
     expected = np.minimum(np.outer((radii / reach) ** 4, np.ptp(columns, axis=0)), 100 * np.abs(left_out).max(axis=0))
-    return ndtr(-reach) @ np.maximum(np.abs(misses) - expected, 0)
+    squares = (1 + reach**2) * ndtr(-reach) - reach * np.exp(-(reach**2) / 2) / math.sqrt(2 * math.pi)
+    shifts = squares / np.maximum(radii - reach, 1) ** 2 @ np.maximum([-misses, misses], 0)
+    return shifts, ndtr(-reach) @ np.maximum(np.abs(misses) - expected, 0)

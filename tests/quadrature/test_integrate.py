@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import chi, qmc, t
+from scipy.stats import cauchy, chi, lognorm, norm, pareto, qmc, t
 
 import fastmc as mc
 from bench.baseline.integrands import (
@@ -486,3 +486,21 @@ def test_a_distance_in_many_dimensions_is_covered_though_all_nodes_lie_near_one_
     """With errors taken to cancel, two in five are. False alarms: 1 seed in 1,000 at a coverage of 90%."""
     results = [integrate(lambda x: np.linalg.norm(x, axis=1), Gaussian(np.zeros(9), 1), rng=seed) for seed in range(20)]
     assert sum(low <= chi(9).mean() <= high for low, high in (each.interval() for each in results)) >= 13
+
+
+@pytest.mark.parametrize(
+    ("parts", "signs"),
+    [([norm(), pareto(3)], [1, 1]), ([lognorm(1), pareto(2.5)], [1, -1]), ([lognorm(1)] * 5, [1] * 5)],
+)
+def test_a_sum_of_skewed_inputs_is_covered_though_the_nodes_stop_short(parts, signs):
+    """With no allowance for the far nodes' misses, about 80% are. False alarms: 1 seed in 300 at a coverage of 98%."""
+    exact = np.dot([part.mean() for part in parts], signs)
+    ends = [integrate(lambda x: x @ signs, parts, rng=seed).interval() for seed in range(60)]
+    assert sum(low <= exact <= high for low, high in ends) >= 56
+
+
+def test_a_wave_that_outruns_the_nodes_in_the_tails_is_covered():
+    """With errors taken to cancel, about half are. False alarms: under 1 seed in 1,000 at a coverage of 95%."""
+    rates = np.linspace(0.3, 2, 30)
+    low, high = integrate(lambda x: np.cos(x * rates), cauchy(), rng=0).interval()
+    assert np.sum((low <= np.exp(-rates)) & (np.exp(-rates) <= high)) >= 24
