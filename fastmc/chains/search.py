@@ -1,6 +1,8 @@
 """The search for a model's modes, by climbs from many places."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -17,6 +19,7 @@ _MANY_ROWS, _SUBSAMPLE = 50_000, 5000
 _JUDGED, _MOST_JUDGED = 1000, 500  # rows and parameters, in the search for rare rows
 _FEW_ROWS, _SLIGHT = 4, 0.02  # that hold what is known of a parameter; of the largest change in a row's term
 _RADII = np.repeat([2.0, 0.1, 10.0, 100.0, 1e4], [100, 25, 25, 25, 25])
+_SIZES = np.geomspace(1e-3, 1e6, 425)  # 5% apart
 
 
 def whole_density(model: ContinuousModel) -> Density:
@@ -65,7 +68,7 @@ def _climb_about(
     """From around the origin, from the prior and from any `rough` peaks, then from far on either side of the best."""
     ones = np.ones(model.dim)
     starts = [*model.prior.points(_N_FROM_PRIOR, rng)] if model.prior else []
-    starts += [_random_point(model, density, rng, needs_gradient) for _ in range(N_RANDOM - 1 - len(starts))]
+    starts += _random_points(model, density, rng, needs_gradient, N_RANDOM - 1 - len(starts))
     starts.append(0.05 * starts[-1])  # the origin itself is often a saddle
     if not (peaks := climb_from(density, [*starts, *(peak.point for peak in rough)], ones)):
         return [Peak(start, ones, -np.inf) for start in starts[-2::-1] if _is_usable(density, start, needs_gradient)]
@@ -94,18 +97,26 @@ def ranked_peaks(model: ContinuousModel, rng: np.random.Generator, needs_gradien
     return holding_mass(exact, N_RANDOM) if exact else peaks
 
 
-def _random_point(
-    model: ContinuousModel, density: Density, rng: np.random.Generator, needs_gradient: bool
-) -> FloatArray:
+def _candidates(dim: int, rng: np.random.Generator) -> Iterator[list[FloatArray]]:
+    """Sets of points, of which the first usable one is a start."""
     for radius in _RADII:
-        point = rng.uniform(-radius, radius, model.dim)
         # An undeclared support is most often the positive orthant, which random signs rarely hit.
-        for candidate in (point, np.abs(point)):
-            if _is_usable(density, candidate, needs_gradient):
-                return candidate
+        yield [point := rng.uniform(-radius, radius, dim), np.abs(point)]
+    for size in rng.permutation(_SIZES):  # or it is a box away from the origin, in all the coordinates or in some
+        yield [np.full(dim, size), np.full(dim, -size), np.where(rng.random(dim) < 0.5, size, rng.random(dim))]
+
+
+def _random_points(
+    model: ContinuousModel, density: Density, rng: np.random.Generator, needs_gradient: bool, most: int
+) -> list[FloatArray]:
+    usable = partial(_is_usable, density, needs_gradient=needs_gradient)
+    firsts = (point for points in _candidates(model.dim, rng) for point in islice(filter(usable, points), 1))
+    if found := list(islice(firsts, most)):
+        return found
     fault = fault_at(model, point := rng.uniform(-2, 2, model.dim), needs_gradient)
     advice = model.objection(point) or "Pass init= a point inside the support, or declare the support with bounds=."
-    raise ValueError(f"No starting point was found in {2 * len(_RADII)} tries; for example, {fault}. {advice}")
+    tries = 2 * len(_RADII) + 3 * len(_SIZES)
+    raise ValueError(f"No starting point was found in {tries:,} tries; for example, {fault}. {advice}")
 
 
 def _is_usable(density: Density, point: FloatArray, needs_gradient: bool) -> bool:

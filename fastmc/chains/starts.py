@@ -19,12 +19,14 @@ from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import MAX_STEPS, climb_from, holding_mass
 from fastmc.models.base import ContinuousModel, Guess
+from fastmc.models.charts import Chart
 from fastmc.models.funnels import straighten
 from fastmc.models.ridges import unbend
 from fastmc.models.walls import wall_in
 
 _DISPERSION = 1.5  # in posterior sds, so that R-hat has something to detect
 _MAX_HALVINGS = 1100  # enough to bring any finite distance to zero
+_PAST_THE_END = 1e-7  # in turns
 
 
 @dataclass(frozen=True)
@@ -147,8 +149,13 @@ def read_init(model: ContinuousModel, init: Any, chains: int) -> FloatArray:
     width = model.dim if thetas.shape[-1] == model.dim else len(model.names)  # a PyMC model's draws may be wider
     if thetas.shape not in ((width,), (chains, width)):
         raise ValueError(f"init has shape {thetas.shape}, not ({width},) or ({chains}, {width}).")
+    thetas, own = np.array(np.broadcast_to(thetas, (chains, width)), order="C"), model
+    while isinstance(own, Chart):
+        own = own.base
+    for j, (low, high) in own.angles.items():  # the point where the ends meet has no coordinate, but its neighbours do
+        thetas[np.isin(thetas[:, j], (low, high)), j] = low + _PAST_THE_END * (high - low)
     try:
-        return model.space.unconstrain(np.array(np.broadcast_to(thetas, (chains, width)), order="C"))
+        return model.space.unconstrain(thetas)
     except ValueError as error:
         raise ValueError(f"In init, {error}") from None
 

@@ -23,8 +23,9 @@ _NEAR = 30  # scales from a peak, within which a wall must show for the search t
 _FALL, _FURTHER = 12, 2  # in log density; and doublings beyond, since a scale can fall only as its effects do
 _DOUBLINGS = _BISECTIONS = 64
 _TRIALS, _FEWEST_TRIALS = 48, 8  # points at which a wall must stand in the same place
-_CHECKED = 1000  # points behind single walls after a run, and behind pairs of them
-_LOG_DEPTHS, _MARGIN = (-3, 0.5), 1e-6  # in spans: behind a wall, and before it
+_MOST_PAIRS, _MOST_DEPTHS, _MOST_PROBES = 1000, 2000, 16_000  # of walls; after a run, behind each wall and behind all
+_SHALLOW, _MARGIN = (1e-3, 3), 1e-6  # in spans: behind a wall, as far as a chain might step; and before it
+_LOG_DEPTHS = (0, 0.25, 0.85, 1), (-3, 0, 3, 9)  # after a run: shares of the probes, and how deep in spans they reach
 _NO_LIMITS = np.array([[-np.inf], [np.inf]])
 
 
@@ -50,12 +51,14 @@ class Walled(Chart):
 
     def mapping_problems(self, points: FloatArray) -> list[str]:
         placed, limits = self.bounds.constrain(points), np.array([self.bounds.low, self.bounds.high])
-        some = placed[:: max(len(placed) * np.isfinite(limits).sum() // _CHECKED, 1)]
-        leaky = np.argwhere(_leaks(self.base.density, some, limits, np.ptp(placed, axis=0)))[:1, 1]
+        # No chain could reach a distant part of the support, with or without the wall, so it can only be reported.
+        shares = np.linspace(0, 1, min(_MOST_DEPTHS, _MOST_PROBES // np.isfinite(limits).sum()))
+        spans = np.ptp(np.quantile(placed, [0.05, 0.95], axis=0), axis=0) + _MARGIN * self.spans
+        leaky = np.argwhere(_leaks(self.base.density, placed, limits, spans, 10 ** np.interp(shares, *_LOG_DEPTHS)))
         leaks = [
             f"The log density ends at a limit in {self.bounds.names[j]!r}, which the chains kept within, but in places "
             "it goes on beyond that. Use fastmc.mcmc.AdaptiveMetropolis or fastmc.importance.smc."
-            for j in leaky
+            for j in leaky[:1, 1]
         ]
         return super().mapping_problems(points) + self.bounds.mapping_problems(points) + leaks
 
@@ -78,7 +81,8 @@ def wall_in(model: ContinuousModel, peak: Peak, inside: FloatArray) -> Walled | 
             before, behind = (values_at(density, _with(trials, j, places[side, j])) for places in (inner, outer))
             stands[side, j] = np.isfinite(before).all() and not (behind > -np.inf).any()
         limits = np.where(stands, np.where(inner * outer <= 0, 0, outer), _NO_LIMITS)  # halving never closes on zero
-        limits = np.where(_leaks(density, trials, limits, spans := inner[1] - inner[0]), _NO_LIMITS, limits)
+        spans, depths = inner[1] - inner[0], np.geomspace(*_SHALLOW, len(trials))
+        limits = np.where(_leaks(density, trials, limits, spans, depths), _NO_LIMITS, limits)
         return Walled(model, limits, spans) if np.isfinite(limits).any() else None
     return None
 
@@ -110,20 +114,31 @@ def _with(points: FloatArray, j: int, places: FloatArray | float) -> FloatArray:
     return moved
 
 
-def _leaks(density: Density, points: FloatArray, limits: FloatArray, spans: FloatArray) -> np.ndarray:
-    """Which walls have density behind them, as these points show when they are moved there.
+def _leaks(
+    density: Density, points: FloatArray, limits: FloatArray, spans: FloatArray, depths: FloatArray
+) -> np.ndarray:
+    """Which walls have density behind them, as these points show when they are moved there, to each depth in spans.
 
     Two must be crossed together to see that a product need only be positive.
     """
     sides, places = np.nonzero(np.isfinite(limits))
     rng, n, leaks = np.random.default_rng(0), len(places), np.zeros(limits.shape, bool)
-    pairs = rng.permutation(np.transpose(np.triu_indices(n, 1)))[:_CHECKED]
-    groups = [[k] for k in range(n) for _ in points] + pairs.tolist()
+    groups = rng.permutation(np.transpose(np.triu_indices(n, 1)))[:_MOST_PAIRS].tolist()
     groups += [np.flatnonzero(rng.random(n) < share) for share in np.linspace(0.3, 1.3, _TRIALS)] * (n > 2)
-    with np.errstate(all="ignore"):
-        for turn, group in enumerate(groups):
-            point, side, place = points[turn % len(points)].copy(), sides[group], places[group]
-            point[place] = limits[side, place] + (2 * side - 1) * spans[place] * 10 ** rng.uniform(*_LOG_DEPTHS)
-            with suppress(*WILD_POINT_ERRORS):
-                leaks[side, place] |= density.evaluate(point)[0] > -np.inf
+    scans = [([k], depths) for k in range(n)]
+    scans += [(group, rng.choice(depths, len(depths) // len(groups) + 1)) for group in groups]
+    for group, some in scans:
+        side, place = sides[group], places[group]
+        probes = rng.choice(points, len(some), replace=len(some) > len(points))
+        probes[:, place] = limits[side, place] + np.outer(some, (2 * side - 1) * spans[place])
+        leaks[side, place] |= _has_density(density, probes)
     return leaks
+
+
+@np.errstate(all="ignore")
+def _has_density(density: Density, points: FloatArray) -> bool:
+    for point in points:  # one by one, since the function may raise at some
+        with suppress(*WILD_POINT_ERRORS):
+            if density.evaluate(point)[0] > -np.inf:
+                return True
+    return False

@@ -47,12 +47,39 @@ def test_retries_are_bounded():
     calls = []
     with pytest.raises(ValueError, match=r"No starting point.*-inf at x\[0\] = .*init="):
         mc.sample(mc.Target(lambda x: calls.append(x) or -np.inf, 2))
-    assert len(calls) < 500
+    assert len(calls) < 2000
 
 
 def test_a_support_away_from_the_origin_is_found():
     target = mc.Target(lambda x: -x.sum() if (x > 5).all() else -np.inf, 12)
     assert sample_quietly(target, draws=5, warmup=5, rng=0).draws.min() > 5
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [([10], [20]), ([-300], [-273]), ([0.01] * 4, [0.012] * 4), ([50, 0, -9], [90, 1, 9])]
+)
+def test_an_undeclared_box_is_found(low, high):
+    target = mc.Target(lambda x: 0.0 if ((low < x) & (x < high)).all() else -np.inf, len(low))
+    for seed in range(10):
+        assert np.isfinite(target.log_density(find_peaks(target, np.random.default_rng(seed), False, 1)[0].point)[0])
+
+
+@pytest.mark.parametrize("end", [-np.pi, np.pi])
+@pytest.mark.parametrize(
+    "model",
+    [
+        mc.Target(lambda x: -20 * np.cos(x[0] - 0.1), 1, grad="auto", bounds=[(-np.pi, np.pi)], periodic=[0]),
+        mc.Program(lambda m: m.param("angle", mc.dist.VonMises(0.1 - np.pi, 20))),
+    ],
+    ids=["target", "program"],
+)
+def test_an_angle_may_start_where_its_ends_meet(model, end):
+    np.testing.assert_allclose(np.cos(first_draws(model, init=[end])), -1)
+    assert mc.sample(model, init=[end], rng=0).problems == []
+    assert mc.optimize.find_mode(model, init=[end]).x[0] == pytest.approx(0.1 - np.pi, abs=0.01)
+    assert mc.variational.laplace(model, init=[end], rng=0).problems == []
+    with pytest.raises(ValueError, match="In init"):
+        mc.sample(model, init=[1.1 * end])
 
 
 @pytest.mark.parametrize(
