@@ -186,7 +186,35 @@ def test_numpyro_models_that_cannot_be_sampled_are_refused_by_name():
         (lambda: numpyro.sample("coin", numpyro.distributions.Bernoulli(0.5)), "discrete 'coin'"),
         (subsampled, "'rows' takes a random subsample"),
         (lambda: None, "no latent"),
+        (lambda: numpyro.sample("way", numpyro.distributions.ProjectedNormal(np.ones(3))), "form of the site 'way'"),
         (lambda: conjugate(np.array([1, -2])), "'y' is impossible at row 1"),
     ]:
         with pytest.raises(ValueError, match=message):
             mc.sample(mc.from_numpyro(model))
+
+
+def below_a_limit(y):
+    import numpyro
+
+    limit = numpyro.sample("limit", numpyro.distributions.Pareto(3.0, 2.0))
+    numpyro.sample("y", numpyro.distributions.Uniform(0, limit), obs=y.at[0].set(1.0))
+
+
+def test_jax_arrays_reach_a_numpyro_model_as_they_are():
+    """False alarms: 1 seed in 10,000."""
+    jnp, exact = pytest.importorskip("jax.numpy"), stats.pareto(12, scale=3)
+    model = pickle.loads(pickle.dumps(mc.from_numpyro(below_a_limit, jnp.linspace(-1, 2, 10).clip(0.5))))
+    assert_moments(mc.sample(model, rng=0), exact.mean(), exact.std())
+
+
+@pytest.mark.parametrize("event_dim", [0, 1])
+def test_a_numpyro_argument_out_of_range_rejects_the_point(event_dim):
+    numpyro = pytest.importorskip("numpyro")
+
+    def no_events():
+        rates = numpyro.sample("rate", numpyro.distributions.Normal(1, 1)) * np.ones(3)
+        numpyro.sample("y", numpyro.distributions.Poisson(rates).to_event(event_dim), obs=np.zeros(3, int))
+
+    density = mc.from_numpyro(no_events).density
+    assert density.evaluate(np.array([-0.5]))[0] == -np.inf
+    assert density.evaluate(np.array([0.5]))[0] == pytest.approx(stats.norm.logpdf(0.5, 1) - 1.5)

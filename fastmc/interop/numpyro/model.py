@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -64,7 +64,19 @@ def _observed(sites: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _log_probability(site: Mapping[str, Any]) -> Any:
-    return site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"])
+    logp = site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"])
+    for is_valid in _argument_checks(site["fn"]):
+        logp = jnp.where(is_valid, logp, -jnp.inf)
+    return logp
+
+
+def _argument_checks(distribution: Any) -> Iterator[Any]:
+    """NumPyro's log_prob may be finite where an argument is out of range, as for a negative rate and no events."""
+    core, event_axes = _core(distribution), range(-distribution.event_dim, 0)
+    for name, constraint in {} if core.event_dim else core.arg_constraints.items():
+        if hasattr(constraint, "lower_bound") and not constraint.is_discrete and name in vars(core):
+            is_valid = constraint(vars(core)[name])
+            yield jnp.broadcast_to(is_valid, distribution.shape()).all(tuple(event_axes)) if event_axes else is_valid
 
 
 def _core(distribution: Any) -> Any:
@@ -91,7 +103,9 @@ class NumPyroModel(LoweredModel):
 
     @_in_float64
     def __init__(self, function: Callable[..., Any], args: Any, options: Any) -> None:
-        self.function, (self.args, self.options) = function, jax.tree.map(_widened, (args, options))
+        # Kept as NumPy's arrays, since JAX's would lose their precision in a pickle.
+        self.function, self.inputs = function, jax.tree.map(_widened, (args, options))
+        self.is_jax = [isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((args, options))]
         jax.eval_shape(self._survey)
         self._lower("jax")
         self.has_prior &= not self.lacking
@@ -101,7 +115,11 @@ class NumPyroModel(LoweredModel):
             self.function, substitute_fn=lambda site: value_of(site) if _is_latent(site) else None
         )
         seeded = handlers.seed(model, jax.random.key(0) if key is None else key)
-        return handlers.trace(seeded).get_trace(*self.args, **self.options)
+        leaves, structure = jax.tree.flatten(self.inputs)
+        with jax.ensure_compile_time_eval():
+            leaves = [jnp.asarray(leaf) if is_jax else leaf for leaf, is_jax in zip(leaves, self.is_jax, strict=True)]
+        args, options = jax.tree.unflatten(structure, leaves)
+        return handlers.trace(seeded).get_trace(*args, **options)
 
     def _survey(self) -> None:
         def at_origin(site: Any) -> Any:
@@ -110,7 +128,13 @@ class NumPyroModel(LoweredModel):
                     f"fastmc samples only continuous NumPyro sites, and cannot take the discrete {site['name']!r}. "
                     "Sum it out, for example with MixtureSameFamily."
                 )
-            transform = biject_to(site["fn"].support)
+            try:
+                transform = biject_to(site["fn"].support)
+            except NotImplementedError:
+                raise ValueError(
+                    f"NumPyro has no unconstrained form of the site {site['name']!r}. Give it a reparameteriser "
+                    "with numpyro.handlers.reparam."
+                ) from None
             shape = site["fn"].shape(site["kwargs"].get("sample_shape") or ())
             return transform(jnp.zeros(transform.inverse_shape(shape)))
 
