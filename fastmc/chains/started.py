@@ -9,13 +9,12 @@ from fastmc._core.chains.kernel import Kernel
 from fastmc.chains.sampler import Plan
 from fastmc.chains.search import whole_density
 from fastmc.chains.starts import Start
-from fastmc.geometry.far_mass import mass_beyond
+from fastmc.geometry.far_mass import MUCH_MASS, mass_beyond
 from fastmc.geometry.peaks import NOTABLE, are_parted
 from fastmc.models.base import Model
 from fastmc.results import Posterior
 from fastmc.results.problems import name_some
 
-_MUCH_MASS = 0.02  # a share that a healthy run would not have missed
 _SHARE_ON_A_BEND = 0.5  # an ESS in the hundreds says little of a ridge's ends, which a chain enters seldom
 
 
@@ -42,7 +41,7 @@ class StartedPlan(Plan):
 
     def unvisited(self, draws: np.ndarray) -> list[str]:
         has_copies = bool(self.model.angles)  # of every point, a turn away
-        if has_copies or not self.start.peaks or mass_beyond(whole_density(self.start.model), draws) < _MUCH_MASS:
+        if has_copies or not self.start.peaks or mass_beyond(whole_density(self.start.model), draws) < MUCH_MASS:
             return []
         return [
             "The density has mass far outside the region that the chains visited, as a rare wide component would give. "

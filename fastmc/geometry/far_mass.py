@@ -11,7 +11,9 @@ from fastmc._core.importance.evaluation import values_at
 from fastmc._core.models.density import Density
 from fastmc.geometry.peaks import WILD_POINT_ERRORS, rounding_error
 
+MUCH_MASS = 0.02  # a share that a healthy run would not have missed
 _SPREADS = np.geomspace(3, 50, 32)  # of the wide normals, in the draws' sds
+_REPEATS = 1, 32  # draws from each: to suspect mass, and to confirm it, since one may land on a thin ridge by luck
 _DOUBT = 3  # the factor by which so few of them may overstate a mass
 _MOST_WEIGHED, _FEWEST_DRAWS, _JUDGED = 50, 2000, 1000
 
@@ -24,15 +26,20 @@ def mass_beyond(density: Density, draws: FloatArray) -> float:
     with suppress(*WILD_POINT_ERRORS), np.errstate(all="ignore"):
         rows = rows[:: len(rows) // _JUDGED]
         centre, factor, seen = _fit_to_bulk(rows)
-        z = np.random.default_rng(0).standard_normal((len(_SPREADS), dim)) * _SPREADS[:, None]
-        some, squares = slice(None, None, len(rows) // 8), np.vecdot(z, z)
+        some = slice(None, None, len(rows) // 8)
         inner = statistics.median(values_at(density, rows[some]) + seen[some] / 2)
-        is_far = squares > (edge := 2 * (math.sqrt(dim) + 1.3) ** 2)  # twice a normal's 98% point
-        values = values_at(density, far := centre + z[is_far] @ factor.T)
-        proposal = np.logaddexp.reduce(-squares[is_far, None] / (2 * _SPREADS**2) - dim * np.log(_SPREADS), axis=1)
-        masses = np.exp(values - inner - proposal)
-        masses[[k for k in np.flatnonzero(masses > 1) if rounding_error(density, far[k])]] = 0
-        return float(np.nansum(masses) - _DOUBT * np.mean(seen > edge))
+        edge = 2 * (math.sqrt(dim) + 1.3) ** 2  # twice a normal's 98% point
+        for repeats in _REPEATS:
+            spreads = np.tile(_SPREADS, repeats)[:, None]
+            z = np.random.default_rng(0).standard_normal((len(spreads), dim)) * spreads
+            is_far = (squares := np.vecdot(z, z)) > edge
+            values = values_at(density, far := centre + z[is_far] @ factor.T)
+            proposal = np.logaddexp.reduce(-squares[is_far, None] / (2 * _SPREADS**2) - dim * np.log(_SPREADS), axis=1)
+            masses = np.exp(values - inner - proposal)
+            masses[[k for k in np.flatnonzero(masses > 1) if rounding_error(density, far[k])]] = 0
+            if (lacking := np.nansum(masses) / repeats - _DOUBT * np.mean(seen > edge)) < MUCH_MASS:
+                break
+        return float(lacking)
     return 0.0
 
 

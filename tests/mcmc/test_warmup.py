@@ -77,6 +77,11 @@ def test_mass_that_no_chain_reaches_lengthens_the_run_and_is_reported():
         assert mc.sample(mc.Target(logp, 20, grad="auto"), init=np.zeros(20), rng=0).thin == 64
 
 
+def test_a_thin_ridge_that_the_chains_follow_is_not_taken_for_missed_mass():
+    target = mc.Target(lambda x: -x @ x / 18 - 0.5 * ((np.exp(x[0]) * x[1] - 1) / 0.4) ** 2, 2, grad="auto")
+    assert all(mc.sample(target, init=[0, 1], rng=seed).problems == [] for seed in range(4))
+
+
 def test_quarter_turns_keep_a_skewed_distribution():
     """It fails if their ends are always accepted. False alarms: 1 seed in 10,000."""
     posterior = mc.sample(mc.Target(lambda x: 40 * x[0] - np.exp(x[0]), 1, grad="auto"), draws=100_000, rng=0)
