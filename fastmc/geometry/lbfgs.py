@@ -20,6 +20,8 @@ _FIRST_SPACING = 1e-4  # the scales are still rough
 _LEAST_STEP = 0.003  # of a difference of values, in sds
 _OPTIONS = {"maxfun": 200, "maxcor": 30, "ftol": 1e-14, "gtol": 1e-5}
 _TOLERANCE = 0.01  # on g' H^-1 g: within a tenth of an sd of the mode
+_LONGEST_RIDGE = 1e12  # in its widths. Rounding alone curves a longer one
+_AT_EDGE = "The log density is highest at the edge of its support. Declare it with bounds=."
 
 
 class Visit(NamedTuple):
@@ -61,6 +63,8 @@ def climb_to_mode(
         raise ModeNotFoundError(f"A dense Hessian takes at most {MAX_DIM:,} parameters, not {density.dim:,}.")
     given = density
     with np.errstate(all="ignore"):
+        if _evaluate(given, point) is None:
+            raise ModeNotFoundError("The log density or its gradient is not finite at the start. Pass init=.")
         rounds = range(factor is not None, _MAX_ROUNDS)
         if factor is None:
             peak = climb(given, point, np.ones(given.dim), MAX_STEPS, moves=not given.has_gradient)
@@ -68,7 +72,7 @@ def climb_to_mode(
         for n_round in rounds:
             density = given if given.has_gradient else _with_differences(given, factor)
             if (first := _evaluate(density, point)) is None:
-                raise ModeNotFoundError("The log density or its gradient is not finite at the start. Pass init=.")
+                raise ModeNotFoundError(_AT_EDGE)
             point, value, gradient = run_lbfgs(density.evaluate, Visit(point, *first), factor, **_OPTIONS)[0][-1]
             least_spacing = 0.0 if given.has_gradient else _step(value)
             hessian = _curvature(density, point, factor, max(spacing if n_round else _FIRST_SPACING, least_spacing))
@@ -78,7 +82,10 @@ def climb_to_mode(
             # Where the curvature grows with the distance it is measured over, full corrections would cycle.
             factor = factor @ axes * sizes ** (-0.5 if settled or n_round < _UNDAMPED_ROUNDS else -0.25)
             if n_round and settled and np.square(gradient @ factor).sum() < _TOLERANCE:
-                return Expansion(point, value, gradient, triangular_root(np.linalg.inv(factor)))
+                inverse = np.linalg.inv(factor)
+                if (np.linalg.norm(factor, axis=1) * np.linalg.norm(inverse, axis=0)).max() > _LONGEST_RIDGE:
+                    break
+                return Expansion(point, value, gradient, triangular_root(inverse))
             if curvatures[0] < 0 and _evaluate(density, nudged := point + 0.5 * factor[:, 0]) is not None:
                 point = nudged  # off a saddle, where the gradient shows no way up
     widest = int(np.argmax(np.abs(factor).max(axis=1)))
@@ -103,7 +110,10 @@ def _with_differences(density: Density, factor: FloatArray) -> Density:
             return value, np.zeros(len(x))
         steps = (x + _step(value) * factor.T + np.diag(4 * np.spacing(np.abs(x)))) - x  # exact in floats
         ahead, behind = (np.array([density.evaluate(x + step)[0] for step in side]) for side in (steps, -steps))
-        return value, np.linalg.solve(2 * steps, ahead - behind)
+        try:
+            return value, np.linalg.solve(2 * steps, ahead - behind)
+        except np.linalg.LinAlgError:  # a flat direction has stretched the factor until its columns are parallel
+            return value, np.zeros(len(x))
 
     return PythonDensity(evaluate, True, density.dim)
 
@@ -112,7 +122,7 @@ def _evaluate(density: Density, point: FloatArray) -> tuple[float, FloatArray] |
     if not np.isfinite(point).all():
         return None
     value, gradient = density.evaluate(point)
-    return (value, gradient) if np.isfinite(value) and np.isfinite(gradient).all() else None
+    return (value, gradient) if np.isfinite(value) and (gradient is None or np.isfinite(gradient).all()) else None
 
 
 def _curvature(density: Density, point: FloatArray, factor: FloatArray, spacing: float) -> FloatArray:
@@ -125,7 +135,7 @@ def _curvature(density: Density, point: FloatArray, factor: FloatArray, spacing:
                 rows.append((behind[1] - ahead[1]) @ factor / (2 * step))
                 break
         else:
-            raise ModeNotFoundError("The log density is highest at the edge of its support. Declare it with bounds=.")
+            raise ModeNotFoundError(_AT_EDGE)
     hessian = np.array(rows)
     if not np.isfinite(hessian).all():
         raise ModeNotFoundError("The curvature of the log density overflows. It may have no upper bound.")

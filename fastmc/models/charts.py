@@ -131,7 +131,12 @@ class Circles(Chart):
         self.places, self.n_turns = list(places), 3 if for_chains else 1
         # Of the window's edges. A chain needs gentle ones, and a normal fit must not see the next turn's copy.
         self.softness = _TURN / (16 if for_chains else 40)
-        self.centres = _TURN * expit(typical_place(base).point[self.places])
+        point, scale, _ = typical_place(base)
+        self.centres = _TURN * expit(point[self.places])
+        # The bounds push that peak away from the ends. As an angle it can climb back.
+        point, scale = self.from_base(point[None])[0], np.where(np.isin(range(self.dim), self.places), 1, scale)
+        for peak in climb_from(Unrolled(base.density, self.places, self.centres, 3, self.softness), [point], scale):
+            self.centres = peak.point[self.places] % _TURN
 
     def _unrolled(self, density: Density) -> Unrolled:
         return Unrolled(density, self.places, self.centres, self.n_turns, self.softness)

@@ -148,3 +148,18 @@ def test_the_mode_of_an_angle_ignores_its_limits(hour, grad):
         found = find_mode(model, init=init)
         np.testing.assert_allclose(found.x, [hour, 1], atol=1e-3)
         np.testing.assert_allclose(found.at_mode.sd, [2**0.5, 2**-0.5], rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("logp", "message"),
+    [
+        (lambda x: -((x[0] + x[1] - 1) ** 2), "flat along a ridge"),
+        (lambda x: -((3 * x[0] - x[1] - 1) ** 2), "flat along a ridge"),
+        (lambda x: -x[0] - x[1] ** 2 if x[0] >= 0 else -np.inf, "edge of its support"),
+    ],
+)
+def test_without_a_gradient_a_missing_mode_is_explained(logp, message):
+    rng = np.random.default_rng(0)
+    for size in range(30):
+        with pytest.raises(mc.optimize.ModeNotFoundError, match=message):
+            find_mode(mc.Target(logp, 2), init=size * np.abs(rng.normal(size=2)))
