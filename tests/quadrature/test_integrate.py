@@ -488,6 +488,7 @@ def test_a_distance_in_many_dimensions_is_covered_though_all_nodes_lie_near_one_
     assert sum(low <= chi(9).mean() <= high for low, high in (each.interval() for each in results)) >= 13
 
 
+@pytest.mark.filterwarnings("ignore:The values of f have so heavy a tail")
 @pytest.mark.parametrize(
     ("parts", "signs"),
     [([norm(), pareto(3)], [1, 1]), ([lognorm(1), pareto(2.5)], [1, -1]), ([lognorm(1)] * 5, [1] * 5)],
