@@ -69,6 +69,16 @@ def test_far_mass_is_weighed_against_the_draws():
     assert mass_beyond(density, narrow * np.where(rng.random((4, 1000, 1)) < 0.015, 10, 1)) > 0.02
 
 
+@pytest.mark.parametrize(("dim", "n_wide", "width"), [(10, 3, 30), (40, 1, 100), (5, 5, 300)])
+def test_far_mass_is_found_in_a_few_coordinates_or_at_a_great_width(dim, n_wide, width):
+    def logp(x):
+        squares, rest = np.sum(x[:n_wide] ** 2), x @ x - np.sum(x[:n_wide] ** 2)
+        return np.logaddexp(-squares / 2, np.log(0.25 / width**n_wide) - squares / width**2 / 2) - rest / 2
+
+    narrow = np.random.default_rng(0).standard_normal((4, 1000, dim))
+    assert mass_beyond(mc.Target(logp, dim).density, narrow) == pytest.approx(0.25, rel=0.5)
+
+
 def test_mass_that_no_chain_reaches_lengthens_the_run_and_is_reported():
     def logp(x):
         return np.logaddexp(-0.5 * x @ x, -20 * np.log(20) - 0.5 * x @ x / 400)
