@@ -207,14 +207,42 @@ def test_jax_arrays_reach_a_numpyro_model_as_they_are():
     assert_moments(mc.sample(model, rng=0), exact.mean(), exact.std())
 
 
-@pytest.mark.parametrize("event_dim", [0, 1])
-def test_a_numpyro_argument_out_of_range_rejects_the_point(event_dim):
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        lambda d, rates: d.Poisson(rates),
+        lambda d, rates: d.Poisson(rates).to_event(1),
+        lambda d, rates: d.Poisson(rates * np.array([1, 1, -1])).mask(np.array([True, True, False])),
+        lambda d, rates: d.ZeroInflatedDistribution(d.Poisson(rates * np.array([1, 1, 0])), gate=0.3),
+        lambda d, rates: d.MixtureSameFamily(d.Categorical(np.ones(3) / 3), d.Poisson(rates)),
+        lambda d, rates: d.MixtureGeneral(d.Categorical(np.ones(2) / 2), [d.Poisson(rates[0]), d.Poisson(1.0)]),
+        lambda d, rates: d.NegativeBinomial2(rates, 5.0),
+    ],
+)
+def test_a_numpyro_argument_out_of_range_rejects_the_point(likelihood):
     numpyro = pytest.importorskip("numpyro")
 
     def no_events():
-        rates = numpyro.sample("rate", numpyro.distributions.Normal(1, 1)) * np.ones(3)
-        numpyro.sample("y", numpyro.distributions.Poisson(rates).to_event(event_dim), obs=np.zeros(3, int))
+        rates = (numpyro.sample("rate", numpyro.distributions.Normal(1, 1)) + 0.25) * np.ones(3)
+        numpyro.sample("y", likelihood(numpyro.distributions, rates), obs=np.zeros(3, int))
 
-    density = mc.from_numpyro(no_events).density
+    density, theirs = (
+        mc.from_numpyro(no_events).density,
+        numpyro.infer.util.log_density(no_events, (), {}, {"rate": 0.5}),
+    )
     assert density.evaluate(np.array([-0.5]))[0] == -np.inf
-    assert density.evaluate(np.array([0.5]))[0] == pytest.approx(stats.norm.logpdf(0.5, 1) - 1.5)
+    assert density.evaluate(np.array([0.5]))[0] == pytest.approx(float(theirs[0]), rel=1e-5)
+
+
+def test_numpyro_imputes_missing_rows():
+    """False alarms: 1 seed in 1,000."""
+    numpyro, is_known = pytest.importorskip("numpyro"), np.array([True, False, True])
+
+    def model():
+        mean = numpyro.sample("mean", numpyro.distributions.Normal())
+        with numpyro.plate("rows", 3):
+            numpyro.sample("y", numpyro.distributions.Normal(mean), obs=np.array([1.0, 0, 2]), obs_mask=is_known)
+
+    posterior = mc.sample(mc.from_numpyro(model), rng=0)
+    assert posterior["mean"].mean() == pytest.approx(1, abs=0.06)
+    np.testing.assert_allclose(posterior["y"].std(axis=(0, 1)), [0, (4 / 3) ** 0.5, 0], atol=0.08)

@@ -72,11 +72,23 @@ def _log_probability(site: Mapping[str, Any]) -> Any:
 
 def _argument_checks(distribution: Any) -> Iterator[Any]:
     """NumPyro's log_prob may be finite where an argument is out of range, as for a negative rate and no events."""
-    core, event_axes = _core(distribution), range(-distribution.event_dim, 0)
-    for name, constraint in {} if core.event_dim else core.arg_constraints.items():
-        if hasattr(constraint, "lower_bound") and not constraint.is_discrete and name in vars(core):
-            is_valid = constraint(vars(core)[name])
-            yield jnp.broadcast_to(is_valid, distribution.shape()).all(tuple(event_axes)) if event_axes else is_valid
+    for name, constraint in ({} if distribution.event_dim else distribution.arg_constraints).items():
+        if hasattr(constraint, "lower_bound") and (value := getattr(distribution, name, None)) is not None:
+            yield (value >= constraint.lower_bound) & (value <= getattr(constraint, "upper_bound", jnp.inf))
+    is_masked_out = jnp.logical_not(getattr(distribution, "_mask", True))
+    parts = [vars(distribution).get(name) for name in ("base_dist", "_component_distribution")]
+    for part in filter(None, [*parts, *vars(distribution).get("_component_distributions", ())]):
+        inner_axes = tuple(range(len(distribution.batch_shape) - len(part.batch_shape), 0))
+        for is_valid in _argument_checks(part):
+            yield is_masked_out | (
+                jnp.broadcast_to(is_valid, part.batch_shape).all(inner_axes) if inner_axes else is_valid
+            )
+
+
+def _unmasked(distribution: Any) -> Any:
+    if isinstance(distribution, distributions.ExpandedDistribution | distributions.MaskedDistribution):
+        return _unmasked(distribution.base_dist).expand(distribution.batch_shape)
+    return distribution
 
 
 def _core(distribution: Any) -> Any:
@@ -119,7 +131,12 @@ class NumPyroModel(LoweredModel):
         with jax.ensure_compile_time_eval():
             leaves = [jnp.asarray(leaf) if is_jax else leaf for leaf, is_jax in zip(leaves, self.is_jax, strict=True)]
         args, options = jax.tree.unflatten(structure, leaves)
-        return handlers.trace(seeded).get_trace(*args, **options)
+        sites = handlers.trace(seeded).get_trace(*args, **options)
+        # obs_mask= imputes every row, and gives no density to those that it does not use. They become predictions.
+        for name in sites:
+            if f"{name}_observed" in sites and (imputed := sites.get(f"{name}_unobserved")):
+                imputed["fn"] = _unmasked(imputed["fn"])
+        return sites
 
     def _survey(self) -> None:
         def at_origin(site: Any) -> Any:
