@@ -62,7 +62,7 @@ def as_effect(prior: Distribution, free: Traced, first: int, term: Traced) -> Ef
 def recentre(model: "GraphedModel") -> ContinuousModel:
     """Later effects go first, so that the data are seen through them by those that they are centred on."""
     effects = model._graph.effects
-    if not effects or not np.isfinite((peak := typical_place(model)).log_mass):
+    if not effects or not np.isfinite((peak := typical_place(model.density)).log_mass):
         return model
     observed: dict[int, Observations] = {}
     density, point, is_feeding = model.density, peak.point, np.zeros(model.dim, bool)

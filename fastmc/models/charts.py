@@ -21,11 +21,12 @@ from fastmc.models.space import Space
 _TURN = 2 * math.pi
 
 
-def typical_place(model: ContinuousModel) -> Peak:
-    """Where the model has mass, to fit coordinates at. It takes no seed, so that every method gets the same ones."""
-    starts = np.random.default_rng(0).uniform(-1, 1, (3, model.dim)) * [[0.1], [1], [2]]
-    peaks = climb_from(model.density, list(starts), np.ones(model.dim))
-    return max(peaks, key=lambda peak: peak.log_mass, default=Peak(starts[0], np.ones(model.dim), -math.inf))
+def typical_place(density: Density, origins: Sequence[FloatArray | float] = (0,)) -> Peak:
+    """Where the density has mass, to fit coordinates at. It takes no seed, so that every method gets the same ones."""
+    offsets = np.random.default_rng(0).uniform(-1, 1, (3, density.dim)) * [[0.1], [1], [2]]
+    starts, ones = [origin + offset for origin in origins for offset in offsets], np.ones(density.dim)
+    peaks = climb_from(density, starts, ones)
+    return max(peaks, key=lambda peak: peak.log_mass, default=Peak(starts[0], ones, -math.inf))
 
 
 class Chart(ContinuousModel):
@@ -131,12 +132,10 @@ class Circles(Chart):
         self.places, self.n_turns = list(places), 3 if for_chains else 1
         # Of the window's edges. A chain needs gentle ones, and a normal fit must not see the next turn's copy.
         self.softness = _TURN / (16 if for_chains else 40)
-        point, scale, _ = typical_place(base)
-        self.centres = _TURN * expit(point[self.places])
-        # The bounds push that peak away from the ends. As an angle it can climb back.
-        point, scale = self.from_base(point[None])[0], np.where(np.isin(range(self.dim), self.places), 1, scale)
-        for peak in climb_from(Unrolled(base.density, self.places, self.centres, 3, self.softness), [point], scale):
-            self.centres = peak.point[self.places] % _TURN
+        # Sought as angles, since the base's coordinates push a peak away from the ends.
+        wide = Unrolled(base.density, self.places, np.zeros(len(self.places)), 3, self.softness)
+        middle = math.pi * np.isin(range(self.dim), self.places)
+        self.centres = typical_place(wide, [middle, 0]).point[self.places] % _TURN
 
     def _unrolled(self, density: Density) -> Unrolled:
         return Unrolled(density, self.places, self.centres, self.n_turns, self.softness)

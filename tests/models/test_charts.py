@@ -164,3 +164,15 @@ def test_a_normal_fit_to_a_broad_angle_ignores_where_its_ends_are(low):
     model = mc.Target(lambda x: 2 * np.cos(x[0]), 1, grad="auto", bounds=[(low, low + 2 * np.pi)], periodic=[0])
     fitted = mc.variational.laplace(model, rng=0)
     np.testing.assert_allclose([fitted.mean[0], fitted.sd[0]], [0, 2**-0.5], atol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::fastmc.ConvergenceWarning")
+@pytest.mark.parametrize("mode", [[3.1, -3.1], [3.1, 3.1], [0.0, 0.0]])
+def test_a_normal_fit_to_coupled_angles_ignores_where_their_ends_are(mode):
+    def logp(x):
+        return 3 * np.cos(x[0] - mode[0]) + 50 * np.cos(x[0] - mode[0] - x[1] + mode[1])
+
+    fitted = mc.variational.laplace(
+        mc.Target(logp, 2, grad="auto", bounds=[(-np.pi, np.pi)] * 2, periodic=[0, 1]), rng=0
+    )
+    np.testing.assert_allclose([fitted.mean, fitted.sd**2], [mode, [1 / 3, 1 / 3 + 1 / 50]], atol=0.01)

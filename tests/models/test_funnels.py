@@ -67,7 +67,7 @@ def test_centred_schools_match_quadrature():
 
 
 def test_the_chart_has_the_same_posterior_and_its_own_gradient():
-    chart, _ = straighten(SCHOOLS, [typical_place(SCHOOLS)])
+    chart, _ = straighten(SCHOOLS, [typical_place(SCHOOLS.density)])
     point, steps = np.random.default_rng(0).normal(size=10), 1e-6 * np.eye(10)
     slopes = (chart.to_base(point + steps)[0] - chart.to_base(point - steps)[0]) / 2e-6
     placed, (value, gradient) = chart.to_base(point[None])[0], chart.density.evaluate(point)
@@ -81,7 +81,7 @@ def test_a_scale_that_data_hold_is_left_alone():
     y = np.random.default_rng(0).normal(size=(100, 3))
     held = mc.Target(lambda x: -300 * x[0] - 0.5 * np.sum((y - x[1:]) ** 2) * np.exp(-2 * x[0]), 4, grad="auto")
     for model in (held, standard_normal(5)):
-        assert straighten(model, [typical_place(model)])[0] is model
+        assert straighten(model, [typical_place(model.density)])[0] is model
 
 
 @pytest.mark.parametrize("seed", range(3))

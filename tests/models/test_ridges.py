@@ -78,7 +78,7 @@ def test_a_ridge_that_cannot_be_followed_is_run_for_longer_than_mixing_alone_wou
 @pytest.mark.parametrize("point", [[0.3, -0.1], [-1.7, 0.4], [7, 1], [-7, 0]])
 def test_the_shear_keeps_the_density_and_has_its_gradient(point):
     model = mc.Target(horn, 2, grad="auto")
-    chart, point = unbend(model, typical_place(model))[0], np.array(point, float)
+    chart, point = unbend(model, typical_place(model.density))[0], np.array(point, float)
     (placed,), (log_jacobian,) = chart.to_base(point[None])
     value, gradient = chart.density.evaluate(point)
     assert value == pytest.approx(horn(placed) + log_jacobian)
@@ -91,7 +91,7 @@ def test_the_shear_keeps_the_density_and_has_its_gradient(point):
 
 def test_a_straight_ridge_is_left_to_the_metric():
     model = normal(np.zeros(3), 0.999 ** np.abs(np.subtract.outer(range(3), range(3))))
-    assert unbend(model, typical_place(model)) == (None, False)
+    assert unbend(model, typical_place(model.density)) == (None, False)
 
 
 def test_rough_climbs_along_many_correlated_coordinates_are_not_taken_for_a_bend():
