@@ -103,7 +103,8 @@ def _candidates(dim: int, rng: np.random.Generator) -> Iterator[list[FloatArray]
         # An undeclared support is most often the positive orthant, which random signs rarely hit.
         yield [point := rng.uniform(-radius, radius, dim), np.abs(point)]
     for size in rng.permutation(_SIZES):  # or it is a box away from the origin, in all the coordinates or in some
-        yield [np.full(dim, size), np.full(dim, -size), np.where(rng.random(dim) < 0.5, size, rng.random(dim))]
+        masks, near = [np.ones(dim, bool), rng.random(dim) < 0.5, np.arange(dim) == rng.integers(dim)], rng.random(dim)
+        yield [np.where(is_far, sign * size, near) for is_far in masks for sign in (1, -1)]
 
 
 def _random_points(
@@ -115,7 +116,7 @@ def _random_points(
         return found
     fault = fault_at(model, point := rng.uniform(-2, 2, model.dim), needs_gradient)
     advice = model.objection(point) or "Pass init= a point inside the support, or declare the support with bounds=."
-    tries = 2 * len(_RADII) + 3 * len(_SIZES)
+    tries = 2 * len(_RADII) + 6 * len(_SIZES)
     raise ValueError(f"No starting point was found in {tries:,} tries; for example, {fault}. {advice}")
 
 

@@ -57,7 +57,7 @@ class Walled(Chart):
         leaky = np.argwhere(_leaks(self.base.density, placed, limits, spans, 10 ** np.interp(shares, *_LOG_DEPTHS)))
         leaks = [
             f"The log density ends at a limit in {self.bounds.names[j]!r}, which the chains kept within, but in places "
-            "it goes on beyond that. Use fastmc.mcmc.AdaptiveMetropolis or fastmc.importance.smc."
+            "it goes on beyond that. Use fastmc.importance.smc, with a start= that covers every part of the support."
             for j in leaky[:1, 1]
         ]
         return super().mapping_problems(points) + self.bounds.mapping_problems(points) + leaks
@@ -138,7 +138,7 @@ def _leaks(
 @np.errstate(all="ignore")
 def _has_density(density: Density, points: FloatArray) -> bool:
     for point in points:  # one by one, since the function may raise at some
-        with suppress(*WILD_POINT_ERRORS):
+        with suppress(Exception):  # it was never meant for such points, and a finished run must not be lost
             if density.evaluate(point)[0] > -np.inf:
                 return True
     return False

@@ -47,7 +47,7 @@ def test_retries_are_bounded():
     calls = []
     with pytest.raises(ValueError, match=r"No starting point.*-inf at x\[0\] = .*init="):
         mc.sample(mc.Target(lambda x: calls.append(x) or -np.inf, 2))
-    assert len(calls) < 2000
+    assert len(calls) < 3000
 
 
 def test_a_support_away_from_the_origin_is_found():
@@ -56,7 +56,8 @@ def test_a_support_away_from_the_origin_is_found():
 
 
 @pytest.mark.parametrize(
-    ("low", "high"), [([10], [20]), ([-300], [-273]), ([0.01] * 4, [0.012] * 4), ([50, 0, -9], [90, 1, 9])]
+    ("low", "high"),
+    [([10], [20]), ([-300], [-273]), ([0.01] * 4, [0.012] * 4), ([50, 0, -9], [90, 1, 9]), ([-20, -3], [-10, 3])],
 )
 def test_an_undeclared_box_is_found(low, high):
     target = mc.Target(lambda x: 0.0 if ((low < x) & (x < high)).all() else -np.inf, len(low))

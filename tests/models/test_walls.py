@@ -109,6 +109,13 @@ def test_a_distant_part_of_the_support_is_reached_or_reported(width, low, high, 
     assert is_reached or any("limit in 'x[0]'" in problem for problem in posterior.problems)
 
 
+def test_a_function_that_fails_far_behind_a_wall_does_not_lose_the_run():
+    def logp(x):
+        return exponentials(x) if x.min() > -1e6 else [][0]
+
+    assert mc.sample(mc.Target(logp, 2, grad=True), init=[1, 1], rng=0).problems == []
+
+
 def test_the_walls_travel_to_other_processes():
     model = mc.Target(exponentials, 2, grad=True)
     with PicklingThreads(1) as pool:
