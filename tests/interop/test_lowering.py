@@ -220,18 +220,16 @@ def test_jax_arrays_reach_a_numpyro_model_as_they_are():
     ],
 )
 def test_a_numpyro_argument_out_of_range_rejects_the_point(likelihood):
-    numpyro = pytest.importorskip("numpyro")
+    numpyro, jax = pytest.importorskip("numpyro"), pytest.importorskip("jax")
 
     def no_events():
         rates = (numpyro.sample("rate", numpyro.distributions.Normal(1, 1)) + 0.25) * np.ones(3)
         numpyro.sample("y", likelihood(numpyro.distributions, rates), obs=np.zeros(3, int))
 
-    density, theirs = (
-        mc.from_numpyro(no_events).density,
-        numpyro.infer.util.log_density(no_events, (), {}, {"rate": 0.5}),
-    )
+    density = mc.from_numpyro(no_events).density
+    theirs = jax.jit(lambda rate: numpyro.infer.util.log_density(no_events, (), {}, {"rate": rate})[0])(0.5)
     assert density.evaluate(np.array([-0.5]))[0] == -np.inf
-    assert density.evaluate(np.array([0.5]))[0] == pytest.approx(float(theirs[0]), rel=1e-5)
+    assert density.evaluate(np.array([0.5]))[0] == pytest.approx(float(theirs), rel=1e-5)
 
 
 def test_numpyro_imputes_missing_rows():
