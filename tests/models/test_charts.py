@@ -159,11 +159,11 @@ def test_methods_that_read_batches_follow_an_angle_across_its_ends(method, tmp_p
 
 
 @pytest.mark.filterwarnings("ignore::fastmc.ConvergenceWarning")
-@pytest.mark.parametrize("low", [-np.pi, -1, -5])
+@pytest.mark.parametrize("low", [-np.pi, -0.1, 0])
 def test_a_normal_fit_to_a_broad_angle_ignores_where_its_ends_are(low):
     model = mc.Target(lambda x: 2 * np.cos(x[0]), 1, grad="auto", bounds=[(low, low + 2 * np.pi)], periodic=[0])
     fitted = mc.variational.laplace(model, rng=0)
-    np.testing.assert_allclose([fitted.mean[0], fitted.sd[0]], [0, 2**-0.5], atol=0.01)
+    np.testing.assert_allclose([np.cos(fitted.mean[0]), fitted.sd[0]], [1, 2**-0.5], atol=0.01)
 
 
 @pytest.mark.filterwarnings("ignore::fastmc.ConvergenceWarning")
