@@ -13,7 +13,7 @@ import pytest
 import fastmc as mc
 from fastmc import quadrature, subsets
 from tests.support.catalogue import COUNTS, METHODS, MODELS, OTHER_CALLS, OTHER_CHAINS, X, model_of
-from tests.support.checks import interrupt_after
+from tests.support.checks import interrupt_after, run_python
 from tests.support.regression import grouped_data
 from tests.support.targets import glm_data
 
@@ -149,6 +149,31 @@ def test_ctrl_c_stops_long_work_within_a_second(name, seconds):
     given = make()
     with pytest.raises(KeyboardInterrupt), interrupt_after(seconds):
         work(given)
+
+
+def test_ctrl_c_at_any_moment_of_a_threaded_pass_hangs_nothing():
+    """It lands after each call of a C function in turn, as just after a lock is taken."""
+    code = """
+        import itertools, sys
+        from fastmc._common.threads import map_blocks
+
+        for moment in itertools.count():
+            returns = itertools.count()
+
+            def press(frame, event, _):
+                if event == "c_return" and next(returns) == moment:
+                    raise KeyboardInterrupt
+
+            try:
+                sys.setprofile(press)
+                total = sum(map_blocks(lambda start, stop: stop - start, 60, 10, 2))
+                sys.setprofile(None)
+                break
+            except (KeyboardInterrupt, RuntimeError):  # Thread.start may turn it into the latter
+                pass
+        print(total, moment > 10)
+    """
+    assert run_python(code, timeout=60).split() == ["60", "True"]
 
 
 @pytest.mark.parametrize("method", [name for name in OTHERS if name != "linear early stopping"])

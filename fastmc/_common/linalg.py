@@ -1,14 +1,15 @@
 """Large factorisations and products that give way to Ctrl-C."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
+from functools import partial
+from threading import Thread
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastmc._common.threads import single_threaded_blas
+from fastmc._common.threads import Task, single_threaded_blas
 from fastmc._common.types import FloatArray
 
 T = TypeVar("T")
@@ -25,12 +26,9 @@ def interruptibly(routine: Callable[..., T], matrix: np.ndarray, *args: Any, **k
     if matrix.size < _QUICK_SIZE:
         return routine(matrix, *args, **kwargs)
     # The interpreter waits for this thread when it exits, as it must: BLAS frees its buffers then.
-    pool = ThreadPoolExecutor(1)
-    outcome = pool.submit(copy_context().run, single_threaded_blas()(routine), matrix, *args, **kwargs)
-    pool.shutdown(wait=False)
-    while not outcome.done():
-        wait([outcome], 0.05)  # a signal that lands on the other thread would not end an endless wait
-    return outcome.result()
+    task = Task(partial(single_threaded_blas()(routine), matrix, *args, **kwargs))
+    Thread(target=copy_context().run, args=[task.run], daemon=False).start()
+    return task.result()
 
 
 def triangular_root(*blocks: FloatArray) -> FloatArray:

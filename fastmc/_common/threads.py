@@ -5,11 +5,12 @@ import math
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
 
 import proclimits
 from threadpoolctl import ThreadpoolController
@@ -90,6 +91,31 @@ def single_threaded_blas() -> Iterator[None]:
                     pass
 
 
+class Task(Generic[T]):
+    """A call that one thread runs and another waits for.
+
+    A `concurrent.futures` pool takes its locks in Python code, where Ctrl-C can leave one held and hang the workers.
+    """
+
+    def __init__(self, function: Callable[..., T], *args: Any) -> None:
+        self._call, self._outcome = functools.partial(function, *args), SimpleQueue[Any]()
+
+    def run(self) -> None:
+        try:
+            self._outcome.put((self._call(), None))
+        except BaseException as error:
+            self._outcome.put((None, error))
+
+    def result(self) -> T:
+        while True:
+            with suppress(Empty):  # a signal that lands on another thread would not end an endless wait
+                value, error = self._outcome.get(timeout=0.05)
+                break
+        if error is not None:
+            raise error
+        return value
+
+
 def map_blocks(function: Callable[[int, int], T], n_rows: int, block_rows: int, threads: int) -> Iterator[T]:
     """Yield function(start, stop) for each block, in order, so that sums do not depend on `threads`.
 
@@ -100,11 +126,22 @@ def map_blocks(function: Callable[[int, int], T], n_rows: int, block_rows: int, 
     if threads == 1 or len(starts) <= 1:
         yield from map(function, starts, stops)
         return
-    pool = ThreadPoolExecutor(threads)
+    tasks = [Task(function, start, stop) for start, stop in zip(starts, stops, strict=True)]
+    waiting = iter(tasks)
+
+    def work() -> None:
+        for task in waiting:
+            task.run()
+
+    workers = [threading.Thread(target=work, daemon=True) for _ in tasks[:threads]]
     try:
-        yield from pool.map(function, starts, stops)
+        for worker in workers:
+            worker.start()
+        yield from (task.result() for task in tasks)
     finally:
-        pool.shutdown(cancel_futures=True)
+        deque(waiting, 0)  # cancels the rest
+        for worker in filter(threading.Thread.is_alive, workers):
+            worker.join()
 
 
 def for_blocks(function: Callable[[int, int], object], n_rows: int, block_rows: int, threads: int) -> None:
