@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextvars import copy_context
-from functools import partial
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -26,7 +25,7 @@ def interruptibly(routine: Callable[..., T], matrix: np.ndarray, *args: Any, **k
     if matrix.size < _QUICK_SIZE:
         return routine(matrix, *args, **kwargs)
     # The interpreter waits for this thread when it exits, as it must: BLAS frees its buffers then.
-    task = Task(partial(single_threaded_blas()(routine), matrix, *args, **kwargs))
+    task = Task(single_threaded_blas()(routine), matrix, *args, **kwargs)
     Thread(target=copy_context().run, args=[task.run], daemon=False).start()
     return task.result()
 

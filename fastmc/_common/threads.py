@@ -97,8 +97,8 @@ class Task(Generic[T]):
     A `concurrent.futures` pool takes its locks in Python code, where Ctrl-C can leave one held and hang the workers.
     """
 
-    def __init__(self, function: Callable[..., T], *args: Any) -> None:
-        self._call, self._outcome = functools.partial(function, *args), SimpleQueue[Any]()
+    def __init__(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> None:
+        self._call, self._outcome = functools.partial(function, *args, **kwargs), SimpleQueue[Any]()
 
     def run(self) -> None:
         try:

@@ -19,7 +19,7 @@ from fastmc.geometry.newton import Expansion
 from fastmc.geometry.normal import MultiNormal
 from fastmc.geometry.peaks import MAX_STEPS, climb_from, holding_mass
 from fastmc.models.base import ContinuousModel, Guess
-from fastmc.models.charts import Chart
+from fastmc.models.charts import without_charts
 from fastmc.models.funnels import straighten
 from fastmc.models.ridges import unbend
 from fastmc.models.walls import wall_in
@@ -149,10 +149,9 @@ def read_init(model: ContinuousModel, init: Any, chains: int) -> FloatArray:
     width = model.dim if thetas.shape[-1] == model.dim else len(model.names)  # a PyMC model's draws may be wider
     if thetas.shape not in ((width,), (chains, width)):
         raise ValueError(f"init has shape {thetas.shape}, not ({width},) or ({chains}, {width}).")
-    thetas, own = np.array(np.broadcast_to(thetas, (chains, width)), order="C"), model
-    while isinstance(own, Chart):
-        own = own.base
-    for j, (low, high) in own.angles.items():  # the point where the ends meet has no coordinate, but its neighbours do
+    thetas = np.array(np.broadcast_to(thetas, (chains, width)), order="C")
+    # The point where an angle's ends meet has no coordinate, but its neighbours do.
+    for j, (low, high) in without_charts(model).angles.items():
         thetas[np.isin(thetas[:, j], (low, high)), j] = low + _PAST_THE_END * (high - low)
     try:
         return model.space.unconstrain(thetas)

@@ -42,9 +42,10 @@ def mass_beyond(density: Density, draws: FloatArray) -> float:
         some = slice(None, None, len(rows) // 8)
         top = statistics.median(values_at(density, rows[some]) + seen[some] / 2)
         bulk = _Bulk(centre, factor, top, 2 * (math.sqrt(dim) + 1.3) ** 2)  # twice a normal's 98% point
+        accounted_for = _DOUBT * np.mean(seen > bulk.edge)
         for own_factor, spreads in _wide_normals(density, bulk):
             for repeats in _REPEATS:
-                excess = _far_mass(density, bulk, own_factor, spreads, repeats) - _DOUBT * np.mean(seen > bulk.edge)
+                excess = _far_mass(density, bulk, own_factor, spreads, repeats) - accounted_for
                 if excess < MUCH_MASS:
                     break
             lacking.append(float(excess))

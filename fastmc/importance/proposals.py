@@ -12,7 +12,7 @@ from fastmc._common.labels import align_to_names
 from fastmc._common.types import FloatArray, Seed
 from fastmc.geometry.normal import Distribution, MultiNormal
 from fastmc.models.base import ContinuousModel
-from fastmc.models.charts import Chart
+from fastmc.models.charts import without_charts
 from fastmc.models.needs import require
 from fastmc.models.space import Space
 
@@ -121,8 +121,8 @@ def read_proposal(model: ContinuousModel, distribution: Any, name: str) -> Distr
     """A user's argument called `name`. None is the model's prior, where fastmc can draw from it."""
     if distribution is None:
         remedy = f"Pass {name}= a distribution that covers the posterior, such as scipy.stats.multivariate_normal."
-        named = model.base if isinstance(model, Chart) else model  # as the user knows it
-        return model.prior or require(named, f"With no {name}=, this method", "prior", instead=remedy).prior
+        method = f"With no {name}=, this method"
+        return model.prior or require(without_charts(model), method, "prior", instead=remedy).prior
     if isinstance(distribution, ConstrainedNormal) and distribution.space is model.space:
         return distribution.normal
     if isinstance(distribution, list | tuple):

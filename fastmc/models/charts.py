@@ -85,6 +85,11 @@ class Chart(ContinuousModel):
         return self.base.check_gradient(self.to_base(points)[0])
 
 
+def without_charts(model: ContinuousModel) -> ContinuousModel:
+    """The model as the user gave it."""
+    return without_charts(model.base) if isinstance(model, Chart) else model
+
+
 class _ChartSpace(Space):
     def __init__(self, chart: Chart) -> None:
         self.chart = chart

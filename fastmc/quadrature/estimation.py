@@ -195,14 +195,15 @@ def _with_kernel(
         places = measure.standardise(nodes), measure.standardise(probes)
         shifts, unseen = beyond_nodes(*places, misses, columns, left_out)
 
+    jackknifed = jackknife(weights, left_out)
     variances = np.full(len(estimates), np.nan) if rivals is None else variance_by_rivals(estimates, rivals)
     # The rivals spread the roughness evenly, and so overstate it where nodes crowd to it.
     if (lacking := np.isnan(variances) | node_set.is_adapted).any():
-        alone = variance_alone(jackknife(weights, left_out), biases(system, weights, trends, columns))
+        alone = variance_alone(jackknifed, biases(system, weights, trends, columns))
         variances[lacking] = np.fmin(variances, alone)[lacking]
     unresolved = np.clip(np.mean(left_out**2, axis=0) / (columns.var(axis=0) + 1e-300), 1e-300, 1)
     # Where nodes do not predict each other, this is plain Monte Carlo: no errors cancel, and only the largest count.
-    variances = np.maximum(variances, unresolved**2 * jackknife(weights, left_out))
+    variances = np.maximum(variances, unresolved**2 * jackknifed)
     supports = effective_count((weights[:, None] * left_out) ** 2) / unresolved
     spacing, all_weights = 0 if node_set.is_adapted else n ** (-1 / measure.dim), np.pad(weights, (0, len(probes)))
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
