@@ -26,11 +26,8 @@ from bench.baseline.integrands import (
     ROUGH,
     SHAPES,
     SMOOTH,
-    UNTUNED_GAMMA,
-    UNTUNED_GAUSSIAN,
-    UNTUNED_ROUGH,
-    UNTUNED_SMOOTH,
 )
+from bench.baseline.untuned_integrands import UNTUNED_GAMMA, UNTUNED_GAUSSIAN, UNTUNED_ROUGH, UNTUNED_SMOOTH
 from bench.harness import record
 from fastmc import ConvergenceWarning
 from fastmc.quadrature import Gaussian, Uniform, design, integrate
@@ -61,7 +58,7 @@ def coverage_and_width(errors, lows, highs):
     return np.mean((lows <= 0) & (highs >= 0)), np.linalg.norm(highs - lows) / 2 / np.linalg.norm(errors)
 
 
-def study(dim, families, n=100, designs=40, each=10, **options):
+def study(dim, families, n=100, designs=100, each=10, **options):
     """A Cell for each family, from `each` random integrands on each of `designs` random designs."""
     rng, records = np.random.default_rng([2015, dim]), defaultdict(list)
     for _ in range(designs):
@@ -78,7 +75,7 @@ def study(dim, families, n=100, designs=40, each=10, **options):
     return cells
 
 
-def tail_study(measure, dim, to_inputs, families, n=100, designs=40, each=5, probes=False):
+def tail_study(measure, dim, to_inputs, families, n=100, designs=100, each=5, probes=False):
     """For each family: its coverage and width. Its functions take `to_inputs` of the nodes.
 
     With `probes` it is by `integrate`, which spends some nodes on the tails, and otherwise by a rule from `design`.
@@ -134,7 +131,7 @@ def record_smooth(where, widths, tuned, untuned):
 
 
 def on_cubes():
-    print("  100 nodes; 400 integrands a row, on 40 designs")
+    print("  100 nodes; 1,000 integrands a row, on 100 designs")
     print(f"    {'dim':<5}{'family':<17}{'coverage':>9}{'half-width / RMS error':>25}{'Sobol error / ours':>21}")
     for dim in (1, 2, 5):
         cells = study(dim, GENZ + ROUGH + POLES + MORE + FURTHER + SHAPES) | study(dim, CURVES)
@@ -147,14 +144,14 @@ def on_cubes():
         if dim in LEAST_GAIN:
             gain = min(cells[family].gain for family in SMOOTH)
             record(f"Least gain in error over Sobol points, smooth families, {dim}-D", gain, target=LEAST_GAIN[dim])
-    print("  30 nodes; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
+    print("  30 nodes; 500 integrands a cell, on 100 designs: coverage, and half-width / RMS error")
     for dim in (1, 2, 5):
         cells = study(dim, GENZ + ROUGH + POLES + MORE + FURTHER, 30, each=5)
         print(f"    dim {dim}: {listed((family.__name__, cell[:2]) for family, cell in cells.items())}")
 
 
 def under_tails():
-    print("  Smooth functions under tails; 200 integrands a cell, on 40 designs: coverage, and half-width / RMS error")
+    print("  Smooth functions under tails; 500 integrands a cell, on 100 designs: coverage, and half-width / RMS error")
     for name, run, tuned, untuned in (
         ("Gaussian", partial(gaussian_study, correlation=0), GAUSSIAN_SMOOTH, UNTUNED_GAUSSIAN),
         ("gamma", gamma_study, GAMMA_SMOOTH, UNTUNED_GAMMA),

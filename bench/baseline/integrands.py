@@ -8,7 +8,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy.special import chndtr, erf, ndtr, softmax
+from scipy.special import chndtr, erf, hyp1f1, ndtr, softmax
 
 # The sums of the coefficients that set each Genz family's difficulty, as in Novak and Ritter (1996).
 DIFFICULTY = {"oscillatory": 9.0, "product": 7.25, "corner": 1.85, "gaussian": 7.03, "kink": 20.4, "jump": 4.3}
@@ -114,26 +114,27 @@ POLES = [pole, edge_pole]
 
 
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(100)
+UNIT = (_ROOTS + 1) / 2, _WEIGHTS / 2
 
 
-def _product(factors, rule=((_ROOTS + 1) / 2, _WEIGHTS / 2)):
+def product(factors, rule=UNIT):
     """A product of smooth functions of one axis each, whose integrals the rule's nodes and weights find to rounding."""
     return lambda x: factors(x).prod(axis=1), np.prod(rule[1] @ factors(rule[0][:, None]))
 
 
 def fronts(dim, rng):
     a, u = rng.uniform(4, 12, dim) / dim, rng.random(dim)
-    return _product(lambda x: 1.5 + np.tanh(a * (x - u)))
+    return product(lambda x: 1.5 + np.tanh(a * (x - u)))
 
 
 def ripples(dim, rng):
     a, u = rng.uniform(4, 12, dim) / dim, rng.uniform(0, 6, dim)
-    return _product(lambda x: np.exp(np.sin(a * x + u) / dim**0.5))
+    return product(lambda x: np.exp(np.sin(a * x + u) / dim**0.5))
 
 
 def logarithms(dim, rng):
     a = 10 ** rng.uniform(-0.5, 1, dim)
-    return _product(lambda x: 1 + np.log1p(a * x))
+    return product(lambda x: 1 + np.log1p(a * x))
 
 
 def two_peaks(dim, rng):
@@ -172,17 +173,17 @@ def bell_on_a_ridge(dim, rng):
 
 def soft_kinks(dim, rng):
     u, width = rng.random(dim), rng.uniform(0.1, 0.4, dim)
-    return _product(lambda x: np.hypot(x - u, width))
+    return product(lambda x: np.hypot(x - u, width))
 
 
 def damped_waves(dim, rng):
     decay, rate, phase = rng.uniform(1, 4, dim) / dim, rng.uniform(5, 14, dim) / dim, rng.uniform(0, 6, dim)
-    return _product(lambda x: 1 + np.exp(-decay * x) * np.cos(rate * x + phase))
+    return product(lambda x: 1 + np.exp(-decay * x) * np.cos(rate * x + phase))
 
 
 def gompertz(dim, rng):
     a, u = rng.uniform(3, 8, dim) / dim**0.5, rng.uniform(0.1, 0.7, dim)
-    return _product(lambda x: np.exp(-np.exp(a * (u - x))))
+    return product(lambda x: np.exp(-np.exp(a * (u - x))))
 
 
 def one_sided_pole(dim, rng):
@@ -209,22 +210,22 @@ FURTHER = [*FURTHER_SMOOTH, one_sided_pole, rectified, clipped]
 
 def chirps(dim, rng):
     rate, phase = rng.uniform(4, 12, dim) / dim, rng.uniform(0, 6, dim)
-    return _product(lambda x: 1.2 + np.sin(rate * x**2 + phase))
+    return product(lambda x: 1.2 + np.sin(rate * x**2 + phase))
 
 
 def arrhenius(dim, rng):
     energy, base = rng.uniform(1, 4, dim) / dim**0.5, rng.uniform(0.3, 1, dim)
-    return _product(lambda x: np.exp(-energy / (base + x)))
+    return product(lambda x: np.exp(-energy / (base + x)))
 
 
 def hill_curves(dim, rng):
     half = rng.uniform(0.3, 0.8, dim)
-    return _product(lambda x: 0.3 + x**2 / (x**2 + half**2))
+    return product(lambda x: 0.3 + x**2 / (x**2 + half**2))
 
 
 def sincs(dim, rng):
     a, u = rng.uniform(2, 5, dim) / dim**0.5, rng.random(dim)
-    return _product(lambda x: np.sinc(a * (x - u)))
+    return product(lambda x: np.sinc(a * (x - u)))
 
 
 CURVES = [chirps, arrhenius, hill_curves, sincs]
@@ -232,18 +233,18 @@ CURVES = [chirps, arrhenius, hill_curves, sincs]
 
 def orbits(dim, rng):
     eccentricity, turns, phase = rng.uniform(0.2, 0.6, dim), rng.uniform(3, 8, dim) / dim, rng.uniform(0, 6, dim)
-    return _product(lambda x: 1 / (1 + eccentricity * np.cos(turns * x + phase)))
+    return product(lambda x: 1 / (1 + eccentricity * np.cos(turns * x + phase)))
 
 
 def planck_curves(dim, rng):
     top = rng.uniform(4, 12, dim) / dim**0.5
-    return _product(lambda x: 0.5 + (0.2 + top * x) ** 3 / np.expm1(0.2 + top * x))
+    return product(lambda x: 0.5 + (0.2 + top * x) ** 3 / np.expm1(0.2 + top * x))
 
 
 def diffusion(dim, rng):
     """A sum of products: heat spreading from an edge and from a point."""
     a, u = rng.uniform(1.5, 5, dim) / dim**0.5, rng.random(dim)
-    (f, first), (g, second) = _product(lambda x: 1.2 - erf(a * x)), _product(lambda x: 1 / np.cosh(a * (x - u)))
+    (f, first), (g, second) = product(lambda x: 1.2 - erf(a * x)), product(lambda x: 1 / np.cosh(a * (x - u)))
     return lambda x: f(x) + g(x), first + second
 
 
@@ -275,12 +276,12 @@ SHAPES = [tents, semicircles, pole_in_a_wave]
 
 def catenaries(dim, rng):
     a, u = rng.uniform(2, 5, dim) / dim**0.5, rng.random(dim)
-    return _product(lambda x: np.cosh(a * (x - u)))
+    return product(lambda x: np.cosh(a * (x - u)))
 
 
 def resonances(dim, rng):
     damping, top = rng.uniform(0.3, 0.8, dim), rng.uniform(1.5, 3, dim) / dim**0.5
-    return _product(lambda x: 1 / np.hypot(1 - (top * x) ** 2, damping * top * x))
+    return product(lambda x: 1 / np.hypot(1 - (top * x) ** 2, damping * top * x))
 
 
 def interference(dim, rng):
@@ -290,7 +291,7 @@ def interference(dim, rng):
 
 def compound_growth(dim, rng):
     rate, years = rng.uniform(0.02, 0.12, dim), rng.uniform(10, 30, dim) / dim**0.5
-    return _product(lambda x: (1 + rate * x) ** years)
+    return product(lambda x: (1 + rate * x) ** years)
 
 
 def sawteeth(dim, rng):
@@ -308,9 +309,8 @@ def well_on_a_slope(dim, rng):
     return lambda x: f(x) / first - size * g(x), 1 - size * second
 
 
-# These had no part in choosing the error bar's method or constants.
-UNTUNED_SMOOTH = [catenaries, resonances, interference, compound_growth]
-UNTUNED_ROUGH = [sawteeth, greatest_power, well_on_a_slope]
+CURVES += [catenaries, resonances, interference, compound_growth]
+SHAPES += [sawteeth, greatest_power, well_on_a_slope]
 
 
 def _direction(dim, rng):
@@ -354,157 +354,169 @@ def distances(dim, rng):
     return lambda z: np.abs(z - u).sum(axis=1), (np.sqrt(2 / np.pi) * np.exp(-(u**2) / 2) + u * erf(u / 2**0.5)).sum()
 
 
-GAUSSIAN = [lognormal, quadratic, quartic, maximum, half_space, normal_ball, distances]
+def normal_pole(dim, rng):
+    u, power = rng.uniform(-1.5, 1.5), rng.uniform(0.3, 0.6)
+    exact = math.gamma((1 - power) / 2) * hyp1f1(power / 2, 0.5, -(u**2) / 2) / np.sqrt(np.pi * 2**power)
+    return lambda z: np.abs(z[:, 0] - u) ** -power, exact
+
+
+def cauchy_wave(dim, rng):
+    """The cosine of a Cauchy input, which outruns the nodes in the tails."""
+    rate = rng.uniform(0.3, 2)
+    return lambda z: np.cos(rate / np.tan(np.pi * ndtr(-np.abs(z[:, 0])))), np.exp(-rate)
+
+
+GAUSSIAN = [lognormal, quadratic, quartic, maximum, half_space, normal_ball, distances, normal_pole, cauchy_wave]
 
 # The trapezoid rule is exact to rounding for these, on the normal's own scale and on the logarithm of the gamma's.
 _SCORES = np.linspace(-12, 12, 1201)
-_NORMAL = _SCORES, softmax(-(_SCORES**2) / 2)
+NORMAL = _SCORES, softmax(-(_SCORES**2) / 2)
 GAMMA_SHAPE = 2
 _LOGS = np.linspace(-20, 5, 1251)
-_GAMMA = np.exp(_LOGS), softmax(GAMMA_SHAPE * _LOGS - np.exp(_LOGS))
+GAMMA = np.exp(_LOGS), softmax(GAMMA_SHAPE * _LOGS - np.exp(_LOGS))
 
 
-def _ridge(dim, rng, profile):
+def ridge(dim, rng, profile):
     a = _direction(dim, rng)
-    return lambda z: profile(z @ a), _NORMAL[1] @ profile(_NORMAL[0])
+    return lambda z: profile(z @ a), NORMAL[1] @ profile(NORMAL[0])
 
 
 def probit(dim, rng):
     a, b = rng.uniform(1, 3), rng.uniform(-1, 1)
-    return _ridge(dim, rng, lambda t: ndtr(a * t + b))
+    return ridge(dim, rng, lambda t: ndtr(a * t + b))
 
 
 def plane_wave(dim, rng):
     a, b = rng.uniform(0.5, 2), rng.uniform(0, 6)
-    return _ridge(dim, rng, lambda t: np.cos(a * t + b))
+    return ridge(dim, rng, lambda t: np.cos(a * t + b))
 
 
 def lorentzians(dim, rng):
     a, u = rng.uniform(0.5, 1.5, dim) / dim**0.5, rng.uniform(-1, 1, dim)
-    return _product(lambda z: 1 / (1 + (a * (z - u)) ** 2), _NORMAL)
+    return product(lambda z: 1 / (1 + (a * (z - u)) ** 2), NORMAL)
 
 
 def bump(dim, rng):
     a, u = rng.uniform(0.3, 1.5, dim) / dim, rng.uniform(-1, 1, dim)
-    return _product(lambda z: np.exp(-a * (z - u) ** 2), _NORMAL)
+    return product(lambda z: np.exp(-a * (z - u) ** 2), NORMAL)
 
 
 def softplus(dim, rng):
     a, b = rng.uniform(1, 3), rng.uniform(-1, 1)
-    return _ridge(dim, rng, lambda t: np.logaddexp(0, a * t + b))
+    return ridge(dim, rng, lambda t: np.logaddexp(0, a * t + b))
 
 
 def discounts(dim, rng):
     a = rng.uniform(0.15, 0.5, dim)
-    return _product(lambda x: np.exp(-a * x), _GAMMA)
+    return product(lambda x: np.exp(-a * x), GAMMA)
 
 
 def saturations(dim, rng):
     a = rng.uniform(0.5, 4, dim)
-    return _product(lambda x: x / (x + a), _GAMMA)
+    return product(lambda x: x / (x + a), GAMMA)
 
 
 def utilities(dim, rng):
     a = rng.uniform(0.3, 3, dim) / dim
-    return _product(lambda x: 1 + np.log1p(a * x), _GAMMA)
+    return product(lambda x: 1 + np.log1p(a * x), GAMMA)
 
 
 def arctangent(dim, rng):
     a, b = rng.uniform(0.5, 2), rng.uniform(-1, 1)
-    return _ridge(dim, rng, lambda t: np.arctan(a * t + b))
+    return ridge(dim, rng, lambda t: np.arctan(a * t + b))
 
 
 def hyperbolas(dim, rng):
     width, u = rng.uniform(0.7, 2, dim) * dim**0.5, rng.uniform(-1, 1, dim)
-    return _product(lambda z: np.hypot(1, (z - u) / width), _NORMAL)
+    return product(lambda z: np.hypot(1, (z - u) / width), NORMAL)
 
 
 def wave_packets(dim, rng):
     rate, phase = rng.uniform(1, 3, dim) / dim, rng.uniform(0, 6, dim)
-    return _product(lambda z: 1 + np.cos(rate * z + phase) / np.cosh(z / 2), _NORMAL)
+    return product(lambda z: 1 + np.cos(rate * z + phase) / np.cosh(z / 2), NORMAL)
 
 
 def cobb_douglas(dim, rng):
     powers = rng.uniform(0.3, 1.2, dim) / dim**0.5
-    return _product(lambda x: x**powers, _GAMMA)
+    return product(lambda x: x**powers, GAMMA)
 
 
 def doses(dim, rng):
     a = rng.uniform(0.3, 1.2, dim) / dim**0.5
-    return _product(lambda x: 0.2 + a * x * np.exp(-a * x), _GAMMA)
+    return product(lambda x: 0.2 + a * x * np.exp(-a * x), GAMMA)
 
 
 def thresholds(dim, rng):
     a, u = rng.uniform(0.4, 1.2, dim) / dim**0.5, rng.uniform(1, 3, dim)
-    return _product(lambda x: 1.5 + np.tanh(a * (x - u)), _GAMMA)
+    return product(lambda x: 1.5 + np.tanh(a * (x - u)), GAMMA)
 
 
 def logistic_choices(dim, rng):
     a, u = rng.uniform(0.7, 2, dim) / dim**0.5, rng.uniform(-1.5, 0.5, dim)
-    return _product(lambda z: 1 / (1 + np.exp(a * (u - z))), _NORMAL)
+    return product(lambda z: 1 / (1 + np.exp(a * (u - z))), NORMAL)
 
 
 def log_cosh(dim, rng):
     a, b = rng.uniform(0.5, 1.5), rng.uniform(-1, 1)
-    return _ridge(dim, rng, lambda t: np.log(np.cosh(a * t + b)))
+    return ridge(dim, rng, lambda t: np.log(np.cosh(a * t + b)))
 
 
 def pendulums(dim, rng):
     a, u = rng.uniform(0.4, 1.2, dim) / dim**0.5, rng.uniform(0, 6, dim)
-    return _product(lambda z: np.sqrt(2 + np.sin(a * z + u)), _NORMAL)
+    return product(lambda z: np.sqrt(2 + np.sin(a * z + u)), NORMAL)
 
 
 def annuities(dim, rng):
     rate = rng.uniform(0.1, 0.6, dim)
-    return _product(lambda x: 1 - np.expm1(-rate * x) / (rate * dim), _GAMMA)
+    return product(lambda x: 1 - np.expm1(-rate * x) / (rate * dim), GAMMA)
 
 
 def seasons(dim, rng):
     rate, phase = rng.uniform(0.4, 1.2, dim) / dim**0.5, rng.uniform(0, 6, dim)
-    return _product(lambda x: 2 + np.sin(rate * x + phase), _GAMMA)
+    return product(lambda x: 2 + np.sin(rate * x + phase), GAMMA)
 
 
 def attenuations(dim, rng):
     a = rng.uniform(0.2, 0.8, dim) / dim**0.5
-    return _product(lambda x: (1 + (a * x) ** 2) ** -0.5, _GAMMA)
+    return product(lambda x: (1 + (a * x) ** 2) ** -0.5, GAMMA)
 
 
 def cloglog(dim, rng):
     a, b = rng.uniform(0.5, 1.5), rng.uniform(-1.5, 0.5)
-    return _ridge(dim, rng, lambda t: -np.expm1(-np.exp(a * t + b)))
+    return ridge(dim, rng, lambda t: -np.expm1(-np.exp(a * t + b)))
 
 
 def asinh_squares(dim, rng):
     a, u = rng.uniform(0.5, 1.5, dim) / dim**0.5, rng.uniform(-1, 1, dim)
-    return _product(lambda z: 1 + np.arcsinh(a * (z - u)) ** 2, _NORMAL)
+    return product(lambda z: 1 + np.arcsinh(a * (z - u)) ** 2, NORMAL)
 
 
 def two_neurons(dim, rng):
     (a, b), (c, d) = rng.uniform(0.5, 1.5, 2), rng.uniform(-1, 1, 2)
-    (f, first), (g, second) = _ridge(dim, rng, lambda t: np.tanh(a * t + c)), _ridge(dim, rng, lambda t: erf(b * t + d))
+    (f, first), (g, second) = ridge(dim, rng, lambda t: np.tanh(a * t + c)), ridge(dim, rng, lambda t: erf(b * t + d))
     return lambda z: f(z) - g(z), first - second
 
 
 def survivals(dim, rng):
     scale, shape = rng.uniform(2, 5, dim) * dim**0.5, rng.uniform(1, 2, dim)
-    return _product(lambda x: np.exp(-((x / scale) ** shape)), _GAMMA)
+    return product(lambda x: np.exp(-((x / scale) ** shape)), GAMMA)
 
 
 def queues(dim, rng):
     load = rng.uniform(0.4, 0.8, dim) / dim**0.25
-    return _product(lambda x: 1 / (1 - load * x / (1 + x)), _GAMMA)
+    return product(lambda x: 1 / (1 - load * x / (1 + x)), GAMMA)
 
 
 def entropies(dim, rng):
     a = rng.uniform(0.1, 0.4, dim) / dim**0.5
-    return _product(lambda x: 1 + a * x * np.log(x), _GAMMA)
+    return product(lambda x: 1 + a * x * np.log(x), GAMMA)
 
 
 GAUSSIAN_SMOOTH = [lognormal, quadratic, probit, plane_wave, lorentzians, bump, softplus]
 GAUSSIAN_SMOOTH += [arctangent, hyperbolas, wave_packets, logistic_choices, log_cosh, pendulums]
 GAMMA_SMOOTH = [discounts, saturations, utilities, cobb_douglas, doses, thresholds, annuities, seasons, attenuations]
-# These had no part in choosing the error bar's method or constants.
-UNTUNED_GAUSSIAN, UNTUNED_GAMMA = [cloglog, asinh_squares, two_neurons], [survivals, queues, entropies]
+GAUSSIAN_SMOOTH += [cloglog, asinh_squares, two_neurons]
+GAMMA_SMOOTH += [survivals, queues, entropies]
 
 
 def steep_lognormal(dim, rng, log_sds=(2, 3)):
@@ -540,7 +552,14 @@ def high_power(dim, rng):
     return lambda z: np.abs(z @ a) ** power, 2 ** (power / 2) * math.gamma((power + 1) / 2) / np.sqrt(np.pi)
 
 
-HEAVY = [steep_lognormal, exp_square, exp_radius, basket, call_option, high_power]
+def skewed_sum(dim, rng):
+    """Of log-normal and Pareto inputs in turn, with random signs."""
+    signs, shape, is_even = rng.choice([-1, 1], dim), rng.uniform(2.5, 4), np.arange(dim) % 2 == 0
+    exact = np.where(is_even, np.exp(0.5), shape / (shape - 1)) @ signs
+    return lambda z: np.where(is_even, np.exp(z), ndtr(-z) ** (-1 / shape)) @ signs, exact
+
+
+HEAVY = [steep_lognormal, exp_square, exp_radius, basket, call_option, high_power, skewed_sum]
 
 
 def extreme_lognormal(dim, rng):

@@ -61,6 +61,20 @@ def gaussian_mean(nu: float, offsets: FloatArray, cov: FloatArray) -> FloatArray
     return np.exp(-np.einsum("...j,...j->...", whitened, whitened) - np.log(unit * roots).sum(axis=-1))
 
 
+def gaussian_even_powers(mean: FloatArray, cov: FloatArray) -> FloatArray:
+    """The means of `measures.even_powers`: by each axis's moments, the cumulants of a squared length, and Stein."""
+    squares, variances, shifted, squared_cov = mean**2, np.diag(cov), cov @ mean, cov @ cov
+    m2, m3 = squares + variances, mean * (squares + 3 * variances)
+    m4 = mean * m3 + 3 * variances * m2
+    m6 = mean * (mean * m4 + 4 * variances * m3) + 5 * variances * m4
+    first, second, third = np.sum([m2 - 1, m4 - 2 * m2 + 1, m6 - 3 * m4 + 3 * m2 - 1], axis=1)
+    variance = 2 * np.trace(squared_cov) + 4 * mean @ shifted
+    skew = 8 * np.vdot(squared_cov, cov) + 24 * shifted @ shifted
+    joint = 8 * shifted @ (m3 - mean) + np.diag(squared_cov) @ (12 * m2 - 4)
+    cube = first**3 + 3 * first * variance + skew
+    return np.array([first, second, first**2 + variance, third, first * second + joint, cube])
+
+
 def _one_side(nu: float, t: FloatArray, sd: FloatArray) -> FloatArray:
     """The integral over s > 0 of the Matérn factor at sd * s, times the standard normal density at s - t."""
     slope, density = sd - t, np.exp(-t * t / 2) / math.sqrt(2 * math.pi)

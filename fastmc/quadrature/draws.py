@@ -14,10 +14,9 @@ from fastmc._common.types import FloatArray
 from fastmc.diagnostics.chains import chain_columns
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.marginals import from_scipy
-from fastmc.quadrature.measures import Measure
+from fastmc.quadrature.measures import UNIFORM_SIZES, Measure, even_powers, power_sizes
 from fastmc.quadrature.points import as_points, distinct_rows, normalise, spread, stratified_rows
 from fastmc.quadrature.tails import tail_of_sum
-from fastmc.quadrature.trends import radial_powers
 from fastmc.results.posterior import Posterior
 from fastmc.results.weighted import WeightedSample
 
@@ -74,8 +73,11 @@ class Draws(Measure):
     def standardise(self, x: FloatArray) -> FloatArray:
         return (x - self._centre) / self.scale
 
-    def radial_means(self) -> FloatArray:
-        return self._mean_of(lambda x: radial_powers(self.standardise(x)))
+    @cached_property
+    def power_moments(self) -> tuple[FloatArray, FloatArray]:
+        both = self._mean_of(lambda x: np.hstack([powers := even_powers(self.standardise(x)), powers**2]))
+        means, squares = np.split(both, 2)
+        return means, np.sqrt(np.maximum(squares - means**2, power_sizes(self.dim, *UNIFORM_SIZES) ** 2))
 
     @cached_property
     def _distinct(self) -> tuple[FloatArray, FloatArray, np.ndarray]:

@@ -14,8 +14,8 @@ from fastmc.quadrature.gram import GramSystem, best_on_grid
 from fastmc.quadrature.integral import MOST_FAILED, Integral
 from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
-from fastmc.quadrature.tails import beyond_nodes, beyond_peak, tail_at_nodes
-from fastmc.quadrature.trends import biases, trends_at
+from fastmc.quadrature.tails import beyond_nodes, tail_at_nodes, unresolved
+from fastmc.quadrature.trends import Trends
 from fastmc.quadrature.variances import effective_count, fit_rivals, jackknife, variance_alone, variance_by_rivals
 from fastmc.results.problems import name_some
 
@@ -25,6 +25,7 @@ MIN_NODES = 8  # fewer can agree with each other by symmetry alone
 RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
 _MOST_FOR_RIVALS = 1000  # nodes; beyond, the processes would take several times as long as the estimate
+_UNRESOLVED = (0.01, 1)  # shares of f's variance, over which more and more of the jackknife counts
 _SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
 
 
@@ -133,18 +134,18 @@ def _outputs(
     tried = _kernels_to_try(node_set, kernel) if fits and varies.any() and n > 2 else []
     # Each rival would need a pass over all pairs of draws, whose own error is mostly the larger part anyway.
     has_rivals = varies.any() and MIN_NODES <= n <= _MOST_FOR_RIVALS and not isinstance(measure, Draws)
-    trends, outputs = trends_at(measure, node_set.nodes[:n]), dict[int, Output]()
+    trends, outputs = Trends(measure, node_set.nodes[:n]), dict[int, Output]()
     with progress_bar(len(tried) + 1 + len(best), "Fitting", progress) as bar:
         if tried:
-            best[varies] = 1 + _best_kernels(node_set, tried, columns[:n, varies], threads, bar.update)
+            best[varies] = 1 + _best_kernels(node_set, tried, trends, columns[:n, varies], threads, bar.update)
         if has_rivals:
-            found = fit_rivals(*measure.decorrelate(node_set.nodes[:n]), trends, columns[:n, varies])
+            found = fit_rivals(*measure.decorrelate(node_set.nodes[:n]), columns[:n, varies])
             rivals = found[..., np.cumsum(varies) - 1] * varies  # they all integrate a constant exactly
         bar.update()
         for index in np.unique(best):
             own = np.flatnonzero(best == index)
             opinions = rivals[..., own] if has_rivals else None
-            fitted = _with_kernel(node_set, [kernel, *tried][index], trends, columns[:, own], opinions, threads)
+            fitted = _with_kernel(node_set, [kernel, *tried][index], fits, trends, columns[:, own], opinions, threads)
             outputs.update(zip(own.tolist(), fitted, strict=True))
             bar.update(len(own))
     return [outputs[index] for index in range(len(best))]
@@ -157,16 +158,23 @@ def _kernels_to_try(node_set: NodeSet, kernel: CovarianceFunction) -> list[Covar
 
 
 def _best_kernels(
-    node_set: NodeSet, kernels: list[CovarianceFunction], columns: FloatArray, threads: int, tick: Callable
+    node_set: NodeSet,
+    kernels: list[CovarianceFunction],
+    trends: Trends,
+    columns: FloatArray,
+    threads: int,
+    tick: Callable,
 ) -> np.ndarray:
     """For each column, the index of the kernel that fits it best."""
     nodes, scores = node_set.nodes[: len(columns)], []
     if not node_set.is_adapted:
         starts = np.tile(np.arange(0, len(kernels), 4), (columns.shape[1], 1))  # rounding can make several peaks
         tick(len(kernels))
-        return best_on_grid(lambda k: GramSystem(kernels[k], nodes).log_likelihoods(columns), len(kernels), starts)
+        return best_on_grid(
+            lambda k: GramSystem(kernels[k], nodes, trends).log_likelihoods(columns), len(kernels), starts
+        )
     for kernel in kernels:  # the likelihood would fit the crowded places alone, which have little mass
-        system = GramSystem(kernel, nodes)
+        system = GramSystem(kernel, nodes, trends)
         weights = system.weights(node_set.stand_in.means(kernel, nodes, threads))
         scores.append(-jackknife(weights, system.left_out_errors(columns)))
         tick(1)
@@ -176,46 +184,50 @@ def _best_kernels(
 def _with_kernel(
     node_set: NodeSet,
     kernel: CovarianceFunction,
-    trends: FloatArray,
+    fits: bool,
+    trends: Trends,
     columns: FloatArray,
     rivals: FloatArray | None,
     threads: int,
 ) -> Iterator[Output]:
     measure, n = node_set.measure, len(columns) - node_set.n_probes
     (nodes, probes), (columns, probed) = np.split(node_set.nodes, [n]), np.split(columns, [n])
-    system = GramSystem(kernel, nodes)
-    weights = system.weights(measure.means(kernel, nodes, threads))
+    system, means = GramSystem(kernel, nodes, trends), measure.means(kernel, nodes, threads)
+    weights = (system if fits else GramSystem(kernel, nodes)).weights(means)  # a given kernel is used just as it is
     if n == 1:
         yield from [Output(0, np.full(2, np.inf), 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
     estimates, left_out, coefficients = weights @ columns, system.left_out_errors(columns), system.coefficients(columns)
+    slopes = trends.beside(kernel).T @ coefficients
     shifts, unseen = np.zeros((2, len(estimates))), np.zeros(len(estimates))
     if len(probes):
-        misses = probed - columns[0] - (kernel(probes, nodes) - kernel(nodes[:1], nodes)) @ coefficients
+        points = np.vstack([nodes[:1], probes])  # the node fixes the constant
+        fitted = kernel(points, nodes) @ coefficients + Trends(measure, points).beside(kernel) @ slopes
         places = measure.standardise(nodes), measure.standardise(probes)
-        shifts, unseen = beyond_nodes(*places, misses, columns, left_out)
+        shifts, unseen = beyond_nodes(*places, probed - columns[0] - (fitted[1:] - fitted[0]), columns, left_out)
 
     jackknifed = jackknife(weights, left_out)
     variances = np.full(len(estimates), np.nan) if rivals is None else variance_by_rivals(estimates, rivals)
     # The rivals spread the roughness evenly, and so overstate it where nodes crowd to it.
     if (lacking := np.isnan(variances) | node_set.is_adapted).any():
-        alone = variance_alone(jackknifed, biases(system, weights, trends, columns))
+        alone = variance_alone(jackknifed, estimates - system.weights(means) @ columns)
         variances[lacking] = np.fmin(variances, alone)[lacking]
-    unresolved = np.clip(np.mean(left_out**2, axis=0) / (columns.var(axis=0) + 1e-300), 1e-300, 1)
-    # Where nodes do not predict each other, this is plain Monte Carlo: no errors cancel, and only the largest count.
-    variances = np.maximum(variances, unresolved**2 * jackknifed)
-    supports = effective_count((weights[:, None] * left_out) ** 2) / unresolved
+    counts = effective_count((weights[:, None] * left_out) ** 2)
     spacing, all_weights = 0 if node_set.is_adapted else n ** (-1 / measure.dim), np.pad(weights, (0, len(probes)))
+    if isinstance(measure, Draws):
+        at_draws = Trends(measure, measure.points).beside(kernel)
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
-        factors, is_wild = tail_at_nodes(values, weights, np.sqrt(unresolved[k]), spacing, isinstance(measure, Uniform))
-        sides, of_draws = factors * variances[k] + shifts[:, k] ** 2, MonteCarloError()
-        if node_set.is_adapted:
-            sides += beyond_peak(values, weights, errors) ** 2
+        added, is_wild = tail_at_nodes(values, weights, errors, variances[k], spacing, isinstance(measure, Uniform))
+        # Where nodes do not predict each other, this is plain Monte Carlo, and no errors cancel.
+        share, of_draws = unresolved(values, weights, errors), MonteCarloError()
+        sides = max(variances[k], np.interp(share, _UNRESOLVED, [0, 0.5]) * jackknifed[k]) + added + shifts[:, k] ** 2
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.
             interpolant = kernel.sums(measure.points, nodes, coefficients[:, k].copy(), threads)
-            of_draws = measure.error_of(interpolant, np.average(errors**2, weights=np.abs(weights)))
-        yield Output(estimates[k], sides, supports[k], all_weights, kernel.lengthscale, is_wild, of_draws, unseen[k])
+            unexplained = np.average(errors**2, weights=np.abs(weights))
+            of_draws = measure.error_of(interpolant + at_draws @ slopes[:, k], unexplained)
+        support = counts[k] / share
+        yield Output(estimates[k], sides, support, all_weights, kernel.lengthscale, is_wild, of_draws, unseen[k])
 
 
 def _describe_failures(

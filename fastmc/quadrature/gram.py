@@ -4,26 +4,41 @@ from collections.abc import Callable
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fastmc._common.types import FloatArray
 from fastmc.quadrature.kernels import CovarianceFunction
+from fastmc.quadrature.trends import Trends
 
 _JITTER_PER_NODE = 1e-14
 LEAST_JITTER_PER_NODE = 1e-15  # just above the rounding of a factorisation
 _MOST_STACKED = 1 << 19  # values, of which each noise needs a copy
 
 
+def _gram(kernel: CovarianceFunction, nodes: FloatArray, trends: Trends | None) -> FloatArray:
+    gram = kernel.bind(nodes).matrix(nodes)
+    if trends is None:
+        return gram
+    values = trends.beside(kernel)
+    return blas.dgemm(1, values, values, 1, gram.T, trans_b=True, overwrite_c=True).T
+
+
 class GramSystem:
     """The Cholesky factor of the Gram matrix of some nodes, with `noise` on its diagonal, and what follows from it."""
 
     def __init__(
-        self, kernel: CovarianceFunction, nodes: FloatArray, noise: float = 0.0, jitter: float = _JITTER_PER_NODE
+        self,
+        kernel: CovarianceFunction,
+        nodes: FloatArray,
+        trends: Trends | None = None,
+        noise: float = 0.0,
+        jitter: float = _JITTER_PER_NODE,
     ) -> None:
-        gram, self.jitter, failed = kernel.bind(nodes).matrix(nodes), jitter * len(nodes) / 100, True
+        gram, self.jitter, failed = _gram(kernel, nodes, trends), jitter * len(nodes) / 100, True
+        diagonal = gram.diagonal() + noise
         while failed:  # ends at the latest when the diagonal dominates
             self.jitter *= 100
-            np.fill_diagonal(gram, 1 + noise + self.jitter)
+            np.fill_diagonal(gram, diagonal + self.jitter)
             self.root, failed = lapack.dpotrf(gram.T, lower=True)
         self.ones = self.whiten(np.ones(len(nodes)))
         self.precision = self.ones @ self.ones  # of the constant mean
@@ -92,16 +107,17 @@ class GramSystem:
 
 
 def noisy_log_likelihoods(
-    kernel: CovarianceFunction, nodes: FloatArray, columns: FloatArray, noises: FloatArray
+    kernel: CovarianceFunction, nodes: FloatArray, trends: Trends, columns: FloatArray, noises: FloatArray
 ) -> FloatArray:
     """`GramSystem.log_likelihoods` at each noise, in ascending order, with the least jitter.
 
     One rotation makes all their matrices tridiagonal, and then they are solved as the blocks of one.
     """
     if columns.size > _MOST_STACKED and columns.shape[1] > 1:
-        return np.hstack([noisy_log_likelihoods(kernel, nodes, half, noises) for half in np.array_split(columns, 2, 1)])
+        halves = np.array_split(columns, 2, axis=1)
+        return np.hstack([noisy_log_likelihoods(kernel, nodes, trends, half, noises) for half in halves])
     n, sides = len(nodes), np.column_stack([np.ones(len(nodes)), columns])
-    gram = kernel.bind(nodes).matrix(nodes).T
+    gram = _gram(kernel, nodes, trends).T
     rotation, diagonal, beside, scales, _ = lapack.dsytrd(gram, lower=True, lwork=16 * n, overwrite_a=True)
     sides[1:] = lapack.dormqr("L", "T", rotation[1:, :-1], scales, sides[1:], sides.shape[1])[0]
     scores = np.full((len(noises), columns.shape[1]), -np.inf)

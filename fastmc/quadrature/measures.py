@@ -19,9 +19,24 @@ from fastmc.quadrature.points import as_points, normalise, spread
 
 MAX_AXES = 1000
 _PROBED_SDS = 4.5
+UNIFORM_SIZES, _NORMAL_SIZES = (0.89, 0.69, 0.52), (1.41, 4.9, 26.8)  # by Legendre's and Hermite's polynomials
 _LEAST_EIGENVALUE = 1e-5  # of a correlation matrix; whitening any less would blow up its rounding
 _WIDEST_RATIO = 1e50  # of a length scale to the spread; further out, squares overflow and nothing else changes
 _LARGEST_SD = 1e250  # leaves room for that ratio
+
+
+def even_powers(standard: FloatArray) -> FloatArray:
+    """For each row, the six polynomials up to degree six that ignore the axes' signs and order."""
+    excess = np.minimum(np.square(standard), 1e20) - 1  # so that nothing overflows
+    squares = excess * excess
+    first, second, third = (np.einsum("ij->i", power) for power in (excess, squares, squares * excess))
+    return np.column_stack([first, second, first * first, third, first * second, first * first * first])
+
+
+def power_sizes(dim: int, first: float, second: float, third: float) -> FloatArray:
+    """The sd of what each even power adds to those before it, from that of an axis's x**2, x**4 and x**6."""
+    a, b, c = math.sqrt(dim) * np.array([first, second, third])
+    return np.array([a, b, math.sqrt(2) * a * a, c, a * b, math.sqrt(6) * a**3])
 
 
 class Measure(ABC):
@@ -79,9 +94,10 @@ class Measure(ABC):
     def standardise(self, x: FloatArray) -> FloatArray:
         """Points in coordinates in which the measure has mean zero and unit spread."""
 
+    @property
     @abstractmethod
-    def radial_means(self) -> FloatArray:
-        """The mean of `trends.radial_powers`, in standard coordinates."""
+    def power_moments(self) -> tuple[FloatArray, FloatArray]:
+        """Of `even_powers` in standard coordinates: their exact means, and roughly how much they vary."""
 
     def to_user(self, x: FloatArray) -> FloatArray:
         """A copy of points in the kernel's coordinates, as f takes them."""
@@ -162,8 +178,9 @@ class Uniform(Measure):
     def standardise(self, x: FloatArray) -> FloatArray:
         return (x - self.low) / self.scale - math.sqrt(3)
 
-    def radial_means(self) -> FloatArray:
-        return self.dim * np.array([1, self.dim + 0.8, 1.8])
+    @property
+    def power_moments(self) -> tuple[FloatArray, FloatArray]:
+        return self.dim * np.repeat([0, 4 / 5, 16 / 35], [1, 2, 3]), power_sizes(self.dim, *UNIFORM_SIZES)
 
 
 def _as_covariance(name: str, values: ArrayLike, dim: int) -> FloatArray:
@@ -263,12 +280,10 @@ class GaussianMixture(Measure):
     def standardise(self, x: FloatArray) -> FloatArray:
         return (x - self.weights @ self.centres) / self.scale @ self._whitened[0]
 
-    def radial_means(self) -> FloatArray:
-        _, centres, covs = self._whitened
-        offsets, spreads = centres**2, np.diagonal(covs, axis1=1, axis2=2)
-        squares, fourths = np.sum([offsets + spreads, offsets * (offsets + 6 * spreads) + 3 * spreads**2], axis=2)
-        variances = 2 * (covs**2).sum(axis=(1, 2)) + 4 * np.einsum("ai,aij,aj->a", centres, covs, centres)
-        return np.array([squares, squares**2 + variances, fourths]) @ self.weights
+    @cached_property
+    def power_moments(self) -> tuple[FloatArray, FloatArray]:
+        means = np.array(list(map(closed_forms.gaussian_even_powers, *self._whitened[1:])))
+        return self.weights @ means, np.hypot(power_sizes(self.dim, *_NORMAL_SIZES), spread(means, self.weights, 0))
 
 
 @storable

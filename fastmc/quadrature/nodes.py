@@ -9,6 +9,7 @@ from fastmc._common.types import FloatArray
 from fastmc._core.quadrature import selection
 from fastmc.quadrature.kernels import CovarianceFunction
 from fastmc.quadrature.measures import Measure
+from fastmc.quadrature.trends import Trends
 
 _MAX_SHORTENINGS = 12
 
@@ -30,18 +31,19 @@ def frank_wolfe_nodes(
 
 
 def sequential_nodes(
-    measure: Measure, kernel: CovarianceFunction, candidates: FloatArray, n: int, threads: int, bar: Any
+    measure: Measure, kernel: CovarianceFunction, fits: bool, candidates: FloatArray, n: int, threads: int, bar: Any
 ) -> FloatArray:
-    """n distinct nodes, or as many as there are distinct candidates."""
+    """n distinct nodes, or as many as there are distinct candidates. A kernel that `fits` has trends too."""
     n = min(n, len(candidates))
     check_memory(
         8.0 * n * len(candidates),
         f"Choosing {n:,} of {len(candidates):,} candidates sequentially",
         "Use fewer candidates, or method='frank_wolfe'.",
     )
+    trends = Trends(measure, candidates).beside(kernel) if fits else candidates[:, :0]
     for _ in range(_MAX_SHORTENINGS):
         means = measure.means(kernel, candidates, threads)
-        chosen = selection.sequential(kernel.bind(candidates), means, n, bar.update)
+        chosen = selection.sequential(kernel.bind(candidates), trends, means, n, bar.update)
         if len(chosen) == n:
             break
         # To this kernel every other candidate now looks the same. f may be rougher than it assumes, so the
@@ -50,4 +52,5 @@ def sequential_nodes(
         shrink = np.clip((len(chosen) / n) ** (1 / measure.dim) / 1.25, 0.1, 0.7)
         longest = measure.resolve(kernel.with_lengthscale(None)).lengthscale * 10
         kernel = kernel.with_lengthscale(np.minimum(kernel.lengthscale * shrink, longest))
+        trends = trends[:, :0]  # so many nodes measure them anyway
     return candidates[chosen]

@@ -182,7 +182,7 @@ def design(
 
         with progress_bar(n, "Choosing nodes", progress) as bar:
             if method == "sequential":
-                nodes = sequential_nodes(search, resolved, pool, n, threads, bar)
+                nodes = sequential_nodes(search, resolved, fits, pool, n, threads, bar)
             else:
                 nodes, chosen = frank_wolfe_nodes(search, resolved, pool, n, method != "frank_wolfe", threads, bar)
         node_set, system = NodeSet(nodes, target, target.stand_in(generator)), GramSystem(resolved, nodes)

@@ -19,11 +19,11 @@ _UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is about 0.2 too low, as 
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
 # These were chosen by bench/quadrature_coverage.py, without its untuned families.
-_MOST_HARMLESS = 0.7  # RMS left-out error, in sds of f, however far apart the nodes are
-_HARMLESS_IN_BOX, _HARMLESS_IN_TAIL = 1.0, 0.4  # the same in node spacings; a pole is mispredicted at any spacing
-_DOUBTFUL = 0.1  # how much more than a harmless error earns the full widening
-_WIDENING = 6.0  # in sds, for an index of one
-_SKEWNESS, _FOR_SKEW = (1.0, 3.0), 1.0  # over which the variance on the long side grows, and by what share
+_HARMLESS, _MOST_HARMLESS = 1.25, 0.6  # `missed`, in node spacings and at most; a pole is mispredicted at any spacing
+_HEAVY_INDICES = (0.4, 0.6)  # over which a tail earns the widening, however well its nodes are predicted
+_RAMP = 0.1  # how much error beyond the harmless, and how much of an index, earn it for a pole
+_ONE_SIDED = 0.75  # the share of the third absolute moment with which a side gets all of it
+_WIDENING, _FOR_EXTREMES = 3.0, 0.5  # in sds, and as a share of the summed errors at the most extreme values
 
 
 class Tail(NamedTuple):
@@ -38,37 +38,36 @@ class Tail(NamedTuple):
 
 
 def tail_at_nodes(
-    values: FloatArray, weights: FloatArray, missed: float, spacing: float, is_box: bool
+    values: FloatArray, weights: FloatArray, errors: FloatArray, variance: float, spacing: float, is_box: bool
 ) -> tuple[FloatArray, bool]:
-    """The factors for the variance below and above the estimate, and whether even those may be far too little.
+    """What to add to the variance below and above the estimate, and whether even that may be far too little.
 
-    Nodes miss rare extreme values, so the integral tends to lie on the side that has them. `missed` is the RMS
-    left-out error over f's sd, and `spacing` the distance between nodes as a share of their range.
+    Nodes miss rare extreme values, so the integral tends to lie on the side that has them. `errors` are the left-out
+    ones, and `spacing` is the distance between nodes as a share of their range, or zero if they crowd where f is rough.
     """
     masses, offsets, order = _ranked(values, weights)
     if len(values) < _LEAST_VALUES or not offsets.any():
-        return np.ones(2), False
-    least = min(_LEAST_VALUES, len(values) // 2)
+        return np.zeros(2), False
+    least, top = min(_LEAST_VALUES, len(values) // 2), order[:_LEAST_VALUES]
     far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, least)]
     index = _fitted_index(np.abs(offsets[far]), masses[far], least)
-    harmless = min((_HARMLESS_IN_BOX if is_box else _HARMLESS_IN_TAIL) * spacing, _MOST_HARMLESS)
-    widening = _WIDENING * min(index, 1) * np.interp(missed - harmless, [0, _DOUBTFUL], [0, 1])
-    centred = offsets - masses @ offsets
-    skewness = abs(masses @ centred**3) / (masses @ centred**2) ** 1.5
-    sides = masses @ np.maximum(np.outer(offsets, [-1, 1]), 0) ** 3
-    added = (widening**2 + np.interp(skewness, _SKEWNESS, [0, _FOR_SKEW])) * np.minimum(sides / sides.mean(), 1)
-    return 1 + added, index > _UNTRUSTED_AT_NODES and missed >= is_box * min(5 * spacing, 0.5)
+    missed = math.sqrt(unresolved(values, weights, errors))
+    as_pole = np.clip([(missed - min(_HARMLESS * spacing, _MOST_HARMLESS)) / _RAMP, index / _RAMP], 0, 1).prod()
+    risk = max(as_pole, 0 if is_box else np.interp(index, _HEAVY_INDICES, [0, 1]))
+    # The errors at extreme values share a sign, and so add up.
+    at_extremes, sides = masses[top] @ np.abs(errors[top]), masses @ np.maximum(np.outer(offsets, [-1, 1]), 0) ** 3
+    added = np.minimum(sides / sides.sum() / _ONE_SIDED, 1) * risk**2
+    added *= _WIDENING**2 * variance + (_FOR_EXTREMES * at_extremes) ** 2
+    # A bounded peak levels off as nodes crowd to it. While values still double, much lies nearer a pole than any node.
+    if spacing == 0 and abs(offsets[top[0]]) > 2 * abs(offsets[top[-1]]):
+        added += (4 * at_extremes) ** 2
+    return added, index > _UNTRUSTED_AT_NODES and missed >= is_box * min(5 * spacing, 0.5)
 
 
-def beyond_peak(values: FloatArray, weights: FloatArray, left_out_errors: FloatArray) -> float:
-    """How much of the integral may lie between nodes that crowd about a pole.
-
-    A bounded peak levels off as nodes crowd to it. While the largest values still double, their left-out errors share
-    a sign and so add up, and most of what is missed lies nearer the pole than any node.
-    """
-    masses, offsets, order = _ranked(values, weights)
-    sizes = np.abs(offsets[top := order[:_LEAST_VALUES]])
-    return float(4 * masses[top] @ np.abs(left_out_errors[top])) if sizes[0] > 2 * sizes[-1] else 0.0
+def unresolved(values: FloatArray, weights: FloatArray, errors: FloatArray) -> float:
+    """The share of f's variance that the nodes fail to predict of each other, where the mass is."""
+    masses = np.abs(weights) / np.abs(weights).sum()
+    return float(np.clip(masses @ errors**2 / (masses @ (values - masses @ values) ** 2 + 1e-300), 1e-300, 1))
 
 
 def _ranked(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray, np.ndarray]:

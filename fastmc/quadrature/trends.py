@@ -1,46 +1,35 @@
-"""The bias that all nodes share, which leaving one out cannot show.
+"""Polynomials that follow f away from the centre, which a process has beside its kernel.
 
-Nodes seldom reach as far into the tails as the mass does, least of all in many dimensions. The rule's error on a
-polynomial is known exactly, so f's trend away from the centre says how much that matters.
+To a kernel, a function that rises alike in every direction is as rare as any other shape. So it puts its nodes in one
+shell, where they share an error that leaving one out cannot show. Real functions rise like that all the time. With
+these trends in the process, the nodes spread out to measure them, and what error is left varies from node to node.
 """
 
 import numpy as np
 
 from fastmc._common.types import FloatArray
-from fastmc.quadrature.gram import GramSystem
-from fastmc.quadrature.measures import Measure
+from fastmc.quadrature.kernels import CovarianceFunction
+from fastmc.quadrature.measures import Measure, even_powers
 
-_NODES_PER_FUNCTION = 4  # with fewer, the fit is noise, and so the higher powers are left out
-_FAINT = 0.1  # a trend that explains a smaller share of f's residuals is discounted
-
-
-def radial_powers(standard: FloatArray) -> FloatArray:
-    """For each row: its squared length, the square of that, and the sum of its fourth powers."""
-    squares = standard**2
-    radii = squares.sum(axis=1)
-    return np.column_stack([radii, radii**2, (squares**2).sum(axis=1)])
+_HALF_DEGREES = np.array([1, 2, 2, 3, 3, 3])
+_SDS = 2.5 * 0.2**_HALF_DEGREES  # beside a kernel of amplitude one at its default length scale
+_NUMBERS_PER_BLOCK = 1 << 16
+_LARGEST = 100  # only where there is no mass; any more would drown the kernel in rounding
 
 
-def trends_at(measure: Measure, nodes: FloatArray) -> FloatArray:
-    """The radial powers at the nodes, less their means under the measure, and scaled to at most one."""
-    excesses = radial_powers(measure.standardise(nodes)) - measure.radial_means()
-    excesses = excesses[:, : max(len(nodes) // _NODES_PER_FUNCTION, 1)]
-    return excesses / np.maximum(np.abs(excesses).max(axis=0), np.finfo(float).tiny)
+class Trends:
+    """The even powers at some points, less their means under the measure. So they add nothing to a kernel's mean."""
 
+    def __init__(self, measure: Measure, x: FloatArray) -> None:
+        with np.errstate(all="ignore"):
+            means, sizes = measure.power_moments
+            sds = _SDS * (1 - 1 / measure.dim)  # on one axis, a kernel expects these shapes often enough
+            blocks = np.array_split(x, 1 + x.size // _NUMBERS_PER_BLOCK)  # as x may be millions of draws
+            values = np.vstack([(even_powers(measure.standardise(part)) - means) * (sds / sizes) for part in blocks])
+        self._values = np.nan_to_num(values, copy=False).clip(-_LARGEST, _LARGEST, out=values)
+        self._lengths = measure.resolve(None).lengthscale
 
-def biases(system: GramSystem, weights: FloatArray, trends: FloatArray, columns: FloatArray) -> FloatArray:
-    """How far each estimate would fall if the process's mean were a fitted sum of the trends, and not a constant.
-
-    The usual fit takes a bump in the middle for a trend, and a fit to the left-out errors a wiggle at the edge. A true
-    one shows in both, so this is as much as they agree on.
-    """
-    both, count = np.column_stack([trends, columns]), trends.shape[1]
-    residuals = system.residuals(both)
-    # On few axes, or on draws with few values, some of the functions coincide.
-    usual, other = (
-        np.linalg.lstsq(errors[:, :count], errors[:, count:], rcond=1e-9)[0]
-        for errors in (residuals, system.left_out_errors(both))
-    )
-    explained = ((residuals[:, :count] @ usual) ** 2).sum(axis=0) / ((residuals[:, count:] ** 2).sum(axis=0) + 1e-300)
-    first, second = weights @ trends @ usual, weights @ trends @ other
-    return np.minimum(explained / _FAINT, 1) * np.clip(first, np.minimum(second, 0), np.maximum(second, 0))
+    def beside(self, kernel: CovarianceFunction) -> FloatArray:
+        """T, where T T' adds to the kernel's matrix. High powers fade as the length scale grows, as a kernel's do."""
+        stretch = np.exp(np.log(kernel.lengthscale / self._lengths).mean())
+        return self._values / max(stretch, 1) ** _HALF_DEGREES

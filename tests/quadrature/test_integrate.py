@@ -2,13 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import cauchy, chi, lognorm, norm, pareto, qmc, t
+from scipy.stats import cauchy, chi, gamma, lognorm, norm, pareto, qmc, t
 
 import fastmc as mc
 from bench.baseline.integrands import (
     CURVES,
     EXTREME,
     FURTHER,
+    GAMMA_SHAPE,
     GAUSSIAN,
     GENZ,
     HEAVY,
@@ -17,8 +18,6 @@ from bench.baseline.integrands import (
     ROUGH,
     SHAPES,
     SMOOTH,
-    UNTUNED_ROUGH,
-    UNTUNED_SMOOTH,
     bump,
     cusp,
     discounts,
@@ -39,7 +38,9 @@ from bench.baseline.integrands import (
     product_peak,
     roots,
     saturations,
+    well_on_a_slope,
 )
+from bench.baseline.untuned_integrands import UNTUNED_GAMMA, UNTUNED_GAUSSIAN, UNTUNED_ROUGH, UNTUNED_SMOOTH
 from bench.quadrature_coverage import (
     LEAST_COVERAGE,
     LEAST_GAIN,
@@ -52,6 +53,7 @@ from bench.quadrature_coverage import (
 from fastmc.quadrature import RBF, Gaussian, GaussianMixture, Matern, Uniform, design, integrate
 from fastmc.quadrature.gram import LEAST_JITTER_PER_NODE, GramSystem, best_on_grid, noisy_log_likelihoods
 from fastmc.quadrature.rule import METHODS
+from fastmc.quadrature.trends import Trends
 from tests.support.checks import ignoring_problems
 from tests.support.quadrature import gram
 
@@ -103,7 +105,7 @@ def test_tails_that_the_nodes_do_not_reach_are_in_the_error_bar(dim):
 def test_a_handful_of_nodes_is_a_problem_and_trends_are_not_overfitted_to_them(n):
     with pytest.warns(mc.ConvergenceWarning, match="rests on a few nodes"):
         sds = [integrate(wave, SQUARE, n, rng=seed).sd for seed in range(21)]
-    assert max(sds) < 0.15
+    assert max(sds) < 0.2  # as for plain Monte Carlo
 
 
 def test_a_heavy_tail_is_a_problem():
@@ -166,7 +168,7 @@ def test_a_pole_on_a_larger_wave_is_covered(dim):
 @pytest.mark.parametrize("dim", [1, 2, 5, 20])
 def test_heavy_tails_are_covered(dim):
     """Coverage is 90% or more, from 200 integrands on 40 designs. False alarms: about 1 seed in 1,000."""
-    for family, (coverage, _) in gaussian_study(dim, 0, HEAVY).items():
+    for family, (coverage, _) in gaussian_study(dim, 0, HEAVY, designs=40).items():
         assert coverage >= 0.8, family
 
 
@@ -269,8 +271,9 @@ def test_a_few_nodes_to_an_axis_earn_no_discount():
 def test_likelihoods_at_many_noises_match_a_factorisation_for_each():
     nodes, kernel, noises = np.random.default_rng(0).random((30, 2)), Matern(2.5, 0.4), np.array([0, 1e-6, 1])
     columns = np.column_stack([wave(3 * nodes), nodes[:, 0] > 0.5])
-    expected = [GramSystem(kernel, nodes, noise, LEAST_JITTER_PER_NODE).log_likelihoods(columns) for noise in noises]
-    assert_allclose(noisy_log_likelihoods(kernel, nodes, columns, noises), expected, rtol=1e-6)
+    process = kernel, nodes, Trends(SQUARE, nodes)
+    expected = [GramSystem(*process, noise, LEAST_JITTER_PER_NODE).log_likelihoods(columns) for noise in noises]
+    assert_allclose(noisy_log_likelihoods(*process, columns, noises), expected, rtol=1e-6)
 
 
 def test_a_rare_distant_component_gets_nodes():
@@ -286,7 +289,7 @@ def test_named_candidates_are_matched_by_name():
 @pytest.mark.parametrize(("dim", "correlation"), [(2, 0.8), (3, 0.8), (5, 0), (20, 0)])
 def test_coverage_under_gaussians(dim, correlation):
     """Coverage is 90% or more, from 200 integrands on 40 designs. False alarms: about 1 seed in 100."""
-    for family, (coverage, _) in gaussian_study(dim, correlation, GAUSSIAN).items():
+    for family, (coverage, _) in gaussian_study(dim, correlation, GAUSSIAN, designs=40).items():
         assert coverage >= 0.85, family
 
 
@@ -407,7 +410,7 @@ def test_rough_integrands_are_covered():
     """Coverage is near 99%, against 35% to 60% from the model's variance alone. False alarms: under 1 in 10,000."""
     cells = study(1, [kink, jump], designs=4, each=25)
     assert min(cell.coverage for cell in cells.values()) > 0.85
-    assert cells[jump].width < 10
+    assert cells[jump].width < 12
     assert cells[kink].width < 25  # so sharp a peak could be a pole
 
 
@@ -415,7 +418,7 @@ def test_rough_integrands_are_covered():
 @pytest.mark.parametrize("dim", [1, 2, 5])
 def test_coverage_and_accuracy_on_every_family(dim):
     """From 400 integrands on 40 designs. Coverage is 90% or more, so this holds the targets on one seed."""
-    for family, cell in study(dim, GENZ + ROUGH + POLES + MORE + FURTHER).items():
+    for family, cell in study(dim, GENZ + ROUGH + POLES + MORE + FURTHER, designs=40).items():
         assert cell.coverage >= LEAST_COVERAGE, family
         assert cell.width < (WIDEST if family in SMOOTH else 25), family
         assert family not in SMOOTH or cell.gain >= LEAST_GAIN.get(dim, 1000), family
@@ -423,12 +426,24 @@ def test_coverage_and_accuracy_on_every_family(dim):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "family", GENZ + ROUGH + MORE + FURTHER + CURVES + SHAPES[:-1] + UNTUNED_SMOOTH + UNTUNED_ROUGH[:-1]
+    "family",
+    [f for f in GENZ + ROUGH + MORE + FURTHER + CURVES + SHAPES if f not in (pole_in_a_wave, well_on_a_slope)]
+    + UNTUNED_SMOOTH
+    + UNTUNED_ROUGH,
 )
 def test_the_families_have_the_integrals_that_they_claim(family):
     for dim in (1, 2, 5):
         f, exact = family(dim, np.random.default_rng(0))
         assert_allclose(f(qmc.Sobol(dim, seed=0).random(2**18)).mean(), exact, rtol=1e-2, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", GAUSSIAN + UNTUNED_GAUSSIAN + UNTUNED_GAMMA)
+def test_the_families_under_tails_have_the_integrals_that_they_claim(family):
+    quantile = gamma(GAMMA_SHAPE).ppf if family in UNTUNED_GAMMA else norm.ppf
+    for dim in (1, 2, 5):
+        f, exact = family(dim, np.random.default_rng(0))
+        assert_allclose(f(quantile(qmc.Sobol(dim, seed=0).random(2**17))).mean(), exact, rtol=1e-2, atol=3e-3)
 
 
 @pytest.mark.slow

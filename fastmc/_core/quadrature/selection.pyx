@@ -57,37 +57,45 @@ def frank_wolfe(Covariance covariance, kernel_means, Py_ssize_t n, bint line_sea
     return np.asarray(chosen), np.asarray(weights)
 
 
-def sequential(Covariance covariance, kernel_means, Py_ssize_t n, tick):
+def sequential(Covariance covariance, const double[:, :] trends, kernel_means, Py_ssize_t n, tick):
     """Up to n distinct candidates, each the one that most lowers the variance of Bayesian quadrature.
 
-    It stops early once the chosen ones determine all the others to within rounding.
+    The covariance is the kernel's plus T T', for the `trends` T, whose means are zero. It stops early once the chosen
+    candidates determine all the others to within rounding.
     """
     cdef Arena arena = Arena()
     cdef double* residuals = padded(arena, covariance, kernel_means, 0.0)
-    cdef double* variances = padded(arena, covariance, 1.0, 0.0)
-    cdef double* gains = padded(arena, covariance, np.square(kernel_means) + 1e-300, 0.0)
-    cdef double* column = arena.doubles(n)
+    diagonal = 1 + np.einsum("ij,ij->i", trends, trends)
+    cdef double* variances = padded(arena, covariance, diagonal, 0.0)
+    cdef double* gains = padded(arena, covariance, np.square(kernel_means) / diagonal + 1e-300, 0.0)
+    cdef Py_ssize_t n_trends = trends.shape[1], rows = n_trends + n
+    cdef double* column = arena.doubles(rows)
     # Every entry is written before it is read, so clearing this, the one large array, would be wasted.
-    cdef double[::1] storage = np.empty((covariance.size + ROW_PADDING) * n + 8)
+    cdef double[::1] storage = np.empty((covariance.size + ROW_PADDING) * rows + 8)
     cdef double* factor = &storage[0] + (64 - <size_t> &storage[0] % 64) // sizeof(double)
     cdef Py_ssize_t[::1] chosen = np.empty(n, np.intp)
-    cdef Pivot pivot = Pivot(0, n, column, 1, 0, JITTER, LEAST_VARIANCE)
+    cdef Pivot pivot = Pivot(n_trends, rows, column, 1, 0, JITTER, LEAST_VARIANCE)
     cdef Py_ssize_t i, best, place
-    while pivot.rank < n:
+    # The trends are the factor's first rows. Conditioning subtracts those, so a minus in `column` adds them.
+    for best in range((covariance.size + loops.group - 1) // loops.group * loops.group):
+        place = best % loops.group
+        for i in range(n_trends):
+            factor[(best - place) * rows + i * loops.group + place] = trends[best, i] if best < covariance.size else 0
+    while pivot.rank < rows:
         with nogil:
             best = loops.argmax(covariance.size, gains)
             if not gains[best] > 0:
                 break
             place = best % loops.group
             for i in range(pivot.rank):
-                column[i] = factor[(best - place) * n + i * loops.group + place]
+                column[i] = factor[(best - place) * rows + i * loops.group + place] * (1 if i >= n_trends else -1)
             pivot.root = sqrt(variances[best] + JITTER)
             pivot.coefficient = residuals[best] / pivot.root
             variances[best] = 0  # so that it is never chosen again
             covariance.row(covariance.points + best * covariance.dim, 0, covariance.size, gains)
             loops.condition(covariance.size, &pivot, factor, residuals, variances, gains)
-            chosen[pivot.rank] = best
+            chosen[pivot.rank - n_trends] = best
             pivot.rank += 1
         tick()
         PyErr_CheckSignals()
-    return np.asarray(chosen)[:pivot.rank]
+    return np.asarray(chosen)[:pivot.rank - n_trends]
