@@ -122,6 +122,24 @@ def product(factors, rule=UNIT):
     return lambda x: factors(x).prod(axis=1), np.prod(rule[1] @ factors(rule[0][:, None]))
 
 
+_STEP = 0.25
+_TIMES = np.exp(np.arange(-70, 5, _STEP))
+
+
+def of_sum(terms, power, rule):
+    """(1 + a sum of positive terms of one axis each) ** -power, or its logarithm if `power` is zero.
+
+    Both are mixtures of exponentials of the sum, whose means are products.
+    """
+    decays = np.expm1(-_TIMES[:, None, None] * terms(rule[0][:, None]))
+    with np.errstate(divide="ignore"):
+        logs = np.log1p(np.maximum(rule[1] @ decays, -1)).sum(axis=1)
+    if power == 0:
+        return lambda x: np.log1p(terms(x).sum(axis=1)), -_STEP * np.exp(-_TIMES) @ np.expm1(logs)
+    exact = np.average(np.exp(logs), weights=_TIMES**power * np.exp(-_TIMES))
+    return lambda x: (1 + terms(x).sum(axis=1)) ** -power, exact
+
+
 def fronts(dim, rng):
     a, u = rng.uniform(4, 12, dim) / dim, rng.random(dim)
     return product(lambda x: 1.5 + np.tanh(a * (x - u)))
@@ -497,6 +515,11 @@ def two_neurons(dim, rng):
     return lambda z: f(z) - g(z), first - second
 
 
+def student_density(dim, rng):
+    a, u = rng.uniform(0.2, 1, dim) / dim**0.5, rng.uniform(-1, 1, dim)
+    return of_sum(lambda z: a * (z - u) ** 2, rng.uniform(1, 3), NORMAL)
+
+
 def survivals(dim, rng):
     scale, shape = rng.uniform(2, 5, dim) * dim**0.5, rng.uniform(1, 2, dim)
     return product(lambda x: np.exp(-((x / scale) ** shape)), GAMMA)
@@ -515,7 +538,7 @@ def entropies(dim, rng):
 GAUSSIAN_SMOOTH = [lognormal, quadratic, probit, plane_wave, lorentzians, bump, softplus]
 GAUSSIAN_SMOOTH += [arctangent, hyperbolas, wave_packets, logistic_choices, log_cosh, pendulums]
 GAMMA_SMOOTH = [discounts, saturations, utilities, cobb_douglas, doses, thresholds, annuities, seasons, attenuations]
-GAUSSIAN_SMOOTH += [cloglog, asinh_squares, two_neurons]
+GAUSSIAN_SMOOTH += [cloglog, asinh_squares, two_neurons, student_density]
 GAMMA_SMOOTH += [survivals, queues, entropies]
 
 

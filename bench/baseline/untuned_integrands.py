@@ -6,24 +6,7 @@ As in `integrands`, each maps (dim, rng) to (f, integral). Few are products, and
 import numpy as np
 from scipy.special import erf, ndtr
 
-from bench.baseline.integrands import GAMMA, NORMAL, UNIT, product, ridge
-
-_STEP = 0.25
-_TIMES = np.exp(np.arange(-70, 5, _STEP))
-
-
-def _of_sum(terms, power, rule):
-    """(1 + a sum of positive terms of one axis each) ** -power, or its logarithm if `power` is zero.
-
-    Both are mixtures of exponentials of the sum, whose means are products.
-    """
-    decays = np.expm1(-_TIMES[:, None, None] * terms(rule[0][:, None]))
-    with np.errstate(divide="ignore"):
-        logs = np.log1p(np.maximum(rule[1] @ decays, -1)).sum(axis=1)
-    if power == 0:
-        return lambda x: np.log1p(terms(x).sum(axis=1)), -_STEP * np.exp(-_TIMES) @ np.expm1(logs)
-    exact = np.average(np.exp(logs), weights=_TIMES**power * np.exp(-_TIMES))
-    return lambda x: (1 + terms(x).sum(axis=1)) ** -power, exact
+from bench.baseline.integrands import GAMMA, NORMAL, UNIT, of_sum, product, ridge
 
 
 def _of_neighbours(dim, term, rule):
@@ -42,12 +25,12 @@ def _importances(dim, rng):
 
 def potential(dim, rng):
     a, u = rng.uniform(2, 10, dim), rng.random(dim)
-    return _of_sum(lambda x: a * (x - u) ** 2, 0.5, UNIT)
+    return of_sum(lambda x: a * (x - u) ** 2, 0.5, UNIT)
 
 
 def soft_maximum(dim, rng):
     a = rng.uniform(-4, 4, dim)
-    return _of_sum(lambda x: np.exp(a * (x - 0.5)), 0, UNIT)
+    return of_sum(lambda x: np.exp(a * (x - 0.5)), 0, UNIT)
 
 
 def friedman(dim, rng):
@@ -85,14 +68,20 @@ UNTUNED_SMOOTH = [potential, soft_maximum, friedman, ishigami, power_law]
 UNTUNED_ROUGH = [two_boxes, saturating, waiting_times]
 
 
-def student_density(dim, rng):
-    a, u = rng.uniform(0.2, 1, dim) / dim**0.5, rng.uniform(-1, 1, dim)
-    return _of_sum(lambda z: a * (z - u) ** 2, rng.uniform(1, 3), NORMAL)
+def likelihood(dim, rng):
+    """Of a few binary outcomes on each axis."""
+    heads, tails = rng.uniform(1, 6, (2, dim)) / dim**0.5
+    return product(lambda z: np.exp(-heads * np.logaddexp(0, -z) - tails * np.logaddexp(0, z)), NORMAL)
+
+
+def detuning(dim, rng):
+    a, u = rng.uniform(0.3, 0.8, dim), rng.uniform(-1, 1, dim)
+    return of_sum(lambda z: np.cosh(a * (z - u)) - 1, 1, NORMAL)
 
 
 def log_partition(dim, rng):
     a, b = rng.uniform(0.4, 1.2, dim), rng.uniform(-1, 1, dim)
-    return _of_sum(lambda z: np.exp(a * z + b), 0, NORMAL)
+    return of_sum(lambda z: np.exp(a * z + b), 0, NORMAL)
 
 
 def gelu(dim, rng):
@@ -115,12 +104,12 @@ def option_price(dim, rng):
 
 def conductance(dim, rng):
     a = rng.uniform(0.3, 1.5, dim)
-    return _of_sum(lambda x: a * x, 1, GAMMA)
+    return of_sum(lambda x: a * x, 1, GAMMA)
 
 
 def capacity(dim, rng):
     a = 2 * _importances(dim, rng)
-    return _of_sum(lambda x: a * x**2, 0, GAMMA)
+    return of_sum(lambda x: a * x**2, 0, GAMMA)
 
 
 def yields(dim, rng):
@@ -128,5 +117,5 @@ def yields(dim, rng):
     return product(lambda x: 1 + b * np.sqrt(x) * np.exp(-a * x / 2), GAMMA)
 
 
-UNTUNED_GAUSSIAN = [student_density, log_partition, gelu, gates, option_price]
+UNTUNED_GAUSSIAN = [likelihood, detuning, log_partition, gelu, gates, option_price]
 UNTUNED_GAMMA = [conductance, capacity, yields]

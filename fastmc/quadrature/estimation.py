@@ -39,6 +39,7 @@ class NodeSet(NamedTuple):
     masses: FloatArray | None = None  # when the nodes are all the draws, their weights
     n_probes: int = 0  # the last nodes, which have no weight and only check the others
     is_adapted: bool = False  # whether they crowd where f is rough
+    has_trends: bool = False  # whether they were chosen to measure the trends; if not, only the error bar uses those
 
     def _check_loaded(self) -> None:
         for measure in (self.measure, self.stand_in):
@@ -135,9 +136,10 @@ def _outputs(
     # Each rival would need a pass over all pairs of draws, whose own error is mostly the larger part anyway.
     has_rivals = varies.any() and MIN_NODES <= n <= _MOST_FOR_RIVALS and not isinstance(measure, Draws)
     trends, outputs = Trends(measure, node_set.nodes[:n]), dict[int, Output]()
+    in_estimate = trends if node_set.has_trends else None
     with progress_bar(len(tried) + 1 + len(best), "Fitting", progress) as bar:
         if tried:
-            best[varies] = 1 + _best_kernels(node_set, tried, trends, columns[:n, varies], threads, bar.update)
+            best[varies] = 1 + _best_kernels(node_set, tried, in_estimate, columns[:n, varies], threads, bar.update)
         if has_rivals:
             found = fit_rivals(*measure.decorrelate(node_set.nodes[:n]), columns[:n, varies])
             rivals = found[..., np.cumsum(varies) - 1] * varies  # they all integrate a constant exactly
@@ -145,7 +147,7 @@ def _outputs(
         for index in np.unique(best):
             own = np.flatnonzero(best == index)
             opinions = rivals[..., own] if has_rivals else None
-            fitted = _with_kernel(node_set, [kernel, *tried][index], fits, trends, columns[:, own], opinions, threads)
+            fitted = _with_kernel(node_set, [kernel, *tried][index], trends, columns[:, own], opinions, threads)
             outputs.update(zip(own.tolist(), fitted, strict=True))
             bar.update(len(own))
     return [outputs[index] for index in range(len(best))]
@@ -160,7 +162,7 @@ def _kernels_to_try(node_set: NodeSet, kernel: CovarianceFunction) -> list[Covar
 def _best_kernels(
     node_set: NodeSet,
     kernels: list[CovarianceFunction],
-    trends: Trends,
+    trends: Trends | None,
     columns: FloatArray,
     threads: int,
     tick: Callable,
@@ -184,7 +186,6 @@ def _best_kernels(
 def _with_kernel(
     node_set: NodeSet,
     kernel: CovarianceFunction,
-    fits: bool,
     trends: Trends,
     columns: FloatArray,
     rivals: FloatArray | None,
@@ -193,7 +194,7 @@ def _with_kernel(
     measure, n = node_set.measure, len(columns) - node_set.n_probes
     (nodes, probes), (columns, probed) = np.split(node_set.nodes, [n]), np.split(columns, [n])
     system, means = GramSystem(kernel, nodes, trends), measure.means(kernel, nodes, threads)
-    weights = (system if fits else GramSystem(kernel, nodes)).weights(means)  # a given kernel is used just as it is
+    weights = (system if node_set.has_trends else GramSystem(kernel, nodes)).weights(means)
     if n == 1:
         yield from [Output(0, np.full(2, np.inf), 1, weights, kernel.lengthscale)] * columns.shape[1]
         return
@@ -214,10 +215,11 @@ def _with_kernel(
         variances[lacking] = np.fmin(variances, alone)[lacking]
     counts = effective_count((weights[:, None] * left_out) ** 2)
     spacing, all_weights = 0 if node_set.is_adapted else n ** (-1 / measure.dim), np.pad(weights, (0, len(probes)))
+    radii = np.zeros(n) if isinstance(measure, Uniform) else np.linalg.norm(measure.standardise(nodes), axis=1)
     if isinstance(measure, Draws):
         at_draws = Trends(measure, measure.points).beside(kernel)
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
-        added, is_wild = tail_at_nodes(values, weights, errors, variances[k], spacing, isinstance(measure, Uniform))
+        added, is_wild = tail_at_nodes(values, weights, errors, variances[k], spacing, radii)
         # Where nodes do not predict each other, this is plain Monte Carlo, and no errors cancel.
         share, of_draws = unresolved(values, weights, errors), MonteCarloError()
         sides = max(variances[k], np.interp(share, _UNRESOLVED, [0, 0.5]) * jackknifed[k]) + added + shifts[:, k] ** 2

@@ -133,7 +133,8 @@ def design(
         By default Matérn 5/2, or RBF for a Gaussian with correlations. Without a length scale, it gets
         ``1.2 * sqrt(dim)`` standard deviations along each axis, or for Frank-Wolfe ``7 / n**(1 / dim)`` if less.
     method : {"sequential", "frank_wolfe", "frank_wolfe_line_search"}
-        "sequential" adds the node that most lowers the variance, and keeps n numbers for each candidate.
+        "sequential" adds the node that most lowers the variance, and keeps n numbers for each candidate. Unless the
+        kernel has a length scale, that variance allows for polynomial trends away from the centre too.
         Frank-Wolfe is faster, less accurate, and keeps a few.
     weights : {"bayesian", "non_negative", "frank_wolfe"}
         The best weights that sum to one; the best that are also not negative (for n up to 1,000); or
@@ -185,8 +186,8 @@ def design(
                 nodes = sequential_nodes(search, resolved, fits, pool, n, threads, bar)
             else:
                 nodes, chosen = frank_wolfe_nodes(search, resolved, pool, n, method != "frank_wolfe", threads, bar)
-        node_set, system = NodeSet(nodes, target, target.stand_in(generator)), GramSystem(resolved, nodes)
-        means = target.means(resolved, nodes, threads)
+        node_set = NodeSet(nodes, target, target.stand_in(generator), has_trends=fits and method == "sequential")
+        system, means = GramSystem(resolved, nodes), target.means(resolved, nodes, threads)
         best = system.weights(means)
         if weights != "frank_wolfe":
             chosen = best if weights == "bayesian" else system.non_negative_weights(means)

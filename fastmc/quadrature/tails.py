@@ -38,12 +38,13 @@ class Tail(NamedTuple):
 
 
 def tail_at_nodes(
-    values: FloatArray, weights: FloatArray, errors: FloatArray, variance: float, spacing: float, is_box: bool
+    values: FloatArray, weights: FloatArray, errors: FloatArray, variance: float, spacing: float, radii: FloatArray
 ) -> tuple[FloatArray, bool]:
     """What to add to the variance below and above the estimate, and whether even that may be far too little.
 
     Nodes miss rare extreme values, so the integral tends to lie on the side that has them. `errors` are the left-out
     ones, and `spacing` is the distance between nodes as a share of their range, or zero if they crowd where f is rough.
+    `radii` are their distances from the centre, all zero if the measure has no tails.
     """
     masses, offsets, order = _ranked(values, weights)
     if len(values) < _LEAST_VALUES or not offsets.any():
@@ -53,7 +54,8 @@ def tail_at_nodes(
     index = _fitted_index(np.abs(offsets[far]), masses[far], least)
     missed = math.sqrt(unresolved(values, weights, errors))
     as_pole = np.clip([(missed - min(_HARMLESS * spacing, _MOST_HARMLESS)) / _RAMP, index / _RAMP], 0, 1).prod()
-    risk = max(as_pole, 0 if is_box else np.interp(index, _HEAVY_INDICES, [0, 1]))
+    is_outward = np.average(radii[top], weights=offsets[top] ** 2) > masses @ radii  # or it is a peak, with no tail
+    risk = max(as_pole, is_outward * np.interp(index, _HEAVY_INDICES, [0, 1]))
     # The errors at extreme values share a sign, and so add up.
     at_extremes, sides = masses[top] @ np.abs(errors[top]), masses @ np.maximum(np.outer(offsets, [-1, 1]), 0) ** 3
     added = np.minimum(sides / sides.sum() / _ONE_SIDED, 1) * risk**2
@@ -61,7 +63,7 @@ def tail_at_nodes(
     # A bounded peak levels off as nodes crowd to it. While values still double, much lies nearer a pole than any node.
     if spacing == 0 and abs(offsets[top[0]]) > 2 * abs(offsets[top[-1]]):
         added += (4 * at_extremes) ** 2
-    return added, index > _UNTRUSTED_AT_NODES and missed >= is_box * min(5 * spacing, 0.5)
+    return added, index > _UNTRUSTED_AT_NODES and (is_outward or missed >= min(5 * spacing, 0.5))
 
 
 def unresolved(values: FloatArray, weights: FloatArray, errors: FloatArray) -> float:

@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from bench.baseline import quadrature as baseline
 from fastmc.quadrature import RBF, GaussianMixture, Matern, Uniform, design
 from fastmc.quadrature.rule import METHODS
+from fastmc.quadrature.trends import Trends
 from tests.support.quadrature import SMOOTHNESSES, dense_mmd, gram, make_kernel
 
 SQUARE = Uniform([0, 0], [1, 1])
@@ -25,6 +26,20 @@ def test_each_sequential_node_is_the_best_by_brute_force(nu):
     for _ in range(12):
         chosen.append(max(set(range(len(POOL))) - set(chosen), key=lambda i: explained([*chosen, i])))
     assert_array_equal(design(SQUARE, 12, kernel=kernel, candidates=POOL).nodes, POOL[chosen])
+
+
+@pytest.mark.vector
+def test_without_a_length_scale_each_node_is_the_best_with_the_trends_too():
+    kernel, chosen = SQUARE.resolve(None), []
+    trends, means = Trends(SQUARE, POOL).beside(kernel), SQUARE.kernel_mean(kernel, POOL)
+    matrix = gram(2.5, kernel.lengthscale, POOL, POOL) + trends @ trends.T
+
+    def explained(rows):
+        return means[rows] @ np.linalg.solve(matrix[np.ix_(rows, rows)], means[rows])
+
+    for _ in range(12):
+        chosen.append(max(set(range(len(POOL))) - set(chosen), key=lambda i: explained([*chosen, i])))
+    assert_array_equal(design(SQUARE, 12, candidates=POOL).nodes, POOL[chosen])
 
 
 @pytest.mark.vector

@@ -497,10 +497,30 @@ def test_plots_show_every_node_and_keep_names_as_text():
         design(table, 5).plot((0, 3))
 
 
-def test_a_distance_in_many_dimensions_is_covered_though_all_nodes_lie_near_one_shell():
-    """With errors taken to cancel, two in five are. False alarms: 1 seed in 1,000 at a coverage of 90%."""
+def test_a_distance_in_many_dimensions_is_accurate_and_covered():
+    """Without trends the error is near 0.03. False alarms: 1 seed in 1,000 at a coverage of 90%."""
     results = [integrate(lambda x: np.linalg.norm(x, axis=1), Gaussian(np.zeros(9), 1), rng=seed) for seed in range(20)]
     assert sum(low <= chi(9).mean() <= high for low, high in (each.interval() for each in results)) >= 13
+    assert abs(np.mean([each.value for each in results]) - chi(9).mean()) < 0.01
+
+
+def test_a_designed_rule_covers_a_sum_of_skewed_inputs():
+    """Coverage is 95% and the error 0.007; without trends, 80% and 0.025. False alarms: about 1 seed in 200."""
+    results = [design([lognorm(1)] * 5, 100, rng=seed).integrate(lambda x: x.sum(axis=1)) for seed in range(40)]
+    assert sum(low <= 5 * np.exp(0.5) <= high for low, high in (each.interval() for each in results)) >= 34
+    assert np.median([abs(each.value - 5 * np.exp(0.5)) for each in results]) < 0.01
+
+
+def test_a_peak_in_the_middle_is_no_heavy_tail():
+    """Its values fall off like a power law, but towards the edge. As a tail it would get a one-sided interval."""
+    rule = design(Gaussian(np.zeros(2), 1), 200, rng=0)
+    result = rule.integrate((1 + 2 * (rule.nodes**2).sum(axis=1)) ** -3)
+    assert_allclose(np.mean(result.interval()), result.value, rtol=0, atol=result.sd / 10)
+
+
+def test_a_root_at_the_edge_is_covered_though_a_smooth_kernel_is_far_likelier():
+    """Coverage is near 100%, and 60% if that kernel is believed. False alarms: under 1 seed in 1,000."""
+    assert study(1, [roots], 70, designs=10, each=20)[roots].coverage >= LEAST_COVERAGE
 
 
 @pytest.mark.filterwarnings("ignore:The values of f have so heavy a tail")
