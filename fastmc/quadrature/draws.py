@@ -79,6 +79,9 @@ class Draws(Measure):
         means, squares = np.split(both, 2)
         return means, np.sqrt(np.maximum(squares - means**2, power_sizes(self.dim, *UNIFORM_SIZES) ** 2))
 
+    def wave_means(self, frequencies: FloatArray) -> np.ndarray:
+        return self._mean_of(lambda x: np.exp(1j * frequencies * even_powers(self.standardise(x))[:, :1]))
+
     @cached_property
     def _distinct(self) -> tuple[FloatArray, FloatArray, np.ndarray]:
         first, inverse = distinct_rows(self.points)

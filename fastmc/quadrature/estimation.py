@@ -25,7 +25,9 @@ MIN_NODES = 8  # fewer can agree with each other by symmetry alone
 RESOLVED = 0.03  # an sd below this share of f's mean deviation shows that the nodes follow even a heavy tail
 MIN_EFFECTIVE_DRAWS = 20
 _MOST_FOR_RIVALS = 1000  # nodes; beyond, the processes would take several times as long as the estimate
+_WITHOUT_TRENDS = 2  # on a variance, as nodes that were not spread out share more of their errors
 _UNRESOLVED = (0.01, 1)  # shares of f's variance, over which more and more of the jackknife counts
+_NEGLIGIBLE = 1e-10  # as a squared MMD
 _SURPRISE = 4  # sds of the integral, by which the probes must put it in doubt
 
 
@@ -95,6 +97,12 @@ def estimate(
         few = ((support < MIN_SUPPORT) | (n < MIN_NODES)) & (units > 0)
         problems += _problems(n, units == 0, few, heavy & ~few, shape)
         is_doubtful = bool((few | heavy).any() or not units.any())  # a constant among other outputs is just that
+    if not isinstance(measure, Draws) and not node_set.is_adapted and _misses_the_mass(measure, node_set.nodes[:n]):
+        is_doubtful = True
+        problems.append(
+            "The nodes stand for the measure worse than half as many random draws would, so the error bar is "
+            "unreliable. Give candidates that lie where the measure has its mass, or refine."
+        )
     sd, freedom = np.sqrt(variance + monte_carlo**2), np.full(len(value), max(n - 1.0, 1))
     if isinstance(measure, Draws):
         problems += _draws_problems(measure, draws_freedom.min(), wild_draws, shape)
@@ -122,6 +130,12 @@ def estimate(
         _is_doubtful=is_doubtful,
         _sides=sides.reshape(2, *shape),
     )
+
+
+def _misses_the_mass(measure: Measure, nodes: FloatArray) -> bool:
+    total = measure.total(kernel := measure.resolve(None), 1)
+    squared = GramSystem(kernel, nodes).least_squared_mmd(measure.means(kernel, nodes, 1), total)
+    return squared > 2 * (1 - total) / len(nodes) + _NEGLIGIBLE
 
 
 def _outputs(
@@ -209,6 +223,7 @@ def _with_kernel(
 
     jackknifed = jackknife(weights, left_out)
     variances = np.full(len(estimates), np.nan) if rivals is None else variance_by_rivals(estimates, rivals)
+    variances *= 1 if node_set.has_trends else _WITHOUT_TRENDS
     # The rivals spread the roughness evenly, and so overstate it where nodes crowd to it.
     if (lacking := np.isnan(variances) | node_set.is_adapted).any():
         alone = variance_alone(jackknifed, estimates - system.weights(means) @ columns)

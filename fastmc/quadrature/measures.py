@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.special import erf, ndtri
 
 from fastmc._common.arrays import as_floats, as_vector, check_each, check_finite
 from fastmc._common.labels import align, align_rows, align_to_names, labels_on
@@ -19,6 +19,7 @@ from fastmc.quadrature.points import as_points, normalise, spread
 
 MAX_AXES = 1000
 _PROBED_SDS = 4.5
+_LEAST_SHARE = 1e-8
 UNIFORM_SIZES, _NORMAL_SIZES = (0.89, 0.69, 0.52), (1.41, 4.9, 26.8)  # by Legendre's and Hermite's polynomials
 _LEAST_EIGENVALUE = 1e-5  # of a correlation matrix; whitening any less would blow up its rounding
 _WIDEST_RATIO = 1e50  # of a length scale to the spread; further out, squares overflow and nothing else changes
@@ -98,6 +99,10 @@ class Measure(ABC):
     @abstractmethod
     def power_moments(self) -> tuple[FloatArray, FloatArray]:
         """Of `even_powers` in standard coordinates: their exact means, and roughly how much they vary."""
+
+    @abstractmethod
+    def wave_means(self, frequencies: FloatArray) -> np.ndarray:
+        """The complex mean of exp(i * frequency * t), where t is the first of the even powers."""
 
     def to_user(self, x: FloatArray) -> FloatArray:
         """A copy of points in the kernel's coordinates, as f takes them."""
@@ -181,6 +186,10 @@ class Uniform(Measure):
     @property
     def power_moments(self) -> tuple[FloatArray, FloatArray]:
         return self.dim * np.repeat([0, 4 / 5, 16 / 35], [1, 2, 3]), power_sizes(self.dim, *UNIFORM_SIZES)
+
+    def wave_means(self, frequencies: FloatArray) -> np.ndarray:
+        roots = np.sqrt(-3j * frequencies)
+        return (math.sqrt(math.pi) / 2 * erf(roots) / roots * np.exp(-1j * frequencies)) ** self.dim
 
 
 def _as_covariance(name: str, values: ArrayLike, dim: int) -> FloatArray:
@@ -283,7 +292,15 @@ class GaussianMixture(Measure):
     @cached_property
     def power_moments(self) -> tuple[FloatArray, FloatArray]:
         means = np.array(list(map(closed_forms.gaussian_even_powers, *self._whitened[1:])))
-        return self.weights @ means, np.hypot(power_sizes(self.dim, *_NORMAL_SIZES), spread(means, self.weights, 0))
+        # A very rare component counts as less so, or its powers would be thousands of sds out.
+        between = spread(means, self.weights + _LEAST_SHARE * (self.weights > 0), 0)
+        return self.weights @ means, np.hypot(power_sizes(self.dim, *_NORMAL_SIZES), between)
+
+    def wave_means(self, frequencies: FloatArray) -> np.ndarray:
+        _, centres, covs = self._whitened
+        (variances, vectors), rates = np.linalg.eigh(covs), 1j * frequencies[:, None, None]
+        offsets, shrunk = np.einsum("ai,aij->aj", centres, vectors), 1 - 2 * rates * variances
+        return np.exp((rates * (offsets**2 / shrunk - 1) - np.log(shrunk) / 2).sum(axis=2)) @ self.weights
 
 
 @storable

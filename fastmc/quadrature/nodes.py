@@ -40,7 +40,7 @@ def sequential_nodes(
         f"Choosing {n:,} of {len(candidates):,} candidates sequentially",
         "Use fewer candidates, or method='frank_wolfe'.",
     )
-    trends = Trends(measure, candidates).beside(kernel) if fits else candidates[:, :0]
+    trends = Trends(measure, candidates, with_waves=True).beside(kernel) if fits else candidates[:, :0]
     for _ in range(_MAX_SHORTENINGS):
         means = measure.means(kernel, candidates, threads)
         chosen = selection.sequential(kernel.bind(candidates), trends, means, n, bar.update)

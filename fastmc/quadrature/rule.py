@@ -76,7 +76,7 @@ class Rule(Stored):
     ) -> Integral:
         """The mean of f under the measure, with an error bar, as `fastmc.quadrature.integrate` gives it.
 
-        It uses Bayesian weights for the length scale that it fits to f, and so differs from ``weights @ values``.
+        Its weights suit the length scale and trends that it fits to f, so it differs from ``weights @ values``.
 
         Parameters
         ----------

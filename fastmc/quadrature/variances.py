@@ -59,7 +59,7 @@ def variance_by_rivals(estimates: FloatArray, rivals: FloatArray) -> FloatArray:
 def fit_rivals(measure: Measure, nodes: FloatArray, columns: FloatArray) -> FloatArray:
     """Each rival's integral of each column, and its variance: shaped (integral or variance, rival, column)."""
     n, lengths, fits = len(nodes), measure.resolve(None).lengthscale, []
-    trends, best = Trends(measure, nodes), np.full(columns.shape[1], len(_STRETCHES) // 2)
+    trends, best = Trends(measure, nodes, with_waves=True), np.full(columns.shape[1], len(_STRETCHES) // 2)
     for kind, steps in _KINDS if measure.allows_matern else _KINDS[1:2]:
         grid: list[CovarianceFunction] = [kind.with_lengthscale(lengths * stretch) for stretch in _STRETCHES]
         best, fit = _fit(measure, grid, best, steps, nodes, trends, columns)

@@ -31,7 +31,7 @@ def test_each_sequential_node_is_the_best_by_brute_force(nu):
 @pytest.mark.vector
 def test_without_a_length_scale_each_node_is_the_best_with_the_trends_too():
     kernel, chosen = SQUARE.resolve(None), []
-    trends, means = Trends(SQUARE, POOL).beside(kernel), SQUARE.kernel_mean(kernel, POOL)
+    trends, means = Trends(SQUARE, POOL, with_waves=True).beside(kernel), SQUARE.kernel_mean(kernel, POOL)
     matrix = gram(2.5, kernel.lengthscale, POOL, POOL) + trends @ trends.T
 
     def explained(rows):

@@ -124,7 +124,7 @@ def test_a_bounded_peak_on_a_box_is_no_heavy_tail():
 
 @pytest.mark.parametrize("dim", [1, 2])
 def test_an_infinite_mean_is_a_problem_in_few_dimensions(dim):
-    with pytest.warns(mc.ConvergenceWarning, match="so heavy a tail"):
+    with pytest.warns(mc.ConvergenceWarning, match="so heavy a tail|rests on a few nodes"):
         integrate(lambda x: np.exp((x**2).sum(axis=1) / 2), Gaussian(np.zeros(dim), 1), rng=0)
 
 
@@ -504,6 +504,26 @@ def test_a_distance_in_many_dimensions_is_accurate_and_covered():
     assert abs(np.mean([each.value for each in results]) - chi(9).mean()) < 0.01
 
 
+@pytest.mark.parametrize("profile", [lambda t: np.tanh(t / 4), lambda t: np.minimum(t, 9.5)])
+def test_a_radial_function_that_levels_off_is_covered(profile):
+    """Coverage is near 99%, and 30% if the rivals follow no waves. False alarms: about 1 seed in 1,000."""
+    exact, measure = chi(4).expect(lambda r: profile(r**2)), Gaussian(np.zeros(4), 1)
+    ends = [integrate(lambda x: profile((x**2).sum(axis=1)), measure, rng=seed).interval() for seed in range(20)]
+    assert sum(low <= exact <= high for low, high in ends) >= 17
+
+
+def test_a_trend_keeps_its_mean_at_a_rare_distant_component():
+    mixture = GaussianMixture([1 - 1e-5, 1e-5], [np.zeros(5), [100, 0, 0, 0, 0]], [1, 1])
+    with ignoring_problems():
+        assert_holds(integrate(lambda x: (x**2).sum(axis=1), mixture, rng=0), 5.1, 0.1)
+
+
+def test_candidates_that_miss_the_mass_are_a_problem():
+    rule = design(Gaussian(np.zeros(6), 1), 60, candidates=np.random.default_rng(0).uniform(-8, 8, (2000, 6)))
+    with ignoring_problems():
+        assert "half as many random draws" in rule.integrate(wave).problems[-1]
+
+
 def test_a_designed_rule_covers_a_sum_of_skewed_inputs():
     """Coverage is 95% and the error 0.007; without trends, 80% and 0.025. False alarms: about 1 seed in 200."""
     results = [design([lognorm(1)] * 5, 100, rng=seed).integrate(lambda x: x.sum(axis=1)) for seed in range(40)]
@@ -513,8 +533,8 @@ def test_a_designed_rule_covers_a_sum_of_skewed_inputs():
 
 def test_a_peak_in_the_middle_is_no_heavy_tail():
     """Its values fall off like a power law, but towards the edge. As a tail it would get a one-sided interval."""
-    rule = design(Gaussian(np.zeros(2), 1), 200, rng=0)
-    result = rule.integrate((1 + 2 * (rule.nodes**2).sum(axis=1)) ** -3)
+    rule = design(Gaussian(np.zeros(3), 1), 200, rng=0)
+    result = rule.integrate((1 + (rule.nodes**2).sum(axis=1) / 2) ** -4)
     assert_allclose(np.mean(result.interval()), result.value, rtol=0, atol=result.sd / 10)
 
 

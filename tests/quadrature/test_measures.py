@@ -75,8 +75,8 @@ def test_polynomial_means_match_gauss_rules():
             weights, weights
         ).ravel() / weights.sum() ** 2
 
-    box, box_weights = grid(*np.polynomial.legendre.leggauss(4))
-    normal, normal_weights = grid(*np.polynomial.hermite_e.hermegauss(4))
+    box, box_weights = grid(*np.polynomial.legendre.leggauss(60))
+    normal, normal_weights = grid(*np.polynomial.hermite_e.hermegauss(60))
     centres, covs = np.array([[1, 50], [-2, 10]]), np.array([[[1, 8], [8, 100]], [[3, -5], [-5, 30]]])
     points = np.concatenate([m + normal @ np.linalg.cholesky(c).T for m, c in zip(centres, covs, strict=True)])
     masses = np.outer([0.3, 0.7], normal_weights).ravel()
@@ -88,6 +88,8 @@ def test_polynomial_means_match_gauss_rules():
         standard = measure.standardise(x)
         assert_allclose([weights @ standard, weights @ standard**2], [[0, 0], [1, 1]], atol=1e-12)
         assert_allclose(measure.power_moments[0], weights @ even_powers(standard), atol=1e-12)
+        waves = np.exp(1j * np.outer((standard**2 - 1).sum(axis=1), [0.1, 0.4]))
+        assert_allclose(measure.wave_means(np.array([0.1, 0.4])), weights @ waves, atol=1e-5)
 
 
 def test_measures_keep_their_own_copies():
