@@ -14,7 +14,7 @@ from fastmc.quadrature.gram import GramSystem, best_on_grid
 from fastmc.quadrature.integral import MOST_FAILED, Integral
 from fastmc.quadrature.kernels import CovarianceFunction, Matern
 from fastmc.quadrature.measures import Measure, Uniform
-from fastmc.quadrature.tails import beyond_nodes, tail_at_nodes, unresolved
+from fastmc.quadrature.tails import Layout, beyond_nodes, tail_at_nodes, unresolved
 from fastmc.quadrature.trends import Trends
 from fastmc.quadrature.variances import effective_count, fit_rivals, jackknife, variance_alone, variance_by_rivals
 from fastmc.results.problems import name_some
@@ -230,11 +230,11 @@ def _with_kernel(
         variances[lacking] = np.fmin(variances, alone)[lacking]
     counts = effective_count((weights[:, None] * left_out) ** 2)
     spacing, all_weights = 0 if node_set.is_adapted else n ** (-1 / measure.dim), np.pad(weights, (0, len(probes)))
-    radii = np.zeros(n) if isinstance(measure, Uniform) else np.linalg.norm(measure.standardise(nodes), axis=1)
+    layout = Layout(np.linalg.norm(measure.standardise(nodes), axis=1), spacing, isinstance(measure, Uniform))
     if isinstance(measure, Draws):
         at_draws = Trends(measure, measure.points).beside(kernel)
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
-        added, is_wild = tail_at_nodes(values, weights, errors, variances[k], spacing, radii)
+        added, is_wild = tail_at_nodes(values, weights, errors, variances[k], layout)
         # Where nodes do not predict each other, this is plain Monte Carlo, and no errors cancel.
         share, of_draws = unresolved(values, weights, errors), MonteCarloError()
         sides = max(variances[k], np.interp(share, _UNRESOLVED, [0, 0.5]) * jackknifed[k]) + added + shifts[:, k] ** 2

@@ -19,9 +19,10 @@ _UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is about 0.2 too low, as 
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
 # These were chosen by bench/quadrature_coverage.py, without its untuned families.
-_HARMLESS, _MOST_HARMLESS = 1.25, 0.6  # `missed`, in node spacings and at most; a pole is mispredicted at any spacing
-_HEAVY_INDICES = (0.4, 0.6)  # over which a tail earns the widening, however well its nodes are predicted
-_RAMP = 0.1  # how much error beyond the harmless, and how much of an index, earn it for a pole
+_HARMLESS, _MOST_HARMLESS = 1.25, 0.5  # `missed`, in node spacings and at most; a pole is mispredicted at any spacing
+_HEAVY_INDICES = (0.4, 0.7)  # over which a tail earns the widening, however well its nodes are predicted
+_FOR_POLE = (0.1, 0.2)  # how much error beyond the harmless, and how much of an index, earn it for a pole
+_FOR_CORNER = 0.3  # the `missed` with which a box's corners count as a tail; less, and the nodes have reached them
 _ONE_SIDED = 0.75  # the share of the third absolute moment with which a side gets all of it
 _WIDENING, _FOR_EXTREMES = 3.0, 0.5  # in sds, and as a share of the summed errors at the most extreme values
 
@@ -37,15 +38,23 @@ class Tail(NamedTuple):
         return max(self.factor * stdtrit(np.inf, 0.975) / stdtrit(freedom, 0.975), 1)
 
 
+class Layout(NamedTuple):
+    """Where the nodes lie."""
+
+    radii: FloatArray  # from the centre
+    spacing: float  # as a share of their range, or zero if they crowd where f is rough
+    is_box: bool
+
+
 def tail_at_nodes(
-    values: FloatArray, weights: FloatArray, errors: FloatArray, variance: float, spacing: float, radii: FloatArray
+    values: FloatArray, weights: FloatArray, errors: FloatArray, variance: float, layout: Layout
 ) -> tuple[FloatArray, bool]:
     """What to add to the variance below and above the estimate, and whether even that may be far too little.
 
     Nodes miss rare extreme values, so the integral tends to lie on the side that has them. `errors` are the left-out
-    ones, and `spacing` is the distance between nodes as a share of their range, or zero if they crowd where f is rough.
-    `radii` are their distances from the centre, all zero if the measure has no tails.
+    ones, and `missed` is their RMS over f's sd.
     """
+    radii, spacing, is_box = layout
     masses, offsets, order = _ranked(values, weights)
     if len(values) < _LEAST_VALUES or not offsets.any():
         return np.zeros(2), False
@@ -53,17 +62,17 @@ def tail_at_nodes(
     far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, least)]
     index = _fitted_index(np.abs(offsets[far]), masses[far], least)
     missed = math.sqrt(unresolved(values, weights, errors))
-    as_pole = np.clip([(missed - min(_HARMLESS * spacing, _MOST_HARMLESS)) / _RAMP, index / _RAMP], 0, 1).prod()
+    as_pole = np.clip(np.array([missed - min(_HARMLESS * spacing, _MOST_HARMLESS), index]) / _FOR_POLE, 0, 1).prod()
     is_outward = np.average(radii[top], weights=offsets[top] ** 2) > masses @ radii  # or it is a peak, with no tail
-    risk = max(as_pole, is_outward * np.interp(index, _HEAVY_INDICES, [0, 1]))
+    as_tail = is_outward * np.interp(index, _HEAVY_INDICES, [0, min(missed / _FOR_CORNER, 1) if is_box else 1])
     # The errors at extreme values share a sign, and so add up.
     at_extremes, sides = masses[top] @ np.abs(errors[top]), masses @ np.maximum(np.outer(offsets, [-1, 1]), 0) ** 3
-    added = np.minimum(sides / sides.sum() / _ONE_SIDED, 1) * risk**2
+    added = np.minimum(sides / sides.sum() / _ONE_SIDED, 1) * max(as_pole, as_tail) ** 2
     added *= _WIDENING**2 * variance + (_FOR_EXTREMES * at_extremes) ** 2
     # A bounded peak levels off as nodes crowd to it. While values still double, much lies nearer a pole than any node.
     if spacing == 0 and abs(offsets[top[0]]) > 2 * abs(offsets[top[-1]]):
         added += (4 * at_extremes) ** 2
-    return added, index > _UNTRUSTED_AT_NODES and (is_outward or missed >= min(5 * spacing, 0.5))
+    return added, index > _UNTRUSTED_AT_NODES and ((is_outward and not is_box) or missed >= min(5 * spacing, 0.5))
 
 
 def unresolved(values: FloatArray, weights: FloatArray, errors: FloatArray) -> float:

@@ -23,8 +23,8 @@ _STRETCHES = 2.0 ** np.arange(-5, 5.5, 0.5)  # of the default length scales
 _NOISES = np.append(0, 10.0 ** np.arange(-10, 1))  # variances beside the smooth part's; they stand for jumps and kinks
 _ROUNDING = 2e-16  # of a squared MMD, as it typically is
 
-_MARGIN = 1.2  # on a variance, since no process is exactly right, and all of them miss what the nodes miss
-_FEW_NODES = 8  # for each term of a plane; so few flatter the process that was fitted to them, and double its variance
+_MARGIN = 1.25  # on a variance, since no process is exactly right, and all of them miss what the nodes miss
+_FEW_NODES = 9  # for each term of a plane; so few flatter the process that was fitted to them, and double its variance
 _LOCAL_NODES = 12  # one kink or pole spoils up to this many left-out errors
 _CLEAR_LEAD = 0.75  # in log likelihood a node, by which a smooth kind shows that f has no kink or pole
 _UNCANCELLED = 0.7  # the share of the jackknife that a rough f's error keeps
