@@ -41,7 +41,9 @@ class NodeSet(NamedTuple):
     masses: FloatArray | None = None  # when the nodes are all the draws, their weights
     n_probes: int = 0  # the last nodes, which have no weight and only check the others
     is_adapted: bool = False  # whether they crowd where f is rough
-    has_trends: bool = False  # whether they were chosen to measure the trends; if not, only the error bar uses those
+    has_trends: bool = (
+        False  # whether they were spread freely to measure the trends; if not, only the error bar uses those
+    )
 
     def _check_loaded(self) -> None:
         for measure in (self.measure, self.stand_in):
@@ -101,7 +103,7 @@ def estimate(
         is_doubtful = True
         problems.append(
             "The nodes stand for the measure worse than half as many random draws would, so the error bar is "
-            "unreliable. Give candidates that lie where the measure has its mass, or refine."
+            "unreliable. Give candidates and a length scale that suit the measure, or leave them out."
         )
     sd, freedom = np.sqrt(variance + monte_carlo**2), np.full(len(value), max(n - 1.0, 1))
     if isinstance(measure, Draws):
@@ -133,7 +135,8 @@ def estimate(
 
 
 def _misses_the_mass(measure: Measure, nodes: FloatArray) -> bool:
-    total = measure.total(kernel := measure.resolve(None), 1)
+    kernel = measure.resolve(None)
+    total = measure.total(kernel := kernel.with_lengthscale(kernel.lengthscale / 2), 1)  # too short to extrapolate
     squared = GramSystem(kernel, nodes).least_squared_mmd(measure.means(kernel, nodes, 1), total)
     return squared > 2 * (1 - total) / len(nodes) + _NEGLIGIBLE
 

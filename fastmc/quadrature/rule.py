@@ -186,7 +186,8 @@ def design(
                 nodes = sequential_nodes(search, resolved, fits, pool, n, threads, bar)
             else:
                 nodes, chosen = frank_wolfe_nodes(search, resolved, pool, n, method != "frank_wolfe", threads, bar)
-        node_set = NodeSet(nodes, target, target.stand_in(generator), has_trends=fits and method == "sequential")
+        has_trends = fits and method == "sequential" and np.ndim(candidates) == 0
+        node_set = NodeSet(nodes, target, target.stand_in(generator), has_trends=has_trends)
         system, means = GramSystem(resolved, nodes), target.means(resolved, nodes, threads)
         best = system.weights(means)
         if weights != "frank_wolfe":

@@ -15,13 +15,14 @@ from fastmc.diagnostics.pareto import MIN_TAIL, hill_indices, pareto_shape
 
 _LEAST_VALUES, _TAIL_MASS = 10, 0.2
 _UNTRUSTED_INDEX = 0.8  # an estimate from so few values cannot tell this from 1
-_UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is about 0.2 too low, as they stop short
+_UNTRUSTED_AT_NODES = 0.65  # an index fitted at nodes is too low, as they stop short
 _UNTRUSTED_SHAPE = 0.7  # as for importance weights
 _BOUND_RISK = 0.002  # the chance that one of the upper bounds, taken alone, lies below a power law's index
 # These were chosen by bench/quadrature_coverage.py, without its untuned families.
 _HARMLESS, _MOST_HARMLESS = 1.25, 0.5  # `missed`, in node spacings and at most; a pole is mispredicted at any spacing
 _HEAVY_INDICES = (0.4, 0.7)  # over which a tail earns the widening, however well its nodes are predicted
-_FOR_POLE = (0.1, 0.2)  # how much error beyond the harmless, and how much of an index, earn it for a pole
+_DOUBTFUL = 0.1  # how much more than a harmless error earns it for a pole
+_POLE_INDEX, _CROWDED_POLE_INDEX = 0.2, 0.6  # and how much of an index; crowded nodes would show a pole's true one
 _FOR_CORNER = 0.3  # the `missed` with which a box's corners count as a tail; less, and the nodes have reached them
 _ONE_SIDED = 0.75  # the share of the third absolute moment with which a side gets all of it
 _WIDENING, _FOR_EXTREMES = 3.0, 0.5  # in sds, and as a share of the summed errors at the most extreme values
@@ -62,7 +63,8 @@ def tail_at_nodes(
     far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, least)]
     index = _fitted_index(np.abs(offsets[far]), masses[far], least)
     missed = math.sqrt(unresolved(values, weights, errors))
-    as_pole = np.clip(np.array([missed - min(_HARMLESS * spacing, _MOST_HARMLESS), index]) / _FOR_POLE, 0, 1).prod()
+    as_pole = np.interp(missed - min(_HARMLESS * spacing, _MOST_HARMLESS), [0, _DOUBTFUL], [0, 1])
+    as_pole *= np.interp(index, [0, _POLE_INDEX if spacing else _CROWDED_POLE_INDEX], [0, 1])
     is_outward = np.average(radii[top], weights=offsets[top] ** 2) > masses @ radii  # or it is a peak, with no tail
     as_tail = is_outward * np.interp(index, _HEAVY_INDICES, [0, min(missed / _FOR_CORNER, 1) if is_box else 1])
     # The errors at extreme values share a sign, and so add up.

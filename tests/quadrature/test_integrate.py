@@ -518,8 +518,9 @@ def test_a_trend_keeps_its_mean_at_a_rare_distant_component():
         assert_holds(integrate(lambda x: (x**2).sum(axis=1), mixture, rng=0), 5.1, 0.1)
 
 
-def test_candidates_that_miss_the_mass_are_a_problem():
-    rule = design(Gaussian(np.zeros(6), 1), 60, candidates=np.random.default_rng(0).uniform(-8, 8, (2000, 6)))
+@pytest.mark.parametrize(("dim", "centre", "sd"), [(6, 0, 5), (3, 1, 0.5)])
+def test_candidates_that_miss_the_mass_are_a_problem(dim, centre, sd):
+    rule = design(Gaussian(np.zeros(dim), 1), 60, candidates=np.random.default_rng(0).normal(centre, sd, (2000, dim)))
     with ignoring_problems():
         assert "half as many random draws" in rule.integrate(wave).problems[-1]
 
