@@ -31,16 +31,22 @@ def frank_wolfe_nodes(
 
 
 def sequential_nodes(
-    measure: Measure, kernel: CovarianceFunction, fits: bool, candidates: FloatArray, n: int, threads: int, bar: Any
+    measure: Measure,
+    kernel: CovarianceFunction,
+    has_trends: bool,
+    candidates: FloatArray,
+    n: int,
+    threads: int,
+    bar: Any,
 ) -> FloatArray:
-    """n distinct nodes, or as many as there are distinct candidates. A kernel that `fits` has trends too."""
+    """n distinct nodes, or as many as there are distinct candidates."""
     n = min(n, len(candidates))
     check_memory(
         8.0 * n * len(candidates),
         f"Choosing {n:,} of {len(candidates):,} candidates sequentially",
         "Use fewer candidates, or method='frank_wolfe'.",
     )
-    trends = Trends(measure, candidates, with_waves=True).beside(kernel) if fits else candidates[:, :0]
+    trends = Trends(measure, candidates, with_waves=True).beside(kernel) if has_trends else candidates[:, :0]
     for _ in range(_MAX_SHORTENINGS):
         means = measure.means(kernel, candidates, threads)
         chosen = selection.sequential(kernel.bind(candidates), trends, means, n, bar.update)

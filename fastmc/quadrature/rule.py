@@ -133,9 +133,9 @@ def design(
         By default Matérn 5/2, or RBF for a Gaussian with correlations. Without a length scale, it gets
         ``1.2 * sqrt(dim)`` standard deviations along each axis, or for Frank-Wolfe ``7 / n**(1 / dim)`` if less.
     method : {"sequential", "frank_wolfe", "frank_wolfe_line_search"}
-        "sequential" adds the node that most lowers the variance, and keeps n numbers for each candidate. Unless the
-        kernel has a length scale, that variance allows for polynomial trends away from the centre too.
-        Frank-Wolfe is faster, less accurate, and keeps a few.
+        "sequential" adds the node that most lowers the variance, and keeps n numbers for each candidate. Unless you
+        give a length scale, candidate points or other weights, that variance allows for trends away from the centre
+        too. Frank-Wolfe is faster, less accurate, and keeps a few.
     weights : {"bayesian", "non_negative", "frank_wolfe"}
         The best weights that sum to one; the best that are also not negative (for n up to 1,000); or
         Frank-Wolfe's own.
@@ -181,12 +181,12 @@ def design(
             if len(points) <= n and (weights == "bayesian" or masses.min() > 0):  # the draws are their own best rule
                 return Rule(NodeSet(points, target, target, masses), masses.copy(), 0.0, resolved, method, fits)
 
+        has_trends = fits and (method, weights) == ("sequential", "bayesian") and np.ndim(candidates) == 0
         with progress_bar(n, "Choosing nodes", progress) as bar:
             if method == "sequential":
-                nodes = sequential_nodes(search, resolved, fits, pool, n, threads, bar)
+                nodes = sequential_nodes(search, resolved, has_trends, pool, n, threads, bar)
             else:
                 nodes, chosen = frank_wolfe_nodes(search, resolved, pool, n, method != "frank_wolfe", threads, bar)
-        has_trends = fits and method == "sequential" and np.ndim(candidates) == 0
         node_set = NodeSet(nodes, target, target.stand_in(generator), has_trends=has_trends)
         system, means = GramSystem(resolved, nodes), target.means(resolved, nodes, threads)
         best = system.weights(means)

@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 
 from bench.baseline import quadrature as baseline
 from fastmc.quadrature import RBF, GaussianMixture, Matern, Uniform, design
+from fastmc.quadrature.draws import Draws
 from fastmc.quadrature.rule import METHODS
 from fastmc.quadrature.trends import Trends
 from tests.support.quadrature import SMOOTHNESSES, dense_mmd, gram, make_kernel
@@ -30,16 +31,17 @@ def test_each_sequential_node_is_the_best_by_brute_force(nu):
 
 @pytest.mark.vector
 def test_without_a_length_scale_each_node_is_the_best_with_the_trends_too():
-    kernel, chosen = SQUARE.resolve(None), []
-    trends, means = Trends(SQUARE, POOL, with_waves=True).beside(kernel), SQUARE.kernel_mean(kernel, POOL)
+    kernel, chosen = Draws(POOL).resolve(None), []
+    trends = Trends(Draws(POOL), POOL, with_waves=True).beside(kernel)
     matrix = gram(2.5, kernel.lengthscale, POOL, POOL) + trends @ trends.T
+    means = matrix.mean(axis=1)
 
     def explained(rows):
         return means[rows] @ np.linalg.solve(matrix[np.ix_(rows, rows)], means[rows])
 
     for _ in range(12):
         chosen.append(max(set(range(len(POOL))) - set(chosen), key=lambda i: explained([*chosen, i])))
-    assert_array_equal(design(SQUARE, 12, candidates=POOL).nodes, POOL[chosen])
+    assert_array_equal(design(POOL, 12).nodes, POOL[chosen])
 
 
 @pytest.mark.vector
