@@ -12,6 +12,7 @@ from fastmc.quadrature.measures import Measure
 from fastmc.quadrature.trends import Trends
 
 _MAX_SHORTENINGS = 12
+_NUMBERS_FOR_TRENDS = 100  # for each candidate, with their working copies
 
 
 def frank_wolfe_nodes(
@@ -42,7 +43,7 @@ def sequential_nodes(
     """n distinct nodes, or as many as there are distinct candidates."""
     n = min(n, len(candidates))
     check_memory(
-        8.0 * n * len(candidates),
+        8.0 * (n + _NUMBERS_FOR_TRENDS * has_trends) * len(candidates),
         f"Choosing {n:,} of {len(candidates):,} candidates sequentially",
         "Use fewer candidates, or method='frank_wolfe'.",
     )
