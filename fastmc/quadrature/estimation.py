@@ -41,9 +41,7 @@ class NodeSet(NamedTuple):
     masses: FloatArray | None = None  # when the nodes are all the draws, their weights
     n_probes: int = 0  # the last nodes, which have no weight and only check the others
     is_adapted: bool = False  # whether they crowd where f is rough
-    has_trends: bool = (
-        False  # whether they were spread freely to measure the trends; if not, only the error bar uses those
-    )
+    has_trends: bool = False  # whether they were spread to measure the trends; if not, only the error bar uses those
 
     def _check_loaded(self) -> None:
         for measure in (self.measure, self.stand_in):

@@ -181,7 +181,8 @@ def design(
             if len(points) <= n and (weights == "bayesian" or masses.min() > 0):  # the draws are their own best rule
                 return Rule(NodeSet(points, target, target, masses), masses.copy(), 0.0, resolved, method, fits)
 
-        has_trends = fits and (method, weights) == ("sequential", "bayesian") and np.ndim(candidates) == 0
+        are_free = candidates is None or np.ndim(candidates) == 0
+        has_trends = fits and are_free and (method, weights) == ("sequential", "bayesian")
         with progress_bar(n, "Choosing nodes", progress) as bar:
             if method == "sequential":
                 nodes = sequential_nodes(search, resolved, has_trends, pool, n, threads, bar)
