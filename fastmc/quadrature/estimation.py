@@ -133,8 +133,9 @@ def estimate(
 
 
 def _misses_the_mass(measure: Measure, nodes: FloatArray) -> bool:
-    kernel = measure.resolve(None)
-    total = measure.total(kernel := kernel.with_lengthscale(kernel.lengthscale / 2), 1)  # too short to extrapolate
+    default = measure.resolve(None)
+    kernel = default.with_lengthscale(default.lengthscale / 2)  # too short to extrapolate
+    total = measure.total(kernel, 1)
     squared = GramSystem(kernel, nodes).least_squared_mmd(measure.means(kernel, nodes, 1), total)
     return squared > 2 * (1 - total) / len(nodes) + _NEGLIGIBLE
 
@@ -235,9 +236,9 @@ def _with_kernel(
     if isinstance(measure, Draws):
         at_draws = Trends(measure, measure.points).beside(kernel)
     for k, (values, errors) in enumerate(zip(columns.T, left_out.T, strict=True)):
-        added, is_wild = tail_at_nodes(values, weights, errors, variances[k], layout)
-        # Where nodes do not predict each other, this is plain Monte Carlo, and no errors cancel.
         share, of_draws = unresolved(values, weights, errors), MonteCarloError()
+        added, is_wild = tail_at_nodes(values, weights, errors, np.sqrt(share), variances[k], layout)
+        # Where nodes do not predict each other, this is plain Monte Carlo, and no errors cancel.
         sides = max(variances[k], np.interp(share, _UNRESOLVED, [0, 0.5]) * jackknifed[k]) + added + shifts[:, k] ** 2
         if isinstance(measure, Draws):
             # f is known only at the nodes, so its interpolant stands in for it along the chains.

@@ -48,7 +48,7 @@ class Layout(NamedTuple):
 
 
 def tail_at_nodes(
-    values: FloatArray, weights: FloatArray, errors: FloatArray, variance: float, layout: Layout
+    values: FloatArray, weights: FloatArray, errors: FloatArray, missed: float, variance: float, layout: Layout
 ) -> tuple[FloatArray, bool]:
     """What to add to the variance below and above the estimate, and whether even that may be far too little.
 
@@ -62,7 +62,6 @@ def tail_at_nodes(
     least, top = min(_LEAST_VALUES, len(values) // 2), order[:_LEAST_VALUES]
     far = order[: max(int(np.searchsorted(np.cumsum(masses[order]), _TAIL_MASS)) + 1, least)]
     index = _fitted_index(np.abs(offsets[far]), masses[far], least)
-    missed = math.sqrt(unresolved(values, weights, errors))
     as_pole = np.interp(missed - min(_HARMLESS * spacing, _MOST_HARMLESS), [0, _DOUBTFUL], [0, 1])
     as_pole *= np.interp(index, [0, _POLE_INDEX if spacing else _CROWDED_POLE_INDEX], [0, 1])
     is_outward = np.average(radii[top], weights=offsets[top] ** 2) > masses @ radii  # or it is a peak, with no tail
